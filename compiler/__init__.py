@@ -1,0 +1,1 @@
+"""Program and schedule in, source text out."""

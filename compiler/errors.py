@@ -1,0 +1,28 @@
+"""The two ways in which a user's input can be wrong. Any other exception from the compiler is a bug."""
+
+from collections.abc import Iterable
+
+
+class DefinitionError(ValueError):
+    """A fault in an operator's definition or parameters. Lines and columns count from 1."""
+
+    def __init__(self, cause: str, line: int = 1, column: int = 1) -> None:
+        super().__init__(cause, line, column)
+        self.cause, self.line, self.column = cause, line, column
+
+    def __str__(self) -> str:
+        return f"line {self.line}, column {self.column}: {self.cause}"
+
+
+class ScheduleError(ValueError):
+    """An illegal step. `position` is its index in the schedule, and `step` its name."""
+
+    def __init__(
+        self, reason: str, choices: Iterable[str] = (), step: str | None = None, position: int | None = None
+    ) -> None:
+        self.reason, self.choices, self.step, self.position = reason, tuple(choices), step, position
+        super().__init__(reason, self.choices, step, position)
+
+    def __str__(self) -> str:
+        where = "" if self.position is None else f"step {self.position + 1}{f' ({self.step})' if self.step else ''}: "
+        return where + self.reason + (f"; legal choices: {', '.join(self.choices)}" if self.choices else "")

@@ -1,0 +1,393 @@
+"""Expressions. Types are explicit: the front end inserts every cast, so operands always agree."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from compiler.ir.dtypes import DType
+
+
+class Expr:
+    __slots__ = ()
+
+    @property
+    def dtype(self) -> DType:
+        raise NotImplementedError
+
+    def children(self) -> tuple[Expr, ...]:
+        return ()
+
+    def map(self, change: Change) -> Expr:
+        """This node with `change` applied to each child."""
+        return self
+
+
+Change = Callable[[Expr], Expr]
+
+
+@dataclass(frozen=True, slots=True)
+class Const(Expr):
+    """`value` is exactly representable in `type`: a float, an int or a bool."""
+
+    value: float
+    type: DType
+
+    @property
+    def dtype(self) -> DType:
+        return self.type
+
+    # By spelling, so that NaN equals itself and 0.0 differs from -0.0.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Const) and self.type is other.type and repr(self.value) == repr(other.value)
+
+    def __hash__(self) -> int:
+        return hash((repr(self.value), self.type))
+
+
+@dataclass(frozen=True, slots=True)
+class Quotient:
+    """`value // divisor`, floored, for a positive divisor. Made by `Facts.floordiv`."""
+
+    value: Index = field(compare=False)
+    divisor: int = field(compare=False)
+    key: str = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "key", f"({self.value.key})//{self.divisor}")
+
+
+@dataclass(frozen=True, slots=True)
+class Remainder:
+    """`value % divisor`, never negative. Made by `Facts.mod`."""
+
+    value: Index = field(compare=False)
+    divisor: int = field(compare=False)
+    key: str = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "key", f"({self.value.key})%{self.divisor}")
+
+
+@dataclass(frozen=True, slots=True)
+class Opaque:
+    """An `i64` expression that is not linear, such as a clamp or a gathered index."""
+
+    value: Expr = field(compare=False)
+    key: str = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "key", f"[{self.value!r}]")
+
+
+Atom = str | Quotient | Remainder | Opaque  # a string is a loop variable
+
+
+def _atom_key(term: tuple[Atom, int]) -> str:
+    return term[0] if isinstance(term[0], str) else term[0].key
+
+
+@dataclass(frozen=True, slots=True)
+class Index(Expr):
+    """A linear sum of atoms, in normal form. Loop variables and `i64` constants are always written this way.
+
+    It stands for the exact integer, so arithmetic that may overflow stays a `Binary`.
+    """
+
+    terms: tuple[tuple[Atom, int], ...] = ()
+    offset: int = 0
+
+    @staticmethod
+    def of(value: Atom | int | Expr) -> Index:
+        if isinstance(value, Index):
+            return value
+        if isinstance(value, int):
+            return Index((), value)
+        return Index(((Opaque(value) if isinstance(value, Expr) else value, 1),))
+
+    @staticmethod
+    def sum(coefficients: Mapping[Atom, int], offset: int = 0) -> Index:
+        return Index(tuple(sorted([term for term in coefficients.items() if term[1]], key=_atom_key)), offset)
+
+    @property
+    def dtype(self) -> DType:
+        return DType.i64
+
+    @property
+    def key(self) -> str:
+        return "".join(f"{term[1]}*{_atom_key(term)}+" for term in self.terms) + str(self.offset)
+
+    def coefficient(self, atom: Atom) -> int:
+        for other, factor in self.terms:
+            if other == atom:
+                return factor
+        return 0
+
+    def __add__(self, other: Index | int) -> Index:
+        if isinstance(other, int):
+            return Index(self.terms, self.offset + other)
+        if not self.terms or not other.terms:
+            return Index(self.terms or other.terms, self.offset + other.offset)
+        merged = dict(self.terms)
+        for atom, factor in other.terms:
+            merged[atom] = merged.get(atom, 0) + factor
+        return Index.sum(merged, self.offset + other.offset)
+
+    def __mul__(self, factor: int) -> Index:
+        if factor == 1:
+            return self
+        return Index(tuple([(a, c * factor) for a, c in self.terms]) if factor else (), self.offset * factor)
+
+    def __neg__(self) -> Index:
+        return self * -1
+
+    def __sub__(self, other: Index | int) -> Index:
+        return self + -other
+
+    def children(self) -> tuple[Expr, ...]:
+        return tuple(atom.value for atom, _ in self.terms if not isinstance(atom, str))
+
+    def map(self, change: Change) -> Index:
+        if all(isinstance(atom, str) for atom, _ in self.terms):
+            return self
+        total = Index((), self.offset)
+        for atom, factor in self.terms:
+            if isinstance(atom, Opaque):
+                total += Index.of(change(atom.value)) * factor
+            elif isinstance(atom, str):
+                total += Index.of(atom) * factor
+            else:
+                total += Index.of(type(atom)(Index.of(change(atom.value)), atom.divisor)) * factor
+        return total
+
+
+@dataclass(frozen=True, slots=True)
+class Read(Expr):
+    """An element of a tensor. Wherever it is evaluated, it is inside the tensor."""
+
+    tensor: str
+    indices: tuple[Index, ...]
+    type: DType
+
+    @property
+    def dtype(self) -> DType:
+        return self.type
+
+    def children(self) -> tuple[Expr, ...]:
+        return self.indices
+
+    def map(self, change: Change) -> Read:
+        return Read(self.tensor, tuple(Index.of(change(index)) for index in self.indices), self.type)
+
+
+@dataclass(frozen=True, slots=True)
+class Pad(Expr):
+    """The tensor's element, cast to the type of `fill`, if the indices are inside `shape`; otherwise `fill`."""
+
+    tensor: str
+    indices: tuple[Index, ...]
+    type: DType  # the tensor's
+    shape: tuple[int, ...]
+    fill: Expr
+
+    @property
+    def dtype(self) -> DType:
+        return self.fill.dtype
+
+    def children(self) -> tuple[Expr, ...]:
+        return (*self.indices, self.fill)
+
+    def map(self, change: Change) -> Pad:
+        indices = tuple(Index.of(change(index)) for index in self.indices)
+        return Pad(self.tensor, indices, self.type, self.shape, change(self.fill))
+
+    def as_select(self) -> Expr:
+        inside = [g for i, size in zip(self.indices, self.shape, strict=True) for g in (i, -i + (size - 1))]
+        read = cast(Read(self.tensor, self.indices, self.type), self.dtype)
+        return Select(all_of([nonnegative(g) for g in inside]), read, self.fill)
+
+
+@dataclass(frozen=True, slots=True)
+class Cast(Expr):
+    value: Expr
+    type: DType
+
+    @property
+    def dtype(self) -> DType:
+        return self.type
+
+    def children(self) -> tuple[Expr, ...]:
+        return (self.value,)
+
+    def map(self, change: Change) -> Expr:
+        return Cast(change(self.value), self.type)
+
+
+@dataclass(frozen=True, slots=True)
+class Unary(Expr):
+    """`neg abs floor ceil round` on i32, i64, f32, f64 (the last three on floats only); `invert` on i32, i64;
+    `not` on bool; `exp log sqrt rsqrt tanh erf sigmoid sin cos` on f32, f64."""
+
+    op: str
+    value: Expr
+
+    @property
+    def dtype(self) -> DType:
+        return self.value.dtype
+
+    def children(self) -> tuple[Expr, ...]:
+        return (self.value,)
+
+    def map(self, change: Change) -> Expr:
+        return Unary(self.op, change(self.value))
+
+
+@dataclass(frozen=True, slots=True)
+class Binary(Expr):
+    """`+ - * // % **` on i32, i64, f32, f64; `/` on f32, f64; `& | ^ << >>` on i32, i64; `max min` on any type;
+    `and or` on bool, where `b` is evaluated only if `a` does not decide."""
+
+    op: str
+    a: Expr
+    b: Expr
+
+    @property
+    def dtype(self) -> DType:
+        return self.b.dtype
+
+    def children(self) -> tuple[Expr, ...]:
+        return self.a, self.b
+
+    def map(self, change: Change) -> Expr:
+        return Binary(self.op, change(self.a), change(self.b))
+
+
+@dataclass(frozen=True, slots=True)
+class Compare(Expr):
+    """`< <= > >= == !=` on i32, i64, f32, f64."""
+
+    op: str
+    a: Expr
+    b: Expr
+
+    @property
+    def dtype(self) -> DType:
+        return DType.bool
+
+    def children(self) -> tuple[Expr, ...]:
+        return self.a, self.b
+
+    def map(self, change: Change) -> Expr:
+        return Compare(self.op, change(self.a), change(self.b))
+
+
+@dataclass(frozen=True, slots=True)
+class Select(Expr):
+    """Only the chosen branch is read."""
+
+    condition: Expr
+    then: Expr
+    otherwise: Expr
+
+    @property
+    def dtype(self) -> DType:
+        return self.then.dtype
+
+    def children(self) -> tuple[Expr, ...]:
+        return self.condition, self.then, self.otherwise
+
+    def map(self, change: Change) -> Expr:
+        return Select(change(self.condition), change(self.then), change(self.otherwise))
+
+
+@dataclass(frozen=True, slots=True)
+class Axis:
+    name: str
+    extent: int
+
+
+@dataclass(frozen=True, slots=True)
+class Reduce(Expr):
+    """`sum prod` on i32, i64, f32, f64; `max min` on any type; `argmax argmin` over one axis, on any type.
+
+    Its axes never shadow a variable in scope.
+    """
+
+    reducer: str
+    axes: tuple[Axis, ...]
+    body: Expr
+
+    @property
+    def dtype(self) -> DType:
+        return DType.i64 if self.reducer.startswith("arg") else self.body.dtype
+
+    def children(self) -> tuple[Expr, ...]:
+        return (self.body,)
+
+    def map(self, change: Change) -> Expr:
+        return Reduce(self.reducer, self.axes, change(self.body))
+
+
+ZERO = Index()
+TRUE, FALSE = Const(True, DType.bool), Const(False, DType.bool)
+
+
+def constant(value: float, dtype: DType) -> Expr:
+    """The node for a value that `dtype` holds exactly."""
+    if dtype is DType.i64:
+        return Index((), int(value))
+    return Const(float(value) if dtype.is_float else int(value) if dtype.is_integer else bool(value), dtype)
+
+
+def cast(value: Expr, dtype: DType) -> Expr:
+    return value if value.dtype is dtype else Cast(value, dtype)
+
+
+def nonnegative(index: Index) -> Expr:
+    return Compare(">=", index, ZERO)
+
+
+def all_of(conditions: list[Expr]) -> Expr:
+    return Binary("and", conditions[0], all_of(conditions[1:])) if len(conditions) > 1 else (*conditions, TRUE)[0]
+
+
+def walk(expr: Expr) -> Iterator[Expr]:
+    """Every node, parents first, left to right."""
+    pending = [expr]
+    while pending:
+        node = pending.pop()
+        yield node
+        pending.extend(node.children()[::-1])
+
+
+def transform(expr: Expr, change: Change) -> Expr:
+    """Apply `change` to every node, children first."""
+
+    def visit(node: Expr) -> Expr:
+        return change(node.map(visit))
+
+    return visit(expr)
+
+
+def variables(expr: Expr) -> set[str]:
+    """The loop variables that `expr` mentions, those of its own reductions included."""
+    return {atom for node in walk(expr) if isinstance(node, Index) for atom, _ in node.terms if isinstance(atom, str)}
+
+
+def accesses(expr: Expr) -> list[Read | Pad]:
+    return [node for node in walk(expr) if isinstance(node, Read | Pad)]
+
+
+def substitute(expr: Expr, values: Mapping[str, Index]) -> Expr:
+    """Replace loop variables, all at once."""
+
+    def replace(node: Expr) -> Expr:
+        if not isinstance(node, Index) or not any(atom in values for atom, _ in node.terms):
+            return node
+        total = Index(tuple(term for term in node.terms if term[0] not in values), node.offset)
+        for atom, factor in node.terms:
+            if isinstance(atom, str) and atom in values:
+                total += values[atom] * factor
+        return total
+
+    return transform(expr, replace)

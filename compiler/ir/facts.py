@@ -1,0 +1,254 @@
+"""Reasoning about integers: intervals, linear constraints, and `//` and `%` simplified in their light.
+
+Bounds inference, guard removal and the proof that reads stay inside all come here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from math import gcd
+
+from compiler.ir.dtypes import DType
+from compiler.ir.expr import (
+    Atom,
+    Axis,
+    Binary,
+    Cast,
+    Compare,
+    Const,
+    Expr,
+    Index,
+    Opaque,
+    Quotient,
+    Reduce,
+    Remainder,
+    Select,
+    Unary,
+)
+
+Interval = tuple[int, int]  # both ends included
+
+_OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
+_CHAINED_CONSTRAINTS = 2  # how many constraints one bound may rest on
+
+
+def implied(condition: Expr, truth: bool = True) -> list[Index]:
+    """Indices that are all at least 0 whenever `condition` has the value `truth`."""
+    match condition:
+        case Unary("not", inner):
+            return implied(inner, not truth)
+        case Binary("and" | "or" as op, a, b) if (op == "and") == truth:
+            return implied(a, truth) + implied(b, truth)
+        case Compare(op, Index() as a, Index() as b):
+            gap = a - b
+            match op if truth else _OPPOSITE[op]:
+                case ">=":
+                    return [gap]
+                case ">":
+                    return [gap - 1]
+                case "<=":
+                    return [-gap]
+                case "<":
+                    return [-gap - 1]
+                case "==":
+                    return [gap, -gap]
+    return []
+
+
+@dataclass(frozen=True, slots=True)
+class Facts:
+    """What is known at one place in a program."""
+
+    ranges: dict[Atom, Interval] = field(default_factory=dict)
+    constraints: tuple[Index, ...] = ()  # each is at least 0
+    impossible: bool = False  # the place is never reached
+
+    def within(self, variable: Atom, low: int, high: int) -> Facts:
+        return Facts({**self.ranges, variable: (low, high)}, self.constraints, self.impossible or low > high)
+
+    def over(self, axes: Iterable[Axis]) -> Facts:
+        ranges: dict[Atom, Interval] = {axis.name: (0, axis.extent - 1) for axis in axes}
+        empty = any(high < 0 for _, high in ranges.values())
+        return Facts(self.ranges | ranges, self.constraints, self.impossible or empty)
+
+    def given(self, nonnegative: Index) -> Facts:
+        low, high = self.bounds(nonnegative)
+        if low >= 0 or high < 0:
+            return self if low >= 0 else Facts(self.ranges, self.constraints, True)
+        common = gcd(*(factor for _, factor in nonnegative.terms))
+        tight = Index(
+            tuple((atom, factor // common) for atom, factor in nonnegative.terms), nonnegative.offset // common
+        )
+        if len(tight.terms) > 1:
+            return Facts(self.ranges, (*self.constraints, tight), self.impossible)
+        [(atom, sign)] = tight.terms
+        low, high = self._atom_bounds(atom)
+        low, high = (max(low, -tight.offset), high) if sign > 0 else (low, min(high, tight.offset))
+        narrowed = self.within(atom, low, high)
+        if isinstance(atom, Quotient):
+            return narrowed.given(atom.value - low * atom.divisor).given(-atom.value + ((high + 1) * atom.divisor - 1))
+        return narrowed
+
+    def assuming(self, condition: Expr, truth: bool = True) -> Facts:
+        match condition:
+            case Const(value):
+                return self if bool(value) == truth else Facts(self.ranges, self.constraints, True)
+            case Unary("not", inner):
+                return self.assuming(inner, not truth)
+            case Binary("and" | "or" as op, a, b) if (op == "and") == truth:
+                return self.assuming(a, truth).assuming(b, truth)
+            case Compare("==" | "!=" as op, Index() as a, Index() as b) if (op == "!=") == truth:
+                low, high = self.bounds(a - b)
+                return self.given(a - b - 1) if low >= 0 else self.given(b - a - 1) if high <= 0 else self
+        facts = self
+        for index in implied(condition, truth):
+            facts = facts.given(index)
+        return facts
+
+    def bounds(self, expr: Expr) -> Interval:
+        """An interval that holds every value of an integer expression."""
+        if isinstance(expr, Index):
+            return self._linear_bounds(expr, _CHAINED_CONSTRAINTS)
+        least, greatest = expr.dtype.limits
+        exact = self._exact_bounds(expr)
+        return exact if exact and least <= exact[0] and exact[1] <= greatest else (least, greatest)  # else it may wrap
+
+    def _linear_bounds(self, index: Index, depth: int, first: int = 0) -> Interval:
+        low = high = index.offset
+        for atom, factor in index.terms:
+            least, greatest = self._atom_bounds(atom)
+            low += factor * (least if factor > 0 else greatest)
+            high += factor * (greatest if factor > 0 else least)
+        if not depth or low == high or not self.constraints:
+            return low, high
+        factors = dict(index.terms)
+        for position in range(first, len(self.constraints)):
+            known = self.constraints[position]
+            # index = multiple * known + rest, and known is at least 0.
+            for multiple in {factors[a] // c for a, c in known.terms if a in factors and factors[a] % c == 0}:
+                rest = self._linear_bounds(index - known * multiple, depth - 1, position + 1)
+                low, high = (max(low, rest[0]), high) if multiple > 0 else (low, min(high, rest[1]))
+        return low, high
+
+    def _atom_bounds(self, atom: Atom) -> Interval:
+        if isinstance(atom, str):
+            return self.ranges.get(atom) or DType.i64.limits
+        if isinstance(atom, Opaque):
+            # Without the constraints, which may themselves mention this atom.
+            low, high = Facts(self.ranges).bounds(atom.value)
+        else:
+            simple = tuple(c for c in self.constraints if all(isinstance(a, str) for a, _ in c.terms))
+            low, high = Facts(self.ranges, simple).bounds(atom.value)
+            if isinstance(atom, Quotient):
+                low, high = low // atom.divisor, high // atom.divisor
+            elif low // atom.divisor == high // atom.divisor:
+                low, high = low % atom.divisor, high % atom.divisor
+            else:
+                low, high = 0, atom.divisor - 1
+        known = self.ranges.get(atom, (low, high))
+        return max(low, known[0]), min(high, known[1])
+
+    def _exact_bounds(self, expr: Expr) -> Interval | None:
+        """Bounds as if integers never wrapped."""
+        match expr:
+            case Const(value):
+                return int(value), int(value)
+            case Cast(value) if not value.dtype.is_float and expr.dtype.is_integer:
+                return self.bounds(value)
+            case Select(condition, then, otherwise):
+                sides = [(self.assuming(condition), then), (self.assuming(condition, False), otherwise)]
+                ends = [end for facts, value in sides if not facts.impossible for end in facts.bounds(value)]
+                return (min(ends), max(ends)) if ends else None
+            case Unary("neg" | "abs" as op, value):
+                low, high = self.bounds(value)
+                return (-high, -low) if op == "neg" else (max(low, -high, 0), max(-low, high))
+            case Binary(op, a, b) if expr.dtype.is_integer:
+                return _binary_bounds(op, self.bounds(a), self.bounds(b), expr.dtype.bits)
+            case Reduce("argmax" | "argmin", (axis,)):
+                return 0, axis.extent - 1
+        return None
+
+    def floordiv(self, index: Index, divisor: int) -> Index:
+        """`index // divisor` for a positive divisor."""
+        whole, rest = _divide_terms(index, divisor)
+        low, high = self.bounds(rest)
+        if low // divisor == high // divisor:
+            return whole + low // divisor
+        if digits := self._factor_out(rest, divisor):
+            base, upper, _ = digits
+            return whole + self.floordiv(upper, divisor // base)
+        match rest.terms:
+            case ((Quotient(value, inner), 1),):
+                return whole + self.floordiv(value + rest.offset * inner, inner * divisor)
+            case ((Remainder(value, inner), 1),) if not rest.offset and inner % divisor == 0:
+                return whole + self.mod(self.floordiv(value, divisor), inner // divisor)
+        return whole + Index.of(Quotient(rest, divisor))
+
+    def mod(self, index: Index, divisor: int) -> Index:
+        """`index % divisor` for a positive divisor."""
+        _, rest = _divide_terms(index, divisor)
+        low, high = self.bounds(rest)
+        if low // divisor == high // divisor:
+            return rest - low // divisor * divisor
+        if digits := self._factor_out(rest, divisor):
+            base, upper, lower = digits
+            return self.mod(upper, divisor // base) * base + lower
+        match rest.terms:
+            case ((Remainder(value, inner), 1),) if inner % divisor == 0:
+                return self.mod(value + rest.offset, divisor)
+        return Index.of(Remainder(rest, divisor))
+
+    def _factor_out(self, index: Index, divisor: int) -> tuple[int, Index, Index] | None:
+        """Write `index` as `base * upper + lower` with `0 <= lower < base`, for some factor `base` of `divisor`."""
+        for base in sorted({gcd(factor, divisor) for _, factor in index.terms} - {1}, reverse=True):
+            upper, lower = _divide_terms(index, base)
+            low, high = self.bounds(lower)
+            if low // base == high // base:
+                return base, upper + low // base, lower - low // base * base
+        return None
+
+    def rejoin(self, index: Index) -> Index:
+        """Turn `x // n * n + x % n` back into `x`, which makes fused loops contiguous again."""
+        for atom, factor in index.terms:
+            if isinstance(atom, Remainder):
+                upper = self.floordiv(atom.value, atom.divisor) * (atom.divisor * factor)
+                if upper.terms and all(index.coefficient(a) == c for a, c in upper.terms):
+                    joined = index - upper + (atom.value - Index.of(atom)) * factor
+                    if len(joined.key) < len(index.key):
+                        return self.rejoin(joined)
+        return index
+
+
+def _divide_terms(index: Index, divisor: int) -> tuple[Index, Index]:
+    """`whole` and `rest` such that `index == whole * divisor + rest`."""
+    whole = tuple((atom, factor // divisor) for atom, factor in index.terms if factor % divisor == 0)
+    rest = tuple(term for term in index.terms if term[1] % divisor)
+    return Index(whole, index.offset // divisor), Index(rest, index.offset % divisor)
+
+
+def _binary_bounds(op: str, a: Interval, b: Interval, bits: int) -> Interval | None:
+    match op:
+        case "+":
+            return a[0] + b[0], a[1] + b[1]
+        case "-":
+            return a[0] - b[1], a[1] - b[0]
+        case "max":
+            return max(a[0], b[0]), max(a[1], b[1])
+        case "min":
+            return min(a[0], b[0]), min(a[1], b[1])
+        case "*":
+            corners = [x * y for x in a for y in b]
+        case "//" if b[0] > 0 or b[1] < 0:
+            corners = [x // y for x in a for y in b]
+        case "<<" | ">>" if b[0] >= 0 and b[1] < bits:
+            corners = [x << y if op == "<<" else x >> y for x in a for y in b]
+        case "%":
+            return min(b[0] + 1, 0), max(b[1] - 1, 0)
+        case "&" if a[0] >= 0 or b[0] >= 0:
+            return 0, min(high for low, high in (a, b) if low >= 0)
+        case "|" | "^" if a[0] >= 0 and b[0] >= 0:
+            return 0, (1 << max(a[1], b[1]).bit_length()) - 1
+        case _:
+            return None
+    return min(corners), max(corners)

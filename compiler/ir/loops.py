@@ -1,0 +1,314 @@
+"""Loop nests over flat buffers: what lowering makes and the printer reads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from enum import Enum
+
+from compiler.ir.dtypes import DType
+from compiler.ir.expr import Change, Expr, Index
+from compiler.ir.program import ExternCall, Tensor
+
+ALIGNMENT = 64  # of `packed`, `workspace` and every buffer placed in them
+
+
+@dataclass(frozen=True, slots=True)
+class Buffer:
+    """`size` elements; for an argument passed as a table of pointers, the size of one block."""
+
+    name: str
+    dtype: DType
+    size: int
+
+
+@dataclass(frozen=True, slots=True)
+class Load(Expr):
+    """`lanes` adjacent elements, aligned only as one element is.
+
+    If `active` is given, only that many are read and the other lanes hold zero. `block` indexes a table of pointers.
+    """
+
+    buffer: Buffer
+    offset: Index
+    block: Index | None = None
+    lanes: int = 1
+    active: int | None = None
+
+    @property
+    def dtype(self) -> DType:
+        return self.buffer.dtype
+
+    def children(self) -> tuple[Expr, ...]:
+        return (self.offset,) if self.block is None else (self.offset, self.block)
+
+    def map(self, change: Change) -> Load:
+        block = None if self.block is None else Index.of(change(self.block))
+        return Load(self.buffer, Index.of(change(self.offset)), block, self.lanes, self.active)
+
+
+@dataclass(frozen=True, slots=True)
+class Local(Expr):
+    """The variable of the latest `Let` of this name that is in scope."""
+
+    name: str
+    type: DType
+    lanes: int = 1
+
+    @property
+    def dtype(self) -> DType:
+        return self.type
+
+
+@dataclass(frozen=True, slots=True)
+class Broadcast(Expr):
+    value: Expr
+    lanes: int
+
+    @property
+    def dtype(self) -> DType:
+        return self.value.dtype
+
+    def children(self) -> tuple[Expr, ...]:
+        return (self.value,)
+
+    def map(self, change: Change) -> Expr:
+        return Broadcast(change(self.value), self.lanes)
+
+
+@dataclass(frozen=True, slots=True)
+class Lanes(Expr):
+    """A vector made of scalars."""
+
+    values: tuple[Expr, ...]
+
+    @property
+    def dtype(self) -> DType:
+        return self.values[0].dtype
+
+    def children(self) -> tuple[Expr, ...]:
+        return self.values
+
+    def map(self, change: Change) -> Expr:
+        return Lanes(tuple(map(change, self.values)))
+
+
+@dataclass(frozen=True, slots=True)
+class Shuffle(Expr):
+    """The chosen lanes of `a` followed by `b`. One chosen lane is a scalar."""
+
+    a: Expr
+    b: Expr
+    chosen: tuple[int, ...]
+
+    @property
+    def dtype(self) -> DType:
+        return self.a.dtype
+
+    def children(self) -> tuple[Expr, ...]:
+        return self.a, self.b
+
+    def map(self, change: Change) -> Expr:
+        return Shuffle(change(self.a), change(self.b), self.chosen)
+
+
+@dataclass(frozen=True, slots=True)
+class Dot(Expr):
+    """`total`, a full-width i32 vector, plus in each lane the exact dot product of 4 bytes of `a` with 4 bytes of `b`.
+
+    `instruction` names one of the machine's `dots`. An operand is either a whole vector of its narrow type, or one
+    4-byte group that every lane shares.
+    """
+
+    instruction: str
+    total: Expr
+    a: Load
+    b: Load
+
+    @property
+    def dtype(self) -> DType:
+        return DType.i32
+
+    def children(self) -> tuple[Expr, ...]:
+        return self.total, self.a, self.b
+
+    def map(self, change: Change) -> Expr:
+        return Dot(self.instruction, change(self.total), change_load(self.a, change), change_load(self.b, change))
+
+
+class LoopKind(Enum):
+    serial = "serial"
+    parallel = "parallel"
+    unrolled = "unrolled"
+    vectorized = "vectorized"
+    tensorized = "tensorized"
+
+
+@dataclass(frozen=True, slots=True)
+class For:
+    """The printer meets only serial loops, and parallel ones, which have constant bounds and never nest."""
+
+    variable: str
+    start: Index
+    stop: Index
+    body: Body
+    kind: LoopKind = LoopKind.serial
+    partitioned: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class If:
+    condition: Expr
+    then: Body
+    otherwise: Body = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Store:
+    """Write the elements that `place` would read. A `streaming` store is not read again soon, and may skip the caches."""
+
+    place: Load
+    value: Expr
+    streaming: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Let:
+    """Declare a variable for the rest of the body. It hides any earlier one of its name, in the same body too."""
+
+    local: Local
+    value: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Assign:
+    local: Local
+    value: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Allocate:
+    """A buffer that lives as long as `body` runs. Where it lies is in `Kernel.homes`."""
+
+    buffer: Buffer
+    body: Body
+    in_registers: bool = False  # a wish, granted if every access has a constant offset
+
+
+@dataclass(frozen=True, slots=True)
+class Prefetch:
+    """A hint. `place` may lie outside its buffer."""
+
+    place: Load
+
+
+@dataclass(frozen=True, slots=True)
+class CallExtern:
+    call: ExternCall
+    buffers: tuple[Buffer, ...]  # inputs, outputs, scratch
+
+
+Stmt = For | If | Store | Let | Assign | Allocate | Prefetch | CallExtern
+Body = tuple[Stmt, ...]
+
+
+class Space(Enum):
+    argument = "argument"  # `position` is its index in `args`
+    packed = "packed"  # `position` bytes into `packed`
+    workspace = "workspace"  # `position` bytes into `workspace`
+    task = "task"  # `position + task * Kernel.task_bytes` bytes into `workspace`, inside a parallel loop
+    stack = "stack"
+
+
+@dataclass(frozen=True, slots=True)
+class Home:
+    space: Space
+    position: int = 0
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A lowered program.
+
+    Operators apply lane by lane to vectors of equal length, a power of two. The condition of a `Select` is a scalar,
+    and then only the chosen branch is evaluated, or a vector, and then both are safe to evaluate.
+    """
+
+    name: str
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    prepare: Body  # reads only const inputs, writes only `packed` and the stack, and has no parallel loop
+    run: Body
+    homes: dict[str, Home]  # of every buffer, by name; one without an `Allocate` is in scope everywhere
+    packed_bytes: int
+    workspace_bytes: int
+    task_bytes: int
+    threads: int  # a parallel loop is shared among at most this many tasks
+
+
+def change_load(load: Load, change: Change) -> Load:
+    changed = change(load)
+    assert isinstance(changed, Load)
+    return changed
+
+
+def bodies(stmt: Stmt) -> tuple[Body, ...]:
+    match stmt:
+        case For() | Allocate():
+            return (stmt.body,)
+        case If():
+            return stmt.then, stmt.otherwise
+    return ()
+
+
+def map_bodies(stmt: Stmt, change: Callable[[Body], Body]) -> Stmt:
+    match stmt:
+        case For() | Allocate():
+            return replace(stmt, body=change(stmt.body))
+        case If(condition, then, otherwise):
+            return If(condition, change(then), change(otherwise))
+    return stmt
+
+
+def expressions(stmt: Stmt) -> tuple[Expr, ...]:
+    """The statement's own expressions, without those of its bodies."""
+    match stmt:
+        case Store(place, value):
+            return place, value
+        case For():
+            return stmt.start, stmt.stop
+        case If(condition):
+            return (condition,)
+        case Let(_, value) | Assign(_, value):
+            return (value,)
+        case Prefetch(place):
+            return (place,)
+    return ()
+
+
+def map_expressions(stmt: Stmt, change: Change) -> Stmt:
+    match stmt:
+        case Store(place, value, streaming):
+            return Store(change_load(place, change), change(value), streaming)
+        case For():
+            return replace(stmt, start=Index.of(change(stmt.start)), stop=Index.of(change(stmt.stop)))
+        case If(condition, then, otherwise):
+            return If(change(condition), then, otherwise)
+        case Let(local, value) | Assign(local, value):
+            return type(stmt)(local, change(value))
+        case Prefetch(place):
+            return Prefetch(change_load(place, change))
+    return stmt
+
+
+def statements(body: Body) -> Iterator[Stmt]:
+    """Every statement, parents first."""
+    for stmt in body:
+        yield stmt
+        for inner in bodies(stmt):
+            yield from statements(inner)
+
+
+def rewrite(body: Body, change: Callable[[Stmt], Body]) -> Body:
+    """Replace every statement, children first."""
+    return tuple(new for stmt in body for new in change(map_bodies(stmt, lambda inner: rewrite(inner, change))))

@@ -1,0 +1,94 @@
+"""A program: what is computed, with nothing said about how."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import prod
+from typing import Any
+
+from compiler.ir.dtypes import DType
+from compiler.ir.expr import Atom, Axis, Expr, Index, Remainder
+from compiler.ir.facts import Facts
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A one-to-one map from a tensor's indices, called `axes`, to non-negative coordinates in memory.
+
+    `block` is row-major within one allocation. With a `table`, the tensor is passed as a row-major table of pointers
+    to such blocks.
+    """
+
+    axes: tuple[str, ...]
+    block: tuple[Index, ...]
+    table: tuple[Index, ...] = ()
+
+    def extents(self, shape: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The shapes of the table and of a block. `x % n` always spans `n`, so short axes are padded to a block."""
+        facts = Facts().over(map(Axis, self.axes, shape))
+
+        def extent(index: Index) -> int:
+            padded: dict[Atom, Axis] = {
+                atom: Axis(atom.key, atom.divisor) for atom, _ in index.terms if isinstance(atom, Remainder)
+            }
+            whole = Index.sum({padded[a].name if a in padded else a: c for a, c in index.terms}, index.offset)
+            return 0 if facts.impossible else facts.over(padded.values()).bounds(whole)[1] + 1
+
+        return tuple(map(extent, self.table)), tuple(map(extent, self.block))
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    dtype: DType
+    shape: tuple[int, ...]
+    const: bool = False  # an input that stays the same from call to call
+    layout: Layout | None = None  # row-major if none
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+
+@dataclass(frozen=True)
+class Compute:
+    """`tensor[axes] = body`."""
+
+    tensor: Tensor
+    axes: tuple[Axis, ...]
+    body: Expr
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        return (self.tensor,)
+
+
+@dataclass(frozen=True)
+class ExternCall:
+    """An opaque stage.
+
+    `source` is C, specialised for this call, that defines `static void SYMBOL(inputs…, outputs…, void *scratch)` over
+    pointers to dense row-major elements. `reference` takes the input arrays and returns a tuple of output arrays.
+    """
+
+    function: str
+    inputs: tuple[str, ...]
+    outputs: tuple[Tensor, ...]
+    symbol: str
+    source: str
+    scratch_bytes: int
+    reference: Callable[..., tuple[Any, ...]] = field(compare=False, repr=False)
+
+
+@dataclass(frozen=True)
+class Program:
+    """Stages come after those that they read. Outputs are distinct tensors made by stages."""
+
+    name: str
+    inputs: tuple[Tensor, ...]
+    stages: tuple[Compute | ExternCall, ...]
+    outputs: tuple[str, ...]
+
+    @cached_property
+    def tensors(self) -> dict[str, Tensor]:
+        return {t.name: t for t in (*self.inputs, *(t for stage in self.stages for t in stage.outputs))}

@@ -1,0 +1,61 @@
+"""Descriptions of processors. Rules and lowering learn about the hardware from here alone."""
+
+from dataclasses import dataclass
+
+from compiler.ir.dtypes import DType
+
+
+@dataclass(frozen=True)
+class DotInstruction:
+    """Adds to each i32 lane the exact dot product of 4 bytes of type `a` with 4 bytes of type `b`."""
+
+    name: str
+    a: DType
+    b: DType
+
+    @property
+    def group(self) -> int:
+        return 4 // self.a.bytes
+
+
+# Best first, each with the feature that it needs. `pmaddubsw` is absent because it saturates.
+_DOTS = (
+    ("avx512vnni", DotInstruction("vpdpbusd", DType.u8, DType.i8)),
+    ("avxvnni", DotInstruction("vpdpbusd", DType.u8, DType.i8)),
+    ("sse2", DotInstruction("pmaddwd", DType.i16, DType.i16)),
+    ("i8mm", DotInstruction("usdot", DType.u8, DType.i8)),
+    ("dotprod", DotInstruction("sdot", DType.i8, DType.i8)),
+    ("dotprod", DotInstruction("udot", DType.u8, DType.u8)),
+    ("neon", DotInstruction("smlal", DType.i16, DType.i16)),
+)
+
+
+@dataclass(frozen=True)
+class Machine:
+    """`features` are the instruction sets that a kernel may use, as clang names them. Cache sizes are bytes a core."""
+
+    architecture: str  # "x86_64" or "aarch64"
+    features: tuple[str, ...]
+    vector_bytes: int
+    vector_registers: int
+    l1_bytes: int = 32 << 10
+    l2_bytes: int = 512 << 10
+    l3_bytes: int = 16 << 20  # shared
+    line_bytes: int = 64
+    arithmetic_ports: int = 2
+    load_ports: int = 2
+    arithmetic_latency: int = 4
+
+    @property
+    def dots(self) -> tuple[DotInstruction, ...]:
+        return tuple(dict.fromkeys(dot for feature, dot in _DOTS if feature in self.features))
+
+    def lanes(self, dtype: DType) -> int:
+        return self.vector_bytes // dtype.bytes
+
+
+SSE2 = Machine("x86_64", ("sse2",), 16, 16)
+AVX2 = Machine("x86_64", ("sse2", "avx2", "fma", "f16c"), 32, 16)
+AVX512 = Machine("x86_64", (*AVX2.features, "avx512f", "avx512bw", "avx512dq", "avx512vl"), 64, 32, l2_bytes=1 << 20)
+NEON = Machine("aarch64", ("neon",), 16, 32, l1_bytes=64 << 10, l2_bytes=1 << 20)
+MACHINES = {"sse2": SSE2, "avx2": AVX2, "avx512": AVX512, "neon": NEON}

@@ -1,0 +1,1 @@
+"""Search space, cost model and search; building, checking and timing."""

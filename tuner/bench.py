@@ -1,0 +1,37 @@
+"""The one interface through which candidates are built, checked and timed."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from compiler.codegen import Generated
+from tuner.records import Cost, Device, Measurement, Step, Task
+
+
+@dataclass(frozen=True)
+class Candidate:
+    schedule: list[Step]
+    code: Generated
+
+
+class Bench(Protocol):
+    """`stop` is polled several times a second. Once it is true, work in flight is abandoned and the call returns."""
+
+    @property
+    def device(self) -> Device: ...
+
+    @property
+    def width(self) -> int:
+        """How many candidates can be built at once."""
+
+    def measure(
+        self, task: Task, candidates: Sequence[Candidate], to_beat: float | None, stop: Callable[[], bool]
+    ) -> Iterator[tuple[int, Measurement]]:
+        """Yield each candidate's position and result as it ends. One far slower than `to_beat` is timed only briefly."""
+
+    def compare(
+        self, task: Task, bundles: Sequence[bytes], seconds: float, stop: Callable[[], bool]
+    ) -> list[Cost | None]:
+        """Time checked kernels in turns for about `seconds` in all. `None` stands for one that failed or never ran."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,23 @@
+"""What the printer makes, and the flags that it is meant to be built with."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from compiler.machine import Machine
+
+
+@dataclass(frozen=True)
+class Generated:
+    """`source` needs no other file. `header` is for programs that call it, and `manifest` for loaders."""
+
+    source: str
+    header: str
+    manifest: dict[str, Any]
+
+
+def feature_flags(machine: Machine) -> list[str]:
+    """The flags with which gcc and clang may use the machine's instruction sets, and no others."""
+    if machine.architecture == "aarch64":
+        extensions = "".join(f"+{feature}" for feature in machine.features if feature != "neon")
+        return [f"-march=armv8.2-a{extensions}"] if extensions else []
+    return [f"-m{feature}" for feature in machine.features if feature != "sse2"]

@@ -1,0 +1,120 @@
+"""Turns C into a shared library, with the clang and LLD in the `ziglang` package or with a compiler of the user's."""
+
+import os
+import platform
+import shlex
+import signal
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import ziglang
+
+from compiler.codegen import feature_flags
+from compiler.machine import Machine
+
+_ZIG = Path(ziglang.__file__).with_name("zig")
+
+# The source spells out its own vectors and unrolling, so the passes that look for them would only cost time.
+_FLAGS = (
+    "-O2",
+    "-fPIC",
+    "-ffp-contract=fast",
+    "-fno-math-errno",
+    "-fno-strict-aliasing",
+    "-fno-stack-protector",
+    "-fno-tree-vectorize",
+    "-fno-tree-slp-vectorize",
+    "-fno-unroll-loops",
+    "-fomit-frame-pointer",
+)
+
+
+class BuildError(RuntimeError):
+    """The compiler failed, was not found or ran out of time. The message holds what it printed."""
+
+
+def build_library(
+    sources: Mapping[str, str],
+    output: Path,
+    machine: Machine,
+    compiler: str | None = None,
+    flags: Sequence[str] = (),
+    timeout: float = 120,
+) -> None:
+    """Build `sources`, text by file name, for `machine`. `compiler` is a command such as "gcc"; `None` is ziglang."""
+    with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
+        command = build_command(sources, output, machine, compiler, flags, Path(folder))
+        with subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace", process_group=0
+        ) as process:
+            try:
+                printed, _ = process.communicate(timeout=timeout)
+            except subprocess.TimeoutExpired:
+                raise BuildError(f"the build took more than {timeout:g} seconds") from None
+            finally:
+                if process.poll() is None:
+                    os.killpg(process.pid, signal.SIGKILL)
+    if process.returncode:
+        raise BuildError(printed.strip() or f"the build ended with status {process.returncode}")
+
+
+def build_command(
+    sources: Mapping[str, str],
+    output: Path,
+    machine: Machine,
+    compiler: str | None = None,
+    flags: Sequence[str] = (),
+    folder: Path | None = None,
+) -> list[str]:
+    """Write `sources` into `folder`, by default `OUTPUT.build`, and give the command that builds them.
+
+    The command starts other processes, so to stop it, kill its process group. The caller removes the folder.
+    """
+    output = output.absolute()
+    folder = (folder or output.with_name(f"{output.name}.build")).absolute()
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, text in sources.items():
+        (folder / name).write_text(text, encoding="utf-8")
+    units = [f"./{name}" for name in sources if name.endswith(".c")]
+    if compiler:
+        options = [*_FLAGS, *feature_flags(machine), *flags]
+        steps = [[*shlex.split(compiler), *options, "-shared", *units, "-o", str(output), "-lm"]]
+    else:
+        system = "macos" if platform.system() == "Darwin" else "linux"
+        steps = [[*clang_command(machine, system), *flags, "-c", unit, "-o", f"{unit}.o"] for unit in units]
+        steps += link_commands([f"{unit}.o" for unit in units], output, machine, system)
+    return ["/bin/sh", "-c", " && ".join(shlex.join(step) for step in [["cd", str(folder)], *steps])]
+
+
+def clang_command(machine: Machine, system: str = "linux") -> list[str]:
+    """The bundled clang, set up for `machine`. It sees no system header. `system` is "linux" or "macos"."""
+    target = f"{machine.architecture}-{'apple-macos11' if system == 'macos' else 'unknown-linux-gnu'}"
+    return [
+        str(_ZIG),
+        "clang",
+        f"--target={target}",
+        "-ffreestanding",
+        "-nostdinc",
+        f"-isystem{_ZIG.parent / 'lib' / 'include'}",
+        *_FLAGS,
+        *feature_flags(machine),
+        *(["-mno-outline-atomics"] if machine.architecture == "aarch64" else []),  # those live in compiler-rt
+    ]
+
+
+def link_commands(objects: Sequence[str], output: Path, machine: Machine, system: str = "linux") -> list[list[str]]:
+    """Commands that link `objects` in the current folder. The C library's symbols are bound at load."""
+    zig = str(_ZIG)
+    if system == "macos":  # the package has no LLD for Mach-O, but Zig's own linker serves
+        options = ["-dynamic", "-fno-compiler-rt", "-fallow-shlib-undefined", "-OReleaseFast"]
+        caches = ["--cache-dir", "cache", "--global-cache-dir", "cache"]
+        target = ["-target", f"{machine.architecture}-macos.11.0"]
+        return [[zig, "build-lib", *options, *caches, *target, *objects, f"-femit-bin={output}"]]
+    # Linking against a stand-in with libm's name makes the loader fetch the real one, whatever the host program links.
+    lld = [zig, "ld.lld", "--threads=1", "-shared"]
+    return [
+        [*lld, "-soname", "libm.so.6", *objects, "-o", "libm.stub"],
+        [*lld, "-z", "noexecstack", "-Bsymbolic", *objects, "libm.stub", "-o", str(output)],
+    ]

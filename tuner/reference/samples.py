@@ -1,0 +1,190 @@
+"""Inputs on which a program can be checked, with the outputs that they must give."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from compiler.ir.dtypes import DType
+from compiler.ir.expr import Reduce, accesses, walk
+from compiler.ir.program import Compute, Program, Tensor
+from tuner.records import Step
+from tuner.reference.estimate import Array, Estimate, distance, numpy_type, working_type
+from tuner.reference.evaluator import Evaluator
+
+# Winograd's transforms mix neighbouring outputs, and round even on small integers. Each sum may then err by this many
+# roundings of the largest sum of absolute terms nearby: 7e-5 of it in f32.
+WINOGRAD_ROUNDINGS = 1024
+
+_PERIOD = 1_000_003  # larger inputs repeat; a prime, so that no wrong stride lands on the same values
+_CHUNK = 1 << 16
+_LONG_SUM = 1 << 16
+_GOOD_ENOUGH = 0.75
+_LOOSE = 0.25  # a tolerance above this share of an output's typical size checks nothing
+
+
+class UncheckableError(ValueError):
+    """No input was found on which a wrong kernel would show."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    description: str
+    inputs: tuple[Array, ...]
+    outputs: tuple[Estimate, ...]
+
+    def mismatch(self, program: Program, results: Sequence[Array]) -> str | None:
+        """Name the first element that a right kernel could not have given."""
+        for name, expected, result in zip(program.outputs, self.outputs, results, strict=True):
+            if (offset := _first_wrong(expected, result, program.tensors[name].dtype)) is not None:
+                index = tuple(map(int, np.unravel_index(offset, expected.value.shape)))
+                margin = "" if expected.exact or not expected.error[index] else f" ± {expected.error[index]:.2g}"
+                return (
+                    f"{name}[{', '.join(map(str, index)) or '()'}] is {result[index]!s}, "
+                    f"expected {expected.value[index]!s}{margin}, on {self.description}"
+                )
+        return None
+
+
+@dataclass(frozen=True)
+class _Draw:
+    description: str
+    centre: float
+    scale: float
+    positive: bool = False
+    integers: int | None = None  # their greatest size, if not the type's
+    whole: bool = False
+
+
+_DRAWS = (
+    _Draw("random inputs", 0, 1),
+    _Draw("positive random inputs", 0, 1, positive=True, integers=100),
+    _Draw("small random inputs", 0, 0.1, integers=4),
+    _Draw("small positive random inputs", 0, 0.1, positive=True, integers=4),
+    _Draw("random inputs near 1", 1, 0.01, positive=True, integers=1),
+    _Draw("large positive random inputs", 0, 30, positive=True, integers=10_000),
+    _Draw("tiny random inputs", 0, 0.001, integers=1),
+    _Draw("negative random inputs", 0, -1, positive=True, integers=10),
+)
+
+
+def draw_samples(program: Program, seed: int = 0) -> list[Sample]:
+    """The first sample is the one to time kernels on. Raises `UncheckableError`."""
+    rng = np.random.default_rng(seed)
+    best: tuple[float, Sample, list[float]] | None = None
+    for draw in _DRAWS if program.inputs else _DRAWS[:1]:
+        sample, in_range = _sample(program, draw, rng)
+        shares = _checked_shares(program, sample)
+        score = (min(shares) + sum(shares) / len(shares)) / 2 * (1 + in_range) / 2
+        if best is None or score > best[0]:
+            best = score, sample, shares
+        if score >= _GOOD_ENOUGH:
+            break
+    assert best is not None
+    _, first, shares = best
+    samples = [first]
+    if program.inputs:
+        # On small integers a sum is exact in any order, so one lost term shows, and ties are common. None is zero.
+        size = 1 if _longest_reduction(program) > _LONG_SUM else 3
+        samples.append(_sample(program, _Draw("small whole inputs", 0, size, integers=size, whole=True), rng)[0])
+    for name, share, other in zip(program.outputs, shares, _checked_shares(program, samples[-1]), strict=True):
+        if not share and not other:
+            raise UncheckableError(
+                f"kernels for {program.name} cannot be checked: on every kind of input tried, each element of {name} "
+                "is NaN or is decided by rounding"
+            )
+    return samples
+
+
+def neighbourhood_for(schedule: Sequence[Step]) -> int:
+    """How much wider the tolerance is for kernels of this schedule."""
+    rules = (step.get("rule") for step in schedule if step.get("op") == "rewrite")
+    return WINOGRAD_ROUNDINGS if any(rule in ("winograd2", "winograd4") for rule in rules) else 0
+
+
+def widened(program: Program, sample: Sample, neighbourhood: int) -> Sample:
+    return Sample(sample.description, sample.inputs, Evaluator(program, sample.inputs, neighbourhood).run())
+
+
+def _sample(program: Program, draw: _Draw, rng: np.random.Generator) -> tuple[Sample, float]:
+    gathered = _gathered_extents(program)
+    inputs = tuple(_array(tensor, draw, gathered.get(tensor.name), rng) for tensor in program.inputs)
+    evaluator = Evaluator(program, inputs)
+    return Sample(draw.description, inputs, evaluator.run()), evaluator.gathers_in_range
+
+
+def _array(tensor: Tensor, draw: _Draw, extent: int | None, rng: np.random.Generator) -> Array:
+    count, dtype = min(tensor.size, _PERIOD), tensor.dtype
+    values: Array
+    if dtype is DType.bool:
+        values = rng.integers(0, 2, count)
+    elif dtype.is_integer and extent is not None and (draw.whole or draw.integers is None):
+        margin = extent // 16 + 1  # a few fall outside, to try the clamp
+        values = rng.integers(max(-margin, dtype.limits[0]), min(extent + margin, dtype.limits[1]), count)
+    elif draw.whole:
+        choices = [n for n in range(-int(draw.scale), int(draw.scale) + 1) if n > 0 or (n and dtype is not DType.u8)]
+        values = np.array(choices, np.int8)[rng.integers(0, len(choices), count, np.uint8)]
+    elif dtype.is_float:
+        values = rng.standard_normal(count, np.float64 if dtype is DType.f64 else np.float32)
+        values = (np.abs(values) if draw.positive else values) * draw.scale + draw.centre
+    else:
+        least, greatest = dtype.limits
+        size = draw.integers or 1 << 15
+        values = rng.integers(1 if draw.positive else max(least, -size), min(greatest, size), count, endpoint=True)
+    return np.resize(values.astype(numpy_type(dtype)), tensor.shape)
+
+
+def _gathered_extents(program: Program) -> dict[str, int]:
+    """For each tensor that an index is computed from, the length of the longest axis that it indexes."""
+    extents: dict[str, int] = {}
+    for stage in reversed(program.stages):
+        if isinstance(stage, Compute):
+            for read in accesses(stage.body):
+                if stage.tensor.name in extents:
+                    extents.setdefault(read.tensor, extents[stage.tensor.name])
+                for index, size in zip(read.indices, program.tensors[read.tensor].shape, strict=True):
+                    extents |= {source.tensor: max(size, extents.get(source.tensor, 0)) for source in accesses(index)}
+    return extents
+
+
+def _longest_reduction(program: Program) -> int:
+    """An upper bound on the terms in a sum, which may be spread over several stages."""
+    nodes = [node for stage in program.stages if isinstance(stage, Compute) for node in walk(stage.body)]
+    lengths = [prod(axis.extent for axis in node.axes) for node in nodes if isinstance(node, Reduce)]
+    return min(prod(filter(None, lengths)), max([*lengths, *(tensor.size for tensor in program.inputs)]))
+
+
+def _checked_shares(program: Program, sample: Sample) -> list[float]:
+    """For each output, the share of elements whose check means something. A certain infinity counts for little."""
+    shares = []
+    for name, output in zip(program.outputs, sample.outputs, strict=True):
+        stride = output.value.size // _CHUNK | 1
+        value = output.value.reshape(-1)[::stride].astype(np.float64)
+        error = output.error if output.exact else output.error.reshape(-1)[::stride]
+        finite = np.isfinite(value)
+        typical = np.median(sizes) if (sizes := np.abs(value[finite & (value != 0)])).size else 1e-30
+        sharp = error <= _LOOSE * np.maximum(np.abs(np.where(finite, value, 0)), typical)
+        if not program.tensors[name].dtype.is_float:
+            sharp = sharp & (error <= np.abs(value) / 1000)
+        shares.append(float(np.mean(sharp * np.where(finite, 1, np.isinf(value) / 4))) if value.size else 1.0)
+    return shares
+
+
+def _first_wrong(expected: Estimate, result: Array, dtype: DType) -> int | None:
+    wanted, found, errors = expected.value.reshape(-1), result.reshape(-1), expected.error.reshape(-1)
+    if dtype is DType.bool:  # so that a byte other than 0 or 1 shows
+        wanted, found, dtype = wanted.view(np.uint8), found.view(np.uint8), DType.u8
+    with np.errstate(all="ignore"):
+        for chunk in _chunks(wanted.size):
+            a, b, error = wanted[chunk], found[chunk], expected.error if expected.exact else errors[chunk]
+            if ((np.abs(a - b) < error) | (a == b) if a.dtype.kind == "f" else a == b).all():
+                continue
+            wrong = distance(a.astype(working_type(dtype)), b.astype(working_type(dtype))) > error
+            if wrong.any():
+                return chunk.start + int(wrong.argmax())
+    return None
+
+
+def _chunks(size: int) -> Iterator[slice]:
+    return (slice(start, start + _CHUNK) for start in range(0, size, _CHUNK))

@@ -1,0 +1,21 @@
+"""What users import: `load` for a tuned kernel's bundle, and `Client` for a Tilewright server."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tilewright.bundle import BundleError
+from tilewright.cores import available_cores
+from tilewright.kernel import Kernel, load
+from tilewright.runtime import set_parallel_for
+
+if TYPE_CHECKING:
+    from tilewright.client import Client
+
+__all__ = ["BundleError", "Client", "Kernel", "available_cores", "load", "set_parallel_for"]
+
+
+def __getattr__(name: str) -> Any:
+    # On demand, so that loading a bundle imports no HTTP library.
+    if name == "Client":
+        return import_module("tilewright.client").Client
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,119 @@
+"""Checking what a caller passes. PyTorch is never imported: whoever has a tensor has imported it already."""
+
+import sys
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from tilewright.tensors import Array, TensorSpec
+
+_OVERLAP_EFFORT = 100_000  # deciding whether strided arrays overlap is NP-hard
+
+
+def checked_input(value: Any, spec: TensorSpec) -> Array:
+    """`value` as an array of the right shape and type, with no copy if it is an array or tensor."""
+    if not spec.shape and _is_number_for(value, spec.dtype):
+        try:
+            return np.array(value, spec.dtype)
+        except OverflowError:
+            raise ValueError(f"input {spec.name} must fit in {spec.dtype}, got {value}") from None
+    if isinstance(value, np.ma.MaskedArray):
+        raise TypeError(f"input {spec.name} is a masked array, and a kernel would ignore its mask")
+    array = _tensor_view(value.resolve_neg(), f"input {spec.name}") if _is_tensor(value) else np.asarray(value)
+    return _checked(array, spec, f"input {spec.name}")
+
+
+def checked_output(value: Any, spec: TensorSpec) -> Array:
+    """An array through which to write to `value`."""
+    what = f"output {spec.name}"
+    if _is_tensor(value):
+        if value.requires_grad:
+            raise ValueError(f"{what} requires grad, and a kernel records no gradients")
+        value = _tensor_view(value, what)
+    if not isinstance(value, np.ndarray):
+        raise TypeError(f"{what} must be a NumPy array or a PyTorch tensor, got {type(value).__name__}")
+    array = _checked(np.asarray(value), spec, what)
+    if array.size and _overlaps_itself(array):
+        raise ValueError(f"{what} overlaps itself: its strides are {array.strides}")
+    if not array.flags.writeable:
+        raise ValueError(f"{what} is read-only")
+    return array
+
+
+def check_apart(output: Array, name: str, others: Sequence[tuple[TensorSpec, Array]]) -> None:
+    for spec, other in others:
+        try:
+            overlaps = np.shares_memory(output, other, max_work=_OVERLAP_EFFORT)  # type: ignore[call-arg]
+        except np.exceptions.TooHardError:
+            overlaps = True
+        if overlaps:
+            raise ValueError(f"output {name} overlaps {spec.name} in memory; give it an array of its own")
+
+
+def tensor_addresses(values: Sequence[Any], specs: Sequence[TensorSpec], written: bool) -> tuple[int, ...] | None:
+    """Where the values lie, if all are PyTorch tensors (or NumPy arrays among them) that a kernel can use as they are."""
+    torch = sys.modules.get("torch")
+    if torch is None or len(values) != len(specs):
+        return None
+    addresses = []
+    for value, spec in zip(values, specs):  # noqa: B905
+        kind = type(value)
+        if kind is torch.Tensor or kind is torch.nn.Parameter:
+            if not (
+                value.dtype is _torch_dtype(spec.dtype)
+                and value.is_cpu
+                and value.layout is torch.strided
+                and value.shape == spec.shape
+                and value.is_contiguous()
+                and not (value.is_neg() or (written and value.requires_grad) or spec.layout)
+            ):
+                return None
+            addresses.append(value.data_ptr())
+        else:
+            return None
+    return tuple(addresses)
+
+
+@cache
+def _torch_dtype(dtype: np.dtype[Any]) -> Any:
+    return getattr(sys.modules["torch"], dtype.name)
+
+
+def _is_tensor(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def _tensor_view(tensor: Any, what: str) -> Array:
+    torch = sys.modules["torch"]
+    if not tensor.is_cpu or tensor.layout is not torch.strided:
+        raise TypeError(f"{what} must be a dense tensor on the CPU, got {tensor.layout} on {tensor.device}")
+    if tensor.dtype is torch.bfloat16:
+        from ml_dtypes import bfloat16
+
+        return np.asarray(tensor.detach().view(torch.int16).numpy()).view(bfloat16)
+    return np.asarray(tensor.detach().numpy())
+
+
+def _is_number_for(value: Any, dtype: np.dtype[Any]) -> bool:
+    """Python's own numbers have no width, so they take that of a scalar input."""
+    return type(value) in {"b": (bool,), "i": (int,), "u": (int,)}.get(dtype.kind, (int, float))
+
+
+def _checked(array: Array, spec: TensorSpec, what: str) -> Array:
+    if array.dtype != spec.dtype and (array.dtype.isnative or array.dtype.newbyteorder("=") != spec.dtype):
+        raise TypeError(f"{what} must have dtype {spec.dtype}, got {array.dtype}")
+    if array.shape != spec.shape:
+        raise ValueError(f"{what} must have shape {spec.shape}, got {array.shape}")
+    return array
+
+
+def _overlaps_itself(array: Array) -> bool:
+    span = array.itemsize
+    for stride, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if size > 1 and stride < span:
+            return True
+        span += stride * (size - 1)
+    return False

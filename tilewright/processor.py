@@ -1,0 +1,93 @@
+"""Whether this machine can run a bundle's binary. Instruction sets have clang's names."""
+
+import ctypes
+import platform
+import sys
+from functools import cache
+
+from tilewright.bundle import Bundle, BundleError
+from tilewright.runtime import Library, Runtime, shared_runtime
+
+_EAX, _EBX, _ECX, _EDX = range(4)
+_YMM, _ZMM, _OSXSAVE = 0x06, 0xE6, 27
+# CPUID leaf, subleaf, register and bit, and the registers that the operating system must save.
+_X86 = {
+    "sse2": (1, 0, _EDX, 26, 0),
+    "sse3": (1, 0, _ECX, 0, 0),
+    "ssse3": (1, 0, _ECX, 9, 0),
+    "sse4.1": (1, 0, _ECX, 19, 0),
+    "sse4.2": (1, 0, _ECX, 20, 0),
+    "avx": (1, 0, _ECX, 28, _YMM),
+    "fma": (1, 0, _ECX, 12, _YMM),
+    "f16c": (1, 0, _ECX, 29, _YMM),
+    "avx2": (7, 0, _EBX, 5, _YMM),
+    "avxvnni": (7, 1, _EAX, 4, _YMM),
+    "avx512f": (7, 0, _EBX, 16, _ZMM),
+    "avx512dq": (7, 0, _EBX, 17, _ZMM),
+    "avx512bw": (7, 0, _EBX, 30, _ZMM),
+    "avx512vl": (7, 0, _EBX, 31, _ZMM),
+    "avx512vnni": (7, 0, _ECX, 11, _ZMM),
+}
+_AT_HWCAP, _AT_HWCAP2 = 16, 26
+# Linux's auxiliary vector entry and bit, and macOS's sysctl.
+_ARM = {
+    "neon": (_AT_HWCAP, 1, "hw.optional.neon"),
+    "dotprod": (_AT_HWCAP, 20, "hw.optional.arm.FEAT_DotProd"),
+    "i8mm": (_AT_HWCAP2, 13, "hw.optional.arm.FEAT_I8MM"),
+}
+
+
+def architecture() -> str:
+    return {"arm64": "aarch64"}.get(platform.machine(), platform.machine())
+
+
+def runtime_for(bundle: Bundle) -> Runtime:
+    """The runtime on which to run the bundle, once it is certain that this machine can."""
+    manifest = bundle.manifest
+    remedy = "`tilewright rebuild BUNDLE` builds and checks its schedule for this machine"
+    if manifest["target"] != "cpu":
+        raise BundleError(f"the bundle is for the target {manifest['target']!r}, which this Tilewright cannot run")
+    built_for, here = f"{manifest['architecture']} {manifest.get('system')}", f"{architecture()} {sys.platform}"
+    if built_for != here:
+        raise BundleError(f"the bundle was built for {built_for}, and this machine is {here}; {remedy}")
+    runtime = shared_runtime(bundle.files[manifest["runtime"]["binary"]])
+    if lacking := [name for name in manifest["features"] if name not in features(runtime.library)]:
+        raise BundleError(f"the bundle uses instructions that this CPU lacks ({', '.join(lacking)}); {remedy}")
+    return runtime
+
+
+@cache
+def features(runtime: Library) -> frozenset[str]:
+    return _x86_features(runtime) if architecture() == "x86_64" else _arm_features()
+
+
+def _x86_features(runtime: Library) -> frozenset[str]:
+    ask = runtime.function("tw_cpuid", None, ctypes.c_uint, ctypes.c_uint, ctypes.c_void_p)
+
+    def cpuid(leaf: int, subleaf: int = 0) -> list[int]:
+        registers = (ctypes.c_uint * 4)()
+        ask(leaf, subleaf, registers)
+        return list(registers)
+
+    last_leaf = cpuid(0)[_EAX]
+    saved = runtime.function("tw_saved_registers", ctypes.c_uint)() if cpuid(1)[_ECX] >> _OSXSAVE & 1 else 0
+    if sys.platform == "darwin" and _sysctl("hw.optional.avx512f"):
+        saved |= _ZMM  # macOS starts to save them on first use
+    return frozenset(
+        name
+        for name, (leaf, subleaf, register, bit, needed) in _X86.items()
+        if leaf <= last_leaf and cpuid(leaf, subleaf)[register] >> bit & 1 and saved & needed == needed
+    )
+
+
+def _arm_features() -> frozenset[str]:
+    if sys.platform == "darwin":
+        return frozenset(name for name, (_, _, setting) in _ARM.items() if _sysctl(setting))
+    getauxval = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", ctypes.CDLL(None)))
+    return frozenset(name for name, (entry, bit, _) in _ARM.items() if getauxval(entry) >> bit & 1)
+
+
+def _sysctl(name: str) -> bool:
+    value, size = ctypes.c_int(), ctypes.c_size_t(4)
+    ctypes.CDLL(None).sysctlbyname(name.encode(), ctypes.byref(value), ctypes.byref(size), None, ctypes.c_size_t(0))
+    return bool(value.value)

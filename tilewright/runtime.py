@@ -1,0 +1,116 @@
+"""Native code in this process: shared libraries, and the one copy of the C runtime that all kernels use."""
+
+import ctypes
+import tempfile
+import weakref
+from collections.abc import Callable
+from ctypes import c_char_p, c_int, c_int64, c_void_p
+from typing import Any
+
+import numpy as np
+
+from tilewright.bundle import BundleError
+
+_RTLD_NOW = 2
+_METH_FASTCALL = 0x80
+_PARALLEL_FOR_SLOT = 5  # of `tw_python` in python_glue.c
+_PYTHON_FUNCTIONS = (
+    "PyTuple_Size",
+    "PyTuple_GetItem",
+    "PyObject_RichCompareBool",
+    "PyLong_AsVoidPtr",
+    "PyBool_FromLong",
+    "PyEval_SaveThread",
+    "PyEval_RestoreThread",
+)
+
+# ctypes' own loader never unloads a library.
+_process = ctypes.CDLL(None)
+_dlopen = ctypes.CFUNCTYPE(c_void_p, c_char_p, c_int)(("dlopen", _process))
+_dlsym = ctypes.CFUNCTYPE(c_void_p, c_void_p, c_char_p)(("dlsym", _process))
+_dlclose = ctypes.CFUNCTYPE(c_int, c_void_p)(("dlclose", _process))
+_dlerror = ctypes.CFUNCTYPE(c_char_p)(("dlerror", _process))
+
+
+class Library:
+    """A shared library, loaded for as long as this object lives. It leaves no file behind."""
+
+    def __init__(self, binary: bytes) -> None:
+        with tempfile.NamedTemporaryFile(prefix="tilewright-", suffix=".so") as file:
+            file.write(binary)
+            file.flush()
+            self._handle = _dlopen(file.name.encode(errors="surrogateescape"), _RTLD_NOW | ctypes.RTLD_LOCAL)
+            if not self._handle:
+                raise BundleError(
+                    f"the system cannot load the bundle's binary ({(_dlerror() or b'').decode(errors='replace')}). "
+                    "If the temporary folder forbids running code, set TMPDIR; otherwise try `tilewright rebuild`"
+                )
+        self.unload = weakref.finalize(self, _dlclose, self._handle)
+        self.unload.atexit = False  # a daemon thread may still be inside it
+
+    def address(self, symbol: str) -> int:
+        found: int | None = _dlsym(self._handle, symbol.encode())
+        if not found:
+            raise BundleError(f"the bundle is damaged: its binary has no {symbol}")
+        return found
+
+    def function(self, symbol: str, result: Any, *arguments: Any) -> Callable[..., Any]:
+        """It releases the GIL, and is valid only while the library lives."""
+        return ctypes.CFUNCTYPE(result, *arguments)(self.address(symbol))
+
+
+class Runtime:
+    """The thread pool and python_glue.c, which documents `call` and `repeat`."""
+
+    def __init__(self, binary: bytes) -> None:
+        self.library = library = Library(binary)
+        library.unload.detach()  # the pool's threads live in it
+        self.repeat = library.function("tw_repeat", None, c_void_p, c_void_p, c_void_p, c_void_p, c_int64)
+
+        functions = [_function_address(ctypes.pythonapi[name]) for name in _PYTHON_FUNCTIONS]
+        table = [object.__basicsize__, *map(id, (np.ndarray, tuple, True, False)), 0, *functions]
+        self._table = (c_int64 * len(table)).from_address(library.address("tw_python"))
+        self._table[:] = table
+        self.choose_pool()
+
+        # A built-in function costs a tenth of a ctypes call. This is its PyMethodDef.
+        self._name = ctypes.create_string_buffer(b"call")
+        self._method = (c_int64 * 4)(ctypes.addressof(self._name), library.address("tw_python_call"), _METH_FASTCALL, 0)
+        new_function = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, c_void_p, c_void_p)
+        self.call: Callable[..., bool] = new_function(("PyCFunction_NewEx", ctypes.pythonapi))(self._method, None, None)
+        # The function points into `_method`, and may be the last to go when the interpreter ends.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+
+    def choose_pool(self) -> None:
+        chosen = _host_pools[-1]
+        own = chosen is None
+        self._table[_PARALLEL_FOR_SLOT] = self.library.address("tw_pool_run") if own else _function_address(chosen)
+
+
+_runtimes: dict[str, Runtime] = {}
+_host_pools: list[Any] = [None]  # the last is in use; earlier ones stay alive, since a call may still be in them
+
+
+def shared_runtime(binary: bytes) -> Runtime:
+    """The process's runtime: the one that came with the first bundle loaded."""
+    # No lock, which a fork could copy held. The loser of a race has started no threads.
+    return _runtimes.get("cpu") or _runtimes.setdefault("cpu", Runtime(binary))
+
+
+def set_parallel_for(function: Any) -> None:
+    """Run every kernel's parallel loops through the host's own pool, or with `None` through Tilewright's again.
+
+    `function` is a ctypes function pointer, or the address, of a C `tw_parallel_for`.
+    """
+    if function is not None and (isinstance(function, bool | str | bytes) or not _function_address(function)):
+        raise TypeError(f"expected a ctypes function pointer, its address or None, got {function!r}")
+    _host_pools.append(function)
+    for runtime in _runtimes.values():
+        runtime.choose_pool()
+
+
+def _function_address(function: Any) -> int:
+    try:
+        return ctypes.cast(function, c_void_p).value or 0
+    except ctypes.ArgumentError:
+        return 0

@@ -1,0 +1,115 @@
+"""A kernel's arguments as its manifest describes them, and the way between logical shapes and memory."""
+
+import ctypes
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import import_module
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array = NDArray[Any]
+
+ALIGNMENT = 64
+
+_DTYPE_NAMES = {"f16": "float16", "f32": "float32", "f64": "float64", "bool": "bool", "u8": "uint8"} | {
+    f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)
+}
+_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+    "+": operator.add,
+    "*": operator.mul,
+    "//": operator.floordiv,
+    "%": operator.mod,
+}
+
+
+def address(array: Array) -> int:
+    return array.ctypes.data
+
+
+def aligned_empty(shape: int | tuple[int, ...], dtype: DTypeLike = np.uint8) -> Array:
+    """Like `np.empty`, huge pages included, but starting on a cache line."""
+    size = (shape if isinstance(shape, int) else prod(shape)) * np.dtype(dtype).itemsize
+    memory = np.empty(size + ALIGNMENT, np.uint8)
+    start = ctypes.addressof(ctypes.c_char.from_buffer(memory))  # type: ignore[arg-type]  # quicker than `address`
+    return np.ndarray(shape, dtype, memory, -start % ALIGNMENT)
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """One input or output.
+
+    Its *physical* form is a dense array of shape `table_shape + block_shape`. Without a layout that is the logical
+    array itself.
+    """
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    const: bool
+    layout: dict[str, Any] | None
+
+    @staticmethod
+    def of(entry: dict[str, Any]) -> "TensorSpec":
+        dtype = import_module("ml_dtypes").bfloat16 if entry["dtype"] == "bf16" else _DTYPE_NAMES[entry["dtype"]]
+        return TensorSpec(entry["name"], np.dtype(dtype), tuple(entry["shape"]), entry["const"], entry["layout"])
+
+    @property
+    def table_shape(self) -> tuple[int, ...]:
+        """Empty unless the kernel takes this tensor as a table of pointers to blocks."""
+        return tuple(self.layout["table_shape"]) if self.layout else ()
+
+    @property
+    def block_shape(self) -> tuple[int, ...]:
+        return tuple(self.layout["block_shape"]) if self.layout else self.shape
+
+    @property
+    def physical_shape(self) -> tuple[int, ...]:
+        return self.table_shape + self.block_shape
+
+    def to_physical(self, logical: Array, into: Array | None = None) -> Array:
+        """Copy `logical` into its physical form. Padding is zero in a new array, and is left as it is in `into`."""
+        if into is None:
+            into = aligned_empty(self.physical_shape, self.dtype)
+            if into.size > logical.size:
+                into.fill(0)
+        if not self.layout:
+            into[...] = logical
+        elif logical.size:
+            into[self._coordinates] = logical
+        return into
+
+    def to_logical(self, physical: Array) -> Array:
+        """The elements of `physical` in their logical shape. Without a layout that is no copy."""
+        if not self.layout:
+            return physical
+        return np.asarray(physical[self._coordinates]) if prod(self.shape) else np.empty(self.shape, self.dtype)
+
+    def argument(self, physical: Array) -> Array:
+        """The array whose address the kernel takes: `physical`, or a table of pointers into it. Keep both alive.
+
+        Blocks need not be adjacent in `physical`, but each must be dense.
+        """
+        if not self.table_shape:
+            return physical
+        table = np.full(self.table_shape, address(physical), np.intp)
+        for index, stride in zip(np.indices(self.table_shape, sparse=True), physical.strides, strict=False):
+            table += index * stride
+        return table
+
+    @cached_property
+    def _coordinates(self) -> tuple[Array, ...]:
+        assert self.layout
+        axes = np.indices(self.shape, sparse=True)
+
+        def evaluate(index: Any) -> Any:
+            if isinstance(index, int):
+                return index
+            return axes[index[1]] if index[0] == "axis" else _OPERATORS[index[0]](*map(evaluate, index[1:]))
+
+        indices = (*self.layout["table"], *self.layout["block"])
+        return tuple(np.broadcast_to(evaluate(index), self.shape) for index in indices)

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -50,35 +49,6 @@ def check_apart(output: Array, name: str, others: Sequence[tuple[TensorSpec, Arr
             overlaps = True
         if overlaps:
             raise ValueError(f"output {name} overlaps {spec.name} in memory; give it an array of its own")
-
-
-def tensor_addresses(values: Sequence[Any], specs: Sequence[TensorSpec], written: bool) -> tuple[int, ...] | None:
-    """Where the values lie, if all are PyTorch tensors (or NumPy arrays among them) that a kernel can use as they are."""
-    torch = sys.modules.get("torch")
-    if torch is None or len(values) != len(specs):
-        return None
-    addresses = []
-    for value, spec in zip(values, specs):  # noqa: B905
-        kind = type(value)
-        if kind is torch.Tensor or kind is torch.nn.Parameter:
-            if not (
-                value.dtype is _torch_dtype(spec.dtype)
-                and value.is_cpu
-                and value.layout is torch.strided
-                and value.shape == spec.shape
-                and value.is_contiguous()
-                and not (value.is_neg() or (written and value.requires_grad) or spec.layout)
-            ):
-                return None
-            addresses.append(value.data_ptr())
-        else:
-            return None
-    return tuple(addresses)
-
-
-@cache
-def _torch_dtype(dtype: np.dtype[Any]) -> Any:
-    return getattr(sys.modules["torch"], dtype.name)
 
 
 def _is_tensor(value: Any) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.arguments import check_apart, checked_input, checked_output, tensor_addresses
+from tilewright.arguments import check_apart, checked_input, checked_output
 from tilewright.bundle import Bundle
 from tilewright.entry import Entry
 from tilewright.tensors import ALIGNMENT, Array, TensorSpec, address, aligned_empty
@@ -37,7 +37,7 @@ class Kernel:
         self._unbound = [spec for position, spec in enumerate(self._inputs) if position not in bound]
         self._outputs = entry.outputs
         self._packed = packed
-        # Scratch is a workspace and, until every const input is bound, room to pack them. Concurrent calls have one each.
+        # Each call in flight has its own scratch: a workspace and, unless all const inputs are bound, room to pack.
         self._workspace_bytes = -(-entry.workspace_bytes // ALIGNMENT) * ALIGNMENT
         self._scratch_bytes = self._workspace_bytes + (entry.packed_bytes if packed is None else 0)
         self._spare_scratch: list[Array] = []
@@ -54,12 +54,10 @@ class Kernel:
         try:
             scratch = self._spare_scratch.pop()
         except IndexError:
-            scratch = self._new_scratch()
+            scratch = aligned_empty(self._scratch_bytes)
         try:
             if not self._call(self._plan, scratch, inputs, out, False):
-                outputs = out if isinstance(out, tuple | list) else (out,)
-                if not self._call_tensors(scratch, inputs, outputs):
-                    self._call_converted(scratch, inputs, outputs)
+                self._call_converted(scratch, inputs, out if isinstance(out, tuple | list) else (out,))
         finally:
             self._spare_scratch.append(scratch)
         return out
@@ -129,11 +127,9 @@ class Kernel:
             role = _OUTPUT if position >= len(self._inputs) else _CONSTANT if spec.const else _INPUT
             # A tensor with a layout is always converted into memory of its own, so nothing can overlap it.
             dtype, size = (0, 0) if spec.layout else (id(spec.dtype), prod(spec.shape) * spec.dtype.itemsize)
-            words += bound, dtype, role, size, spec.dtype.itemsize if size else 1, len(shape), address(shape)
+            alignment = spec.dtype.itemsize if size else 1
+            words += bound, dtype, _dlpack_dtype(spec.dtype), role, size, alignment, len(shape), address(shape)
         return np.array(words, np.int64)
-
-    def _new_scratch(self) -> Array:
-        return aligned_empty(self._scratch_bytes)
 
     def _in_order(self, given: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
         expected = [spec.name for spec in self._unbound[len(given) :]]
@@ -146,13 +142,9 @@ class Kernel:
             raise TypeError(f"{self.name} takes ({_signature(self._unbound)}); missing: {', '.join(missing)}")
         return (*given, *[named[name] for name in expected])
 
-    def _call_tensors(self, scratch: Array, inputs: Sequence[Any], outputs: Sequence[Any]) -> bool:
-        targets = tensor_addresses(outputs, self._outputs, True)
-        sources = targets and tensor_addresses(inputs, self._unbound, False)
-        return sources is not None and self._call(self._plan, scratch, sources, targets, True)
-
     def _call_converted(self, scratch: Array, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         """Check every argument, and copy only those that the kernel cannot use as they are."""
+        self.entry.runtime.notice_torch()
         if len(inputs) != len(self._unbound):
             expected = f"{len(self._unbound)} input{'s' * (len(self._unbound) != 1)} ({_signature(self._unbound)})"
             raise TypeError(f"{self.name} takes {expected}, got {len(inputs)}")
@@ -177,6 +169,12 @@ class Kernel:
         for (spec, array), memory in zip(arrays[count:], physical[count:], strict=True):
             if memory is not array:
                 array[...] = spec.to_logical(memory)
+
+
+def _dlpack_dtype(dtype: np.dtype[Any]) -> int:
+    """Code, bits and lanes, as a DLDataType holds them."""
+    code = {"i": 0, "u": 1, "f": 2, "b": 6}[dtype.kind] if dtype.isbuiltin == 1 else 4  # bf16 is not NumPy's own
+    return code | dtype.itemsize * 8 << 8 | 1 << 16
 
 
 def _usable(array: Array, spec: TensorSpec) -> bool:

@@ -1,6 +1,7 @@
 """Native code in this process: shared libraries, and the one copy of the C runtime that all kernels use."""
 
 import ctypes
+import sys
 import tempfile
 import weakref
 from collections.abc import Callable
@@ -13,13 +14,18 @@ from tilewright.bundle import BundleError
 
 _RTLD_NOW = 2
 _METH_FASTCALL = 0x80
-_PARALLEL_FOR_SLOT = 5  # of `tw_python` in python_glue.c
+_DLPACK_DESCRIBE = 5  # the word of a DLPackExchangeAPI, version 1, that holds `dltensor_from_py_object_no_sync`
+_TENSOR_ATTRIBUTES = ("is_neg", "requires_grad")
 _PYTHON_FUNCTIONS = (
     "PyTuple_Size",
     "PyTuple_GetItem",
     "PyObject_RichCompareBool",
     "PyLong_AsVoidPtr",
     "PyBool_FromLong",
+    "PyObject_GetAttr",
+    "PyObject_VectorcallMethod",
+    "Py_DecRef",
+    "PyErr_Clear",
     "PyEval_SaveThread",
     "PyEval_RestoreThread",
 )
@@ -68,9 +74,8 @@ class Runtime:
         self.repeat = library.function("tw_repeat", None, c_void_p, c_void_p, c_void_p, c_void_p, c_int64)
 
         functions = [_function_address(ctypes.pythonapi[name]) for name in _PYTHON_FUNCTIONS]
-        table = [object.__basicsize__, *map(id, (np.ndarray, tuple, True, False)), 0, *functions]
-        self._table = (c_int64 * len(table)).from_address(library.address("tw_python"))
-        self._table[:] = table
+        self._fill("tw_python", object.__basicsize__, *map(id, (np.ndarray, tuple, True, False)), *functions)
+        self._knows_torch = False
         self.choose_pool()
 
         # A built-in function costs a tenth of a ctypes call. This is its PyMethodDef.
@@ -83,8 +88,24 @@ class Runtime:
 
     def choose_pool(self) -> None:
         chosen = _host_pools[-1]
-        own = chosen is None
-        self._table[_PARALLEL_FOR_SLOT] = self.library.address("tw_pool_run") if own else _function_address(chosen)
+        self._fill("tw_chosen_pool", _function_address(chosen) or self.library.address("tw_pool_run"))
+
+    def notice_torch(self) -> None:
+        """Let `call` take tensors directly, if the user has imported a PyTorch that has DLPack's C interface."""
+        if self._knows_torch or not hasattr(torch := sys.modules.get("torch"), "nn"):
+            return
+        self._knows_torch = True
+        assert torch
+        capsule = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+        if type(capsule).__name__ == "PyCapsule":
+            unwrap = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
+            table = unwrap(capsule, b"dlpack_exchange_api")
+            describe = c_void_p.from_address(table + 8 * _DLPACK_DESCRIBE).value
+            if ctypes.c_uint32.from_address(table).value == 1 and describe:
+                self._fill("tw_torch", describe, *map(id, (*_TENSOR_ATTRIBUTES, torch.Tensor, torch.nn.Parameter)))
+
+    def _fill(self, symbol: str, *words: int) -> None:
+        (c_int64 * len(words)).from_address(self.library.address(symbol))[:] = words
 
 
 _runtimes: dict[str, Runtime] = {}

@@ -1,7 +1,8 @@
 """Builds a bundle's schedule again, for the machine at hand."""
 
-import compiler
 from compiler.frontend import parse
+
+import compiler
 from tilewright.bundle import Bundle, BundleError
 from tuner.bench import Bench, Candidate
 from tuner.records import Task
@@ -10,8 +11,8 @@ from tuner.records import Task
 def rebuild(bundle: bytes, bench: Bench, threads: int | None = None, extern_folder: str | None = None) -> bytes:
     """A checked bundle for the bench's device, made from the old one's definition and schedule alone.
 
-    None of the old bundle's code is compiled or run. `threads` defaults to the old count, or the device's cores if fewer.
-    Raises `BundleError`, or `ScheduleError` for a step, such as a dot-product instruction, that this device cannot take.
+    None of the old bundle's code is compiled or run. `threads` defaults to the old count, at most the device's cores.
+    Raises `BundleError`, or `ScheduleError` for a step that this device cannot take, such as another's dot product.
     """
     old, device = Bundle.read(bundle), bench.device
     manifest = old.manifest

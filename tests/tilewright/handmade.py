@@ -42,7 +42,7 @@ void op_run(void *const *args, const void *packed, void *workspace, tw_parallel_
 
 @cache
 def affine():
-    """Y = X * 2 W + W + B, a row to a task. 2 W is packed, the product lies in the workspace, and W is also read raw."""
+    """Y = X * 2W + W + B, a row to a task. 2W is packed, the product lies in the workspace, and W is read too."""
     return handmade(
         [tensor("X", (4, 6)), tensor("W", (6,), const=True), tensor("B", (4,))],
         [tensor("Y", (4, 6))],

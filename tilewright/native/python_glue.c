@@ -1,7 +1,7 @@
 /* What Python's loader needs beside the pool. C programs do not use this file.
 
    Bundles carry it compiled, so its functions and structures are part of the bundle format: add, never change.
-   It links against neither Python nor NumPy. The loader hands over the few functions that it calls. */
+   It links against none of Python, NumPy and PyTorch. The loader hands over the few functions that it calls. */
 #include "tilewright_runtime.h"
 
 typedef tw_int64 word;
@@ -19,25 +19,44 @@ typedef struct {
 } array;
 enum { CONTIGUOUS = 0x1, WRITEABLE = 0x400, WARN_ON_WRITE = -0x7fffffff - 1, EQUAL = 2 };
 
+/* DLPack's DLTensor. */
+typedef struct {
+    char *data;
+    int device_type, device_id, rank;
+    unsigned dtype;
+    word *shape, *strides, byte_offset;
+} tensor;
+enum { CPU = 1 };
+
+/* Filled in by the loader. */
+void *tw_chosen_pool;
 struct {
     word header_bytes; /* of an object; its type comes last */
     object *array_type, *tuple_type, *yes, *no;
-    void *parallel_for;
     word (*tuple_size)(object *);
     object *(*tuple_item)(object *, word);
     int (*compare)(object *, object *, int);
     void *(*as_pointer)(object *);
     object *(*from_bool)(long);
+    object *(*attribute)(object *, object *);
+    object *(*call_method)(object *name, object *const *self, word count, object *keywords);
+    void (*release)(object *);
+    void (*clear_error)(void);
     void *(*release_gil)(void);
     void (*take_gil)(void *);
 } tw_python;
+struct {
+    int (*describe)(object *, tensor *);
+    object *is_neg, *requires_grad; /* names */
+    object *tensor_type, *parameter_type;
+} tw_torch; /* null until the loader has met a tensor */
 
 enum { INPUT, CONSTANT, OUTPUT };
 
 typedef struct {
     char *bound;   /* if the caller does not pass it */
     object *dtype; /* null if no array will do as it is */
-    word role, bytes, alignment, rank;
+    word dlpack_dtype, role, bytes, alignment, rank;
     const word *shape;
 } argument;
 
@@ -52,9 +71,30 @@ typedef struct {
 static object *type_of(object *value) { return ((object **)((char *)value + tw_python.header_bytes))[-1]; }
 static array *fields_of(object *value) { return (array *)((char *)value + tw_python.header_bytes); }
 
-/* The address of an array that the kernel can use as it is, or null. */
-static char *usable_data(object *value, const argument *wanted) {
-    if (type_of(value) != tw_python.array_type || !wanted->dtype) return 0;
+static int is_false(object *answer) {
+    if (answer) tw_python.release(answer);
+    else tw_python.clear_error();
+    return answer == tw_python.no;
+}
+
+static char *tensor_data(object *value, const argument *wanted) {
+    tensor given;
+    if (tw_torch.describe(value, &given)) {
+        tw_python.clear_error();
+        return 0;
+    }
+    if (!given.data || given.device_type != CPU || given.dtype != wanted->dlpack_dtype || given.rank != wanted->rank)
+        return 0;
+    for (word axis = given.rank - 1, stride = 1; axis >= 0; stride *= given.shape[axis--]) {
+        if (given.shape[axis] != wanted->shape[axis]) return 0;
+        if (given.shape[axis] > 1 && given.strides && given.strides[axis] != stride) return 0;
+    }
+    if (!is_false(tw_python.call_method(tw_torch.is_neg, &value, 1, 0))) return 0;
+    if (wanted->role == OUTPUT && !is_false(tw_python.attribute(value, tw_torch.requires_grad))) return 0;
+    return given.data + given.byte_offset;
+}
+
+static char *array_data(object *value, const argument *wanted) {
     const array *given = fields_of(value);
     if (given->dtype != wanted->dtype && tw_python.compare(given->dtype, wanted->dtype, EQUAL) != 1) return 0;
     if (given->rank != wanted->rank || !(given->flags & CONTIGUOUS)) return 0;
@@ -62,6 +102,14 @@ static char *usable_data(object *value, const argument *wanted) {
     for (int axis = 0; axis < given->rank; axis++)
         if (given->shape[axis] != wanted->shape[axis]) return 0;
     return given->data;
+}
+
+/* The address of an array or tensor that the kernel can use as it is, or null. */
+static char *usable_data(object *value, const argument *wanted) {
+    object *type = type_of(value);
+    if (!wanted->dtype) return 0;
+    if (type == tw_python.array_type) return array_data(value, wanted);
+    return type == tw_torch.tensor_type || type == tw_torch.parameter_type ? tensor_data(value, wanted) : 0;
 }
 
 /* call(plan, scratch, inputs, outputs, are_addresses) -> bool
@@ -99,7 +147,7 @@ object *tw_python_call(object *self, object *const *given, word given_count) {
     }
 
     char *packed = p->prepare ? scratch + p->workspace_bytes : p->packed;
-    void *parallel_for = tw_python.parallel_for, *thread = tw_python.release_gil();
+    void *parallel_for = tw_chosen_pool, *thread = tw_python.release_gil();
     if (p->prepare) p->prepare(consts, packed);
     p->run(args, packed, scratch, parallel_for);
     tw_python.take_gil(thread);
@@ -107,7 +155,7 @@ object *tw_python_call(object *self, object *const *given, word given_count) {
 }
 
 void tw_repeat(run_function run, void *const *args, const void *packed, void *workspace, word calls) {
-    while (calls-- > 0) run(args, packed, workspace, tw_python.parallel_for);
+    while (calls-- > 0) run(args, packed, workspace, tw_chosen_pool);
 }
 
 #ifdef __x86_64__

@@ -1,0 +1,103 @@
+"""What the names in a definition stand for. A subscripted name is a tensor, and a bare one is a number."""
+
+import ast
+import math
+import unicodedata
+from collections.abc import Iterable, Mapping
+from numbers import Integral, Real
+
+from compiler.frontend.limits import NAME_CHARACTERS, Meter
+from compiler.frontend.syntax import Refusal, suggest
+from compiler.ir.dtypes import DType
+from compiler.ir.program import Tensor
+
+
+class Names:
+    def __init__(self, tree: ast.AST, params: Mapping[str, float]) -> None:
+        self.tensors: dict[str, Tensor] = {}
+        self.declared: dict[str, Tensor] = {}  # with a type, and waiting for a value
+        self.meter = Meter()
+        self._tree = tree
+        # Python's parser normalises identifiers, so that two spellings of `é` are one name.
+        self._params = {unicodedata.normalize("NFKC", str(name)): value for name, value in params.items()}
+        self._unused = set(self._params)
+        self._derived: dict[str, float] = {"inf": math.inf}
+
+    def number(self, name: str, loops: Iterable[str]) -> float:
+        if name in self._derived:
+            return self._derived[name]
+        if name in self._params:
+            self._unused.discard(name)
+            return _checked(name, self._params[name])
+        if name in self.tensors:
+            subscript = "…" if self.tensors[name].shape else "()"
+            raise Refusal(
+                f"`{name}` is a tensor and no parameter has that name; read an element: `{name}[{subscript}]`"
+            )
+        free = self._free_names()
+        if name not in free:
+            raise Refusal(f"`{name}` is not defined at this point, and no parameter has that name")
+        others = [f"`{other}`" for other in free if other != name and other not in self._params]
+        also = f" (nor for {', '.join(others[:20])})" if others else ""
+        near = suggest(name, [*(self._unused - set(free)), *loops, *self._derived])
+        raise Refusal(f"missing parameter: no value is given for `{name}`{also}{near}")
+
+    def tensor(self, name: str) -> Tensor:
+        if name in self.tensors:
+            return self.tensors[name]
+        for node in ast.walk(self._tree):
+            match node:
+                case ast.Subscript(ast.Name(assigned), _, ast.Store()) | ast.Name(assigned, ast.Store()) if (
+                    assigned == name and name not in self._derived
+                ):
+                    raise Refusal(f"`{name}` has no value yet: a stage reads only inputs and the stages above it")
+        if name in self._derived or name in self._params:
+            raise Refusal(f"`{name}` is a number, not a tensor")
+        raise Refusal(f"there is no tensor `{name}`{suggest(name, self.tensors)}")
+
+    def require_new(self, name: str) -> None:
+        if name in self.tensors or name in self._derived:
+            raise Refusal(f"`{name}` already has a value; each name is assigned once")
+
+    def derive(self, name: str, value: float) -> None:
+        self.require_new(name)
+        if name in self._params:
+            raise Refusal(f"`{name}` is derived here, so it cannot also be given as a parameter")
+        self._derived[name] = value
+
+    def require_all_used(self) -> None:
+        if unused := sorted(name[:NAME_CHARACTERS] for name in self._unused):
+            listed = ", ".join(f"`{name}`" for name in unused[:20])
+            near = suggest(unused[0], set(self._params) - self._unused)
+            raise Refusal(f"unused parameter: the definition does not use {listed}{near}")
+
+    def _free_names(self) -> list[str]:
+        """Bare names that nothing binds, so that one message can list every missing parameter."""
+        bare: dict[int, str] = {}
+        bound = {"inf", *self.tensors}
+        heads: set[int] = set()
+        for node in ast.walk(self._tree):
+            match node:
+                case ast.Name(name, ast.Store()) | ast.Slice(ast.Name(name)) | ast.arg(name):
+                    bound.add(name)
+                case ast.Name(name):
+                    bare[id(node)] = name
+                case ast.Call(ast.Name("layout") | ast.Attribute() as head, arguments):
+                    heads |= {id(head), *map(id, arguments)}
+                case ast.Subscript(head) | ast.Call(head) | ast.Attribute(head):
+                    heads.add(id(head))
+                case ast.Return(ast.AST() as value):
+                    heads |= set(map(id, ast.walk(value)))
+        return sorted({name for key, name in bare.items() if key not in heads} - bound)
+
+
+def _checked(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise Refusal(f"parameter `{name}` must be an integer or a float, not a {type(value).__name__}")
+    if isinstance(value, Integral):
+        if not DType.i64.limits[0] <= int(value) <= DType.i64.limits[1]:
+            raise Refusal(f"parameter `{name}` is past the limit of a 64-bit integer")
+        return int(value)
+    if not math.isfinite(value):
+        raise Refusal(f"parameter `{name}` must be finite, not {value}; write `inf` in the definition itself")
+    return float(value)

@@ -1,0 +1,144 @@
+"""Building typed nodes: casts inserted, constants folded, index arithmetic in normal form."""
+
+from dataclasses import dataclass
+
+from compiler.frontend import numbers
+from compiler.frontend.folding import COMPARISONS, fold, value_of
+from compiler.frontend.limits import Meter
+from compiler.frontend.promotion import Value, arithmetic_type, kept_type, typed
+from compiler.frontend.syntax import Refusal
+from compiler.ir.dtypes import DType
+from compiler.ir.expr import FALSE, TRUE, ZERO, Binary, Compare, Const, Expr, Index, Select, Unary
+from compiler.ir.facts import Facts
+
+# An index this small can still be added to or compared with another one without overflow.
+_SAFE_INDEX = 1 << 60
+_MULTIPLIED_POWERS = range(9)
+
+
+@dataclass(frozen=True)
+class Operations:
+    """Knows the loops' ranges but not the conditions around, so a node means the same wherever it is moved."""
+
+    facts: Facts
+    meter: Meter
+
+    def binary(self, op: str, a: Value, b: Value) -> Value:
+        if op in numbers.BITWISE and any(map(_is_float, (a, b))):
+            raise Refusal(f"`{op}` needs integers, but an operand is a float")
+        if not isinstance(a, Expr) and not isinstance(b, Expr):
+            return numbers.binary(op, a, b)
+        dtype = kept_type(a, b) if op in ("max", "min") else arithmetic_type(a, b, fractional=op == "/")
+        left, right = typed(a, dtype), typed(b, dtype)
+        node = fold(Binary(op, left, right))
+        if not isinstance(node, Binary):
+            return node
+        if op == "**" and (exponent := value_of(right)) in _MULTIPLIED_POWERS and not self.meter.weigh(left).reduces:
+            return self._power(left, int(exponent))
+        return self._linear(node) or node
+
+    def unary(self, op: str, value: Value) -> Value:
+        if op == "invert" and _is_float(value):
+            raise Refusal("`~` needs an integer, but its operand is a float")
+        if not isinstance(value, Expr):
+            return numbers.unary(op, value)
+        value = typed(value, arithmetic_type(value, fractional=op in numbers.FRACTIONAL))
+        if op == "plus" or (op in numbers.ROUNDING and not value.dtype.is_float):
+            return value
+        if op in ("neg", "invert") and (index := self.as_index(value)):
+            return -index - int(op == "invert")
+        return fold(Unary(op, value))
+
+    def compare(self, op: str, a: Value, b: Value) -> Expr:
+        if not isinstance(a, Expr) and not isinstance(b, Expr):
+            return TRUE if COMPARISONS[op](a, b) else FALSE
+        dtype = arithmetic_type(a, b)
+        left, right = typed(a, dtype), typed(b, dtype)
+        return fold(Compare(op, self.as_index(left) or left, self.as_index(right) or right))
+
+    def truth(self, value: Value) -> Expr:
+        return value if isinstance(value, Expr) and value.dtype is DType.bool else self.compare("!=", value, 0)
+
+    def cast(self, value: Value, dtype: DType) -> Expr:
+        return self.truth(value) if dtype is DType.bool else typed(value, dtype)
+
+    def select(self, condition: Expr, then: Value, otherwise: Value) -> Value:
+        if isinstance(condition, Const) and not isinstance(then, Expr) and not isinstance(otherwise, Expr):
+            return then if condition.value else otherwise
+        dtype = kept_type(then, otherwise)
+        if isinstance(condition, Const):
+            return typed(then if condition.value else otherwise, dtype)
+        return Select(condition, typed(then, dtype), typed(otherwise, dtype))
+
+    def as_index(self, value: Expr) -> Index | None:
+        """`value` as an exact integer, if it comes from loop variables alone and is far from overflowing."""
+        if value.dtype is not DType.i64:
+            return None
+        weight = self.meter.weigh(value)
+        if weight.reads or weight.reduces:
+            return None
+        index = Index.of(value)
+        return index if self._is_safe(index) else None
+
+    def _is_safe(self, index: Index) -> bool:
+        self.meter.spend(self.meter.weigh(index).effort)
+        reach = abs(index.offset)
+        for atom, factor in index.terms:
+            reach += abs(factor) * max(1, *map(abs, self.facts.bounds(Index.of(atom))))
+        return reach <= _SAFE_INDEX
+
+    def _linear(self, node: Binary) -> Index | None:
+        if node.op not in ("+", "-", "*", "//", "%", "<<", ">>", "&"):
+            return None
+        if not (a := self.as_index(node.a)) or not (b := self.as_index(node.b)):
+            return None
+        if node.op in ("*", "&") and b.terms:
+            a, b = b, a
+        number = None if b.terms else b.offset
+        match node.op, number:
+            case "+", _:
+                result = a + b
+            case "-", _:
+                result = a - b
+            case "*", int(factor):
+                result = a * factor
+            case "<<", int(count):
+                result = a * (1 << count % 64)
+            case ">>", int(count) if 1 << count % 64 <= _SAFE_INDEX:
+                result = self._divide("//", a, 1 << count % 64)
+            case "&", int(mask) if mask >= 0 and mask & (mask + 1) == 0:
+                result = self._divide("%", a, mask + 1)
+            case "//" | "%", int(divisor):
+                result = self._divide(node.op, a, divisor)
+            case _:
+                return None
+        return result if self._is_safe(result) else None
+
+    def _divide(self, op: str, index: Index, divisor: int) -> Index:
+        if divisor <= 0:
+            return self._divide(op, -index, -divisor) * (1 if op == "//" else -1) if divisor else ZERO
+        self.meter.spend(self.meter.weigh(index).effort * (1 + len(index.terms)))
+        return (self.facts.floordiv if op == "//" else self.facts.mod)(index, divisor)
+
+    def _power(self, base: Expr, exponent: int) -> Value:
+        if exponent < 2:
+            return base if exponent else typed(1, base.dtype)
+        half = self._power(base, exponent // 2)
+        square = self.binary("*", half, half)
+        return self.binary("*", square, base) if exponent % 2 else square
+
+
+def logical(op: str, a: Expr, b: Expr) -> Expr:
+    """`and` or `or` of two truth values."""
+    for known, other in ((a, b), (b, a)):
+        if isinstance(known, Const):
+            return other if bool(known.value) == (op == "and") else known
+    return Binary(op, a, b)
+
+
+def clamped(value: Expr, low: int, high: int) -> Index:
+    return Index.of(fold(Binary("min", fold(Binary("max", value, Index.of(low))), Index.of(high))))
+
+
+def _is_float(value: Value) -> bool:
+    return value.dtype.is_float if isinstance(value, Expr) else isinstance(value, float)

@@ -1,0 +1,64 @@
+"""Which type an operation is done in."""
+
+from functools import reduce
+
+from compiler.frontend.folding import converted, fold
+from compiler.frontend.syntax import Refusal
+from compiler.ir.dtypes import DType
+from compiler.ir.expr import Expr, cast
+
+Value = Expr | int | float  # a Python number is a literal or parameter, which has no type yet
+
+_GREATEST_F16 = 65504
+
+
+def common(a: DType, b: DType) -> DType:
+    if a is b or DType.bool in (a, b):
+        return b if a is DType.bool else a
+    if a.is_float != b.is_float:
+        return a if a.is_float else b
+    if a.bits == b.bits:
+        return DType.f32 if a.is_float else DType.i16
+    return a if a.bits > b.bits else b
+
+
+def widened(dtype: DType) -> DType:
+    """Arithmetic is done in at least 32 bits."""
+    return dtype if dtype.bits >= 32 else DType.f32 if dtype.is_float else DType.i32
+
+
+def kept_type(*values: Value) -> DType:
+    """The type of an operation that only chooses among its operands."""
+    types = [value.dtype for value in values if isinstance(value, Expr)]
+    return _with_numbers(reduce(common, types) if types else DType.i64, values)
+
+
+def arithmetic_type(*values: Value, fractional: bool = False) -> DType:
+    types = [widened(value.dtype) for value in values if isinstance(value, Expr)]
+    dtype = reduce(common, types) if types else DType.i64
+    return _with_numbers(DType.f32 if fractional and not dtype.is_float else dtype, values)
+
+
+def _with_numbers(dtype: DType, values: tuple[Value, ...]) -> DType:
+    if not dtype.is_float and any(isinstance(value, float) for value in values):
+        return DType.f32
+    for value in values:
+        if isinstance(value, int):
+            dtype = _holding(value, dtype)
+    return dtype
+
+
+def _holding(value: int, dtype: DType) -> DType:
+    if dtype.is_float:
+        return DType.f32 if dtype is DType.f16 and abs(value) > _GREATEST_F16 else dtype
+    wider = (DType.i32, DType.i64) if dtype is DType.bool else (DType.i16, DType.i32, DType.i64)
+    for candidate in (dtype, *wider):
+        if candidate.limits[0] <= value <= candidate.limits[1]:
+            return candidate
+    raise Refusal(f"{value} is past the limit of i64; write it as a float, or as `i64(…)` to wrap it")
+
+
+def typed(value: Value, dtype: DType | None = None) -> Expr:
+    """`value` in `dtype`, or in the type that it has alone."""
+    dtype = dtype or kept_type(value)
+    return fold(cast(value, dtype)) if isinstance(value, Expr) else converted(value, dtype)

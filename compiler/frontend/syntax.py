@@ -1,0 +1,53 @@
+"""How a fault finds its place in the text, and the words that messages share."""
+
+import ast
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+
+class Refusal(Exception):
+    """A fault in the user's text. It takes the place of the innermost node that was being read."""
+
+    def __init__(self, cause: str, node: ast.AST | None = None) -> None:
+        super().__init__(cause)
+        self.cause, self.node = cause, node
+
+    def place(self, node: ast.AST) -> None:
+        self.node = self.node or node
+
+
+@contextmanager
+def at(node: ast.AST) -> Iterator[None]:
+    try:
+        yield
+    except Refusal as refusal:
+        refusal.place(node)
+        raise
+
+
+def quote(node: ast.AST) -> str:
+    text = ast.unparse(node).partition("\n")[0]
+    return f"`{text if len(text) <= 120 else text[:119] + '…'}`"
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A clause that names the nearest known name, or nothing."""
+    by_case = {other.lower(): other for other in sorted(known) if other != name}
+    near = get_close_matches(name.lower(), by_case, n=1)
+    return f"; did you mean `{by_case[near[0]]}`?" if near else ""
+
+
+def counted(count: int, one: str, several: str) -> str:
+    return f"{count} {one if count == 1 else several}"
+
+
+def items(node: ast.expr) -> list[ast.expr]:
+    """What stands between commas."""
+    return node.elts if isinstance(node, ast.Tuple) else [node]
+
+
+def plain_arguments(arguments: ast.arguments) -> list[ast.arg]:
+    if arguments.vararg or arguments.kwarg or arguments.kwonlyargs or arguments.posonlyargs or arguments.defaults:
+        raise Refusal("arguments cannot have defaults, `*` or `/`")
+    return arguments.args

@@ -34,6 +34,9 @@ class Estimate:
     def ends(self) -> tuple[Array, ...]:
         return (self.value,) if self.exact else (self.value - self.error, self.value + self.error)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Estimate, (self.value,) if self.exact else (self.value, self.error)
+
 
 def estimate(value: Array, error: Array) -> Estimate:
     """Noticing that nothing is in doubt spares all later error analysis."""

@@ -1,0 +1,35 @@
+"""The process in which kernels run. It answers each request by calling a method of a `Rig`."""
+
+import errno
+import sys
+import traceback
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from compiler.frontend import parse
+from compiler.ir.program import Program
+from tuner.measure.limits import become_expendable
+from tuner.measure.rig import Rig
+from tuner.records import Task
+
+
+def program_of(task: Task) -> Program:
+    return parse(task.source, task.params, Path(task.extern_folder) if task.extern_folder else None)
+
+
+def main() -> None:
+    become_expendable()
+    connection, rig = Connection(int(sys.argv[1])), None
+    with suppress(EOFError, ConnectionError):
+        while True:
+            task, folder, method, arguments = connection.recv()
+            try:
+                if rig is None or rig.folder != folder:
+                    rig = Rig(program_of(task), folder)
+                reply = getattr(rig, method)(*arguments)
+            except Exception as error:
+                exhausted = isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM
+                reply = MemoryError(str(error)) if exhausted else error
+                reply.add_note(traceback.format_exc())
+            connection.send(reply)

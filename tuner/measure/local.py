@@ -1,0 +1,156 @@
+"""The bench of this machine's processor."""
+
+import hashlib
+import shutil
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from tuner.bench import Candidate
+from tuner.device import local_device
+from tuner.measure.building import build
+from tuner.measure.child import program_of
+from tuner.measure.processes import Nursery
+from tuner.measure.runner import Failure, Runner
+from tuner.measure.timing import summary
+from tuner.records import Cost, Device, Measurement, Task, TrialState
+from tuner.reference import UncheckableError, neighbourhood_for
+from tuner.turns import Stop, Stopped, turn
+
+_CACHED_TASKS = 4
+_ROUNDS, _FEWEST_ROUNDS = 9, 3
+_POLL_SECONDS = 0.05
+
+
+class LocalBench:
+    """A `Bench` for one thread at a time. `compiler` is a command such as "gcc", and `folder` is a data folder."""
+
+    def __init__(self, compiler: str | None = None, folder: Path | None = None) -> None:
+        self._compiler, self._folder = compiler, folder
+        self._sample_folders: list[Path] = []  # the latest used comes last
+
+    @cached_property
+    def device(self) -> Device:
+        return local_device(self._folder)
+
+    @property
+    def width(self) -> int:
+        return self.device.cores
+
+    def measure(
+        self, task: Task, candidates: Sequence[Candidate], to_beat: float | None, stop: Stop
+    ) -> Iterator[tuple[int, Measurement]]:
+        """Raises `UncheckableError` if no kernel for the task could be told from a wrong one."""
+        stop, folder = _throttled(stop), self._sample_folder(task)
+        with suppress(Stopped):
+            for position, built in enumerate(self._build(task, folder, candidates, stop)):
+                if isinstance(built, bytes):
+                    built = self._trial(
+                        task, folder, built, neighbourhood_for(candidates[position].schedule), to_beat, stop
+                    )
+                yield position, built
+
+    def compare(self, task: Task, bundles: Sequence[bytes], seconds: float, stop: Stop) -> list[Cost | None]:
+        """Each cost is the median of the kernel's turns. A slow kernel sits out once it has used its share of time."""
+        stop, folder, share = _throttled(stop), self._sample_folder(task), seconds / max(len(bundles), 1)
+        times: dict[int, list[float]] = {position: [] for position in range(len(bundles))}
+        used = [0.0] * len(bundles)
+        with suppress(Stopped):
+            self._prepare(task, folder, [0], stop)
+            for number in range(_ROUNDS):
+                allowance = share * (3 if number < _FEWEST_ROUNDS else 1.5)
+                playing = [position for position in times if used[position] <= allowance]
+                with turn(stop, alone=True):
+                    for position in playing[:: -1 if number % 2 else 1]:
+                        start = time.monotonic()
+                        try:
+                            arguments = bundles[position], 0.7 * share / _ROUNDS
+                            times[position].append(self._runner.ask(task, folder, "round", arguments, stop))
+                        except Failure:
+                            del times[position]
+                        used[position] += time.monotonic() - start
+        return [summary(times[position]) if times.get(position) else None for position in range(len(bundles))]
+
+    def close(self) -> None:
+        if runner := vars(self).pop("_runner", None):
+            runner.retire()
+        if nursery := vars(self).pop("_nursery", None):
+            nursery.close()
+        self._sample_folders.clear()
+
+    def __enter__(self) -> "LocalBench":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @cached_property
+    def _nursery(self) -> Nursery:
+        return Nursery()
+
+    @cached_property
+    def _runner(self) -> Runner:
+        return Runner(self._nursery)
+
+    def _build(
+        self, task: Task, folder: Path, candidates: Sequence[Candidate], stop: Stop
+    ) -> list[bytes | Measurement]:
+        """Build all, and meanwhile have the reference worked out. Only this thread calls `stop`."""
+        abandoned = threading.Event()
+        setting = task, self.device.machine, self._compiler, self._nursery, abandoned.is_set
+        with ThreadPoolExecutor(self.width) as pool:
+            try:
+                builds = [pool.submit(build, candidate, *setting) for candidate in candidates]
+                self._prepare(task, folder, sorted({0, *(neighbourhood_for(c.schedule) for c in candidates)}), stop)
+                while wait(builds, _POLL_SECONDS).not_done:
+                    if stop():
+                        raise Stopped
+            finally:
+                abandoned.set()
+        return [future.result() for future in builds]
+
+    def _prepare(self, task: Task, folder: Path, neighbourhoods: list[int], stop: Stop) -> None:
+        try:
+            with turn(stop, alone=False):
+                self._runner.ask(task, folder, "prepare", (neighbourhoods,), stop)
+        except Failure as failure:
+            raise UncheckableError(f"the reference could not be worked out: {failure}") from None
+
+    def _trial(
+        self, task: Task, folder: Path, bundle: bytes, neighbourhood: int, to_beat: float | None, stop: Stop
+    ) -> Measurement:
+        try:
+            with turn(stop, alone=True):
+                result: Measurement = self._runner.ask(task, folder, "trial", (bundle, neighbourhood, to_beat), stop)
+        except Failure as failure:
+            return Measurement(failure.state, error=str(failure))
+        if result.state is TrialState.succeeded:
+            return replace(result, bundle=bundle)
+        self._runner.retire()  # a wrong kernel may have written anywhere
+        return result
+
+    def _sample_folder(self, task: Task) -> Path:
+        folder = self._nursery.folder / hashlib.sha256(repr(program_of(task)).encode()).hexdigest()[:32]
+        folder.mkdir(exist_ok=True)
+        self._sample_folders = [*(other for other in self._sample_folders if other != folder), folder]
+        if len(self._sample_folders) > _CACHED_TASKS:
+            shutil.rmtree(self._sample_folders.pop(0))
+        return folder
+
+
+def _throttled(stop: Stop) -> Stop:
+    """`stop` may be a database query, and waiting for a turn polls far more often than it needs to be asked."""
+    asked, answer = -_POLL_SECONDS, False
+
+    def ask() -> bool:
+        nonlocal asked, answer
+        if not answer and time.monotonic() - asked >= _POLL_SECONDS / 2:
+            asked, answer = time.monotonic(), stop()
+        return answer
+
+    return ask

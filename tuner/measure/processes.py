@@ -1,0 +1,70 @@
+"""Child processes and scratch files that never outlive their owner, even if it is killed."""
+
+import os
+import signal
+import subprocess
+import tempfile
+import threading
+import weakref
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+Process = subprocess.Popen[bytes]
+
+# Each line lists the process groups alive. Input ends when the owner closes it or dies.
+_JANITOR = """
+trap '' HUP INT TERM
+while read -r line; do groups=$line; done
+for group in $groups; do kill -s KILL -- "-$group"; done
+rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }
+"""
+
+
+class Nursery:
+    """Any thread may start and end processes."""
+
+    def __init__(self) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="tilewright-"))
+        self._groups: set[int] = set()
+        self._lock = threading.Lock()
+        self._janitor = subprocess.Popen(
+            ["/bin/sh", "-c", _JANITOR, "tilewright-janitor", str(self.folder)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            bufsize=0,
+            start_new_session=True,
+        )
+        self.close = weakref.finalize(self, self._janitor.communicate)
+
+    def start(
+        self, command: Sequence[str], log: Path, environment: Mapping[str, str] | None = None, keep: Sequence[int] = ()
+    ) -> Process:
+        """What the process prints goes to `log`. It inherits the descriptors in `keep`."""
+        with log.open("wb") as output:
+            process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env={**os.environ, **(environment or {}), "TMPDIR": str(self.folder)},
+                pass_fds=keep,
+                process_group=0,
+            )
+        self._toggle(process.pid)
+        return process
+
+    def end(self, process: Process) -> int:
+        """Kill the process and its descendants, unless it has ended, and give its status. Call it once for each."""
+        if process.poll() is None:
+            with suppress(ProcessLookupError, PermissionError):  # macOS gives the latter for a group of zombies
+                os.killpg(process.pid, signal.SIGKILL)
+        self._toggle(process.pid)
+        return process.wait()
+
+    def _toggle(self, group: int) -> None:
+        assert self._janitor.stdin
+        with self._lock, suppress(BrokenPipeError):
+            self._groups ^= {group}
+            self._janitor.stdin.write(f"{' '.join(map(str, self._groups))}\n".encode())

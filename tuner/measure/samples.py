@@ -1,0 +1,34 @@
+"""Samples in files, so that they outlive the process that worked them out, and no kernel can write to them."""
+
+import mmap
+import pickle
+from pathlib import Path
+
+from tuner.reference import Sample
+
+_ALIGNMENT = 64
+
+
+def save(samples: list[Sample], path: Path) -> None:
+    buffers: list[pickle.PickleBuffer] = []
+    outline = pickle.dumps(samples, 5, buffer_callback=buffers.append)
+    draft = path.with_suffix(".draft")
+    with draft.open("wb") as file:
+        pickle.dump((outline, [buffer.raw().nbytes for buffer in buffers]), file)
+        for buffer in buffers:
+            file.write(bytes(-file.tell() % _ALIGNMENT))
+            file.write(buffer)
+    draft.replace(path)
+
+
+def mapped(path: Path) -> list[Sample]:
+    with path.open("rb") as file:
+        outline, sizes = pickle.load(file)
+        position, memory = file.tell(), memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    buffers = []
+    for size in sizes:
+        position += -position % _ALIGNMENT
+        buffers.append(memory[position : position + size])
+        position += size
+    samples: list[Sample] = pickle.loads(outline, buffers=buffers)
+    return samples

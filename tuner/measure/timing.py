@@ -1,0 +1,65 @@
+"""Turning calls into a cost."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from tuner.records import Cost
+
+Run = Callable[[int], float]  # the seconds that so many calls take
+
+SLOW_SECONDS = 0.25  # a call this long needs no warming and no repeats
+
+_WARM_SECONDS = 0.003
+_BATCH_SECONDS = 0.0004
+_TRIAL_SECONDS = 0.01
+_LOST, _CLOSE = 1.5, 1.1  # times the cost to beat
+
+
+def batches(run: Run) -> Iterator[tuple[float, float]]:
+    """Warm the caches and the pool. Then yield for ever the seconds a call in one batch, and the seconds used."""
+    calls, used = 1, 0.0
+    while used < _WARM_SECONDS:
+        seconds = run(calls)
+        if seconds > SLOW_SECONDS:
+            yield seconds / calls, seconds
+        used += seconds
+        if seconds < _BATCH_SECONDS:
+            calls = int(calls * min(10, 1.2 * _BATCH_SECONDS / max(seconds, 1e-9))) + 1
+    used = 0.0
+    while True:
+        seconds = run(calls)
+        used += seconds
+        yield seconds / calls, used
+
+
+def has_lost(cold_seconds: float, to_beat: float | None) -> bool:
+    """Whether the calls that checked a kernel say enough about its speed."""
+    return cold_seconds > SLOW_SECONDS or (to_beat is not None and cold_seconds > 3 * to_beat + _TRIAL_SECONDS)
+
+
+def trial_cost(run: Run, to_beat: float | None) -> Cost:
+    """The lower quartile, since a neighbour's load only ever adds time. A likely winner is timed longest."""
+    times: list[float] = []
+    for seconds, used in batches(run):
+        times.append(seconds)
+        ratio = min(times) / to_beat if to_beat else 0
+        fewest, budget = (2, 0.3) if ratio > _LOST else (3, 1) if ratio > _CLOSE else (5, 2)
+        if used > 2 * SLOW_SECONDS or (len(times) >= fewest and used >= budget * _TRIAL_SECONDS):
+            break
+    return summary(times, 25)
+
+
+def round_seconds(run: Run, budget: float) -> float:
+    """The median call of one turn in a comparison."""
+    times = []
+    for seconds, used in batches(run):
+        times.append(seconds)
+        if used >= budget:
+            break
+    return float(np.median(times))
+
+
+def summary(times: Sequence[float], percentile: int = 50) -> Cost:
+    value, low, median, high = map(float, np.percentile(times, [percentile, 25, 50, 75]))
+    return Cost(value, "seconds", (high - low) / median)

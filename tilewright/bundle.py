@@ -18,7 +18,7 @@ MAX_MANIFEST_BYTES = 16 << 20
 MAX_FILES = 10_000
 
 _MANIFEST = "manifest.json"
-_PLAIN_PATH = re.compile(r"\w[\w.+-]*(/\w[\w.+-]*)*/?", re.ASCII)
+_ESCAPING_PATH = re.compile(r"^/|^\w:|\\|\x00|(^|/)\.\.(/|$)")
 # The entries of a manifest that name a file.
 _FILE_ROLES = ("schedule", "source", "header", "binary")
 
@@ -139,7 +139,7 @@ def _check_manifest(manifest: dict[str, Any]) -> None:
 
 
 def _check_path(name: str) -> None:
-    if not _PLAIN_PATH.fullmatch(name):
+    if _ESCAPING_PATH.search(name):
         raise BundleError(f"the bundle names the path {name!r}, which may lead outside itself")
 
 

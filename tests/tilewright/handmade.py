@@ -1,6 +1,9 @@
 """Kernels written by hand against the ABI, so that the loader is tested apart from the compiler."""
 
 from functools import cache
+from math import prod
+
+import numpy as np
 
 from compiler.codegen import Generated
 from tuner.host import host_machine
@@ -65,3 +68,17 @@ static void row(void *given, i64 i) {
 
 def affine_of(x, w, b):
     return x * 2 * w + w + b[:, None]
+
+
+def affine_inputs(seed=0):
+    """Whole numbers, so that results are exact."""
+    generator = np.random.default_rng(seed)
+    return [generator.integers(-99, 99, shape).astype("f4") for shape in [(4, 6), (6,), (4,)]]
+
+
+def copier(*kinds):
+    """Copies each input Xn to an output Yn. A kind is a shape, a type and the type's size."""
+    inputs, outputs = ([tensor(f"{side}{n}", *kind[:2]) for n, kind in enumerate(kinds)] for side in "XY")
+    sizes = [prod(shape) * size for shape, _, size in kinds]
+    run = "".join(f"__builtin_memcpy(args[{n + len(kinds)}], args[{n}], {size});" for n, size in enumerate(sizes))
+    return handmade(inputs, outputs, run)

@@ -1,0 +1,93 @@
+"""Seeing a sum's term as a product of an image and weights, under conditions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import reduce
+
+from compiler.frontend.folding import value_of
+from compiler.ir.dtypes import DType
+from compiler.ir.expr import Binary, Cast, Expr, Index, Pad, Read, Reduce, Select, Unary, cast, constant, walk
+from compiler.ir.facts import Facts
+from compiler.ir.program import Tensor
+
+Condition = tuple[Expr, bool]  # an expression, and the value that it must have
+
+
+@dataclass(frozen=True)
+class Product:
+    """`image * weights` where all of `conditions` hold, and otherwise 0."""
+
+    image: Pad
+    weights: Expr
+    conditions: tuple[Condition, ...]
+
+    def image_at(self, indices: tuple[Index, ...], facts: Facts) -> Expr:
+        """A plain read where that is provably safe, since it needs no tests."""
+        image = replace(self.image, indices=indices)
+        if _inside(indices, image.shape, facts):
+            return cast(Read(image.tensor, indices, image.type), image.dtype)
+        return image
+
+
+def products(term: Expr, tensors: dict[str, Tensor], facts: Facts) -> list[Product]:
+    """One reading of `term` for each factor that could be the image, given weights that are safe to read anywhere."""
+    factors, conditions = _factors(term)
+    found = []
+    for position, factor in enumerate(factors):
+        image, others = _as_pad(factor, tensors), factors[:position] + factors[position + 1 :]
+        if image and others and all(_is_safe(other, tensors, facts) for other in others):
+            found.append(Product(image, reduce(lambda a, b: Binary("*", a, b), others), tuple(conditions)))
+    return found
+
+
+def _factors(term: Expr) -> tuple[list[Expr], list[Condition]]:
+    match term:
+        case Binary("*", a, b):
+            (left, first), (right, second) = _factors(a), _factors(b)
+            return left + right, first + second
+        case Select(condition, then, otherwise) if 0 in (value_of(then), value_of(otherwise)):
+            truth = value_of(otherwise) == 0
+            factors, conditions = _factors(then if truth else otherwise)
+            return factors, _conjuncts(condition, truth) + conditions
+        case Cast(Select() as inner, dtype):
+            factors, conditions = _factors(inner)
+            if len(factors) == 1:
+                return [Cast(factors[0], dtype)], conditions
+    return [term], []
+
+
+def _conjuncts(condition: Expr, truth: bool) -> list[Condition]:
+    match condition:
+        case Unary("not", inner):
+            return _conjuncts(inner, not truth)
+        case Binary("and" | "or" as op, a, b) if (op == "and") == truth:
+            return _conjuncts(a, truth) + _conjuncts(b, truth)
+    return [(condition, truth)]
+
+
+def _as_pad(factor: Expr, tensors: dict[str, Tensor]) -> Pad | None:
+    dtype: DType = factor.dtype
+    match factor.value if isinstance(factor, Cast) else factor:
+        case Read(tensor, indices, stored):
+            pass
+        case Pad(tensor, indices, stored, _, fill) if value_of(fill) == 0 and fill.dtype in (stored, dtype):
+            pass
+        case _:
+            return None
+    # A computed index may rest on the conditions around it, which the new stages do not have.
+    if not all(isinstance(node, Index) for index in indices for node in walk(index)):
+        return None
+    return Pad(tensor, indices, stored, tensors[tensor].shape, constant(0, dtype))
+
+
+def _is_safe(expr: Expr, tensors: dict[str, Tensor], facts: Facts) -> bool:
+    return not any(
+        isinstance(node, Reduce)
+        or (isinstance(node, Read) and not _inside(node.indices, tensors[node.tensor].shape, facts))
+        for node in walk(expr)
+    )
+
+
+def _inside(indices: tuple[Index, ...], shape: tuple[int, ...], facts: Facts) -> bool:
+    return all(low >= 0 and high < size for (low, high), size in zip(map(facts.bounds, indices), shape, strict=True))

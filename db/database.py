@@ -1,0 +1,95 @@
+"""Connections and transactions."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from sqlalchemy import Engine, create_engine, event, exc, make_url, text
+from sqlalchemy.orm import Session
+
+_EXCLUSIVE_LOCK = 0x74696C65  # any number, as long as every server uses the same
+_POOL: dict[str, Any] = {"pool_size": 8, "max_overflow": 16, "pool_use_lifo": True}
+
+
+class StorageError(Exception):
+    """The database cannot do what was asked. Nothing was changed by half."""
+
+
+class Unreachable(StorageError):
+    """Trying again later may work."""
+
+
+class DiskFull(StorageError):
+    pass
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        self.engine = _engine(url)
+        self.sqlite = self.engine.dialect.name == "sqlite"
+
+    @contextmanager
+    def read(self) -> Iterator[Session]:
+        with _explained(), Session(self.engine, expire_on_commit=False) as session:
+            yield session
+
+    @contextmanager
+    def write(self, exclusive: bool = False) -> Iterator[Session]:
+        """One transaction. Those that are `exclusive` run one at a time, across all servers; on SQLite all do."""
+        with self.read() as session, session.begin():
+            if self.sqlite:
+                session.execute(text("BEGIN IMMEDIATE"))
+            elif exclusive:
+                session.execute(text(f"SELECT pg_advisory_xact_lock({_EXCLUSIVE_LOCK})"))
+            yield session
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+
+def _engine(address: str) -> Engine:
+    try:
+        url = make_url(address)
+    except (exc.ArgumentError, ValueError):
+        raise StorageError("the database URL is not of the form postgresql://USER:PASSWORD@HOST/NAME") from None
+    match url.get_backend_name():
+        case "sqlite" if url.database not in (None, "", ":memory:"):
+            engine = create_engine(url, connect_args={"timeout": 30}, **_POOL)
+            event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA foreign_keys = ON"))
+        case "postgresql" | "postgres":
+            try:
+                url = url.set(drivername="postgresql+psycopg")
+                engine = create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 5}, **_POOL)
+            except ImportError:
+                raise StorageError("PostgreSQL needs psycopg: install Tilewright with its `postgres` extra") from None
+            event.listen(engine, "connect", _limit_idle_transactions)
+        case _:
+            raise StorageError(f"{url} is neither a SQLite file nor a PostgreSQL database")
+    return engine
+
+
+def _limit_idle_transactions(connection: Any, _: object) -> None:
+    """A frozen process must not keep its locks, or no other could take over its job."""
+    connection.execute("SET idle_in_transaction_session_timeout = '15s'")
+    connection.commit()
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except exc.TimeoutError as error:
+        raise Unreachable("the database is too busy") from error
+    except exc.DBAPIError as error:
+        cause = str(error.orig).partition("\n")[0]
+        code = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF
+        if code == sqlite3.SQLITE_FULL or getattr(error.orig, "sqlstate", None) == "53100":
+            raise DiskFull(f"the database's disk is full ({cause})") from error
+        if code == sqlite3.SQLITE_IOERR:
+            raise DiskFull(f"the database cannot write to its disk, which may be full ({cause})") from error
+        if code in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
+            raise StorageError(f"the database file is damaged ({cause})") from error
+        if isinstance(error, exc.OperationalError | exc.InterfaceError) or error.connection_invalidated:
+            raise Unreachable(f"the database is unavailable ({cause})") from error
+        raise

@@ -1,0 +1,60 @@
+"""Bringing a database up to this version's schema."""
+
+import time
+from pathlib import Path
+
+from sqlalchemy import inspect, text
+from sqlalchemy.orm import Session
+
+from db.database import Database, StorageError, Unreachable
+
+REVISION = "0001"  # the newest in migrations/versions; named here so that a usual start need not import Alembic
+MIGRATIONS = Path(__file__).with_name("migrations")
+
+
+def open_database(url: str) -> Database:
+    """Any number of processes may do this at once."""
+    database = Database(url)
+    with database.read() as session:
+        if _revision(session) == REVISION:
+            return database
+    if database.sqlite:
+        _use_write_ahead_log(database)
+    with database.write(exclusive=True) as session:
+        _upgrade(session)
+    return database
+
+
+def _revision(session: Session) -> str | None:
+    if not inspect(session.connection()).has_table("alembic_version"):
+        return None
+    revision: str | None = session.scalar(text("SELECT version_num FROM alembic_version"))
+    return revision
+
+
+def _use_write_ahead_log(database: Database) -> None:
+    """Readers then never wait for a writer. SQLite does not itself wait for the lock that this switch needs."""
+    for tries_left in reversed(range(100)):
+        try:
+            with database.read() as session:
+                session.execute(text("PRAGMA journal_mode = WAL"))
+            return
+        except Unreachable:
+            if not tries_left:
+                raise
+            time.sleep(0.05)
+
+
+def _upgrade(session: Session) -> None:
+    from alembic import command
+    from alembic.config import Config
+    from alembic.script import ScriptDirectory
+
+    config = Config(attributes={"connection": session.connection()})
+    config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+    known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
+    if (found := _revision(session)) and found not in known:
+        raise StorageError(
+            f"the database has schema {found}, which is newer than this Tilewright's {REVISION}: upgrade Tilewright"
+        )
+    command.upgrade(config, REVISION)

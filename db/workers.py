@@ -1,0 +1,34 @@
+"""The workers that servers have reported, so that any server can list them all."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+from sqlalchemy import delete, select, update
+from sqlalchemy.orm import Session
+
+from db.columns import Now
+from db.tables import Worker
+
+SILENCE_SECONDS = 15.0  # after which a worker counts as offline
+FORGOTTEN_SECONDS = 24 * 3600.0
+
+_online = (Worker.state != "offline") & (Worker.last_contact > Now() - SILENCE_SECONDS)
+
+
+def report(session: Session, present: Iterable[Worker], gone: Collection[str]) -> None:
+    """Needs an exclusive transaction."""
+    now = session.execute(select(Now())).scalar_one()
+    for worker in present:
+        worker.last_contact = now
+        session.merge(worker)
+    if gone:
+        session.execute(update(Worker).where(Worker.id.in_(gone)).values(state="offline"))
+        session.execute(delete(Worker).where(Worker.last_contact < now - FORGOTTEN_SECONDS))
+
+
+def online(session: Session) -> Sequence[Worker]:
+    return session.scalars(select(Worker).where(_online).order_by(Worker.id)).all()
+
+
+def everyone(session: Session) -> list[tuple[Worker, bool]]:
+    """Each worker, and whether it is online."""
+    return [(worker, up) for worker, up in session.execute(select(Worker, _online).order_by(Worker.id))]

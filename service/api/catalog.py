@@ -1,0 +1,45 @@
+"""Routes that say what the server can do: definitions, operators, targets and workers."""
+
+from fastapi import APIRouter
+
+from db import workers
+from service import submission, targets, views
+from service.api.context import Context, Paging, paged_list
+from service.models import TARGETS, Definition, Device, JobRequest, Operator, Page, Target, Worker
+
+router = APIRouter(prefix="/v1", tags=["catalog"])
+
+
+@router.post("/check")
+async def check_job(service: Context, request: JobRequest) -> Definition:
+    """Check a job's definition, schedule and budget, without submitting it."""
+    analysis, _ = await service.analyse(request)
+    submission.budget(request, service.settings)
+    return Definition(**analysis.subject, stages=analysis.stages)
+
+
+@router.get("/operators")
+async def list_operators(service: Context, part: Paging) -> Page[Operator]:
+    return paged_list(await service.analysts.ask("library"), part)
+
+
+@router.get("/targets")
+def list_targets(service: Context, part: Paging) -> Page[Target]:
+    online = service.online_workers()
+    listed = []
+    for name in TARGETS:
+        reason = targets.unavailable(online, name)
+        devices = {worker.device_kind: Device(**worker.device) for worker in targets.serving(online, name)}
+        listed.append(
+            Target(
+                name=name, unit=targets.unit(name), available=not reason, reason=reason, devices=list(devices.values())
+            )
+        )
+    return paged_list(listed, part)
+
+
+@router.get("/workers")
+def list_workers(service: Context, part: Paging) -> Page[Worker]:
+    """The workers of every server on this database. One that has left is listed as offline for a day."""
+    with service.database.read() as session:
+        return paged_list([views.worker(*pair) for pair in workers.everyone(session)], part)

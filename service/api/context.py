@@ -1,0 +1,84 @@
+"""What the routes share."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar
+
+from fastapi import Depends, Query, Request
+from sqlalchemy.orm import Session
+
+from db import tables, workers
+from db.database import Database
+from db.paging import Rows, Slice
+from service import stored, targets
+from service.analysts import Analysis, Analysts
+from service.api.waiting import Waiters
+from service.errors import Refusal
+from service.models import JobRequest, Page
+from service.settings import Settings
+from service.supervisor import Supervisor
+from tuner.host import host_machine
+
+T = TypeVar("T")
+Row = TypeVar("Row", tables.Job, tables.Kernel)
+
+ID_PATTERN = r"^[0-9]{1,18}$"
+Filter = Annotated[str | None, Query(max_length=200)]
+
+
+@dataclass(frozen=True)
+class Service:
+    settings: Settings
+    database: Database
+    analysts: Analysts
+    waiters: Waiters
+    supervisor: Supervisor | None
+    reserved: list[int] | None  # the jobs that this process keeps to itself, if it is no server
+
+    def online_workers(self) -> Sequence[tables.Worker]:
+        with self.database.read() as session:
+            return workers.online(session)
+
+    async def analyse(self, request: JobRequest) -> tuple[Analysis, Sequence[tables.Worker]]:
+        """Check a request against the machine that would run it. Also gives the workers that are online."""
+        online = await asyncio.to_thread(self.online_workers)
+        serving = targets.serving(online, request.target, request.device)
+        machine = stored.device(serving[0].device).machine if serving else host_machine()
+        externs = self.settings.externs
+        may_change = externs is not None and "extern" in (request.source or "")
+        return await self.analysts.ask("analyse", request, machine, externs, remember=not may_change), online
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+async def _slice(
+    page_size: Annotated[int, Query(ge=1, le=1000)] = 100,
+    page_token: Annotated[str, Query(pattern=r"^[0-9]{0,18}$", description="The last page's `next_page_token`.")] = "",
+) -> Slice:
+    return Slice(page_size, int(page_token) if page_token else None)
+
+
+Context = Annotated[Service, Depends(_service)]
+Paging = Annotated[Slice, Depends(_slice)]
+
+
+def fetch(session: Session, table: type[Row], id: str) -> Row:
+    row = session.get(table, int(id)) if id.isascii() and id.isdigit() and len(id) <= 18 else None
+    if row is None:
+        raise Refusal(404, f"there is no {table.__name__.lower()} {id:.40}")
+    return row
+
+
+def paged(rows: Rows[Any], view: Callable[[Any], T]) -> Page[T]:
+    return Page(items=[view(row) for row in rows.items], next_page_token=None if rows.last is None else str(rows.last))
+
+
+def paged_list(items: Sequence[T], part: Slice) -> Page[T]:
+    """For the short lists that are not kept in the order of an id."""
+    start = part.after or 0
+    end = start + part.size
+    return paged(Rows(items[start:end], end if end < len(items) else None), lambda item: item)

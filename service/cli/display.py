@@ -1,0 +1,84 @@
+"""Figures and tables for people."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+
+def cost(value: float | None, unit: str | None) -> str:
+    if value is None:
+        return "-"
+    if unit != "seconds":
+        return f"{value:,.0f} {unit}"
+    scale, name = next(((s, n) for s, n in ((1, "s"), (1e-3, "ms"), (1e-6, "µs")) if value >= s), (1e-9, "ns"))
+    return f"{figure(value / scale)} {name}"
+
+
+def cost_of(record: Mapping[str, Any] | None) -> str:
+    return cost(record["cost"], record["unit"]) if record else "-"
+
+
+def figure(value: float | None, suffix: str = "") -> str:
+    return "-" if value is None else (f"{value:,.0f}" if value >= 100 else f"{value:.3g}") + suffix
+
+
+def moment(stamp: str) -> str:
+    return datetime.fromisoformat(stamp).astimezone().strftime("%Y-%m-%d %H:%M:%S")
+
+
+def shapes(record: Mapping[str, Any]) -> str:
+    return " ".join(f"{tensor['dtype']}[{','.join(map(str, tensor['shape']))}]" for tensor in record["inputs"])
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def print_table(head: str, rows: Iterable[Sequence[object]]) -> None:
+    """Plain columns, one line to a row, so that grep and cut work on them."""
+    lines = [head.split(), *([_printable(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def print_facts(facts: Mapping[str, object]) -> None:
+    for name, value in facts.items():
+        if value:
+            print(f"{name:<9} {value}")
+
+
+def print_job(job: Mapping[str, Any]) -> None:
+    stopped = {"trials": "out of trials", "seconds": "out of time", "exhausted": "the space is exhausted"}
+    why = stopped.get(job["stopped"], job["stopped"] if job["stopped"] == "converged" else None)
+    spent = f"{job['trials_done']} trial{'s' * (job['trials_done'] != 1)} in {job['seconds_used']:.1f} s"
+    print_facts(
+        {
+            "job": f"{job['id']}, {job['state']}: {spent}" + (f", {why}" if why else ""),
+            "operator": f"{job['name']} {shapes(job)}",
+            "waits for": job["waiting_for"],
+            "error": job["error"],
+            "baseline": job["baseline"] and cost_of(job["baseline"]),
+            "best": job["best"]
+            and cost_of(job["best"]) + (f", {figure(job['speedup'])}× the baseline" if job["speedup"] else ""),
+        }
+    )
+
+
+def print_kernel(kernel: Mapping[str, Any]) -> None:
+    roofline = kernel["roofline"]
+    threads = f"{kernel['threads']} thread{'s' * (kernel['threads'] != 1)}"
+    print_facts(
+        {
+            "kernel": f"{kernel['id']}, {cost_of(kernel)} with a spread of {kernel['spread']:.1%}, on {threads}",
+            "device": kernel["device"]["name"],
+            "speed": roofline
+            and f"{figure(kernel['gflops'])} GFLOP/s, {figure(kernel['gbps'])} GB/s, "
+            f"{roofline['share']:.0%} of the {roofline['bound']} roofline",
+        }
+    )
+
+
+def _printable(cell: object) -> str:
+    return "-" if cell is None else "".join(c if c.isprintable() else " " for c in str(cell))

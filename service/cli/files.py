@@ -1,0 +1,108 @@
+"""Reading the user's files and options, and writing results."""
+
+import json
+import math
+import os
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from service.errors import Refusal
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise Refusal(422, f"{path} is not UTF-8 text") from None
+
+
+def read_json(text: str, place: object) -> Any:
+    def refuse(constant: str) -> None:
+        raise ValueError(f"{constant} is not a number")
+
+    try:
+        return json.loads(text, parse_constant=refuse)
+    except (ValueError, RecursionError) as error:
+        raise Refusal(422, f"{place} is not JSON: {error}") from None
+
+
+def check_writable(path: Path) -> None:
+    """Before the work, so that a slip in a path does not come to light after it."""
+    if path.is_dir() or not path.parent.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise Refusal(422, f"cannot write {path}: it must be a file in a folder that exists and is writable")
+
+
+def write(path: Path, content: bytes) -> None:
+    """All or nothing, so that a full disk spoils no file that was there."""
+    check_writable(path)
+    if path.exists() and not path.is_file():  # a pipe or a device
+        path.write_bytes(content)
+        return
+    path = path.resolve()
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def job_fields(arguments: Namespace) -> dict[str, Any]:
+    """The job that the options describe."""
+    words = list(arguments.param)
+    if arguments.definition is None and words and "=" not in words[-1]:
+        arguments.definition = words.pop()  # -p took it for one more parameter
+    if arguments.definition is None:
+        raise Refusal(422, "say what to compute: a .tw file, an einsum, or one of `tilewright operators`")
+    options = vars(arguments)
+    fields = {
+        name: options.get(name) for name in ("target", "device", "trials", "seconds", "seed", "threads", "rewrites")
+    }
+    fields |= {name: _schedule(options[name]) for name in ("schedule", "start") if options.get(name)}
+    fields |= _definition(arguments.definition) | {"params": dict(map(_parameter, words))}
+    if not math.isfinite(fields["seconds"] or 0):
+        raise Refusal(422, "--seconds must be finite")
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+@contextmanager
+def pointing_at(arguments: Namespace, fields: dict[str, Any]) -> Iterator[None]:
+    """Show a fault in the user's file as compilers do, with the line and a mark under the column."""
+    try:
+        yield
+    except Exception as error:
+        problem = error.fields if isinstance(error, Refusal) else getattr(error, "problem", {})
+        if "line" not in problem:
+            raise
+        if "source" not in fields:
+            raise Refusal(422, f"{arguments.definition}: {problem['cause']}") from None
+        line = "".join(fields["source"].split("\n")[problem["line"] - 1 : problem["line"]])
+        mark = "".join(c if c == "\t" else " " for c in line[: problem["column"] - 1]) + "^"
+        excerpt = f"\n{line}\n{mark}" if line.strip() and len(line) <= 200 else ""
+        raise Refusal(422, f"{arguments.definition}: {error}{excerpt}") from None
+
+
+def _definition(word: str) -> dict[str, str]:
+    path = Path(word)
+    if path.suffix == ".onnx":
+        raise Refusal(422, "ONNX models cannot be tuned yet; give a .tw file, an einsum or an operator")
+    if path.suffix or path.is_file() or os.sep in word:
+        return {"source": read_text(path)}
+    return {"operator" if word.isidentifier() else "einsum": word}
+
+
+def _schedule(word: str) -> Any:
+    return word if word.isidentifier() and not Path(word).is_file() else read_json(read_text(Path(word)), word)
+
+
+def _parameter(word: str) -> tuple[str, int | float]:
+    name, _, value = word.partition("=")
+    with suppress(ValueError):
+        return name, int(value)
+    with suppress(ValueError):
+        if math.isfinite(float(value)):
+            return name, float(value)
+    raise Refusal(422, f"a parameter is written NAME=NUMBER, not {word!r}")

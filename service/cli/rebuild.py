@@ -1,0 +1,19 @@
+"""`tilewright rebuild`."""
+
+from argparse import Namespace
+
+import tuner.rebuild
+from service.cli import files
+from service.errors import Refusal
+from service.settings import Settings
+from tuner.measure import LocalBench
+
+
+def rebuild(arguments: Namespace, settings: Settings) -> None:
+    if arguments.threads is not None and not 1 <= arguments.threads <= 1024:
+        raise Refusal(422, "--threads must be from 1 to 1024")
+    old, out = arguments.bundle.read_bytes(), arguments.out or arguments.bundle
+    files.check_writable(out)
+    with LocalBench(settings.compiler, settings.home) as bench:
+        files.write(out, tuner.rebuild.rebuild(old, bench, arguments.threads, settings.externs))
+        print(f"{out}: rebuilt and checked for {bench.device.name}")

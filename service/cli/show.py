@@ -1,0 +1,40 @@
+"""`tilewright show`."""
+
+from argparse import Namespace
+
+from pydantic import ValidationError
+
+import compiler
+from compiler.frontend import parse
+from compiler.machine import MACHINES
+from service.analysis import definition_of, refusing
+from service.cli import files
+from service.errors import Refusal, explain
+from service.models import JobRequest
+from service.settings import Settings
+from tilewright import available_cores
+from tuner.host import host_machine
+
+
+def show(arguments: Namespace, settings: Settings) -> None:
+    fields = files.job_fields(arguments)
+    try:
+        request = JobRequest(**fields)
+    except ValidationError as error:
+        raise Refusal(422, explain(error.errors())) from None
+    machine = MACHINES[arguments.machine] if arguments.machine else host_machine()
+    threads = request.threads or available_cores()
+    with files.pointing_at(arguments, fields), refusing():
+        source, params = definition_of(request)
+        program = parse(source, params, settings.externs)
+        steps = compiler.resolve_schedule(program, fields.get("schedule", "naive"), machine)
+        parts = {
+            "definition": lambda: source,
+            "stages": lambda: compiler.describe(program, steps),
+            "loops": lambda: compiler.loop_nest(program, steps, machine, threads),
+            "source": lambda: compiler.generate(program, steps, machine, threads).source,
+        }
+        if arguments.only or "schedule" not in fields:
+            print(parts[arguments.only or "stages"]().rstrip())
+        else:
+            print("\n\n".join(f"# {name.title()}\n{parts[name]().rstrip()}" for name in ("stages", "loops", "source")))

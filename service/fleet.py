@@ -1,0 +1,79 @@
+"""The devices that this server can use: its own machine, or the workers that have joined its scheduler."""
+
+import os
+import socket
+from dataclasses import asdict, dataclass
+from typing import Protocol
+
+from db import tables
+from service.settings import Settings
+from tuner.records import Device
+
+
+@dataclass(frozen=True)
+class Member:
+    """One device of one worker."""
+
+    id: str
+    device: Device
+    busy: bool
+    local: bool
+
+    def row(self) -> tables.Worker:
+        return tables.Worker(
+            id=self.id,
+            local=self.local,
+            target=self.device.target,
+            device_kind=self.device.kind,
+            device=asdict(self.device),
+            state="busy" if self.busy else "idle",
+        )
+
+
+class Fleet(Protocol):
+    @property
+    def address(self) -> str | None:
+        """Where a search process finds the scheduler, if there is one."""
+
+    def members(self, searching: bool) -> list[Member]: ...
+
+    def close(self) -> None: ...
+
+
+class LocalFleet:
+    address = None
+
+    def __init__(self, device: Device, name: str) -> None:
+        self._device, self._name = device, name
+
+    def members(self, searching: bool) -> list[Member]:
+        return [Member(self._name, self._device, searching, local=True)]
+
+    def close(self) -> None:
+        pass
+
+
+class ClusterFleet:
+    def __init__(self, address: str, settings: Settings) -> None:
+        from tuner.cluster import Scheduler
+
+        self._scheduler = Scheduler(address, settings.certificates)
+        self.address = self._scheduler.address
+
+    def members(self, searching: bool) -> list[Member]:
+        return [
+            Member(f"{worker.name}/{device.target}", device, worker.state == "busy", local=False)
+            for worker in self._scheduler.workers()
+            for device in worker.devices
+        ]
+
+    def close(self) -> None:
+        self._scheduler.close()
+
+
+def open_fleet(settings: Settings) -> Fleet:
+    if settings.cluster:
+        return ClusterFleet(settings.cluster, settings)
+    from tuner.device import local_device
+
+    return LocalFleet(local_device(settings.home), f"{socket.gethostname()}-{os.getpid()}")

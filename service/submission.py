@@ -1,0 +1,64 @@
+"""Accepting a job."""
+
+from db import endings, jobs, leases, tables, workers
+from db.database import Database
+from service import targets
+from service.analysts import Analysis
+from service.errors import Refusal
+from service.models import JobRequest
+from service.settings import Settings
+
+DEFAULT_TRIALS, DEFAULT_SECONDS = 100, 60.0
+SHORT_TRIALS, SHORT_SECONDS = 32, 15.0
+
+
+def budget(request: JobRequest, settings: Settings) -> tuple[int, float]:
+    """Giving only one ceiling lifts the other to the server's limit."""
+    if request.trials is None and request.seconds is None:
+        return min(DEFAULT_TRIALS, settings.max_trials), min(DEFAULT_SECONDS, settings.max_seconds)
+    trials = settings.max_trials if request.trials is None else request.trials
+    seconds = settings.max_seconds if request.seconds is None else request.seconds
+    if trials > settings.max_trials:
+        raise Refusal(422, f"trials: more than this server's limit of {settings.max_trials}")
+    if seconds > settings.max_seconds:
+        raise Refusal(422, f"seconds: more than this server's limit of {settings.max_seconds:g}")
+    return trials, seconds
+
+
+def job_row(request: JobRequest, analysis: Analysis, settings: Settings) -> tables.Job:
+    trials, seconds = budget(request, settings)
+    subject = analysis.subject
+    shapes = (tensor["dtype"] + " " + "x".join(map(str, tensor["shape"])) for tensor in subject["inputs"])
+    return tables.Job(
+        **subject,
+        request=request.model_dump(exclude_unset=True),
+        label=" ".join(filter(None, [subject["name"], request.operator, request.einsum, request.target, *shapes])),
+        max_trials=trials,
+        max_seconds=seconds,
+        seed=request.seed,
+        schedule=analysis.schedule,
+        start=analysis.start,
+        short=analysis.schedule is not None or trials <= SHORT_TRIALS or seconds <= SHORT_SECONDS,
+        shared=all(step["op"] != "set_layout" for step in analysis.schedule or analysis.start or ()),
+        device_kind=request.device,
+        threads=request.threads,
+    )
+
+
+def submit(database: Database, settings: Settings, job: tables.Job, reserve: bool) -> tables.Job:
+    """`reserve` keeps servers on the same database from taking the job."""
+    with database.write(exclusive=True) as session:
+        if job.idempotency_key and (first := jobs.with_idempotency_key(session, job.idempotency_key)):
+            if JobRequest(**first.request) != JobRequest(**job.request):
+                raise Refusal(422, f"this Idempotency-Key made job {first.id}, from a different request")
+            return first
+        if jobs.queue_length(session) >= settings.max_queued_jobs:
+            raise Refusal(429, f"the queue is at its limit of {settings.max_queued_jobs} jobs; try again later")
+        if reserve:
+            job.lease_until = leases.expiry()
+        jobs.add(session, job)
+        if not settings.cluster and (
+            reason := targets.unavailable(workers.online(session), job.target, job.device_kind)
+        ):
+            endings.fail(session, job, reason)
+        return job

@@ -1,0 +1,80 @@
+"""Rows of the database as the API's models."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+from db import tables
+from service import models, targets
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def _view(model: type[M], row: object, **derived: object) -> M:
+    """Fields that are not derived are the row's columns of the same names."""
+    return model(**{name: getattr(row, name) for name in model.model_fields if name not in derived}, **derived)
+
+
+def _cost(stored: dict[str, Any]) -> dict[str, Any]:
+    return {"cost": stored["value"], "unit": stored["unit"], "spread": stored["spread"]}
+
+
+def _billions_a_second(amount: float, cost: dict[str, Any] | None) -> float | None:
+    return amount / cost["value"] / 1e9 if cost and cost["value"] and cost["unit"] == "seconds" else None
+
+
+def _standing(row: tables.Job | tables.Kernel, cost: dict[str, Any] | None) -> dict[str, object]:
+    return {
+        "baseline": row.baseline and _cost(row.baseline),
+        "speedup": row.baseline["value"] / cost["value"] if row.baseline and cost and cost["value"] else None,
+        "gflops": _billions_a_second(row.flops, cost),
+    }
+
+
+def job(row: tables.Job, online: Sequence[tables.Worker]) -> models.Job:
+    spent = max(row.trials_done / max(row.max_trials, 1), row.seconds_used / row.max_seconds)
+    return _view(
+        models.Job,
+        row,
+        trials=row.max_trials,
+        seconds=row.max_seconds,
+        progress=1.0 if row.state == "succeeded" else min(spent, 1.0),
+        best=row.best and _cost(row.best),
+        waiting_for=targets.waiting_for(online, row.target, row.device_kind) if row.state == "queued" else None,
+        **_standing(row, row.best),
+    )
+
+
+def trial(row: tables.Trial) -> models.Trial:
+    return _view(models.Trial, row)
+
+
+def kernel(row: tables.Kernel) -> models.Kernel:
+    return _view(
+        models.Kernel,
+        row,
+        is_best=row.best_for is not None,
+        gbps=_billions_a_second(row.bytes_moved, row.cost),
+        roofline=_roofline(row),
+        **_cost(row.cost),
+        **_standing(row, row.cost),
+    )
+
+
+def _roofline(row: tables.Kernel) -> models.Roofline | None:
+    peak, bandwidth = row.device["peak_flops"] * min(row.threads, row.device["cores"]), row.device["bandwidth"]
+    if row.cost["unit"] != "seconds" or not (peak and bandwidth and row.bytes_moved and row.cost["value"]):
+        return None
+    computing, moving = row.flops / peak, row.bytes_moved / bandwidth
+    return models.Roofline(
+        peak_gflops=peak / 1e9,
+        peak_gbps=bandwidth / 1e9,
+        intensity=row.flops / row.bytes_moved,
+        bound="compute" if computing > moving else "memory",
+        share=max(computing, moving) / row.cost["value"],
+    )
+
+
+def worker(row: tables.Worker, online: bool) -> models.Worker:
+    return _view(models.Worker, row, state=row.state if online else "offline")

@@ -1,0 +1,67 @@
+"""What differs between the languages of the C family."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from compiler.codegen.instructions import Instructions, instructions_for
+from compiler.codegen.value_types import Type
+from compiler.machine import DotInstruction, Machine
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """`words` are spellings by name, which a helper's text reaches as `$name`. Some are format strings."""
+
+    preamble: str
+    words: Mapping[str, str]
+    typedef: Callable[[Type], str]
+    math_function: Callable[[str, Type], str]
+    instructions: Instructions
+    dots: Mapping[str, DotInstruction]
+
+
+_C_PREAMBLE = """\
+#pragma GCC diagnostic ignored "-Wpsabi" /* vectors pass only between inlined functions */
+#pragma GCC diagnostic ignored "-Wtautological-compare"
+#pragma GCC diagnostic ignored "-Wunused-but-set-variable"
+#pragma GCC diagnostic ignored "-Wunused-variable"
+"""
+
+_C_WORDS = {
+    "inline": "static inline __attribute__((always_inline, unused))",
+    "outlined": "static __attribute__((noinline))",
+    "restrict": "__restrict",
+    "aligned": "__attribute__((aligned({})))",
+    "shuffle": "__builtin_shufflevector",
+    "convert": "__builtin_convertvector",
+    "inf": "__builtin_inff()",
+    "nan": '__builtin_nanf("")',
+    "suffix64": "LL",
+    "prefetch": "__builtin_prefetch({});",
+    "barrier": '__asm__ volatile("" ::: "memory");',
+    "atomic_load": "__atomic_load_n({}, __ATOMIC_RELAXED)",
+    "atomic_add": "__atomic_fetch_add({}, {}, __ATOMIC_RELAXED)",
+}
+
+_C_SIGNED = {8: "signed char", 16: "short", 32: "int", 64: "__INT64_TYPE__"}
+_C_UNSIGNED = {8: "unsigned char", 16: "unsigned short", 32: "unsigned", 64: "__UINT64_TYPE__"}
+
+
+def _c_typedef(type: Type) -> str:
+    """Buffers of different types reuse the same memory, and a vector may start at any element."""
+    if type.is_float:
+        base = "float" if type.bits == 32 else "double"
+    else:
+        base = (_C_SIGNED if type.is_mask or type.element[0] == "i" else _C_UNSIGNED)[type.bits]
+    vector = f"vector_size({type.bytes}), aligned({type.bits // 8}), " if type.lanes > 1 else ""
+    return f"typedef {base} {type.name} __attribute__(({vector}may_alias));"
+
+
+def _c_math_function(name: str, type: Type) -> str:
+    return f"__builtin_{name}{'f' if type.bits == 32 else ''}"
+
+
+def c_dialect(machine: Machine) -> Dialect:
+    """C with the vector extensions that gcc (from version 12) and clang share."""
+    dots = {dot.name: dot for dot in machine.dots}
+    return Dialect(_C_PREAMBLE, _C_WORDS, _c_typedef, _c_math_function, instructions_for(machine), dots)

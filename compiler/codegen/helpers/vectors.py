@@ -1,0 +1,72 @@
+"""Building, choosing, loading and storing vectors, and dot products within their lanes."""
+
+from compiler.codegen.helpers.helper import Helper, half, lane_list
+from compiler.codegen.value_types import Type
+from compiler.machine import DotInstruction
+
+
+def vector_helper(name: str, type: Type) -> Helper | None:
+    stem = name.rstrip("0123456789")
+    match stem:
+        case "splat":
+            return Helper("$S x", "return x;" if type.lanes == 1 else f"return ($T){{{', '.join('x' * type.lanes)}}};")
+        case "select" if type.lanes == 1:
+            return Helper("int condition, $T a, $T b", "return condition ? a : b;")
+        case "select":
+            return Helper("$I mask, $T a, $T b", "return ($T)((mask & ($I)a) | (~mask & ($I)b));")
+        case "load":
+            return Helper("const $S *p", _partial_load(type, int(name.removeprefix(stem))))
+        case "store":
+            return Helper("$S *p, $T x", _partial_store(type, int(name.removeprefix(stem))), "void")
+        case "stream":
+            return Helper("$S *p, $T x", "*($T *)p = x;", "void")
+        case "fence":  # orders streaming stores before later ones
+            return Helper("void", "", "void")
+    return None
+
+
+def _partial_load(type: Type, active: int) -> str:
+    """Halves are loaded whole where they can be, so it takes one load for each set bit of `active`."""
+    if type.lanes == 2:
+        return "return ($T){p[0], 0};"
+    part = type.times(type.lanes // 2)
+
+    def piece(pointer: str, count: int) -> str:
+        if count >= part.lanes:
+            return f"*(const ${part} *){pointer}"
+        return f"$load{count}@{part}({pointer})" if count > 0 else f"(${part}){{0}}"
+
+    upper = piece(f"&p[{part.lanes}]", active - part.lanes)
+    return f"return $shuffle({piece('p', active)}, {upper}, {lane_list(0, type.lanes)});"
+
+
+def _partial_store(type: Type, active: int) -> str:
+    """Plain stores of pieces, because masked stores are slow on AMD's processors."""
+    lines, first = [], 0
+    for lanes in (1 << bit for bit in reversed(range(active.bit_length())) if active >> bit & 1):
+        if lanes == 1:
+            lines.append(f"p[{first}] = x[{first}];")
+        else:
+            lines.append(f"*(${type.times(lanes)} *)&p[{first}] = $shuffle(x, x, {lane_list(first, lanes)});")
+        first += lanes
+    return "\n".join(lines)
+
+
+def streaming_halves(type: Type) -> str:
+    """The body of `stream` for a vector wider than the processor's."""
+    part = type.times(type.lanes // 2)
+    return "\n".join(f"$stream@{part}(&p[{part.lanes * n}], {half('x', type.lanes, bool(n))});" for n in (0, 1))
+
+
+def dot_helper(dot: DotInstruction) -> Helper:
+    """Each lane of `a` and `b` holds one group of narrow elements."""
+
+    def element(word: str, position: int, signed: bool) -> str:
+        raised = f"($U){word} << {32 - dot.a.bits * (position + 1)}"
+        return f"($U)(($T)({raised}) >> {32 - dot.a.bits})" if signed else f"({raised} >> {32 - dot.a.bits})"
+
+    products = (
+        f"sum += {element('a', n, dot.a.limits[0] < 0)} * {element('b', n, dot.b.limits[0] < 0)};\n"
+        for n in range(dot.group)
+    )
+    return Helper("$T total, $T a, $T b", f"$U sum = ($U)total;\n{''.join(products)}return ($T)sum;")

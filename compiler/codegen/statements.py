@@ -1,0 +1,168 @@
+"""Prints the body of one function."""
+
+from collections.abc import Callable
+
+from compiler.codegen.expressions import ExpressionPrinter, Scope, stored_type
+from compiler.codegen.fragments import ATOM, PREFIX, Code
+from compiler.codegen.memory import Memory
+from compiler.codegen.operations import Operations
+from compiler.codegen.value_types import I64, TRUTH
+from compiler.ir.dtypes import DType
+from compiler.ir.loops import (
+    ALIGNMENT,
+    Allocate,
+    Assign,
+    Body,
+    Buffer,
+    CallExtern,
+    For,
+    If,
+    Let,
+    Load,
+    LoopKind,
+    Prefetch,
+    Space,
+    Store,
+)
+
+_INDENT = "  "
+_FENCE = "tw_fence();"
+
+
+class BodyPrinter:
+    """`launch` is given each parallel loop, and returns false if it should be printed as a plain one."""
+
+    def __init__(
+        self, operations: Operations, memory: Memory, scope: Scope, launch: "Callable[[BodyPrinter, For], bool]"
+    ) -> None:
+        self.operations, self.prelude, self.memory, self._launch = operations, operations.prelude, memory, launch
+        self.expressions = ExpressionPrinter(operations, scope, self.pointer)
+        self.buffers: dict[str, Buffer] = {}  # that the function needs from its caller
+        self.externs: dict[str, str] = {}  # source by symbol
+        self._declared: set[str] = set()  # stack buffers in scope
+        self._lines: list[str] = []
+        self._margin = _INDENT
+        self._streams = False
+
+    @property
+    def scope(self) -> Scope:
+        return self.expressions.scope
+
+    def line(self, text: str) -> None:
+        self._lines.append(f"{self._margin}{text}\n")
+
+    def fence(self) -> None:
+        """Mark a place where other threads may start to read what this one has stored."""
+        self.line(_FENCE)
+
+    def text(self) -> str:
+        if not self._streams:
+            return "".join([line for line in self._lines if not line.endswith(f"{_FENCE}\n")])
+        self.prelude.helper("fence", TRUTH)
+        return "".join(self._lines)
+
+    def pointer(self, buffer: Buffer) -> str:
+        name = buffer.name
+        known = self.buffers.get(name)
+        if known is not buffer and name not in self._declared and (known is None or known.size < buffer.size):
+            self.buffers[name] = buffer
+        return self.memory.identifiers[name]
+
+    def body(self, body: Body) -> None:
+        for stmt in body:
+            match stmt:
+                case Assign():
+                    local = self.scope.locals[stmt.local.name]
+                    value = self.operations.convert(self.expressions.print(stmt.value), local.type)
+                    self.line(f"{local.text} = {value.text};")
+                case Let():
+                    value = self.expressions.print(stmt.value)
+                    identifier = self.scope.names.fresh(stmt.local.name)
+                    self.scope.locals[stmt.local.name] = Code(identifier, ATOM, value.type)
+                    self.line(f"{self.prelude.spell(value.type)} {identifier} = {value.text};")
+                case Store():
+                    self._store(stmt)
+                case For():
+                    if stmt.kind is not LoopKind.parallel or not self._launch(self, stmt):
+                        self.loop(stmt, self.expressions.index(stmt.start), self.expressions.index(stmt.stop))
+                case If():
+                    self._branch(stmt)
+                case Allocate():
+                    self._allocate(stmt)
+                case Prefetch():
+                    self._prefetch(stmt.place)
+                case CallExtern():
+                    self._call(stmt)
+
+    def loop(self, loop: For, start: str, stop: str) -> None:
+        """Print `loop` over a range that lies within its own."""
+        facts, scope = self.scope.facts, self.scope.inner()
+        variable = scope.variables[loop.variable] = scope.names.fresh(loop.variable)
+        scope.facts = facts.within(loop.variable, facts.bounds(loop.start)[0], facts.bounds(loop.stop)[1] - 1)
+        self.line(f"for ({self.prelude.spell(I64)} {variable} = {start}; {variable} < {stop}; {variable}++) {{")
+        self._nested(loop.body, scope)
+        self.line("}")
+
+    def _nested(self, body: Body, scope: Scope, margin: str = _INDENT) -> None:
+        outer = self.scope, self._margin
+        self.expressions.scope, self._margin = scope, self._margin + margin
+        self.body(body)
+        self.expressions.scope, self._margin = outer
+
+    def _branch(self, branch: If, opening: str = "if") -> None:
+        self.line(f"{opening} ({self.expressions.print(branch.condition).text}) {{")
+        self._nested(branch.then, self.scope.inner())
+        match branch.otherwise:
+            case (If() as chained,):
+                return self._branch(chained, "} else if")
+            case (_, *_):
+                self.line("} else {")
+                self._nested(branch.otherwise, self.scope.inner())
+        self.line("}")
+
+    def _allocate(self, allocate: Allocate) -> None:
+        buffer, scope = allocate.buffer, self.scope.inner()
+        if self.memory.homes[buffer.name].space is not Space.stack:
+            scope.names = self.scope.names  # there are no braces, so its identifiers stay taken
+            return self._nested(allocate.body, scope, "")
+        outer, self._declared = self._declared, self._declared | {buffer.name}
+        self.line("{")
+        self.line(f"{_INDENT}{self.memory.array(buffer)} {self.operations.words['aligned'].format(ALIGNMENT)};")
+        self._nested(allocate.body, scope)
+        self.line("}")
+        self._declared = outer
+
+    def _store(self, store: Store) -> None:
+        place, value = store.place, self.expressions.print(store.value)
+        type = stored_type(place.buffer.dtype, place.lanes)
+        active = place.lanes if place.active is None else place.active
+        if not active:
+            return
+        if value.type.is_mask:
+            value = self.operations.cast(value, DType.u8)
+        element = self.expressions.element(place)
+        if place.lanes == 1:
+            self.line(f"{element} = {value.text};")
+        elif active < place.lanes:
+            self.line(f"{self.prelude.helper(f'store{active}', type)}(&{element}, {value.text});")
+        elif store.streaming:
+            self._streams = True
+            self.line(f"{self.prelude.helper('stream', type)}(&{element}, {value.text});")
+        else:
+            self.line(f"*({self.prelude.spell(type)} *)&{element} = {value.text};")
+
+    def _prefetch(self, place: Load) -> None:
+        """In integers, since a pointer outside its buffer would be undefined. A table is read only within its size."""
+        u64 = self.prelude.spell(I64.unsigned)
+        offset = self.expressions.print(place.offset).at(PREFIX)
+        address = f"(const void *)(({u64}){self.expressions.block(place)} + ({u64}){offset} * {place.dtype.bytes})"
+        prefetch = self.operations.words["prefetch"].format(address)
+        if place.block is not None:
+            block = self.expressions.print(place.block).at(PREFIX)
+            prefetch = f"if (({u64}){block} < {self.memory.table_sizes[place.buffer.name]}) {prefetch}"
+        self.line(prefetch)
+
+    def _call(self, stmt: CallExtern) -> None:
+        self.externs[stmt.call.symbol] = stmt.call.source
+        self.line(f"{stmt.call.symbol}({', '.join(f'(void *){self.pointer(buffer)}' for buffer in stmt.buffers)});")
+        self.line(self.operations.words["barrier"])  # the next one may reuse its memory with other types

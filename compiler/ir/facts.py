@@ -114,6 +114,24 @@ class Facts:
         exact = self._exact_bounds(expr)
         return exact if exact and least <= exact[0] and exact[1] <= greatest else (least, greatest)  # else it may wrap
 
+    def is_exact(self, index: Index) -> bool:
+        """Whether 64-bit arithmetic computes `index` with room to spare."""
+        low, high = self._linear_bounds(index, 0)
+        return low > -(1 << 62) and high < 1 << 62
+
+    def without_equalities(self, index: Index) -> Index:
+        """Take out every sum that is known to be exactly 0, as the position of a last, partial tile is."""
+        for known in self.constraints:
+            atom, factor = known.terms[0]
+            multiple = index.coefficient(atom) // factor
+            if (
+                multiple
+                and all(index.coefficient(a) == c * multiple for a, c in known.terms)
+                and not self.bounds(known)[1]
+            ):
+                index -= known * multiple
+        return index
+
     def _linear_bounds(self, index: Index, depth: int, first: int = 0) -> Interval:
         low = high = index.offset
         for atom, factor in index.terms:

@@ -20,6 +20,7 @@ class Buffer:
     name: str
     dtype: DType
     size: int
+    spare_lanes: bool = False  # a vector's lanes past the end of a tail belong to no element, and may hold junk
 
 
 @dataclass(frozen=True, slots=True)
@@ -165,7 +166,7 @@ class If:
 
 @dataclass(frozen=True, slots=True)
 class Store:
-    """Write the elements that `place` would read. A `streaming` store is not read again soon, and may skip the caches."""
+    """Write the elements that `place` would read. A `streaming` store may skip the caches."""
 
     place: Load
     value: Expr

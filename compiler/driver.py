@@ -1,0 +1,43 @@
+"""The compiler's entry points. A schedule is a list of steps, or the name of a default."""
+
+from compiler.codegen import Generated, emit
+from compiler.errors import ScheduleError
+from compiler.ir.program import Program
+from compiler.lower import lower, outline
+from compiler.machine import Machine
+from compiler.schedule import DEFAULT_SCHEDULES, Step, apply_schedule
+from compiler.text import format_body, format_stages
+
+VERSION = 1  # part of a kernel's key: raise it when the same schedule would give different code
+
+Schedule = list[Step] | str
+
+
+def generate(program: Program, schedule: Schedule, machine: Machine, threads: int) -> Generated:
+    return emit(lower(apply_schedule(program, _steps(program, schedule)), machine, threads), machine)
+
+
+def resolve_schedule(program: Program, schedule: Schedule, machine: Machine | None = None) -> list[Step]:
+    """The schedule's steps, once they are known to be legal. What is legal on one CPU is legal on all."""
+    steps = _steps(program, schedule)
+    apply_schedule(program, steps)
+    return steps
+
+
+def describe(program: Program, schedule: Schedule = "naive") -> str:
+    """The stages and their loops, by the names that further steps would use."""
+    return format_stages(apply_schedule(program, _steps(program, schedule)))
+
+
+def loop_nest(program: Program, schedule: Schedule, machine: Machine, threads: int) -> str:
+    """The loops, before tails are specialised and loops are unrolled and vectorised."""
+    prepare, run = outline(apply_schedule(program, _steps(program, schedule)), machine, threads)
+    return "".join(f"def {name}():\n{format_body(body)}" for name, body in (("prepare", prepare), ("run", run)) if body)
+
+
+def _steps(program: Program, schedule: Schedule) -> list[Step]:
+    if not isinstance(schedule, str):
+        return schedule
+    if schedule not in DEFAULT_SCHEDULES:
+        raise ScheduleError(f"there is no default schedule {schedule[:40]!r}", DEFAULT_SCHEDULES)
+    return DEFAULT_SCHEDULES[schedule](program)

@@ -1,0 +1,40 @@
+"""Lowering: from a scheduled state to loops that print as they stand. One pass to a file, in the order below."""
+
+from collections.abc import Callable
+
+from compiler.ir.loops import Body, Kernel
+from compiler.lower.build_loops import build_loops
+from compiler.lower.plan_memory import plan_memory
+from compiler.lower.promote_registers import promote_registers
+from compiler.lower.simplify_loops import simplify_loops
+from compiler.lower.specialize_tiles import specialize_tiles
+from compiler.lower.split_loops import split_loops
+from compiler.lower.strip_mine import strip_mine
+from compiler.lower.tensorize import tensorize
+from compiler.lower.transpose_loads import transpose_loads
+from compiler.lower.unroll import unroll
+from compiler.lower.vectorize import vectorize
+from compiler.machine import Machine
+from compiler.schedule.state import State
+
+
+def lower(state: State, machine: Machine, threads: int) -> Kernel:
+    passes: list[Callable[[Body], Body]] = [
+        specialize_tiles,
+        unroll,
+        lambda body: tensorize(body, machine),
+        vectorize,
+        transpose_loads,
+        promote_registers,
+        split_loops,
+    ]
+    prepare, run = outline(state, machine, threads)
+    for lowering in passes:
+        prepare, run = lowering(prepare), lowering(run)
+    return plan_memory(state, prepare, run, threads)
+
+
+def outline(state: State, machine: Machine, threads: int) -> tuple[Body, Body]:
+    """The bodies of `prepare` and `run`, with the schedule's loops still whole."""
+    prepare, run = build_loops(strip_mine(state, machine), machine, threads)
+    return simplify_loops(prepare), simplify_loops(run)

@@ -1,0 +1,87 @@
+"""Where each element of each tensor lies."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import prod
+
+from compiler.ir.expr import ZERO, Expr, Index, Pad, Read, Remainder, substitute, transform
+from compiler.ir.loops import ALIGNMENT, Buffer, Load
+from compiler.ir.program import Layout, Tensor
+from compiler.schedule.bounds import Nest, variable
+from compiler.schedule.state import Stage, State
+
+
+@dataclass(frozen=True)
+class Placement:
+    buffer: Buffer
+    origin: tuple[Index, ...]  # the first element held
+    layout: Layout | None
+    table_shape: tuple[int, ...]
+    block_shape: tuple[int, ...]
+    rotation: Index = ZERO  # the start of the current one of several buffers
+    is_local: bool = False  # allocated inside a loop
+
+    def element(self, indices: Sequence[Index]) -> Load:
+        block = [index - first for index, first in zip(indices, self.origin, strict=True)]
+        table = []
+        if self.layout:
+            values = dict(zip(self.layout.axes, block, strict=True))
+            table, block = (
+                [Index.of(substitute(c, values)) for c in part] for part in (self.layout.table, self.layout.block)
+            )
+        offset = row_major(block, self.block_shape) + self.rotation
+        return Load(self.buffer, offset, row_major(table, self.table_shape) if table else None)
+
+
+class Addresses:
+    def __init__(self, state: State, nests: dict[str, Nest]) -> None:
+        self.placements = {name: place(tensor) for name, tensor in state.tensors.items()}
+        for stage in state.scheduled.values():
+            if stage.name not in state.program.outputs:
+                for tensor in stage.outputs:
+                    self.placements[tensor.name] = _place_intermediate(state, stage, nests[stage.name], tensor)
+
+    def resolve(self, expr: Expr) -> Expr:
+        """Turn every read into a load."""
+
+        def to_load(node: Expr) -> Expr:
+            if isinstance(node, Pad):
+                return self.resolve(node.as_select())
+            return self.placements[node.tensor].element(node.indices) if isinstance(node, Read) else node
+
+        return transform(expr, to_load)
+
+
+def place(tensor: Tensor, shape: tuple[int, ...] | None = None, origin: tuple[Index, ...] | None = None) -> Placement:
+    """The whole tensor, or the box of it that `shape` and `origin` give."""
+    shape = tensor.shape if shape is None else shape
+    table, block = tensor.layout.extents(shape) if tensor.layout else ((), shape)
+    return Placement(
+        Buffer(tensor.name, tensor.dtype, prod(block)), origin or (ZERO,) * len(shape), tensor.layout, table, block
+    )
+
+
+def row_major(coordinates: Sequence[Index], shape: Sequence[int]) -> Index:
+    offset = ZERO
+    for coordinate, extent in zip(coordinates, shape, strict=True):
+        offset = offset * extent + coordinate
+    return offset
+
+
+def _place_intermediate(state: State, stage: Stage, nest: Nest, tensor: Tensor) -> Placement:
+    dense = place(tensor, nest.shape, nest.origin)
+    shape = (*dense.block_shape[:-1], *(extent + stage.storage.padding for extent in dense.block_shape[-1:]))
+    # Whole cache lines, which also lets a tail load a whole vector.
+    line = ALIGNMENT // tensor.dtype.bytes
+    size = -(-prod(shape) // line) * line
+    rotation, buffers = ZERO, stage.storage.buffers if stage.attached else 1
+    if stage.attached and buffers > 1:
+        host, loop = stage.attached
+        rotation = Index.of(Remainder(Index.of(variable(state.stage(host), loop)), buffers)) * size
+    return replace(
+        dense,
+        buffer=Buffer(tensor.name, tensor.dtype, size * buffers),
+        block_shape=shape,
+        rotation=rotation,
+        is_local=bool(stage.attached),
+    )

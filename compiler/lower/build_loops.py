@@ -1,0 +1,138 @@
+"""Build the loops, once, from the final state."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from compiler.ir.dtypes import DType
+from compiler.ir.expr import ZERO, Expr, Index, nonnegative, transform, variables
+from compiler.ir.loops import Allocate, Body, Buffer, CallExtern, For, If, Load, LoopKind, Store
+from compiler.ir.program import ExternCall
+from compiler.lower.accumulators import Accumulation
+from compiler.lower.addresses import Addresses
+from compiler.lower.prefetches import prefetches
+from compiler.machine import Machine
+from compiler.schedule.bounds import Nest, infer_nests, separate, variable
+from compiler.schedule.state import Loop, Stage, State, Total
+
+
+def build_loops(state: State, machine: Machine, threads: int) -> tuple[Body, Body]:
+    """The bodies of `prepare` and `run`."""
+    nests = infer_nests(state)
+    addresses = Addresses(state, nests)
+    prepared = prepared_tensors(state)
+    prepare: Body = ()
+    run: Body = ()
+    for stage in state.stages:
+        if isinstance(stage, ExternCall) or not stage.attached:
+            early = stage.outputs[0].name in prepared
+            body = _Builder(state, nests, addresses, machine, threaded=threads > 1 and not early).stage(stage)
+            prepare, run = (prepare + body, run) if early else (prepare, run + body)
+    return prepare, run
+
+
+def prepared_tensors(state: State) -> set[str]:
+    """The tensors that depend only on const inputs, outputs apart."""
+    prepared = {tensor.name for tensor in state.program.inputs if tensor.const}
+    for stage in state.stages:
+        made = {tensor.name for tensor in stage.outputs}
+        if prepared.issuperset(stage.inputs) and made.isdisjoint(state.program.outputs):
+            prepared |= made
+    return prepared
+
+
+@dataclass(frozen=True)
+class _Builder:
+    state: State
+    nests: dict[str, Nest]
+    addresses: Addresses
+    machine: Machine
+    threaded: bool
+
+    def stage(self, stage: Stage | ExternCall) -> Body:
+        if isinstance(stage, ExternCall):
+            names = [*stage.inputs, *(tensor.name for tensor in stage.outputs)]
+            scratch = Buffer(f"{names[-1]}'scratch", DType.u8, stage.scratch_bytes)
+            return (
+                Allocate(
+                    scratch, (CallExtern(stage, (*(self.addresses.placements[n].buffer for n in names), scratch)),)
+                ),
+            )
+        nest = self.nests[stage.name]
+        if not all(nest.extents.values()):
+            return ()
+        if not stage.reduction:
+            return self._loops(stage, stage.loops, (), nest.guards, self._results(stage, ()))
+
+        def value(expr: Expr) -> Expr:
+            return self.addresses.resolve(nest.bind(expr))
+
+        held = Accumulation(stage, stage.reduction, nest, self._places(stage))
+        outer, inner = stage.loops[: stage.accumulator_depth], stage.loops[stage.accumulator_depth :]
+        update = self._loops(
+            stage, inner, (), nest.guards + nest.term_guards, held.update(tuple(map(value, stage.terms)))
+        )
+        needed = [Index.of(nest.bind(index)) for index in stage.reduction.needed]
+
+        def each_element(body: Body) -> Body:
+            return self._loops(stage, [loop for loop in inner if not loop.reduces], (), nest.guards, body, bare=True)
+
+        body = (
+            *each_element(held.start()),
+            *self._guarded(stage, needed, inner, update),
+            *held.finish(each_element, lambda totals: self._results(stage, totals)),
+        )
+        return held.with_partials(self._loops(stage, outer, inner, nest.guards, held.with_accumulators(body)))
+
+    def _places(self, stage: Stage) -> tuple[Load, ...]:
+        indices = [self.nests[stage.name].values[axis.name] for axis in stage.axes]
+        return tuple(self.addresses.placements[tensor.name].element(indices) for tensor in stage.outputs)
+
+    def _results(self, stage: Stage, totals: tuple[Expr, ...]) -> Body:
+        values = (self.addresses.resolve(self.nests[stage.name].bind(result)) for result in stage.results)
+        finished = (
+            transform(value, lambda node: totals[node.position] if isinstance(node, Total) else node)
+            for value in values
+        )
+        return tuple(
+            Store(place, value, stage.streaming) for place, value in zip(self._places(stage), finished, strict=True)
+        )
+
+    def _loops(
+        self,
+        stage: Stage,
+        loops: Sequence[Loop],
+        within: Sequence[Loop],
+        guards: Sequence[Index],
+        body: Body,
+        bare: bool = False,
+    ) -> Body:
+        """Wrap `body`, which has the loops `within`, in `loops`. Bare loops have no guests and no prefetches."""
+        nest = self.nests[stage.name]
+        for position, loop in reversed(list(enumerate(loops))):
+            name, later = variable(stage, loop.name), [*loops[position + 1 :], *within]
+            if not bare:
+                body = prefetches(stage, nest, loop, later, self.addresses, self.machine) + self._with_guests(
+                    stage, loop, body
+                )
+            body = self._guarded(stage, [guard for guard in guards if name in variables(guard)], later, body)
+            kind = LoopKind.serial if loop.kind is LoopKind.parallel and not self.threaded else loop.kind
+            body = (For(name, ZERO, Index.of(nest.extents[loop.name]), body, kind, loop.partitioned and not bare),)
+        return self._guarded(stage, guards, [*loops, *within], body)
+
+    def _guarded(self, stage: Stage, guards: Sequence[Index], within: Sequence[Loop], body: Body) -> Body:
+        """Skip `body` if a guard fails in every iteration of the loops `within` it."""
+        inner = {variable(stage, loop.name) for loop in within}
+        for guard in reversed(guards):
+            base, _, high = separate(guard, variables(guard) - inner, self.nests[stage.name].ranges)
+            if base.terms or high < 0:
+                body = (If(nonnegative(base + high), body),)
+        return body
+
+    def _with_guests(self, host: Stage, loop: Loop, body: Body) -> Body:
+        for guest in reversed(self.state.guests(host, loop.name)):
+            body = self.stage(guest) + body
+            for tensor in guest.outputs:
+                body = (
+                    Allocate(self.addresses.placements[tensor.name].buffer, body, guest.storage.scope == "register"),
+                )
+        return body

@@ -1,0 +1,86 @@
+"""Give every buffer a home. No two share memory, so all pointers may be `restrict`."""
+
+from compiler.ir.expr import walk
+from compiler.ir.loops import (
+    ALIGNMENT,
+    Allocate,
+    Body,
+    Buffer,
+    CallExtern,
+    For,
+    Home,
+    Kernel,
+    Load,
+    LoopKind,
+    Space,
+    bodies,
+    expressions,
+    statements,
+)
+from compiler.schedule.state import State
+
+STACK_BYTES = 8 << 10  # the most for one buffer: a host's threads may have small stacks
+TOTAL_STACK_BYTES = 48 << 10
+PAGE_BYTES = 4096
+
+
+def plan_memory(state: State, prepare: Body, run: Body, threads: int) -> Kernel:
+    inputs, outputs = state.program.inputs, tuple(state.tensors[name] for name in state.program.outputs)
+    planner = _Planner(
+        {tensor.name: Home(Space.argument, position) for position, tensor in enumerate(inputs + outputs)}
+    )
+    planner.visit(prepare, Space.packed, Space.packed)
+    planner.visit(run, Space.workspace, Space.workspace)
+    # Tasks are whole pages apart, so that one core's prefetcher leaves another's lines alone.
+    task_bytes = _round_up(planner.used[Space.task], PAGE_BYTES)
+    shared_bytes = planner.used[Space.workspace]
+    homes = {
+        name: Home(Space.task, shared_bytes + home.position) if home.space is Space.task else home
+        for name, home in planner.homes.items()
+    }
+    return Kernel(
+        state.program.name,
+        inputs,
+        outputs,
+        prepare,
+        run,
+        homes,
+        planner.used[Space.packed],
+        shared_bytes + threads * task_bytes,
+        task_bytes,
+        threads,
+    )
+
+
+class _Planner:
+    def __init__(self, homes: dict[str, Home]) -> None:
+        self.homes = homes
+        self.used = dict.fromkeys(Space, 0)
+
+    def visit(self, body: Body, whole: Space, local: Space) -> None:
+        """Tensors that are computed whole go in the first space, and large allocations in the second."""
+        for stmt in body:
+            touched = [node.buffer for expr in expressions(stmt) for node in walk(expr) if isinstance(node, Load)]
+            for buffer in stmt.buffers if isinstance(stmt, CallExtern) else touched:
+                self._settle(buffer, whole)
+            if isinstance(stmt, Allocate):
+                self._settle(stmt.buffer, Space.stack if self._fits_stack(stmt) else local)
+            is_parallel = isinstance(stmt, For) and stmt.kind is LoopKind.parallel
+            for inner in bodies(stmt):
+                self.visit(inner, whole, Space.task if is_parallel else local)
+
+    def _fits_stack(self, allocation: Allocate) -> bool:
+        size = allocation.buffer.size * allocation.buffer.dtype.bytes
+        is_shared = any(
+            isinstance(stmt, For) and stmt.kind is LoopKind.parallel for stmt in statements(allocation.body)
+        )
+        return 0 < size <= STACK_BYTES and self.used[Space.stack] + size <= TOTAL_STACK_BYTES and not is_shared
+
+    def _settle(self, buffer: Buffer, space: Space) -> None:
+        if buffer.name not in self.homes:
+            self.homes[buffer.name] = Home(space, self.used[space])
+            self.used[space] += _round_up(buffer.size * buffer.dtype.bytes, ALIGNMENT)
+
+
+def _round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple

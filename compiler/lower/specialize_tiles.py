@@ -1,0 +1,87 @@
+"""Give whole tiles a version without guards, and partial tiles one whose guards are constants.
+
+    for i.o: for i.i in unrolled(6): if 6 * i.o + i.i < 100: S
+becomes
+    for i.o: if i.o < 16: (for i.i in unrolled(6): S) else: (for i.i in unrolled(6): if i.i < 4: S)
+
+A partitioned loop gets the same treatment for every index condition inside it, whatever loops lie between.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from compiler.ir.expr import Compare, Expr, Index, Select, nonnegative, variables, walk
+from compiler.ir.facts import Facts
+from compiler.ir.loops import Body, For, If, Load, Stmt, bodies, expressions
+from compiler.lower.simplify_loops import NO_FACTS, descend, inside, simplify_loops
+from compiler.schedule.bounds import separate
+from compiler.schedule.state import TILE_KINDS
+
+MAX_VERSIONS = 40  # of each stage at the root; what is left keeps its guards, and is slower but still right
+
+
+def specialize_tiles(body: Body) -> Body:
+    return tuple(new for stmt in body for new in _Specializer().body((stmt,), NO_FACTS))
+
+
+class _Specializer:
+    def __init__(self) -> None:
+        self.versions_left = MAX_VERSIONS
+
+    def body(self, body: Body, facts: Facts) -> Body:
+        return tuple(self._statement(stmt, facts) for stmt in body)
+
+    def _statement(self, stmt: Stmt, facts: Facts) -> Stmt:
+        if isinstance(stmt, For) and stmt.kind not in TILE_KINDS:
+            return replace(stmt, body=self._versions(stmt, stmt.body, inside(stmt, facts), frozenset()))
+        return descend(stmt, facts, self.body)
+
+    def _versions(self, loop: For, body: Body, facts: Facts, tried: frozenset[Index]) -> Body:
+        if len(body) == 1 and isinstance(body[0], If):
+            return (descend(body[0], facts, lambda side, there: self._versions(loop, side, there, tried)),)
+        tests = [
+            test
+            for test in _tests(loop, body, facts, {})
+            if test not in tried and facts.bounds(test)[0] < 0 <= facts.bounds(test)[1]
+        ]
+        if not tests or not self.versions_left:
+            return self.body(body, facts)
+        self.versions_left -= 1
+        # The strictest of its kind comes first, since it settles the others.
+        test = min((other for other in tests if other.terms == tests[0].terms), key=lambda other: other.offset)
+        sides = facts.given(test), facts.given(-test - 1)
+        return (
+            If(
+                nonnegative(test),
+                *(self._versions(loop, simplify_loops(body, side), side, tried | {test}) for side in sides),
+            ),
+        )
+
+
+def _tests(loop: For, body: Body, facts: Facts, inner: dict[str, For]) -> Iterator[Index]:
+    """For each condition worth removing, a test at `loop` that it holds in every iteration of the `inner` loops."""
+    for stmt in body:
+        for condition in _conditions(stmt, loop.partitioned):
+            names = variables(condition)
+            spanned = [inner[name] for name in names if name in inner]
+            if loop.variable in names and (
+                loop.partitioned or (spanned and all(other.kind in TILE_KINDS for other in spanned))
+            ):
+                base, low, _ = separate(condition, names - inner.keys(), facts)
+                if loop.variable in variables(base):
+                    yield base + low
+        for nested in bodies(stmt):
+            if isinstance(stmt, For):
+                yield from _tests(loop, nested, inside(stmt, facts), inner | {stmt.variable: stmt})
+            else:
+                yield from _tests(loop, nested, facts, inner)
+
+
+def _conditions(stmt: Stmt, with_selects: bool) -> Iterator[Index]:
+    conditions: list[Expr] = [stmt.condition] if isinstance(stmt, If) and not stmt.otherwise else []
+    if with_selects:
+        conditions += [node.condition for expr in expressions(stmt) for node in walk(expr) if isinstance(node, Select)]
+    for node in (node for condition in conditions for node in walk(condition)):
+        match node:
+            case Compare(">=", Index() as a, Index() as b) if not any(isinstance(part, Load) for part in walk(node)):
+                yield a - b

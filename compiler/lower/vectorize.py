@@ -1,0 +1,227 @@
+"""Replace each vector loop with statements on vectors."""
+
+from dataclasses import replace
+from functools import partial
+
+from compiler.ir.dtypes import DType
+from compiler.ir.expr import (
+    FALSE,
+    TRUE,
+    ZERO,
+    Binary,
+    Cast,
+    Compare,
+    Expr,
+    Index,
+    Select,
+    Unary,
+    all_of,
+    constant,
+    nonnegative,
+    transform,
+    variables,
+    walk,
+)
+from compiler.ir.facts import Facts, implied
+from compiler.ir.loops import (
+    Body,
+    Broadcast,
+    For,
+    If,
+    Lanes,
+    Let,
+    Load,
+    Local,
+    LoopKind,
+    Shuffle,
+    Stmt,
+    Store,
+    change_load,
+)
+from compiler.lower.simplify_loops import NO_FACTS, descend, simplify_loops
+from compiler.simplify import simplify
+
+
+def vectorize(body: Body, facts: Facts = NO_FACTS) -> Body:
+    result: Body = ()
+    for stmt in body:
+        if isinstance(stmt, For) and stmt.kind is LoopKind.vectorized:
+            result += _Vectorizer(stmt.variable, lanes_for(stmt.stop.offset), stmt.stop.offset, facts).body(stmt.body)
+        else:
+            result += (descend(stmt, facts, vectorize),)
+    return result
+
+
+def lanes_for(extent: int) -> int:
+    return 1 << (extent - 1).bit_length()
+
+
+def lane_stride(load: Load, lane: str) -> int | None:
+    """The distance between what neighbouring lanes read, if it is constant."""
+    stride = load.offset.coefficient(lane)
+    rest = [load.offset - Index.of(lane) * stride, load.block or ZERO]
+    return None if any(lane in variables(part) for part in rest) else stride
+
+
+def stays_inside(load: Load, facts: Facts, elements: int = 1) -> bool:
+    """Whether `elements` from the load's offset on lie in its buffer, whatever the conditions around it."""
+    low, high = facts.bounds(load.offset)
+    return load.block is None and low >= 0 and high + elements <= load.buffer.size
+
+
+class _Vectorizer:
+    """Only the first `active` lanes stand for iterations. The others may compute anything, but touch no memory."""
+
+    def __init__(self, lane: str, lanes: int, active: int, around: Facts) -> None:
+        self.lane, self.lanes, self.active, self.around = lane, lanes, active, around
+        self.facts = around.within(lane, 0, active - 1)
+
+    def body(self, body: Body) -> Body:
+        return tuple(new for stmt in body for new in self._statement(stmt))
+
+    def _statement(self, stmt: Stmt) -> Body:
+        match stmt:
+            case Let(local, value):
+                return (Let(replace(local, lanes=self.lanes), self._vector(value)),)
+            case Store(place, value, streaming):
+                if lane_stride(place, self.lane) == 1:
+                    active = None if self.active == self.lanes or place.buffer.spare_lanes else self.active
+                    return (
+                        Store(
+                            replace(self._first(place), lanes=self.lanes, active=active), self._vector(value), streaming
+                        ),
+                    )
+                scattered = Local("scattered", value.dtype, self.lanes)
+                places = (change_load(place, partial(self._at, lane=n)) for n in range(self.active))
+                stores = (Store(at, Shuffle(scattered, scattered, (n,))) for n, at in enumerate(places))
+                return (Let(scattered, self._vector(value)), *stores)
+            case If(condition) if not self._varies(condition):
+                return (descend(stmt, self.around, lambda side, there: self._narrowed(self.active, there).body(side)),)
+            case If(condition, then, ()):
+                holds = [self._at(condition, n) for n in range(self.active)]
+                count = holds.count(TRUE)
+                if holds == [TRUE] * count + [FALSE] * (self.active - count):
+                    return self._narrowed(count, self.around).body(then) if count else ()
+                everywhere = self._in_every_lane(condition, True)
+                fast = self._narrowed(self.active, self.around.assuming(everywhere)).body(then)
+                slow = simplify_loops((For(self.lane, ZERO, Index.of(self.active), (stmt,)),), self.around)
+                return slow if everywhere == FALSE else (If(everywhere, fast, slow),)
+        return (For(self.lane, ZERO, Index.of(self.active), (stmt,)),)
+
+    def _narrowed(self, active: int, around: Facts) -> "_Vectorizer":
+        return _Vectorizer(self.lane, self.lanes, active, around)
+
+    def _vector(self, expr: Expr) -> Expr:
+        if not self._varies(expr):
+            return Broadcast(expr, self.lanes)
+        match expr:
+            case Local():
+                return replace(expr, lanes=self.lanes)
+            case Load():
+                return self._load(expr)
+            case Index():
+                return self._ramp(expr, DType.i64)
+            case Cast(Index() as index, dtype) if self._fits_32_bits(index):
+                return self._ramp(index, dtype) if dtype is DType.i32 else Cast(self._ramp(index, DType.i32), dtype)
+            case Compare(op, Index() as a, Index() as b) if self._fits_32_bits(a) and self._fits_32_bits(b):
+                return Compare(op, self._ramp(a, DType.i32), self._ramp(b, DType.i32))
+            case Binary("and" | "or" as op, a, b):
+                if self._varies(a) and self._is_safe(b):
+                    return expr.map(self._vector)
+                return self._select(Select(a, b, FALSE) if op == "and" else Select(a, TRUE, b))
+            case Select():
+                return self._select(expr)
+        return expr.map(self._vector)
+
+    def _select(self, select: Select) -> Expr:
+        condition, then, otherwise = select.children()
+        if not self._varies(condition):
+            return self._branch(select)
+        if isinstance(condition, Binary) and condition.op == "and" and not self._varies(condition.a):
+            return self._branch(Select(condition.a, Select(condition.b, then, otherwise), otherwise))
+        if self._is_safe(then) and self._is_safe(otherwise):
+            return select.map(self._vector)
+        result: Expr = self._lane_by_lane(select)
+        for truth, branch in ((False, otherwise), (True, then)):
+            uniform = self._in_every_lane(condition, truth)
+            if uniform != FALSE:
+                result = Select(
+                    uniform, self._narrowed(self.active, self.around.assuming(uniform))._vector(branch), result
+                )
+        return result
+
+    def _branch(self, select: Select) -> Expr:
+        """Every lane goes the same way."""
+        sides = ((select.then, True), (select.otherwise, False))
+        vectors = (
+            self._narrowed(self.active, self.around.assuming(select.condition, truth))._vector(side)
+            for side, truth in sides
+        )
+        return Select(select.condition, *vectors)
+
+    def _load(self, load: Load) -> Expr:
+        stride, first = lane_stride(load, self.lane), self._first(load)
+        if stride == 1:
+            whole = self.active == self.lanes or stays_inside(first, self.around, self.lanes)
+            return replace(first, lanes=self.lanes, active=None if whole else self.active)
+        if stride == 2 and self.active == self.lanes and load.block is None:
+            # The second vector starts one early, so that it ends on the last element wanted.
+            low, high = (replace(first, offset=first.offset + start, lanes=self.lanes) for start in (0, self.lanes - 1))
+            return Shuffle(low, high, tuple(2 * n + (2 * n >= self.lanes) for n in range(self.lanes)))
+        return self._lane_by_lane(load)
+
+    def _ramp(self, index: Index, dtype: DType) -> Expr:
+        stride = index.coefficient(self.lane)
+        start = index - Index.of(self.lane) * stride
+        if self._varies(start):
+            return self._lane_by_lane(index if dtype is DType.i64 else Cast(index, dtype))
+        steps = Lanes(tuple(constant(min(n, self.active - 1) * stride, dtype) for n in range(self.lanes)))
+        base = Broadcast(start if dtype is DType.i64 else simplify(Cast(start, dtype), self.around), self.lanes)
+        return Binary("+", base, steps) if stride else base
+
+    def _lane_by_lane(self, expr: Expr) -> Expr:
+        return Lanes(
+            tuple(self._at(expr, n) if n < self.active else constant(0, expr.dtype) for n in range(self.lanes))
+        )
+
+    def _at(self, expr: Expr, lane: int) -> Expr:
+        def one_lane(node: Expr) -> Expr:
+            if not isinstance(node, Local):
+                return node
+            vector = replace(node, lanes=self.lanes)
+            return Shuffle(vector, vector, (lane,))
+
+        return transform(simplify(expr, self.around.within(self.lane, lane, lane)), one_lane)
+
+    def _first(self, load: Load) -> Load:
+        return replace(load, offset=load.offset - Index.of(self.lane) * load.offset.coefficient(self.lane))
+
+    def _in_every_lane(self, condition: Expr, truth: bool) -> Expr:
+        """A scalar test that is enough for the condition to have the value `truth` in every lane."""
+        match condition:
+            case _ if not self._varies(condition):
+                return condition if truth else Unary("not", condition)
+            case Unary("not", inner):
+                return self._in_every_lane(inner, not truth)
+            case Binary("and" | "or" as op, a, b) if (op == "and") == truth:
+                return simplify(all_of([self._in_every_lane(part, truth) for part in (a, b)]), self.around)
+            case Compare("<" | "<=" | ">" | ">=", Index(), Index()) if self._is_safe(condition):
+                [gap] = implied(condition, truth)
+                stride = gap.coefficient(self.lane)
+                start = gap - Index.of(self.lane) * stride
+                if not self._varies(start) and self.facts.is_exact(gap):
+                    return simplify(nonnegative(start + min(stride * (self.active - 1), 0)), self.around)
+        return FALSE
+
+    def _varies(self, expr: Expr) -> bool:
+        return any(
+            isinstance(node, Local) or (isinstance(node, Index) and node.coefficient(self.lane)) for node in walk(expr)
+        )
+
+    def _is_safe(self, expr: Expr) -> bool:
+        """Whether lanes that would not have evaluated `expr` may do so."""
+        return all(stays_inside(node, self.facts) for node in walk(expr) if isinstance(node, Load))
+
+    def _fits_32_bits(self, index: Index) -> bool:
+        low, high = self.facts.bounds(index)
+        return low > -(1 << 30) and high < 1 << 30

@@ -1,0 +1,149 @@
+"""Bounds inference: which part of each stage is computed at its place, and how long its loops are."""
+
+from collections.abc import Callable, Container
+from dataclasses import dataclass
+from math import prod
+
+from compiler.ir.expr import ZERO, Expr, Index, Quotient, accesses, substitute, variables
+from compiler.ir.facts import Facts
+from compiler.schedule.state import Split, Stage, State
+from compiler.simplify import simplify_index
+
+
+@dataclass(frozen=True)
+class Nest:
+    """A stage's loops, made concrete. Its indices use the names that `variable` gives, unique in the program."""
+
+    origin: tuple[Index, ...]  # of the box that is computed, in terms of the loops around the stage
+    shape: tuple[int, ...]
+    extents: dict[str, int]  # by loop name
+    values: dict[str, Index]  # of each axis
+    guards: tuple[Index, ...]  # an element exists only if these are all at least 0
+    term_guards: tuple[Index, ...]  # likewise a term of the reduction
+    ranges: Facts  # of the stage's loops, and those around them
+    facts: Facts  # the same, where no tile overhangs
+
+    def bind(self, expr: Expr) -> Expr:
+        return substitute(expr, self.values)
+
+
+def variable(stage: Stage, loop: str) -> str:
+    return f"{stage.name}:{loop}"
+
+
+def infer_nests(state: State) -> dict[str, Nest]:
+    nests: dict[str, Nest] = {}
+    for stage in reversed(state.scheduled.values()):
+        origin, shape, around = (ZERO,) * len(stage.axes), tuple(axis.extent for axis in stage.axes), Facts()
+        if stage.attached:
+            outer = {
+                variable(host, loop.name): nests[host.name].extents[loop.name]
+                for host, position in state.hosts(stage)
+                for loop in host.loops[: position + 1]
+            }
+            around = Facts({name: (0, extent - 1) for name, extent in outer.items()})
+            origin, shape = _box_read(state, stage, nests, outer)
+        nests[stage.name] = _nest(stage, origin, shape, around)
+    return nests
+
+
+def unfold(
+    stage: Stage, extents: dict[str, int], name: Callable[[str], str]
+) -> tuple[dict[str, int], dict[str, Index], list[tuple[bool, Index]]]:
+    """From the extents of a stage's axes: every loop's extent and value, and the guards of tails.
+
+    Each guard comes with whether it is on reduction loops.
+    """
+    extents = dict(extents)
+    for relation in stage.relations:
+        if isinstance(relation, Split):
+            whole = extents[relation.parent]
+            extents[relation.outer], extents[relation.inner] = -(-whole // relation.factor), min(relation.factor, whole)
+        else:
+            extents[relation.fused] = prod(extents[part] for part in relation.parts)
+    facts = Facts({name(loop.name): (0, max(extents[loop.name] - 1, 0)) for loop in stage.loops})
+    values = {loop.name: Index.of(name(loop.name)) if extents[loop.name] > 1 else ZERO for loop in stage.loops}
+    reduces = {loop.name: loop.reduces for loop in stage.loops}
+    guards = []
+    for relation in reversed(stage.relations):
+        if isinstance(relation, Split):
+            parent = relation.parent
+            values[parent] = values[relation.outer] * extents[relation.inner] + values[relation.inner]
+            reduces[parent] = reduces[relation.inner]
+            if extents[relation.outer] * extents[relation.inner] != extents[parent]:
+                guards.append((reduces[parent], -values[parent] + (extents[parent] - 1)))
+        else:
+            rest = values[relation.fused]
+            for part in reversed(relation.parts[1:]):
+                values[part], rest = facts.mod(rest, extents[part] or 1), facts.floordiv(rest, extents[part] or 1)
+            values[relation.parts[0]] = rest
+            reduces |= dict.fromkeys(relation.parts, reduces[relation.fused])
+    return extents, values, guards
+
+
+def separate(index: Index, outer: Container[str], facts: Facts) -> tuple[Index, int, int]:
+    """`base`, `low` and `high` with `base + low <= index <= base + high`; `base` has only outer variables."""
+    base, inner, high = ZERO, [], 0
+    for atom, factor in index.terms:
+        term = Index.of(atom)
+        is_outer = [atom in outer] if isinstance(atom, str) else [name in outer for name in variables(term)]
+        if all(is_outer) and (isinstance(atom, str) or not accesses(term)):
+            base += term * factor
+        elif isinstance(atom, Quotient) and any(is_outer) and factor > 0:
+            start, least, greatest = separate(atom.value, outer, facts)
+            first = facts.floordiv(start + least, atom.divisor)
+            skipped = facts.bounds(facts.mod(start + least, atom.divisor))[1]
+            base, high = base + first * factor, high + (skipped + greatest - least) // atom.divisor * factor
+        else:
+            inner.append((atom, factor))
+    least, greatest = facts.bounds(Index(tuple(inner), index.offset))
+    return base, least, high + greatest
+
+
+def _box_read(
+    state: State, stage: Stage, nests: dict[str, Nest], outer: Container[str]
+) -> tuple[tuple[Index, ...], tuple[int, ...]]:
+    """The smallest box, of constant shape, that holds what one iteration of the host's loop reads of the stage."""
+    made = {tensor.name for tensor in stage.outputs}
+    spans: list[list[tuple[Index, int, int]]] = [[] for _ in stage.axes]
+    for reader in state.readers(stage):
+        assert isinstance(reader, Stage)
+        nest = nests[reader.name]
+        if not all(nest.extents.values()):
+            continue
+        for read in (read for expr in reader.terms + reader.results for read in accesses(expr) if read.tensor in made):
+            for column, index in zip(spans, read.indices, strict=True):
+                column.append(separate(simplify_index(Index.of(nest.bind(index)), nest.ranges), outer, nest.facts))
+    origin, shape = [], []
+    for axis, column in zip(stage.axes, spans, strict=True):
+        start, extent = ZERO, axis.extent
+        if len({base for base, _, _ in column}) == 1:
+            base, low, high = column[0][0], min(span[1] for span in column), max(span[2] for span in column)
+            if not base.terms:
+                low, high = max(low, -base.offset), min(high, axis.extent - 1 - base.offset)
+            if high - low + 1 < axis.extent:
+                start, extent = base + low, max(high - low + 1, 0)
+        origin.append(start)
+        shape.append(extent)
+    return tuple(origin), tuple(shape)
+
+
+def _nest(stage: Stage, origin: tuple[Index, ...], shape: tuple[int, ...], around: Facts) -> Nest:
+    roots = {axis.name: axis.extent for axis in stage.all_axes} | {
+        a.name: n for a, n in zip(stage.axes, shape, strict=True)
+    }
+    extents, relative, tails = unfold(stage, roots, lambda loop: variable(stage, loop))
+    facts = ranges = Facts(
+        around.ranges | {variable(stage, loop.name): (0, extents[loop.name] - 1) for loop in stage.loops}
+    )
+    values = {axis.name: relative[axis.name] for axis in stage.all_axes}
+    guards = [guard for reduces, guard in tails if not reduces]
+    for guard in guards:
+        facts = facts.given(guard)
+    for axis, start in zip(stage.axes, origin, strict=True):
+        values[axis.name] += start
+        if stage.attached:
+            guards += [g for g in (values[axis.name], -values[axis.name] + (axis.extent - 1)) if facts.bounds(g)[0] < 0]
+    where = [Index.of(substitute(index, values)) for index in (stage.reduction.where if stage.reduction else ())]
+    term_guards = (*(guard for reduces, guard in tails if reduces), *where)
+    return Nest(origin, shape, extents, values, tuple(guards), term_guards, ranges, facts)

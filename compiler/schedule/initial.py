@@ -1,0 +1,161 @@
+"""The state before any step: one plain loop nest a stage, each with at most one reduction."""
+
+from dataclasses import replace
+
+from compiler.ir.expr import (
+    TRUE,
+    Axis,
+    Binary,
+    Expr,
+    Index,
+    Pad,
+    Read,
+    Reduce,
+    Select,
+    Unary,
+    all_of,
+    transform,
+    variables,
+    walk,
+)
+from compiler.ir.facts import Facts, implied
+from compiler.ir.program import ExternCall, Program, Tensor
+from compiler.ir.reducers import identity
+from compiler.schedule.state import Reduction, Stage, State, Total, fresh
+from compiler.simplify import reads_stay_inside
+
+
+def initial_state(program: Program) -> State:
+    splitter = _ReductionSplitter(dict(program.tensors))
+    for stage in program.stages:
+        if isinstance(stage, ExternCall):
+            splitter.add_extern(stage)
+        else:
+            splitter.add(stage.tensor, stage.axes, transform(stage.body, _without_empty_reduction), stage.tensor.name)
+    return State(program, tuple(splitter.stages))
+
+
+def copy_axes(shape: tuple[int, ...]) -> tuple[tuple[Axis, ...], tuple[Index, ...]]:
+    """The axes `d0`, `d1`… of a stage that copies a tensor, and the same as indices."""
+    axes = tuple(Axis(f"d{dimension}", extent) for dimension, extent in enumerate(shape))
+    return axes, tuple(Index.of(axis.name) for axis in axes)
+
+
+class _ReductionSplitter:
+    """A stage keeps its last outermost reduction. Each other one becomes a stage `NAME.r1`, `NAME.r2`…"""
+
+    def __init__(self, tensors: dict[str, Tensor]) -> None:
+        self.tensors = tensors
+        self.stages: list[Stage | ExternCall] = []
+
+    def add(self, tensor: Tensor, axes: tuple[Axis, ...], body: Expr, owner: str) -> None:
+        outermost = _outermost_reductions(body, ())
+        if not outermost:
+            self.stages.append(Stage.plain(tensor.name, (tensor,), axes, (body,)))
+            return
+        kept, path = outermost[-1]
+        total = Total(int(kept.reducer.startswith("arg")), kept.dtype)
+        result = self._hoist(body, axes, (), owner, {(kept, path): total})
+        term = self._hoist(self._guarded(kept, axes, path).body, axes + kept.axes, (), owner, {})
+        terms = (term, Index.of(kept.axes[0].name)) if total.position else (term,)
+        reduction = Reduction(kept.reducer, kept.axes, terms, needed=tuple(implied(all_of(list(path)))))
+        self.stages.append(Stage.plain(tensor.name, (tensor,), axes, (result,), reduction))
+
+    def _hoist(
+        self,
+        expr: Expr,
+        scope: tuple[Axis, ...],
+        path: tuple[Expr, ...],
+        owner: str,
+        done: dict[tuple[Reduce, tuple[Expr, ...]], Expr],
+    ) -> Expr:
+        if not isinstance(expr, Reduce):
+            paths = iter(_child_paths(expr, path))
+            return expr.map(lambda child: self._hoist(child, scope, next(paths), owner, done))
+        if (expr, path) not in done:
+            guarded = self._guarded(expr, scope, path)
+            used = variables(guarded)
+            axes = tuple(axis for axis in scope if axis.name in used)
+            name = next(
+                n for number in range(1, len(self.tensors) + 2) if (n := f"{owner}.r{number}") not in self.tensors
+            )
+            self.tensors[name] = Tensor(name, expr.dtype, tuple(axis.extent for axis in axes))
+            # Under an empty axis that it does not use, the reduction was never to be evaluated.
+            unreachable = any(not axis.extent for axis in scope)
+            self.add(self.tensors[name], axes, _nothing(expr) if unreachable else guarded, owner)
+            done[expr, path] = Read(name, tuple(Index.of(axis.name) for axis in axes), expr.dtype)
+        return done[expr, path]
+
+    def _guarded(self, reduce: Reduce, scope: tuple[Axis, ...], path: tuple[Expr, ...]) -> Reduce:
+        """Taken out of its branch, a reduction keeps the branch's condition if its reads rely on it."""
+        if not path or reads_stay_inside(reduce.body, Facts().over(scope + reduce.axes), self.tensors):
+            return reduce
+        body = Select(all_of(list(path)), reduce.body, identity(reduce.reducer, reduce.body.dtype)[0])
+        return replace(reduce, body=body)
+
+    def add_extern(self, call: ExternCall) -> None:
+        """An extern function sees only dense tensors, so one with a layout goes through a copy, `NAME.dense`."""
+        inputs = {name: self._dense(self.tensors[name]) for name in call.inputs}
+        outputs = tuple(map(self._dense, call.outputs))
+        self.stages += [_copy(self.tensors[name], dense) for name, dense in inputs.items() if dense.name != name]
+        self.stages.append(replace(call, inputs=tuple(inputs[name].name for name in call.inputs), outputs=outputs))
+        self.stages += [
+            _copy(dense, tensor) for dense, tensor in zip(outputs, call.outputs, strict=True) if dense != tensor
+        ]
+
+    def _dense(self, tensor: Tensor) -> Tensor:
+        if tensor.layout is None:
+            return tensor
+        name = fresh(f"{tensor.name}.dense", set(self.tensors))
+        self.tensors[name] = Tensor(name, tensor.dtype, tensor.shape)
+        return self.tensors[name]
+
+
+def _copy(source: Tensor, copy: Tensor) -> Stage:
+    axes, indices = copy_axes(source.shape)
+    return Stage.plain(copy.name, (copy,), axes, (Read(source.name, indices, source.dtype),))
+
+
+def _nothing(reduce: Reduce) -> Expr:
+    return identity(reduce.reducer, reduce.body.dtype)[-1]
+
+
+def _without_empty_reduction(expr: Expr) -> Expr:
+    return _nothing(expr) if isinstance(expr, Reduce) and not all(axis.extent for axis in expr.axes) else expr
+
+
+def _outermost_reductions(expr: Expr, path: tuple[Expr, ...]) -> list[tuple[Reduce, tuple[Expr, ...]]]:
+    if isinstance(expr, Reduce):
+        return [(expr, path)]
+    children = zip(expr.children(), _child_paths(expr, path), strict=True)
+    return [found for child, inner in children for found in _outermost_reductions(child, inner)]
+
+
+def _child_paths(expr: Expr, path: tuple[Expr, ...]) -> list[tuple[Expr, ...]]:
+    """For each child, the conditions on loop variables under which it is evaluated."""
+
+    def under(condition: Expr, truth: bool) -> tuple[Expr, ...]:
+        known = _about_indices(condition, truth)
+        return path if known == TRUE else (*path, known)
+
+    match expr:
+        case Select(condition):
+            return [path, under(condition, True), under(condition, False)]
+        case Binary("and" | "or" as op, a):
+            return [path, under(a, op == "and")]
+    return [path] * len(expr.children())
+
+
+def _about_indices(condition: Expr, truth: bool) -> Expr:
+    """A condition that reads no data, and holds whenever `condition` has the value `truth`."""
+    if not any(isinstance(node, Read | Pad | Reduce) for node in walk(condition)):
+        return condition if truth else Unary("not", condition)
+    match condition:
+        case Unary("not", inner):
+            return _about_indices(inner, not truth)
+        case Binary("and" | "or" as op, a, b):
+            sides = [side for part in (a, b) if (side := _about_indices(part, truth)) != TRUE]
+            if (op == "and") == truth:
+                return all_of(sides)
+            return Binary("or", *sides) if len(sides) == 2 else TRUE
+    return TRUE

@@ -1,0 +1,224 @@
+"""A program part of the way through a schedule."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from compiler.errors import ScheduleError
+from compiler.ir.dtypes import DType
+from compiler.ir.expr import Axis, Change, Expr, Index, accesses
+from compiler.ir.facts import Facts
+from compiler.ir.loops import LoopKind
+from compiler.ir.program import ExternCall, Program, Tensor
+
+TILE_KINDS = (LoopKind.unrolled, LoopKind.vectorized, LoopKind.tensorized)
+
+
+@dataclass(frozen=True, slots=True)
+class Total(Expr):
+    """One of the values that the stage's reduction ends with."""
+
+    position: int
+    type: DType
+
+    @property
+    def dtype(self) -> DType:
+        return self.type
+
+
+@dataclass(frozen=True)
+class Reduction:
+    reducer: str
+    axes: tuple[Axis, ...]
+    terms: tuple[Expr, ...]  # one for each value carried
+    where: tuple[Index, ...] = ()  # a term exists only if these are all at least 0
+    needed: tuple[Index, ...] = ()  # the totals are read only if these are all at least 0
+
+
+@dataclass(frozen=True)
+class Loop:
+    name: str
+    reduces: bool = False
+    kind: LoopKind = LoopKind.serial
+    partitioned: bool = False
+    binding: str | None = None
+    private: bool = False  # a reduction loop whose iterations each have their own accumulators
+
+
+@dataclass(frozen=True)
+class Split:
+    parent: str
+    outer: str
+    inner: str
+    factor: int
+
+
+@dataclass(frozen=True)
+class Fuse:
+    parts: tuple[str, ...]
+    fused: str
+
+
+@dataclass(frozen=True)
+class Storage:
+    scope: str = "local"
+    padding: int = 0  # unused elements after each row
+    buffers: int = 1
+
+
+@dataclass(frozen=True)
+class Accumulators:
+    loop: str | None  # they live inside this loop; around the whole stage if none
+    scope: str
+
+
+@dataclass(frozen=True)
+class PrefetchPlan:
+    tensor: str
+    loop: str
+    distance: int
+
+
+@dataclass(frozen=True)
+class Stage:
+    """`outputs[n][axes] = results[n]`, with at most one reduction, whose values the results read as `Total`."""
+
+    name: str
+    outputs: tuple[Tensor, ...]
+    axes: tuple[Axis, ...]
+    results: tuple[Expr, ...]
+    reduction: Reduction | None
+    loops: tuple[Loop, ...]  # outermost first
+    relations: tuple[Split | Fuse, ...] = ()
+    attached: tuple[str, str] | None = None  # the host stage and its loop
+    storage: Storage = Storage()
+    accumulators: Accumulators | None = None
+    prefetches: tuple[PrefetchPlan, ...] = ()
+    streaming: bool = False
+
+    @staticmethod
+    def plain(
+        name: str,
+        outputs: tuple[Tensor, ...],
+        axes: tuple[Axis, ...],
+        results: tuple[Expr, ...],
+        reduction: Reduction | None = None,
+    ) -> Stage:
+        loops = [Loop(axis.name) for axis in axes] + [
+            Loop(axis.name, True) for axis in (reduction.axes if reduction else ())
+        ]
+        return Stage(name, outputs, axes, results, reduction, tuple(loops))
+
+    @property
+    def terms(self) -> tuple[Expr, ...]:
+        return self.reduction.terms if self.reduction else ()
+
+    @property
+    def all_axes(self) -> tuple[Axis, ...]:
+        return self.axes + (self.reduction.axes if self.reduction else ())
+
+    @property
+    def domain(self) -> Facts:
+        return Facts().over(self.all_axes)
+
+    @cached_property
+    def inputs(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(read.tensor for expr in self.terms + self.results for read in accesses(expr)))
+
+    @property
+    def names_in_use(self) -> set[str]:
+        made = [name for r in self.relations for name in ((r.outer, r.inner) if isinstance(r, Split) else (r.fused,))]
+        return {axis.name for axis in self.all_axes} | set(made)
+
+    def position(self, loop: str) -> int:
+        for position, candidate in enumerate(self.loops):
+            if candidate.name == loop:
+                return position
+        raise ScheduleError(f"stage {self.name} has no loop {loop!r}", (loop.name for loop in self.loops))
+
+    def loop(self, name: str) -> Loop:
+        return self.loops[self.position(name)]
+
+    def with_loop(self, changed: Loop) -> Stage:
+        return replace(self, loops=tuple(changed if loop.name == changed.name else loop for loop in self.loops))
+
+    def map(self, change: Change) -> Stage:
+        reduction = self.reduction and replace(self.reduction, terms=tuple(map(change, self.terms)))
+        return replace(self, results=tuple(map(change, self.results)), reduction=reduction)
+
+    @property
+    def accumulator_depth(self) -> int:
+        """How many loops lie outside the accumulators.
+
+        Without `cache_write`, they enclose the reduction loops that only unrolled and vector loops lie within.
+        """
+        if self.accumulators:
+            return 0 if self.accumulators.loop is None else self.position(self.accumulators.loop) + 1
+        depth = len(self.loops)
+        for position, loop in reversed(list(enumerate(self.loops))):
+            if loop.reduces or loop.kind is LoopKind.vectorized:
+                depth = position
+            elif loop.kind is not LoopKind.unrolled:
+                break
+        return depth
+
+
+@dataclass(frozen=True)
+class State:
+    program: Program  # after rewrites, and with the layouts that the schedule gave its inputs
+    stages: tuple[Stage | ExternCall, ...]  # producers first
+
+    @cached_property
+    def tensors(self) -> dict[str, Tensor]:
+        return {t.name: t for t in (*self.program.inputs, *(t for stage in self.stages for t in stage.outputs))}
+
+    @cached_property
+    def scheduled(self) -> dict[str, Stage]:
+        return {stage.name: stage for stage in self.stages if isinstance(stage, Stage)}
+
+    def stage(self, name: str) -> Stage:
+        if name in self.scheduled:
+            return self.scheduled[name]
+        opaque = name in self.tensors and any(
+            isinstance(s, ExternCall) and self.tensors[name] in s.outputs for s in self.stages
+        )
+        raise ScheduleError(
+            f"{name} is an extern stage, which has no loops" if opaque else f"there is no stage {name!r}",
+            self.scheduled,
+        )
+
+    def readers(self, stage: Stage) -> list[Stage | ExternCall]:
+        made = {tensor.name for tensor in stage.outputs}
+        return [other for other in self.stages if not made.isdisjoint(other.inputs)]
+
+    def guests(self, host: Stage, loop: str | None = None) -> list[Stage]:
+        """The stages computed at one of the host's loops, or at the given one."""
+        return [
+            s
+            for s in self.scheduled.values()
+            if s.attached and s.attached[0] == host.name and loop in (None, s.attached[1])
+        ]
+
+    def hosts(self, stage: Stage) -> Iterator[tuple[Stage, int]]:
+        """Each stage around this one, innermost first, with the position of the loop that holds it."""
+        while stage.attached:
+            host = self.stage(stage.attached[0])
+            yield host, host.position(stage.attached[1])
+            stage = host
+
+    def replacing(self, old: Stage | ExternCall, *new: Stage | ExternCall) -> State:
+        return replace(self, stages=tuple(s for stage in self.stages for s in (new if stage is old else (stage,))))
+
+    def fresh_name(self, wanted: str) -> str:
+        """`wanted`, or the first of `wanted2`, `wanted3`… that is free."""
+        return fresh(wanted, {*self.tensors, *self.scheduled})
+
+
+def fresh(wanted: str, taken: set[str]) -> str:
+    name, number = wanted, 1
+    while name in taken:
+        number += 1
+        name = f"{wanted}{number}"
+    return name

@@ -1,0 +1,193 @@
+"""Random definitions over the whole language, on small and awkward sizes."""
+
+from math import prod
+
+from compiler.errors import DefinitionError
+from compiler.frontend import parse
+from compiler.library import operators
+from tests.strategies.expressions import MOST_POINTS, SIZES, TYPES, Draft, Named, axes, listed
+
+
+def random_definition(rng):
+    """Source text and parameters that the front end accepts. `rng` is a `random.Random`."""
+    for _ in range(100):
+        source, params = _library_operator(rng) if rng.random() < 0.15 else (_write(rng), {})
+        try:
+            parse(source, params)
+        except DefinitionError:
+            continue
+        return source, params
+    raise AssertionError(f"the front end refused every definition, the last being:\n{source}")
+
+
+def random_layout(rng, rank, table=False):
+    names = [f"a{n}" for n in range(rank)]
+    coordinates = rng.sample(names, rank) if rng.random() < 0.5 else list(names)
+    for name in rng.sample(names, rng.randint(0, min(rank, 2))):
+        block = rng.choice((2, 3, 4, 8, 8, 16))
+        coordinates[coordinates.index(name)] = f"{name} // {block}"
+        coordinates.append(f"{name} % {block}")
+    if table and len(coordinates) > 1:
+        cut = rng.randint(1, len(coordinates) - 1)
+        coordinates = [f"({listed(part)},)" for part in (coordinates[:cut], coordinates[cut:])]
+    return f"lambda {', '.join(names)}: ({listed(coordinates)},)"
+
+
+def _library_operator(rng):
+    operator = rng.choice(list(operators().values()))
+    params = {}
+    for name, usual in operator.defaults.items():
+        if isinstance(usual, int) and usual > 7:
+            params[name] = rng.choice(SIZES[: 16 if len(operator.defaults) > 4 else None])
+        else:
+            params[name] = rng.randint(1, 3) if isinstance(usual, int) and rng.random() < 0.15 else usual
+    return operator.source, params
+
+
+def _write(rng):
+    draft = Draft(rng)
+    makers = (_free,) * 6 + (_reducing,) * 3 + (_matmul,) * 3 + (_convolution,) * 2 + (_epilogue,) * 3
+    for _ in range(rng.choice((1, 1, 2, 2, 2, 3, 3, 4))):
+        rng.choice((*makers, _normalisation, _normalisation, _stencil, _stencil, _extern))(draft)
+    outputs = [s for s in draft.stages if s in draft.unread or s is draft.stages[-1] or draft.chance(0.08)]
+    rng.shuffle(outputs)
+    for tensor in draft.inputs + outputs:
+        if tensor.shape and tensor.name not in draft.dense and draft.chance(0.06):
+            draft.lines.append(f"layout({tensor.name}, {random_layout(rng, len(tensor.shape), draft.chance(0.4))})")
+    lines = [*draft.lines, f"return {listed(tensor.name for tensor in outputs)}"]
+    return f"def op({', '.join(draft.parameters)}):\n" + "".join(f"    {line}\n" for line in lines)
+
+
+def _scope(shape):
+    return dict(zip("ijkl", shape, strict=False))
+
+
+def _kind(draft):
+    return "float" if draft.chance(0.7) else "int"
+
+
+def _some_shape(draft, most):
+    if draft.unread and draft.chance(0.6):
+        shape = [size for size in draft.unread[-1].shape if draft.chance(0.85)]
+        return draft.rng.sample(shape, len(shape)) if draft.chance(0.2) else shape
+    shape = list(draft.shape(draft.rng.choice((0, 1, 1, 2, 2, 2, 2, 3, 3, 4)), most))
+    if shape and draft.chance(0.03):
+        shape[draft.rng.randrange(len(shape))] = 0
+    return shape
+
+
+def _operand(draft, rank, kind="float", dtype=None, most=MOST_POINTS // 4):
+    """The latest stage if it has that rank and is small enough, or else a new input."""
+    for tensor in draft.unread[-1:]:
+        if len(tensor.shape) == rank and tensor.kind == kind and 0 < prod(tensor.shape) <= 4 * most:
+            return tensor
+    return draft.new_input(kind, draft.shape(rank, most), dtype, const=0.1)
+
+
+def _free(draft):
+    kind, scope = _kind(draft), _scope(_some_shape(draft, MOST_POINTS // 4))
+    draft.add_stage(kind, scope, draft.value(kind, scope, draft.rng.randint(1, 3)))
+
+
+def _reducing(draft):
+    kind, scope = _kind(draft), _scope(_some_shape(draft, 200))
+    body = draft.reduction(kind, scope, draft.rng.randint(0, 2))
+    if draft.chance(0.2):
+        body = f"{body} if {draft.condition(scope, 0)} else {draft.value(kind, scope, 1)}"
+    draft.add_stage(kind, scope, body)
+
+
+def _epilogue(draft):
+    source = draft.unread[-1] if draft.unread else _operand(draft, 2)
+    scope = _scope(source.shape)
+    bias = draft.at(draft.new_input(source.kind, source.shape[-1:]), list(scope)[-1:])
+    forms = ("max({} + {}, 0)", "{} * {}", "{} - {}") + (("tanh({} / 4) + {}",) if source.kind == "float" else ())
+    draft.add_stage(source.kind, scope, draft.rng.choice(forms).format(draft.at(source, scope), bias))
+
+
+def _matmul(draft):
+    kind = _kind(draft)
+    left_type, right_type = (draft.rng.choice(("u8", "i8", "i8", "i16")) if kind == "int" else None for _ in range(2))
+    left = _operand(draft, draft.rng.choice((2, 2, 2, 3)), kind, left_type)
+    *outer, depth = left.shape
+    scope = _scope([*outer, draft.size()])
+    *rows, column = scope
+    names = rows[:-1] * draft.chance(0.7) + draft.rng.choice((["r", column], ["r", column], [column, "r"]))
+    right = draft.new_input(kind, [(scope | {"r": depth})[name] for name in names], right_type, const=0.5)
+    body = f"sum[r:{depth}]({draft.at(left, [*rows, 'r'])} * {draft.at(right, names)})"
+    if kind == "float" and draft.chance(0.1):
+        body = f"{body} if {column} <= {rows[-1]} else -1"
+    draft.add_stage(kind, scope, body)
+
+
+def _convolution(draft):
+    rng, image = draft.rng, _operand(draft, draft.rng.choice((2, 3, 3)), dtype="f32", most=700)
+    *sizes, channels = image.shape
+    taps, stride, dilation = rng.choice((1, 2, 3, 3, 3, 3, 4)), rng.choice((1, 1, 1, 2, 3)), rng.choice((1, 1, 1, 1, 2))
+    border, transposed, depthwise = rng.randint(0, taps // 2), draft.chance(0.2), draft.chance(0.25)
+    window, indices, guards, scope = dict.fromkeys("rs"[: len(sizes)], taps), [], [], {}
+    for variable, tap, size in zip("hw", window, sizes, strict=False):
+        if transposed:
+            scope[variable] = min(size * 2, 20)
+            indices.append(f"({variable} + {border} - {tap}) // 2")
+            guards.append(f"({variable} + {border} - {tap}) % 2 == 0")
+        else:
+            scope[variable] = max((size + 2 * border - dilation * (taps - 1) - 1) // stride + 1, 1)
+            indices.append(f"{variable} * {stride} + {tap} * {dilation} - {border}")
+    scope["k"] = channels if depthwise else draft.size(19)
+    window |= {} if depthwise else {"c": channels}
+    weights = draft.new_input("float", [*window.values(), scope["k"]], "f32", const=0.7)
+    pixel = draft.at(image, [*indices, "k" if depthwise else "c"])
+    body = f"pad({pixel}, 0) * {draft.at(weights, [*window, 'k'])}"
+    body += f" if {' and '.join(guards)} else 0" if guards else ""
+    draft.add_stage("float", scope, f"sum[{axes(window)}]({body})")
+
+
+def _stencil(draft):
+    source = draft.unread[-1] if draft.unread and draft.unread[-1].shape else _operand(draft, 2, _kind(draft))
+    scope = _scope(source.shape)
+    moved = draft.rng.choice(list(scope))
+
+    def near(offset):
+        fill = draft.rng.choice(("0", "0", "-9"))
+        return f"pad({draft.at(source, [f'{v} + {offset}' if v == moved else v for v in scope])}, {fill})"
+
+    pooled = f"{draft.rng.choice(('sum', 'max'))}[r:{draft.rng.randint(2, 5)}]({near('r - 1')})"
+    draft.add_stage(source.kind, scope, pooled if draft.chance(0.5) else f"{near(-1)} + {near(0)} * {near(2)}")
+
+
+def _normalisation(draft):
+    source = _operand(draft, draft.rng.choice((1, 2, 2, 2, 3)))
+    scope = _scope(source.shape)
+    along = list(scope)[-1] if draft.chance(0.8) else draft.rng.choice(list(scope))
+    rows = {name: extent for name, extent in scope.items() if name != along}
+    x, over = draft.at(source, scope), f"[{along}:{scope[along]}]"
+
+    def stage(place, body):
+        return draft.at(draft.add_stage("float", place, body), place)
+
+    if draft.chance(0.6):
+        e = stage(scope, f"exp({x} - {stage(rows, f'max{over}({x})')})")
+        draft.add_stage("float", scope, f"{e} / {stage(rows, f'sum{over}({e})')}")
+    else:
+        mean = stage(rows, f"sum{over}({x}) / {scope[along]}")
+        variance = stage(rows, f"sum{over}(({x} - {mean}) ** 2) / {scope[along]}")
+        draft.add_stage("float", scope, f"({x} - {mean}) * rsqrt({variance} + 0.001)")
+
+
+def _extern(draft):
+    kind = _kind(draft)
+    dtype = draft.rng.choice([name for name in TYPES[kind] if name != "bool"])
+    scope = _scope(_some_shape(draft, 300) or [draft.size()])
+    source = draft.add_stage(kind, scope, f"{dtype}({draft.value(kind, scope, 1)})")
+    function, shape = draft.rng.choice(("sort", "cumsum", "topk")), source.shape
+    results = [(kind, dtype)]
+    if function == "topk":
+        shape = (*shape[:-1], draft.rng.randint(min(shape[-1], 1), shape[-1]))
+        results.append(("int", draft.rng.choice(("i32", "i64"))))
+    made = [Named(f"S{len(draft.stages) + n}", result[0], shape) for n, result in enumerate(results)]
+    draft.lines += [f"{t.name}: {result[1]}[{listed(shape)}]" for t, result in zip(made, results, strict=True)]
+    draft.lines.append(f"{listed(t.name for t in made)} = extern.{function}({source.name})")
+    draft.unread = draft.unread[:-1] + made
+    draft.stages += made
+    draft.dense |= {source.name, *(tensor.name for tensor in made)}

@@ -1,0 +1,183 @@
+"""Compiles pairs of a definition and a schedule, many to a library, and compares their results with the reference."""
+
+import json
+import re
+import subprocess
+import traceback
+from dataclasses import asdict, dataclass, replace
+from functools import lru_cache
+from math import prod
+from pathlib import Path
+
+import numpy as np
+
+from compiler import generate
+from compiler.errors import ScheduleError
+from compiler.frontend import parse
+from compiler.machine import MACHINES
+from tests.strategies.definitions import random_definition
+from tests.strategies.schedules import random_schedule
+from tilewright.tensors import TensorSpec
+from tuner.host import host_machine
+from tuner.reference import UncheckableError, draw_samples, neighbourhood_for, widened
+from tuner.toolchain import BuildError, build_library
+
+# A compiler, where None is the bundled clang, and its flags.
+BUILDS = {
+    "gcc -O0": ("gcc", ["-O0"]),
+    "gcc -O1": ("gcc", ["-O1"]),
+    "clang -O1": (None, ["-O1"]),
+    "clang -O2": (None, []),
+    "asan": ("gcc", ["-O0", "-fsanitize=address"]),
+}
+RUNNABLE = [name for name, machine in MACHINES.items() if set(machine.features) <= set(host_machine().features)]
+
+
+@dataclass(frozen=True)
+class Pair:
+    source: str
+    params: dict
+    schedule: list
+    threads: int = 1
+    machine: str = RUNNABLE[-1]
+    build: str = "gcc -O0"
+
+    def __str__(self):
+        steps = "".join(f"  {json.dumps(step)}\n" for step in self.schedule)
+        return f"{self.source.rstrip()}\n{self.params}, {self.threads} threads, {self.machine}, {self.build}\n{steps}"
+
+    def to_json(self):
+        return json.dumps(asdict(self))
+
+
+def random_pairs(rng, schedules):
+    """One checkable definition under several schedules. A schedule that broke the compiler is kept as it stood."""
+    while True:
+        source, params = random_definition(rng)
+        try:
+            program, _ = _reference(source, json.dumps(params))
+            break
+        except UncheckableError:
+            continue
+    pairs = []
+    for _ in range(schedules):
+        try:
+            steps = random_schedule(rng, program)
+        except Exception as error:
+            if not _breaks_the_compiler(program, error.steps):
+                raise
+            steps = error.steps
+        pairs.append(Pair(source, params, steps, rng.choice((1, 2, 2, 3, 5))))
+    return pairs
+
+
+class Harness:
+    def __init__(self, folder):
+        self._folder = Path(folder)
+
+    def faults(self, pairs):
+        """For each pair, what is wrong or None. All have the same machine and build."""
+        found, codes = [None] * len(pairs), {}
+        for position, pair in enumerate(pairs):
+            program, _ = _reference(pair.source, json.dumps(pair.params))
+            try:
+                codes[position] = generate(program, pair.schedule, MACHINES[pair.machine], pair.threads)
+            except ScheduleError as error:
+                found[position] = f"refused: {error}"
+            except Exception as error:
+                found[position] = (
+                    f"raised: {type(error).__name__}\n{''.join(traceback.format_exception(error, limit=-3))}"
+                )
+        if not codes:
+            return found
+        library, sources = self._folder / "kernels.so", {}
+        for position, code in codes.items():
+            renames = [f"#define {code.manifest['symbol']}_{f} pair{position}_{f}\n" for f in ("prepare", "run")]
+            sources[f"pair{position}.c"] = "".join(renames) + code.source
+        try:
+            build_library(sources, library, MACHINES[pairs[0].machine], *BUILDS[pairs[0].build], timeout=600)
+        except BuildError as error:
+            if len(pairs) > 1:
+                return [fault for pair in pairs for fault in self.faults([pair])]
+            return [f"did not build: {str(error)[:1000]}"]
+        for position, code in codes.items():
+            found[position] = self._run(pairs[position], code.manifest, library, f"pair{position}")
+        return found
+
+    def shrunk(self, pair, fault):
+        """Drop every step that the fault does not need."""
+
+        def attempt(**changes):
+            nonlocal pair, fault
+            smaller = replace(pair, **changes)
+            if smaller != pair and (other := self.faults([smaller])[0]) and kind_of(other) == kind_of(fault):
+                pair, fault = smaller, other
+
+        attempt(schedule=[])
+        attempt(threads=1)
+        for position in reversed(range(len(pair.schedule))):
+            attempt(schedule=pair.schedule[:position] + pair.schedule[position + 1 :])
+        return pair, fault
+
+    def _run(self, pair, manifest, library, symbol):
+        program, samples = _reference(pair.source, json.dumps(pair.params))
+        if neighbourhood := neighbourhood_for(pair.schedule):
+            samples = [widened(program, sample, neighbourhood) for sample in samples]
+        inputs, outputs = ([TensorSpec.of(entry) for entry in manifest[side]] for side in ("inputs", "outputs"))
+        for threaded, sample in enumerate(samples):
+            request = _words(manifest["packed_bytes"], manifest["workspace_bytes"], len(inputs + outputs))
+            for spec, array in zip(inputs, sample.inputs, strict=True):
+                junk = np.full(prod(spec.physical_shape) * spec.dtype.itemsize, 0xFF, np.uint8)
+                spec.to_physical(array, into=junk.view(spec.dtype).reshape(spec.physical_shape))
+                request += _header(spec, spec.const) + junk.tobytes()
+            request += b"".join(_header(spec, 2) for spec in outputs)
+            command = [self._driver(pair.build == "asan"), library, symbol, str(threaded)]
+            try:
+                reply = subprocess.run(command, input=request, capture_output=True, timeout=60)
+            except subprocess.TimeoutExpired:
+                return "crashed: it hung"
+            if reply.returncode:
+                return f"crashed: status {reply.returncode}\n{reply.stderr.decode(errors='replace')[:600]}"
+            results, offset = [], 0
+            for spec in outputs:
+                physical = np.frombuffer(reply.stdout, spec.dtype, prod(spec.physical_shape), offset)
+                results.append(spec.to_logical(physical.reshape(spec.physical_shape)))
+                offset += physical.nbytes
+            if mismatch := sample.mismatch(program, results):
+                return f"wrong: {mismatch}"
+        return None
+
+    def _driver(self, sanitised):
+        path = self._folder / f"driver{int(sanitised)}"
+        if not path.exists():
+            flags = ["-fsanitize=address"] if sanitised else []
+            source = Path(__file__).with_name("driver.c")
+            subprocess.run(["gcc", "-O1", *flags, source, "-o", path, "-ldl", "-pthread"], check=True)
+        return path
+
+
+def kind_of(fault):
+    return re.match(r"raised: \w+|[^:]*", fault)[0]
+
+
+@lru_cache(64)
+def _reference(source, params):
+    program = parse(source, json.loads(params))
+    return program, draw_samples(program)
+
+
+def _breaks_the_compiler(program, steps):
+    try:
+        generate(program, steps, host_machine(), 1)
+    except Exception as error:
+        return not isinstance(error, ScheduleError)
+    return False
+
+
+def _words(*numbers):
+    return np.array(numbers, np.int64).tobytes()
+
+
+def _header(spec, role):
+    item = spec.dtype.itemsize
+    return _words(role, bool(spec.table_shape), prod(spec.table_shape), prod(spec.block_shape) * item, item)

@@ -1,0 +1,1 @@
+"""Tuned kernels against the libraries: `python -m benchmarks.kernels --help`."""

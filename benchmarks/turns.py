@@ -1,0 +1,99 @@
+"""Timing contenders fairly: each in its own process, taking turns, and never while another's threads still spin.
+
+To compare two bundles on a row::
+
+    with Contender(BUNDLE, threads) as old, Contender(BUNDLE, threads) as new:
+        case = row.case()
+        old.enter(case, "old.zip"), new.enter(case, "new.zip")
+        timings = take_turns({"old": old, "new": new})
+"""
+
+import contextlib
+import os
+import pickle
+import statistics
+import subprocess
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from benchmarks.case import Case
+
+ROOT = Path(__file__).parents[1]
+BUNDLE = "benchmarks.kernels.peers.bundle"
+
+_THREAD_SETTINGS = ("OMP_NUM", "MKL_NUM", "OPENBLAS_NUM", "VECLIB_MAXIMUM", "TVM_NUM", "TILEWRIGHT")
+# Where a library has to allocate its output, glibc should reuse memory rather than fault in fresh pages.
+_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float  # a call: the median of the rounds
+    spread: float  # their interquartile range over that median
+    rounds: list[float]
+
+    @staticmethod
+    def of(rounds: list[float]) -> "Timing":
+        low, median, high = statistics.quantiles(rounds, method="inclusive")
+        return Timing(median, (high - low) / median, rounds)
+
+
+def environment(threads: int | None = None) -> dict[str, str]:
+    """For a child that imports from this checkout and, if `threads` is given, is timed on that many."""
+    counts = {f"{prefix}_THREADS": str(threads) for prefix in _THREAD_SETTINGS}
+    return os.environ | {"PYTHONPATH": str(ROOT)} | (counts | _ALLOCATOR if threads else {})
+
+
+class Contender:
+    """A process around `module`, which has `VERSION` and `ways(case, threads, *arguments) -> Iterator[Way]`."""
+
+    def __init__(self, module: str, threads: int, python: str = sys.executable) -> None:
+        self.module = module
+        self.ways: dict[str, float | str] = {}  # on the current case: each one's seconds, or why it does not count
+        command = [python, "-P", "-m", "benchmarks.contender", module, str(threads)]
+        self._process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment(threads)
+        )
+
+    def version(self) -> str:
+        return str(self._ask("version"))
+
+    def enter(self, case: Case | None, *arguments: Any) -> str | None:
+        """Prepare for a case, and name the fastest way that gives the right answer, if any does."""
+        self.ways = self._ask("enter", case, *arguments)
+        timed = {name: seconds for name, seconds in self.ways.items() if not isinstance(seconds, str)}
+        return min(timed, key=timed.__getitem__, default=None)
+
+    def turn(self, seconds: float) -> float:
+        return float(self._ask("turn", seconds))
+
+    def _ask(self, method: str, *arguments: Any) -> Any:
+        assert self._process.stdin and self._process.stdout
+        try:
+            pickle.dump((method, arguments), self._process.stdin, 5)
+            self._process.stdin.flush()
+            return pickle.load(self._process.stdout)
+        except (EOFError, BrokenPipeError):
+            raise RuntimeError(f"the process of {self.module} ended with status {self._process.wait()}") from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._process.kill()
+        with contextlib.suppress(BrokenPipeError), self._process:
+            pass
+
+
+def take_turns(contenders: Mapping[str, Contender], rounds: int = 7, seconds: float = 0.05) -> dict[str, Timing]:
+    """Give each contender `rounds` turns of about `seconds`. Who goes first changes with each round."""
+    names = list(contenders)
+    times: dict[str, list[float]] = {name: [] for name in names}
+    for _ in range(rounds):
+        for name in names:
+            times[name].append(contenders[name].turn(seconds))
+        names = names[1:] + names[:1]
+    return {name: Timing.of(values) for name, values in times.items()}

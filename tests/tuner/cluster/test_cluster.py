@@ -1,0 +1,200 @@
+import signal
+import socket
+import subprocess
+import sys
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import replace
+
+import psutil
+import pytest
+
+import tilewright
+from tests.tuner.measure.planted import DOUBLE, candidate, eventually, followed_by, hanging, is_gone, never, results
+from tuner.cluster import Cluster, ClusterError, Scheduler, make_certificates, run_worker
+from tuner.cluster.roster import WorkerInfo, choose_device
+from tuner.device import local_device
+from tuner.measure import UncheckableError
+from tuner.records import Task, TrialState
+
+pytest.importorskip("distributed")
+
+# It also refuses to aim a socket anywhere but at loopback, as Dask does when it is left to find its own address.
+WORKER = """
+import os, sys
+from pathlib import Path
+from tuner.cluster import run_worker
+
+def watch(event, arguments):
+    if event in ("socket.connect", "socket.bind") and isinstance(arguments[1], tuple):
+        if arguments[1][0] not in ("127.0.0.1", "::1"):
+            print(event, arguments[1], file=sys.stderr)
+            os._exit(3)
+
+sys.addaudithook(watch)
+name, folder, certificates, *addresses = sys.argv[1:]
+run_worker(addresses, name=name, folder=Path(folder), certificates=Path(certificates) if certificates else None)
+"""
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    path = tmp_path_factory.mktemp("data")
+    local_device(path)
+    return path
+
+
+@pytest.fixture
+def stack():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def start_worker(stack, folder):
+    def start(name, *addresses, certificates=""):
+        command = [sys.executable, "-P", "-c", WORKER, name, folder, certificates, *addresses]
+        process = stack.enter_context(subprocess.Popen(command, stderr=subprocess.PIPE, text=True))
+        stack.callback(process.kill)
+        return process
+
+    return start
+
+
+def names(scheduler):
+    return [worker.name for worker in scheduler.workers()]
+
+
+def listening(pid):
+    return {c.laddr for c in psutil.Process(pid).net_connections() if c.status == psutil.CONN_LISTEN}
+
+
+def test_a_worker_serves_two_servers_over_tls_and_rejoins(stack, start_worker, folder, tmp_path):
+    make_certificates(keys := tmp_path / "keys")
+    before = listening(None)
+    first, second = (stack.enter_context(Scheduler("127.0.0.1:0", keys)) for _ in range(2))
+    assert {f"{ip}:{port}" for ip, port in listening(None) - before} == {first.address, second.address}
+    assert first.choose_device("cpu") is None
+
+    process = start_worker("one", first.address, second.address, certificates=keys)
+    eventually(lambda: names(first) == names(second) == ["one"])
+    assert [address.ip for address in listening(process.pid)] == ["127.0.0.1"] * 2
+    cluster = stack.enter_context(Cluster(first.address, keys))
+    device = cluster.choose_device("cpu")
+    assert device == local_device(folder) == first.choose_device("cpu", device.kind)
+    assert cluster.choose_device("cuda") is cluster.choose_device("cpu", "another-kind") is None
+
+    bench, right = cluster.bench(device), candidate(DOUBLE)
+    task = replace(DOUBLE, extern_folder="/only/on/the/server")
+    good, wrong = results(bench, task, [right, followed_by(right, "((float *)args[1])[7] = 0;")])
+    assert tilewright.load(good.bundle).name == "double"
+    assert wrong.state is TrialState.wrong and "Y[7]" in wrong.error
+    timed, broken = bench.compare(task, [good.bundle, b"junk"], 0.05, never)
+    assert timed.value > 0 and broken is None
+    hopeless = Task("def f(X: f32[4]):\n    Y[i:4] = log(-1 - abs(X[i]))\n    return Y")
+    with pytest.raises(UncheckableError):
+        results(bench, hopeless, [candidate(hopeless)])
+
+    second.close()
+    restarted = stack.enter_context(Scheduler(second.address, keys))
+    eventually(lambda: names(restarted) == ["one"])
+    process.send_signal(signal.SIGTERM)
+    assert process.wait(30) == 0
+    eventually(lambda: not names(first))
+
+
+def test_no_trial_is_lost_or_repeated_when_workers_die_leave_and_join(stack, start_worker, tmp_path):
+    scheduler = stack.enter_context(Scheduler("127.0.0.1:0"))
+    doomed, leaving = start_worker("doomed", scheduler.address), start_worker("leaving", scheduler.address)
+    eventually(lambda: len(names(scheduler)) == 2)
+    cluster, reports, ended = stack.enter_context(Cluster(scheduler.address)), [], []
+    bench = cluster.bench(cluster.choose_device("cpu"), reports.append)
+    assert bench.width == 2 * bench.device.cores
+
+    started, go = tmp_path / "started", tmp_path / "go"
+    calls = "int mkdir(const char *, int), access(const char *, int);"
+    held = followed_by(candidate(DOUBLE), f'{calls} mkdir("{started}", 0700); while (access("{go}", 0)) {{}}')
+    job = stack.enter_context(ThreadPoolExecutor()).submit(
+        lambda: list(bench.measure(DOUBLE, [held] * 5, None, lambda: bool(ended)))
+    )
+    stack.callback(ended.append, True)
+    eventually(lambda: started.exists() and {worker.state for worker in scheduler.workers()} == {"busy"})
+    children = psutil.Process(doomed.pid).children(recursive=True)
+    doomed.kill()
+    leaving.terminate()
+    assert leaving.wait(30) == 0
+    eventually(lambda: reports and all(map(is_gone, children)))
+    assert bench.device.kind in reports[0]
+
+    go.touch()
+    start_worker("late", scheduler.address)
+    found = job.result(60)
+    assert Counter(position for position, _ in found) == Counter(range(5))
+    assert {measurement.state for _, measurement in found} == {TrialState.succeeded}
+    assert reports[1:] == [None]
+
+    # Stopping reaches a kernel that is running, so that the worker is free for the next job.
+    assert not list(
+        bench.measure(DOUBLE, [hanging(candidate(DOUBLE), tmp_path / "hung")], None, (tmp_path / "hung").exists)
+    )
+    [worker] = [p for p in psutil.Process().children() if not is_gone(p) and "late" in p.cmdline()]
+    eventually(lambda: not any("child" in " ".join(p.cmdline()) for p in worker.children() if not is_gone(p)), 5)
+
+    # Work for another kind of device never goes to this worker.
+    other = cluster.bench(replace(bench.device, kind="another-kind"), (waits := []).append)
+    assert not list(other.measure(DOUBLE, [candidate(DOUBLE)], None, lambda: bool(waits)))
+
+    scheduler.close()
+    with pytest.raises(ClusterError, match="cannot reach the scheduler"):
+        results(bench, DOUBLE, [candidate(DOUBLE)])
+
+
+def test_other_certificates_are_refused(stack, start_worker, tmp_path):
+    ours, theirs, mixed = (tmp_path / name for name in ("ours", "theirs", "mixed"))
+    for path in (ours, theirs, mixed):
+        make_certificates(path)
+    assert (ours / "cluster.key").stat().st_mode & 0o777 == 0o600
+    with pytest.raises(ClusterError, match="exists already"):
+        make_certificates(ours)
+    scheduler = stack.enter_context(Scheduler("127.0.0.1:0", ours))
+    stranger = start_worker("stranger", scheduler.address, certificates=theirs)
+    (mixed / "ca.pem").write_bytes((ours / "ca.pem").read_bytes())  # it trusts the server, but is not trusted
+    for certificates in (theirs, mixed, None):
+        with pytest.raises(ClusterError, match="cannot reach the scheduler"):
+            Cluster(scheduler.address, certificates)
+    assert "has other certificates" in stranger.communicate(timeout=60)[1]
+    assert not names(scheduler)
+
+
+@pytest.mark.parametrize("start", [Scheduler, Cluster, run_worker])
+def test_bad_settings_are_refused_before_any_socket_is_made(start, tmp_path, monkeypatch):
+    monkeypatch.setattr(socket.socket, "bind", None)
+    monkeypatch.setattr(socket.socket, "connect", None)
+    for address in ("0.0.0.0:8786", "tuning.invalid:8786", "[::]:8786"):
+        with pytest.raises(ClusterError, match="needs mutual TLS"):
+            start(address)
+    for address in ("8786", ":8786", "127.0.0.1", "127.0.0.1:http", "127.0.0.1:99999", "inproc://a:1"):
+        with pytest.raises(ClusterError, match="HOST:PORT"):
+            start(address)
+    with pytest.raises(ClusterError, match=r"must hold a readable ca\.pem"):
+        start("127.0.0.1:8786", certificates=tmp_path)
+
+
+def test_a_taken_port_and_a_missing_device_are_named():
+    with Scheduler("127.0.0.1:0") as scheduler, pytest.raises(ClusterError, match=r"cannot listen.*in use"):
+        Scheduler(scheduler.address)
+    with pytest.raises(ClusterError, match="no device for the target 'cuda'"):
+        run_worker("127.0.0.1:8786", ["cuda"])
+
+
+def test_the_kind_with_most_cores_is_chosen(folder):
+    small, large = (replace(local_device(folder), kind=kind, cores=n) for kind, n in (("small", 2), ("large", 5)))
+    workers = [WorkerInfo("w", "", (device,), "idle", 0) for device in (small, small, large, small)]
+    assert choose_device(workers[:3], "cpu", None) == choose_device(workers, "cpu", "large") == large
+    assert choose_device(workers, "cpu", None) == small
+
+
+def test_importing_does_not_import_dask():
+    check = "import sys, tuner.cluster; sys.exit('distributed' in sys.modules)"
+    assert subprocess.run([sys.executable, "-P", "-c", check]).returncode == 0

@@ -1,0 +1,59 @@
+"""Who has joined, and what they can serve."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from compiler.machine import Machine
+from tuner.records import Device
+
+GREETING = "tilewright"  # the entry in a Dask worker's startup information
+
+
+@dataclass(frozen=True)
+class WorkerInfo:
+    name: str
+    address: str
+    devices: tuple[Device, ...]
+    state: Literal["idle", "busy"]
+    last_contact: float  # Unix time
+
+
+def greeting(name: str, devices: Sequence[Device]) -> str:
+    return json.dumps({"name": name, "devices": [asdict(device) for device in devices]})
+
+
+def resource(device: Device) -> str:
+    """The Dask resource by which tasks find their kind of device."""
+    return f"{device.target}:{device.kind}"
+
+
+def rows_of(scheduler: Any) -> list[tuple[str, str, bool, float]]:
+    """Plain data, fit for the network."""
+    joined = [worker for worker in scheduler.workers.values() if GREETING in worker.extra]
+    return [(worker.extra[GREETING], worker.address, bool(worker.processing), worker.last_seen) for worker in joined]
+
+
+def workers_in(rows: Sequence[Sequence[Any]]) -> list[WorkerInfo]:
+    workers = []
+    for text, address, busy, last_contact in rows:
+        said = json.loads(text)
+        devices = tuple(map(_device, said["devices"]))
+        workers.append(WorkerInfo(said["name"], address, devices, "busy" if busy else "idle", last_contact))
+    return sorted(workers, key=lambda worker: (worker.name, worker.address))
+
+
+def choose_device(workers: Sequence[WorkerInfo], target: str, kind: str | None) -> Device | None:
+    """Unless a kind is asked for, the kind with the most cores in the cluster."""
+    devices = [d for worker in workers for d in worker.devices if d.target == target and kind in (None, d.kind)]
+    cores = Counter[str]()
+    for device in devices:
+        cores[device.kind] += device.cores
+    return min(devices, key=lambda device: (-cores[device.kind], device.kind), default=None)
+
+
+def _device(fields: dict[str, Any]) -> Device:
+    machine = Machine(**fields["machine"] | {"features": tuple(fields["machine"]["features"])})
+    return Device(**fields | {"machine": machine})

@@ -1,0 +1,144 @@
+"""A worker process, and the tasks that run in it."""
+
+import asyncio
+import logging
+import os
+import signal
+import socket
+import ssl
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from tuner.bench import Candidate
+from tuner.cluster.network import ClusterError, Endpoint, import_distributed, import_extra
+from tuner.cluster.roster import GREETING, greeting, resource
+from tuner.device import local_device
+from tuner.measure import LocalBench
+from tuner.records import Cost, Measurement, Task
+from tuner.turns import Stop
+
+_RETRY_SECONDS = 0.5
+
+_log = logging.getLogger("tilewright.worker")
+
+
+@dataclass(frozen=True)
+class _Setup:
+    name: str
+    host: str | None
+    compiler: str | None
+    folder: Path | None
+    extern_folder: Path | None
+
+
+def run_worker(
+    addresses: str | Sequence[str],
+    targets: Sequence[str] = ("cpu",),
+    *,
+    certificates: Path | None = None,
+    host: str | None = None,
+    compiler: str | None = None,
+    folder: Path | None = None,
+    extern_folder: Path | None = None,
+    name: str | None = None,
+) -> None:
+    """Serve every scheduler in `addresses` until SIGINT or SIGTERM, waiting for any that is down.
+
+    `host` is where schedulers reach this machine; by default it is the interface that leads to each.
+    """
+    if lacking := [target for target in targets if target != "cpu"]:
+        raise ClusterError(f"this machine has no device for the target {lacking[0]!r}; it has: cpu")
+    schedulers = [Endpoint.parse(a, certificates) for a in ([addresses] if isinstance(addresses, str) else addresses)]
+    if host:
+        Endpoint(host, 0, certificates)  # the rule about TLS holds for this listener too
+    setup = _Setup(name or f"{socket.gethostname()}-{os.getpid()}", host, compiler, folder, extern_folder)
+
+    async def serve_all() -> None:
+        serving = asyncio.gather(*(_serve(scheduler, setup) for scheduler in dict.fromkeys(schedulers)))
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
+        with suppress(asyncio.CancelledError):
+            await serving
+
+    asyncio.run(serve_all())
+
+
+def measure(task: Task, candidates: Mapping[int, Candidate], to_beat: float | None) -> dict[int, Measurement]:
+    """Results are missing for candidates that were abandoned."""
+    bench, task, stop = _context(task)
+    positions = list(candidates)
+    return {positions[i]: result for i, result in bench.measure(task, list(candidates.values()), to_beat, stop)}
+
+
+def compare(task: Task, bundles: Sequence[bytes], seconds: float) -> list[Cost | None] | None:
+    """`None` if it was abandoned."""
+    bench, task, stop = _context(task)
+    costs = bench.compare(task, bundles, seconds, stop)
+    return None if stop() else costs
+
+
+def _context(task: Task) -> tuple[LocalBench, Task, Stop]:
+    worker = import_extra("distributed").get_worker()
+    state = worker.state.tasks.get(worker.get_current_task())
+
+    def stop() -> bool:
+        # Dask cannot interrupt a task, but it marks one that nobody wants any more, as when its search has died.
+        return state is None or state.state == "cancelled" or worker.status.name != "running"
+
+    externs = worker.setup.extern_folder
+    return worker.bench, replace(task, extern_folder=str(externs) if externs else None), stop
+
+
+async def _serve(scheduler: Endpoint, setup: _Setup) -> None:
+    security, device = scheduler.security(), local_device(setup.folder)
+
+    class Worker(import_distributed().Worker):  # type: ignore[misc]
+        def start_http_server(self, *_: object, **__: object) -> None:
+            """Dask would open this port even with its dashboard off."""
+
+    with LocalBench(setup.compiler, setup.folder) as bench:
+        while True:
+            host = await _wait_for(scheduler, security)
+            worker = Worker(
+                scheduler.url,
+                host=Endpoint(setup.host or host, 0, scheduler.certificates).url,
+                protocol=scheduler.protocol,
+                security=security,
+                nthreads=1,
+                memory_limit=0,
+                death_timeout=10,
+                resources={resource(device): 1},
+                startup_information={GREETING: lambda _: greeting(setup.name, [device])},
+            )
+            worker.bench, worker.setup = bench, setup
+            try:
+                await worker
+                _log.info("joined %s with %s (%s)", scheduler, device.name, device.kind)
+                await worker.finished()
+            except (OSError, RuntimeError) as error:
+                _log.warning("could not join %s: %s", scheduler, error.__cause__ or error)
+            finally:
+                await worker.close()
+            await asyncio.sleep(_RETRY_SECONDS)
+
+
+async def _wait_for(scheduler: Endpoint, security: Any) -> str:
+    """Once the scheduler answers, give the address of this machine's end of the connection."""
+    comm, announced = import_extra("distributed.comm"), False
+    while True:
+        try:
+            connection = await comm.connect(scheduler.url, timeout=2, **security.get_connection_args("worker"))
+        except OSError as error:
+            if isinstance(error.__cause__ or error.__context__, ssl.SSLCertVerificationError):
+                raise ClusterError(f"the scheduler at {scheduler} has other certificates than this worker") from None
+            if not announced:
+                _log.warning("waiting for the scheduler at %s: %s", scheduler, error.__cause__ or error)
+            announced = True
+            await asyncio.sleep(_RETRY_SECONDS)
+        else:
+            host: str = comm.get_address_host(connection.local_address)
+            await connection.close()
+            return host

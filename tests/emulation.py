@@ -19,8 +19,8 @@ LIBM = {
     "exp": np.exp,
     "log": np.log,
     "tanh": np.tanh,
-    "erf": erf,
-    "pow": np.power,
+    "erf": np.frompyfunc(erf, 1, 1),
+    "pow": np.float_power,
     "fmod": np.fmod,
 }
 DONE = -1
@@ -90,12 +90,12 @@ def _converse(process, reply):
         process.stdin.flush()
         message = process.stdout.read(24)
         assert message, f"the emulated kernel ended with status {process.wait()}"
-        function, a, b = np.frombuffer(message)
-        if function == DONE:
+        function, *operands = np.frombuffer(message).reshape(3, 1)
+        if function[0] == DONE:
             return
-        function = functions[int(function)]
+        function = functions[int(function[0])]
         with np.errstate(all="ignore"):
-            reply = np.float64(function(*(a, b)[: getattr(function, "nin", 1)])).tobytes()
+            reply = np.float64(function(*operands[: function.nin])[0]).tobytes()
 
 
 def _main(manifest):
@@ -110,7 +110,7 @@ def _main(manifest):
     sizes = {f"data{n}": _bytes(tensor) for n, tensor in enumerate(tensors)}
     sizes |= {"packed": manifest["packed_bytes"], "workspace": manifest["workspace_bytes"]}
     lines += [f"static _Alignas(64) char {name}[{size + 1}];" for name, size in sizes.items()]
-    lines += ["void _start(void) {", *(f"memset({name}, 0xfe, {size});" for name, size in sizes.items())]
+    lines += ["void _start(void) {", *(f"memset({name}, 0xfe, sizeof {name});" for name in sizes)]
     pointers = [f"data{n}" for n in range(len(tensors))]
     for n, tensor in enumerate(tensors):
         if tensor["layout"] and tensor["layout"]["table"]:

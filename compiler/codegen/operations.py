@@ -73,7 +73,10 @@ class Operations:
         return Code(f"-{value.at(ATOM)}", PREFIX, value.type)
 
     def compare(self, op: str, a: Code, b: Code) -> Code:
-        return infix(a, op, b, COMPARISON, (a.type if a.type.lanes > 1 else b.type).mask)
+        mask = (a.type if a.type.lanes > 1 else b.type).mask
+        result = infix(a, op, b, COMPARISON, mask)
+        # Compilers give a comparison of vectors a type of their own choosing, on Arm even an unsigned one.
+        return result if mask is TRUTH else self.recast(result, mask)
 
     def select(self, condition: Code, then: Code, otherwise: Code) -> Code:
         type = then.type
@@ -87,9 +90,8 @@ class Operations:
         if source.is_mask:
             if dtype is DType.bool:
                 return value
-            if source.lanes > 1:
-                value = self.negate(self.convert(value, source.of(f"i{32 if dtype.is_float else dtype.bits}")))
-            return self.cast(Code(value.text, value.binding, value.type.signed), dtype)
+            integer = self.convert(value, source.of(f"i{32 if dtype.is_float else dtype.bits}"))
+            return self.cast(integer if source is TRUTH else self.negate(integer), dtype)
         if source.element == dtype.name:
             return value
         if source.is_half:

@@ -17,7 +17,7 @@ def rival(session: Session, job: Job) -> Kernel | None:
 
 def succeed(session: Session, job: Job, found: Checkpoint | None, beat_rival: bool, stopped: str) -> None:
     incumbent = rival(session, job)
-    own = found and _store(session, job, found, incumbent, beat_rival)
+    own = _store(session, job, found, incumbent, beat_rival) if found else None
     keeps_own = own is not None and (beat_rival or not job.searches)
     _end(session, job, "succeeded", stopped, own, own if keeps_own else incumbent or own)
 
@@ -38,7 +38,7 @@ def _cut_short(session: Session, job: Job, state: str, stopped: str | None) -> N
     """With no head-to-head timing the key's best stays, but the job still answers with the faster on record."""
     incumbent = rival(session, job)
     found = session.get(Checkpoint, job.id)
-    own = found and _store(session, job, found, incumbent, beat_rival=False)
+    own = _store(session, job, found, incumbent, beat_rival=False) if found else None
     offers = [own, incumbent] if job.searches and state == "cancelled" else [own]
     _end(session, job, state, stopped, own, min(filter(None, offers), key=lambda k: k.cost["value"], default=None))
 

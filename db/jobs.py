@@ -40,6 +40,12 @@ def count_trials(session: Session) -> int:
     return session.scalar(select(func.sum(Job.trials_done))) or 0
 
 
+def by_name(session: Session) -> Sequence[Any]:
+    latest = func.max(Job.created_at).label("last_job_at")
+    counts = func.count().label("jobs"), func.count(Job.computation.distinct()).label("computations")
+    return session.execute(select(Job.name, *counts, latest).group_by(Job.name).order_by(latest.desc())).all()
+
+
 def find(session: Session, part: Slice, words: Sequence[str] = (), **filters: object) -> Rows[Job]:
     matches = (Job.label.icontains(word, autoescape=True) for word in words)
     return page(session, select(Job).filter_by(**given(**filters)).where(*matches), Job.id, part)

@@ -58,7 +58,11 @@ SUBJECT = tuple(Subject.__annotations__)
 
 class Job(Subject, Numbered):
     __tablename__ = "jobs"
-    __table_args__ = (*(Index(None, by, "id") for by in ("state", "name", "computation", "key")), _NEVER_REUSE_IDS)
+    __table_args__ = (
+        *(Index(None, by, "id") for by in ("state", "name", "computation", "key")),
+        Index(None, "name", "computation", "created_at"),
+        _NEVER_REUSE_IDS,
+    )
 
     state: Mapped[str] = mapped_column(default="queued")
     request: Mapped[dict[str, Any]]

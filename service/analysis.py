@@ -34,11 +34,11 @@ def definition_of(request: JobRequest) -> tuple[str, dict[str, int | float]]:
     return operator.source, {**operator.defaults, **request.params}
 
 
-def analyse(request: JobRequest, machine: Machine, extern_folder: str | None) -> Analysis:
+def analyse(request: JobRequest, extern_folder: str | None) -> Analysis:
     source, params = definition_of(request)
     program = frontend.parse(source, params, extern_folder)
     schedule, start = (
-        None if given is None else _legal_steps(program, given, machine, request.rewrites)
+        None if given is None else _legal_steps(program, given, request.rewrites)
         for given in (request.schedule, request.start)
     )
     work = frontend.work(program)
@@ -74,8 +74,8 @@ def _signature(tensor: Tensor) -> dict[str, object]:
     return {"name": tensor.name, "dtype": tensor.dtype.name, "shape": list(tensor.shape), "const": tensor.const}
 
 
-def _legal_steps(program: Program, schedule: Any, machine: Machine, rewrites: bool) -> list[Step]:
-    steps = compiler.resolve_schedule(program, schedule, machine)
+def _legal_steps(program: Program, schedule: Any, rewrites: bool) -> list[Step]:
+    steps = compiler.resolve_schedule(program, schedule)
     for position, step in enumerate(steps):
         if not rewrites and step["op"] == "rewrite" and not REWRITES[step["rule"]].exact:
             exact = [name for name, rule in REWRITES.items() if rule.exact]

@@ -70,7 +70,7 @@ class Attempt:
         try:
             with self._writing() as (session, job):
                 if job.searches or not job.trials_done:  # a lone measurement is repeated when its job resumes
-                    leases.add_trial(session, job, stored.trial_row(trial), built and stored.checkpoint(built))
+                    leases.add_trial(session, job, stored.trial_row(trial), stored.checkpoint(built))
         except (LeaseLost, StorageError) as error:
             self.interrupt(error)
 
@@ -87,7 +87,7 @@ class Attempt:
                 rival = endings.rival(session, job)
                 if best is None or rival is None or rival.id == rival_id:
                     job.baseline = asdict(outcome.baseline) if outcome.baseline else job.baseline
-                    endings.succeed(session, job, best and stored.checkpoint(best), won, outcome.stopped)
+                    endings.succeed(session, job, stored.checkpoint(best), won, outcome.stopped)
                     return
                 rival_id, bundles = rival.id, [best.bundle, rival.bundle]
             ours, theirs = bench.compare(self.task, bundles, HEAD_TO_HEAD_SECONDS, self.cancelled)

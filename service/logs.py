@@ -31,5 +31,5 @@ def configure(settings: Settings) -> None:
     handler.setFormatter(Formatter(settings.log_format == "json"))
     level = logging.getLevelNamesMapping()[settings.log_level.upper()]
     logging.basicConfig(handlers=[handler], level=max(level, logging.WARNING), force=True)
-    for package in ("service", "tuner"):
+    for package in ("service", "tuner", "tilewright"):
         logging.getLogger(package).setLevel(level)

@@ -229,5 +229,12 @@ class Target(BaseModel):
     devices: list[Device]
 
 
+class History(BaseModel):
+    name: str
+    jobs: int
+    computations: int
+    last_job_at: datetime
+
+
 class Pruned(BaseModel):
     deleted: int

@@ -32,7 +32,9 @@ def built(row: tables.Kernel | tables.Checkpoint) -> Built:
     return Built(row.schedule, Cost(**row.cost), row.bundle)
 
 
-def checkpoint(kernel: Built) -> tables.Checkpoint:
+def checkpoint(kernel: Built | None) -> tables.Checkpoint | None:
+    if kernel is None:
+        return None
     return tables.Checkpoint(schedule=kernel.schedule, cost=asdict(kernel.cost), bundle=kernel.bundle)
 
 
@@ -62,4 +64,5 @@ def history_of(session: Session, job: tables.Job) -> tuple[History, int | None]:
     queries = (history.own, history.earlier, history.seeds, history.training)
     own, earlier, seeds, training = ([trial(row) for row in query(session, job)] for query in queries)
     rival = endings.rival(session, job)
-    return History(own, job.seconds_used, earlier, seeds, training, rival and built(rival)), rival and rival.id
+    incumbent, rival_id = (built(rival), rival.id) if rival else (None, None)
+    return History(own, job.seconds_used, earlier, seeds, training, incumbent), rival_id

@@ -9,6 +9,7 @@ from fastapi.openapi.utils import get_openapi
 from prometheus_client import CollectorRegistry
 
 from db.database import Database
+from service import dashboard
 from service.analysts import Analysts
 from service.api import catalog, jobs, kernels, monitoring, problems
 from service.api.access import Access, BodyLimit
@@ -54,6 +55,7 @@ def create_app(
     if embedded:
         return app
     app.include_router(monitoring.router)
+    app.include_router(dashboard.router)
     app.state.metrics = CollectorRegistry()
     app.state.metrics.register(monitoring.Contents(database))
     app.add_middleware(BodyLimit, limit=settings.max_body_bytes)

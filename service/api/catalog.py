@@ -1,11 +1,11 @@
-"""Routes that say what the server can do: definitions, operators, targets and workers."""
+"""Routes that say what the server knows and can do: definitions, history, operators, targets and workers."""
 
 from fastapi import APIRouter
 
-from db import workers
+from db import jobs, workers
 from service import submission, targets, views
 from service.api.context import Context, Paging, paged_list
-from service.models import TARGETS, Definition, Device, JobRequest, Operator, Page, Target, Worker
+from service.models import TARGETS, Definition, Device, History, JobRequest, Operator, Page, Target, Worker
 
 router = APIRouter(prefix="/v1", tags=["catalog"])
 
@@ -13,9 +13,16 @@ router = APIRouter(prefix="/v1", tags=["catalog"])
 @router.post("/check")
 async def check_job(service: Context, request: JobRequest) -> Definition:
     """Check a job's definition, schedule and budget, without submitting it."""
-    analysis, _ = await service.analyse(request)
+    analysis = await service.analyse(request)
     submission.budget(request, service.settings)
     return Definition(**analysis.subject, stages=analysis.stages)
+
+
+@router.get("/history")
+def list_history(service: Context, part: Paging) -> Page[History]:
+    """One item for each name that jobs have had, the most recently used first."""
+    with service.database.read() as session:
+        return paged_list([History(**row._mapping) for row in jobs.by_name(session)], part)
 
 
 @router.get("/operators")

@@ -1,6 +1,5 @@
 """What the routes share."""
 
-import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
@@ -11,14 +10,12 @@ from sqlalchemy.orm import Session
 from db import tables, workers
 from db.database import Database
 from db.paging import Rows, Slice
-from service import stored, targets
 from service.analysts import Analysis, Analysts
 from service.api.waiting import Waiters
 from service.errors import Refusal
 from service.models import JobRequest, Page
 from service.settings import Settings
 from service.supervisor import Supervisor
-from tuner.host import host_machine
 
 T = TypeVar("T")
 Row = TypeVar("Row", tables.Job, tables.Kernel)
@@ -40,14 +37,11 @@ class Service:
         with self.database.read() as session:
             return workers.online(session)
 
-    async def analyse(self, request: JobRequest) -> tuple[Analysis, Sequence[tables.Worker]]:
-        """Check a request against the machine that would run it. Also gives the workers that are online."""
-        online = await asyncio.to_thread(self.online_workers)
-        serving = targets.serving(online, request.target, request.device)
-        machine = stored.device(serving[0].device).machine if serving else host_machine()
+    async def analyse(self, request: JobRequest) -> Analysis:
         externs = self.settings.externs
         may_change = externs is not None and "extern" in (request.source or "")
-        return await self.analysts.ask("analyse", request, machine, externs, remember=not may_change), online
+        analysis: Analysis = await self.analysts.ask("analyse", request, externs, remember=not may_change)
+        return analysis
 
 
 async def _service(request: Request) -> Service:

@@ -29,8 +29,7 @@ async def submit_job(
     idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
 ) -> Job:
     """Tune a computation. A request repeated with the same `Idempotency-Key` gives the same job."""
-    analysis, online = await service.analyse(request)
-    row = submission.job_row(request, analysis, service.settings)
+    row = submission.job_row(request, await service.analyse(request), service.settings)
     row.idempotency_key = idempotency_key
     row = await asyncio.to_thread(
         submission.submit, service.database, service.settings, row, service.reserved is not None
@@ -41,7 +40,7 @@ async def submit_job(
         service.supervisor.wake()
     log.info("job accepted", extra={"job": row.id, "operator": row.name, "target": row.target})
     response.headers["Location"] = f"/v1/jobs/{row.id}"
-    return views.job(row, online)
+    return views.job(row, await asyncio.to_thread(service.online_workers))
 
 
 @router.get("")

@@ -1,10 +1,7 @@
 """Routes for stored kernels."""
 
 import asyncio
-import io
-import json
-import zipfile
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import PlainTextResponse
@@ -15,6 +12,7 @@ from service import stored, targets, views
 from service.api.context import ID_PATTERN, Context, Filter, Paging, Service, fetch, paged
 from service.errors import Refusal
 from service.models import JobRequest, Kernel, Page, Steps, TargetName
+from tilewright.bundle import Bundle
 
 router = APIRouter(prefix="/v1/kernels", tags=["kernels"])
 
@@ -47,12 +45,15 @@ async def lookup_kernel(service: Context, request: JobRequest) -> Kernel:
 
     It may have been tuned under other names; `inputs` and `outputs` give those of this request.
     """
-    analysis, online = await service.analyse(request)
+    analysis = await service.analyse(request)
     same = {column: analysis.subject[column] for column in ("computation", "target", "rewrites")}
 
     def find() -> tables.Kernel:
+        online = service.online_workers()
         # With no worker at hand any kind of device will do, so that kernels can be fetched while a cluster is down.
-        kinds = [worker.device_kind for worker in targets.serving(online, request.target, request.device)]
+        kinds: list[str | None] = [
+            worker.device_kind for worker in targets.serving(online, request.target, request.device)
+        ]
         with service.database.read() as session:
             rows = kernels.find(session, Slice(1000), True, compiler_version=analysis.compiler_version, **same).items
         for kind in kinds or [request.device]:
@@ -88,11 +89,13 @@ async def get_loops(service: Context, id: str) -> str:
 @router.get("/{id}/source", response_class=PlainTextResponse)
 def get_source(service: Context, id: str) -> str:
     """The generated source."""
-    with (
-        service.database.read() as session,
-        zipfile.ZipFile(io.BytesIO(fetch(session, tables.Kernel, id).bundle)) as bundle,
-    ):
-        return bundle.read(json.loads(bundle.read("manifest.json"))["source"]).decode()
+    return _bundle(service, id).file("source").decode()
+
+
+@router.get("/{id}/manifest")
+def get_manifest(service: Context, id: str) -> dict[str, Any]:
+    """The bundle's manifest.json."""
+    return _bundle(service, id).manifest
 
 
 @router.get("/{id}/bundle", response_class=ZipResponse)
@@ -107,3 +110,8 @@ def get_bundle(service: Context, id: str) -> Response:
 def _row(service: Service, id: str) -> tables.Kernel:
     with service.database.read() as session:
         return fetch(session, tables.Kernel, id)
+
+
+def _bundle(service: Service, id: str) -> Bundle:
+    with service.database.read() as session:
+        return Bundle.read(fetch(session, tables.Kernel, id).bundle)

@@ -14,7 +14,7 @@ from tilewright.client import Client
 @contextmanager
 def connect(settings: Settings, runs_jobs: bool = False) -> Iterator[Client]:
     if settings.server:
-        with Client(settings.server, settings.token and settings.token.get_secret_value()) as client:
+        with Client(settings.server, settings.token.get_secret_value() if settings.token else None) as client:
             yield client
         return
 

@@ -74,7 +74,7 @@ def pointing_at(arguments: Namespace, fields: dict[str, Any]) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        problem = error.fields if isinstance(error, Refusal) else getattr(error, "problem", {})
+        problem: dict[str, Any] = error.fields if isinstance(error, Refusal) else getattr(error, "problem", {})
         if "line" not in problem:
             raise
         if "source" not in fields:

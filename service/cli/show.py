@@ -27,7 +27,7 @@ def show(arguments: Namespace, settings: Settings) -> None:
     with files.pointing_at(arguments, fields), refusing():
         source, params = definition_of(request)
         program = parse(source, params, settings.externs)
-        steps = compiler.resolve_schedule(program, fields.get("schedule", "naive"), machine)
+        steps = compiler.resolve_schedule(program, fields.get("schedule", "naive"))
         parts = {
             "definition": lambda: source,
             "stages": lambda: compiler.describe(program, steps),

@@ -123,6 +123,7 @@ def upgrade() -> None:
     op.create_index(op.f("jobs_by_computation_id"), "jobs", ["computation", "id"])
     op.create_index(op.f("jobs_by_kernel_id"), "jobs", ["kernel_id"])
     op.create_index(op.f("jobs_by_key_id"), "jobs", ["key", "id"])
+    op.create_index(op.f("jobs_by_name_computation_created_at"), "jobs", ["name", "computation", "created_at"])
     op.create_index(op.f("jobs_by_name_id"), "jobs", ["name", "id"])
     op.create_index(op.f("jobs_by_own_kernel_id"), "jobs", ["own_kernel_id"])
     op.create_index(op.f("jobs_by_state_id"), "jobs", ["state", "id"])

@@ -1,0 +1,96 @@
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import select, text
+
+from db import jobs, schema, tables
+from db.database import Database, DiskFull, StorageError, Unreachable
+from db.paging import Slice
+from service import stored, views
+from tests.db.acts import add, begin, get, measure
+from tests.postgres import free_port
+from tests.service.seeding import job_columns
+
+
+def test_the_migrations_make_the_tables_that_the_code_uses(database):
+    assert ScriptDirectory(str(schema.MIGRATIONS)).get_heads() == [schema.REVISION]
+    with database.engine.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), tables.Base.metadata) == []
+
+
+def test_servers_may_start_at_once_on_an_empty_database(new_database_url):
+    script = "import sys, alembic.command, db.schema; print(flush=True); input(); db.schema.open_database(sys.argv[1])"
+    command = [sys.executable, "-c", script, new_database_url()]
+    starters = [subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) for _ in range(2)]
+    for starter in starters:
+        starter.stdout.readline()
+    for starter in starters:
+        starter.stdin.write(b"\n")
+    for starter in starters:
+        starter.communicate()
+    assert [starter.returncode for starter in starters] == [0, 0]
+
+
+def test_a_newer_schema_is_refused_by_name(new_database_url):
+    url = new_database_url()
+    with closing(schema.open_database(url)) as database, database.write() as session:
+        session.execute(text("UPDATE alembic_version SET version_num = '9999'"))
+    with pytest.raises(StorageError, match="schema 9999, which is newer"):
+        schema.open_database(url)
+
+
+@pytest.mark.parametrize(
+    "revision", [script.revision for script in ScriptDirectory(str(schema.MIGRATIONS)).walk_revisions()]
+)
+def test_a_database_of_each_revision_still_opens(revision, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "old.db")) as connection:
+        connection.executescript((Path(__file__).parents[1] / f"formats/database-{revision}.sql").read_text())
+    with closing(schema.open_database(f"sqlite:///{tmp_path}/old.db")) as database, database.read() as session:
+        done, running = (views.job(job, ()) for job in reversed(jobs.find(session, Slice(10)).items))
+        kernel = views.kernel(session.get(tables.Kernel, int(done.kernel_id)))
+        history, _ = stored.history_of(session, session.get(tables.Job, int(running.id)))
+        assert session.scalar(select(tables.Token.name)) == "reader"
+    assert (done.state, done.trials_done, running.state) == ("succeeded", 2, "running")
+    assert (kernel.is_best, kernel.cost, kernel.device.cores) == (True, 0.001, 4)
+    assert (len(history.own), len(history.earlier), history.incumbent.bundle) == (1, 2, b"zip")
+
+
+def test_any_text_and_any_number_can_be_stored(database):
+    assert get(database, add(database, error="a\0b\udc80é").id).error == "a\\0b\\udc80é"
+    lease = begin(database)
+    measure(database, lease, 1.0)
+    with database.read() as session:
+        assert jobs.trials(session, lease.job_id, Slice(1)).items[0].features == [float("inf")]
+
+
+def test_a_full_disk_is_named_and_spoils_nothing(tmp_path):
+    with closing(schema.open_database(f"sqlite:///{tmp_path}/small.db")) as database:
+        kept = add(database)
+        with pytest.raises(DiskFull, match="disk is full"), database.write() as session:
+            session.execute(text("PRAGMA max_page_count = 1"))
+            jobs.add(session, tables.Job(**job_columns(definition="x" * 100_000)))
+        with database.read() as session:
+            assert session.scalar(text("PRAGMA integrity_check")) == "ok"
+            assert [job.id for job in jobs.find(session, Slice(10)).items] == [kept.id]
+
+
+@pytest.mark.parametrize("url", ["nonsense", "mysql://host/name", "sqlite://", "postgresql://host:port/name"])
+def test_a_bad_url_is_explained(url):
+    with pytest.raises(StorageError, match=r"PostgreSQL|postgresql"):
+        Database(url)
+
+
+def test_a_database_that_is_not_one_or_not_there_is_explained(tmp_path):
+    (tmp_path / "notes.db").write_text("not a database" * 100)
+    with pytest.raises(StorageError, match="damaged"):
+        schema.open_database(f"sqlite:///{tmp_path}/notes.db")
+    with pytest.raises(Unreachable, match="unavailable") as raised:
+        schema.open_database(f"postgresql://someone:hush@127.0.0.1:{free_port()}/name")
+    assert "hush" not in str(raised.value)

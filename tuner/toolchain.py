@@ -7,6 +7,7 @@ import signal
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 
 import ziglang
@@ -15,6 +16,7 @@ from compiler.codegen import feature_flags
 from compiler.machine import Machine
 
 _ZIG = Path(ziglang.__file__).with_name("zig")
+_LLD = (str(_ZIG), "ld.lld", "--threads=1", "-shared")
 
 # The source spells out its own vectors and unrolling, so the passes that look for them would only cost time.
 _FLAGS = (
@@ -84,7 +86,7 @@ def build_command(
     else:
         system = "macos" if platform.system() == "Darwin" else "linux"
         steps = [[*clang_command(machine, system), *flags, "-c", unit, "-o", f"{unit}.o"] for unit in units]
-        steps += link_commands([f"{unit}.o" for unit in units], output, machine, system)
+        steps.append(link_command([f"{unit}.o" for unit in units], output, machine, folder, system))
     return ["/bin/sh", "-c", " && ".join(shlex.join(step) for step in [["cd", str(folder)], *steps])]
 
 
@@ -104,17 +106,20 @@ def clang_command(machine: Machine, system: str = "linux") -> list[str]:
     ]
 
 
-def link_commands(objects: Sequence[str], output: Path, machine: Machine, system: str = "linux") -> list[list[str]]:
-    """Commands that link `objects` in the current folder. The C library's symbols are bound at load."""
-    zig = str(_ZIG)
+def link_command(objects: Sequence[str], output: Path, machine: Machine, folder: Path, system: str) -> list[str]:
+    """A command to run in `folder`, which may be given a file for it. The C library's symbols are bound at load."""
     if system == "macos":  # the package has no LLD for Mach-O, but Zig's own linker serves
         options = ["-dynamic", "-fno-compiler-rt", "-fallow-shlib-undefined", "-OReleaseFast"]
         caches = ["--cache-dir", "cache", "--global-cache-dir", "cache"]
         target = ["-target", f"{machine.architecture}-macos.11.0"]
-        return [[zig, "build-lib", *options, *caches, *target, *objects, f"-femit-bin={output}"]]
-    # Linking against a stand-in with libm's name makes the loader fetch the real one, whatever the host program links.
-    lld = [zig, "ld.lld", "--threads=1", "-shared"]
-    return [
-        [*lld, "-soname", "libm.so.6", *objects, "-o", "libm.stub"],
-        [*lld, "-z", "noexecstack", "-Bsymbolic", *objects, "libm.stub", "-o", str(output)],
-    ]
+        return [str(_ZIG), "build-lib", *options, *caches, *target, *objects, f"-femit-bin={output}"]
+    (folder / "libm.stub").write_bytes(_empty_libm(machine.architecture))
+    return [*_LLD, "-z", "noexecstack", "-Bsymbolic", *objects, "libm.stub", "-o", str(output)]
+
+
+@cache
+def _empty_libm(architecture: str) -> bytes:
+    """Linking against a library of libm's name makes the loader fetch the real one, whatever the program links."""
+    emulation = {"x86_64": "elf_x86_64", "aarch64": "aarch64linux"}[architecture]
+    command = [*_LLD, "-m", emulation, "-soname", "libm.so.6", "--format=binary", os.devnull, "-o", "-"]
+    return subprocess.run(command, capture_output=True, check=True).stdout

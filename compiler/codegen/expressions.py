@@ -90,11 +90,9 @@ class ExpressionPrinter:
             text += f" + {name}" if factor == 1 else f" - {name}" if factor == -1 else _signed(factor, f"{name} * ")
         if offset:
             text += _signed(offset)
-        return Code(
-            text[3:] if text[1] == "+" else f"0{text}",
-            SUM if offset or len(terms) > 1 or text[1] == "-" else PRODUCT,
-            I64,
-        )
+        # With a space if need be, since `--` is another operator.
+        first = text[3:] if text[1] == "+" else text[1:] if text[3] == "-" else f"-{text[3:]}"
+        return Code(first, SUM if offset or len(terms) > 1 else PRODUCT, I64)
 
     def _atom(self, atom: Quotient | Remainder | Opaque) -> Code:
         value = self.print(atom.value)

@@ -19,8 +19,8 @@ _SHARES = """\
 /* The iterations of a parallel loop that one task starts with. Each lies in a cache line of its own. */
 typedef struct {{ i64 next, stop; }} {aligned} tw_share;
 
-static void tw_launch(tw_parallel_for parallel_for, tw_task task, void *closure, tw_share *shares, i64 tasks,
-                      i64 start, i64 count) {{
+{outlined} void tw_launch(
+    tw_parallel_for parallel_for, tw_task task, void *closure, tw_share *shares, i64 tasks, i64 start, i64 count) {{
   for (i64 t = 0; t < tasks; t++) {{
     shares[t].next = start;
     shares[t].stop = start += count / tasks + (t < count % tasks);
@@ -138,14 +138,14 @@ class FunctionPrinter:
         for identifier in (*pointers, *captured):
             caller.line(f"{closure}.{identifier} = {identifier};")
         caller.fence()
-        caller.line(
-            f"tw_launch(parallel_for, {name}_task, &{closure}, {closure}.shares, {tasks}, {loop.start.offset}, {count});"
-        )
+        extent = f"{tasks}, {loop.start.offset}, {count}"
+        caller.line(f"tw_launch(parallel_for, {name}_task, &{closure}, {closure}.shares, {extent});")
         return True
 
     def _shares(self) -> str:
         return _SHARES.format(
             aligned=self._words["aligned"].format(self._line_bytes),
+            outlined=self._words["outlined"],
             inline=self._words["inline"],
             look=self._words["atomic_load"].format("&share->next"),
             take=self._words["atomic_add"].format("&share->next", "count"),

@@ -121,7 +121,8 @@ def _x86_masked_load(machine: Machine, type: Type, active_bytes: int) -> list[Va
     if active_bytes.bit_count() == 1:
         return []  # one narrower load is better
     if "avx512bw" in machine.features:
-        load = f"__builtin_ia32_loaddquqi{type.bytes * 8}_mask((const void *)p, (bytes){{0}}, {(1 << active_bytes) - 1:#x})"
+        mask = f"{(1 << active_bytes) - 1:#x}"
+        load = f"__builtin_ia32_loaddquqi{type.bytes * 8}_mask((const void *)p, (bytes){{0}}, {mask})"
         body = f"typedef char bytes __attribute__((vector_size({type.bytes})));\nreturn ($T){load};"
         return [Variant("defined(__AVX512BW__) && defined(__AVX512VL__)", body)]
     if "avx2" in machine.features and active_bytes % 4 == 0:
@@ -156,7 +157,8 @@ def _arm(name: str, type: Type) -> list[Variant]:
             code = f'"{name} %0.4s, %1.16b, %2.16b" : "+w"(total) : "w"(a), "w"(b)'
             return [Variant(f"defined(__ARM_FEATURE_{feature})", f"__asm__({code});\nreturn total;")]
         case "smlal":
-            step = '__asm__("smlal %0.4s, %1.4h, %2.4h" : "+w"(total) : "w"($convert(a{0}, $i16)), "w"($convert(b{0}, $i16)));'
+            halves = '"w"($convert(a{0}, $i16)), "w"($convert(b{0}, $i16))'
+            step = f'__asm__("smlal %0.4s, %1.4h, %2.4h" : "+w"(total) : {halves});'
             return [Variant(_ARM, f"{step.format('')}\n{step.format(' >> 16')}\nreturn total;")]
         case _ if name in _ARM_FLOAT_INSTRUCTIONS and type.is_float:
             function, instruction, operands = _ARM_FLOAT_INSTRUCTIONS[name]

@@ -83,6 +83,8 @@ class Operations:
         otherwise = self.convert(otherwise, type)  # masks may differ in width
         if condition.type.lanes > 1:
             return self.call("select", type, self.convert(condition, type.mask), then, otherwise)
+        if type.lanes > 1:  # gcc wants the very same type, down to `const`
+            then, otherwise = self.recast(then, type), self.recast(otherwise, type)
         return Code(f"{condition.at(OR)} ? {then.at(OR)} : {otherwise.text}", CHOICE, type)
 
     def cast(self, value: Code, dtype: DType) -> Code:

@@ -9,7 +9,7 @@ from compiler.machine import AVX2, MACHINES, NEON
 from tests.compiler.codegen.test_statements import staged_kernel
 from tests.tools import require
 from tuner.host import host_machine
-from tuner.toolchain import BuildError, build_command, build_library, clang_command, link_commands
+from tuner.toolchain import BuildError, build_command, build_library, clang_command, link_command
 
 SOURCES = {
     "half.h": "float half(float);",
@@ -54,7 +54,7 @@ def test_the_commands_for_macos_make_a_mach_o_library(tmp_path, machine):
     code = emit(staged_kernel(2, 5), machine)
     (tmp_path / "k.c").write_text(code.source + "float sine(float x) { return __builtin_sinf(x); }")
     compile = [*clang_command(machine, "macos"), "-Wall", "-Werror", "-c", "k.c"]
-    for command in (compile, *link_commands(["k.o"], tmp_path / "k.so", machine, "macos")):
+    for command in (compile, link_command(["k.o"], tmp_path / "k.so", machine, tmp_path, "macos")):
         subprocess.run(command, cwd=tmp_path, check=True)
     binary = (tmp_path / "k.so").read_bytes()
     assert binary[:4] == b"\xcf\xfa\xed\xfe" and f"_{code.manifest['symbol']}_run".encode() in binary

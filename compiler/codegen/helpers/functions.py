@@ -73,10 +73,11 @@ $T r = n * 0.6931472f + (f * f * p + f);
 r = $select(x == 0, $splat(-$inf), $select(x < $inf, r, x));
 return ($T)(($I)r | (x < 0));"""
 
+# Below -104 the result is 0. The bound is far lower, so that -inf stays clear of the slow path for subnormals.
 _F32_BODIES = {
-    "exp": "return $bounded_exp($at_most($at_least(x, $splat(-105)), $splat(89)));",
+    "exp": "return $bounded_exp($at_most($at_least(x, $splat(-120)), $splat(89)));",
     "bounded_exp": _BOUNDED_EXP,
-    "sigmoid": _SIGMOID.format("$bounded_exp($at_least", ", $splat(-105))"),
+    "sigmoid": _SIGMOID.format("$bounded_exp($at_least", ", $splat(-120))"),
     "tanh": _TANH,
     "erf": _ERF,
     "log": _LOGARITHM,

@@ -26,6 +26,10 @@ FULL_NEON = replace(NEON, features=("neon", "dotprod", "i8mm"))
 FULL_AVX512 = replace(AVX512, features=(*AVX512.features, "avx512vnni"))
 BASELINE = SSE2 if platform.machine() == "x86_64" else NEON
 WARNINGS = ("-Wall", "-Werror")
+TRAP_UNDEFINED = (
+    "-fsanitize=signed-integer-overflow,shift,integer-divide-by-zero,float-cast-overflow",
+    "-fsanitize-trap=all",
+)
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,7 @@ class Setup:
 HOST = Setup("host", host_machine())
 GCC = Setup("gcc", host_machine(), "gcc")
 # The portable bodies of the helpers, as when someone leaves out the flags that the header lists.
-FLAGLESS = Setup("flagless", FULL_AVX512 if BASELINE is SSE2 else FULL_NEON, built_for=BASELINE)
+FLAGLESS = Setup("flagless", FULL_AVX512 if BASELINE is SSE2 else FULL_NEON, built_for=BASELINE, flags=TRAP_UNDEFINED)
 EMULATED = Setup("neon", FULL_NEON)
 
 

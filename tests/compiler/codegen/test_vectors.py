@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -115,6 +116,24 @@ def test_masks_of_different_widths_meet_in_variables_choices_and_shuffles(setup)
     expected = [wide & c | negative, wide, wide, np.stack([negative, wide], 1).ravel()[:8], [1] * 8, negative]
     results = setup.run(make_kernel(inputs, outputs, run), [a, b, c])
     assert [result.view(np.uint8).tolist() for result in results] == np.array(expected, int).tolist()
+
+
+@each(HOST, GCC)
+def test_a_scalar_condition_chooses_between_any_vectors(setup):
+    def choose(arms, a, b):
+        return Select(Compare("==", Index.of("i"), ZERO), *arms(a, b))
+
+    cases, expected = [], []
+    for dtype in (DType.f32, DType.i32):
+        a, b = counting(8, dtype), -counting(8, dtype)
+        for arms, then, otherwise in [
+            (lambda a, b: (a, Broadcast(replace(b, lanes=1), 4)), a, np.repeat(b[::4], 4)),
+            (lambda a, b: (Binary("*", a, b), a), a * b, a),
+            (lambda a, b: (Unary("abs", b), Shuffle(a, b, (4, 5, 6, 7))), a, b),
+        ]:
+            cases.append((partial(choose, arms), (a, b), 4))
+            expected.append([*then[:4], *otherwise[4:]])
+    assert [result.tolist() for result in map_lanes(setup, cases)] == expected
 
 
 def dot_kernel(machine):

@@ -44,7 +44,7 @@ def checked_output(value: Any, spec: TensorSpec) -> Array:
 def check_apart(output: Array, name: str, others: Sequence[tuple[TensorSpec, Array]]) -> None:
     for spec, other in others:
         try:
-            overlaps = np.shares_memory(output, other, max_work=_OVERLAP_EFFORT)  # type: ignore[call-arg]
+            overlaps = np.shares_memory(output, other, max_work=_OVERLAP_EFFORT)  # type: ignore[arg-type]
         except np.exceptions.TooHardError:
             overlaps = True
         if overlaps:
@@ -63,7 +63,7 @@ def _tensor_view(tensor: Any, what: str) -> Array:
     if tensor.dtype is torch.bfloat16:
         from ml_dtypes import bfloat16
 
-        return np.asarray(tensor.detach().view(torch.int16).numpy()).view(bfloat16)
+        return np.asarray(tensor.detach().view(torch.int16).numpy().view(bfloat16))
     return np.asarray(tensor.detach().numpy())
 
 

@@ -105,7 +105,7 @@ class Runtime:
                 self._fill("tw_torch", describe, *map(id, (*_TENSOR_ATTRIBUTES, torch.Tensor, torch.nn.Parameter)))
 
     def _fill(self, symbol: str, *words: int) -> None:
-        (c_int64 * len(words)).from_address(self.library.address(symbol))[:] = words
+        (c_int64 * len(words)).from_address(self.library.address(symbol))[:] = list(words)
 
 
 _runtimes: dict[str, Runtime] = {}

@@ -1,8 +1,7 @@
 """Builds a bundle's schedule again, for the machine at hand."""
 
-from compiler.frontend import parse
-
 import compiler
+from compiler.frontend import parse
 from tilewright.bundle import Bundle, BundleError
 from tuner.bench import Bench, Candidate
 from tuner.records import Task
@@ -12,7 +11,7 @@ def rebuild(bundle: bytes, bench: Bench, threads: int | None = None, extern_fold
     """A checked bundle for the bench's device, made from the old one's definition and schedule alone.
 
     None of the old bundle's code is compiled or run. `threads` defaults to the old count, at most the device's cores.
-    Raises `BundleError`, or `ScheduleError` for a step that this device cannot take, such as another's dot product.
+    Raises `BundleError`, or `DefinitionError` if the definition calls an extern function that is not registered here.
     """
     old, device = Bundle.read(bundle), bench.device
     manifest = old.manifest

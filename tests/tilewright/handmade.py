@@ -40,7 +40,7 @@ void op_run(void *const *args, const void *packed, void *workspace, tw_parallel_
         "inputs": inputs,
         "outputs": outputs,
     }
-    return build_bundle(Generated(source, "", manifest), [{"step": "none"}], Task("by hand"), machine)
+    return build_bundle(Generated(source, "", manifest), [{"op": "none"}], Task("by hand"), machine)
 
 
 @cache

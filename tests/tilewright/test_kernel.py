@@ -222,7 +222,7 @@ def test_a_renamed_kernel_keeps_its_names_when_saved(kernel, tmp_path):
     kernel.renamed(["B", "self", "X"]).save(tmp_path / "renamed.zip")
     renamed = tilewright.load(tmp_path / "renamed.zip")
     assert_array_equal(renamed.bind(self=w)(B=x, X=b), affine_of(x, w, b))
-    assert (renamed.source, renamed.schedule) == (kernel.source, [{"step": "none"}])
+    assert (renamed.source, renamed.schedule) == (kernel.source, [{"op": "none"}])
     assert [entry["name"] for entry in kernel.manifest["inputs"]] == ["X", "W", "B"]
 
 

@@ -35,7 +35,7 @@ __attribute__((weak)) int __register_atfork(void (*)(void), void (*)(void), void
 __attribute__((weak)) int pthread_atfork(void (*)(void), void (*)(void), void (*)(void));
 int sem_init(opaque *, int, unsigned), sem_post(opaque *), sem_wait(opaque *);
 int sched_getcpu(void), sched_getaffinity(int, usize, opaque *), sched_setaffinity(int, usize, const opaque *);
-int open(const char *, int, ...), close(int);
+int open(const char *, int, ...), close(int), getpid(void);
 long read(int, void *, usize);
 char *strstr(const char *, const char *);
 #endif
@@ -114,13 +114,17 @@ static int avoid_core(int core, opaque *before, opaque *during) {
     return !sched_setaffinity(0, sizeof *during, during);
 }
 
-/* Undo `avoid_core`, unless someone else has set this thread's affinity since. */
-static void stop_avoiding(const opaque *before, const opaque *during) {
+static int has_affinity(int thread, const opaque *mask) {
     opaque present;
-    if (sched_getaffinity(0, sizeof present, &present)) return;
+    if (sched_getaffinity(thread, sizeof present, &present)) return 0;
     for (int i = 0; i < 16; i++)
-        if (present.words[i] != during->words[i]) return;
-    sched_setaffinity(0, sizeof *before, before);
+        if (present.words[i] != mask->words[i]) return 0;
+    return 1;
+}
+
+/* Undo `avoid_core`, unless someone has since moved this thread, or the whole process to just these cores. */
+static void stop_avoiding(const opaque *before, const opaque *during) {
+    if (has_affinity(0, during) && !has_affinity(getpid(), during)) sched_setaffinity(0, sizeof *before, before);
 }
 
 static void leave_core(int core) {

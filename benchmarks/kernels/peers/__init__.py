@@ -1,1 +1,1 @@
-"""One module a contender. Each has `VERSION` and `ways(case, threads, ...)`, and is imported only in its own process."""
+"""One module a contender. Each has `VERSION` and `ways(case, threads, ...)`, and lives in its own process."""

@@ -4,12 +4,15 @@
 """
 
 import json
+import platform
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from functools import partial
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import tvm
@@ -70,12 +73,23 @@ def _bias_relu(z: Any) -> list[Any]:
     return [bias, te.compute(z.shape, lambda *at: te.max(z[at] + bias[at[-1]], 0.0), name="Y")]
 
 
+def _load_intrinsics(target: Any) -> None:
+    """This import takes a minute, which is not counted as tuning. It is skipped where TVM's rules have no use for it."""
+    name, has = "tvm.s_tir.tensor_intrin", partial(tvm.target.codegen.target_has_features, target=target)
+    if platform.machine() == "x86_64" and not has("avx512bw") and not has("avxvnni"):
+        sys.modules[name] = ModuleType(name)
+    import_module(name)
+
+
 def tune(operator: str, params: dict[str, int], threads: int, trials: int, folder: Path) -> None:
     """Write kernel.so, and tuning.json with the best time that TVM had measured after each batch of trials."""
     from tvm.ir.utils import derived_object
     from tvm.s_tir import meta_schedule
     from tvm.s_tir.meta_schedule.measure_callback import MeasureCallback, PyMeasureCallback
 
+    cpu = tvm.target.codegen.llvm_get_system_cpu()
+    target = tvm.target.Target({"kind": "llvm", "mcpu": cpu, "num-cores": threads})
+    _load_intrinsics(target)
     costs: list[float] = []
     progress: list[dict[str, float]] = []
     start = time.perf_counter()
@@ -95,8 +109,6 @@ def tune(operator: str, params: dict[str, int], threads: int, trials: int, folde
         return build(module, target=target)
 
     function = te.create_prim_func(definition(operator, params))
-    cpu = tvm.target.codegen.llvm_get_system_cpu()
-    target = tvm.target.Target({"kind": "llvm", "mcpu": cpu, "num-cores": threads})
     with tempfile.TemporaryDirectory() as scratch:
         database = meta_schedule.tune_tir(
             function,

@@ -65,9 +65,9 @@ class Guarded:
 class GuardedTensor(Guarded):
     """`argument` is what a kernel takes for it."""
 
-    def __init__(self, name: str, spec: TensorSpec, flush: bool, junk: int) -> None:
+    def __init__(self, spec: TensorSpec, flush: bool, junk: int) -> None:
         item = spec.dtype.itemsize
-        super().__init__(name, prod(spec.block_shape) * item, item, flush, junk, prod(spec.table_shape))
+        super().__init__(spec.name, prod(spec.block_shape) * item, item, flush, junk, prod(spec.table_shape))
         self.physical = self.view(spec.dtype, spec.table_shape, spec.block_shape)
         self.argument = spec.argument(self.physical)
 

@@ -70,12 +70,12 @@ class Rig:
         junk = _JUNK[flush]
 
         def make_tensors() -> list[GuardedTensor]:
-            names = [tensor.name for tensor in self.program.inputs] + list(self.program.outputs)
-            made = [GuardedTensor(n, spec, flush, junk) for n, spec in zip(names, _specs(entry), strict=True)]
-            for spec, array, tensor in zip(entry.inputs, sample.inputs, made, strict=False):
+            # Inputs lie in the other junk, or a stray copy from one to an output would change nothing.
+            inputs = [GuardedTensor(spec, flush, _JUNK[not flush]) for spec in entry.inputs]
+            for spec, array, tensor in zip(entry.inputs, sample.inputs, inputs, strict=True):
                 spec.to_physical(array, into=tensor.physical)
                 tensor.freeze()
-            return made
+            return inputs + [GuardedTensor(spec, flush, junk) for spec in entry.outputs]
 
         tensors = self._keep(f"flush {flush}", entry, make_tensors)
         outputs, args = tensors[len(entry.inputs) :], [tensor.argument for tensor in tensors]

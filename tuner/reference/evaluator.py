@@ -184,7 +184,7 @@ class Evaluator:
         match node.reducer:
             case "sum":
                 sums = (reductions.sum_terms(part, rank) for part in self._parts(node, block))
-                total = self._sum_products(node, block) or reduce(operator.add, sums)
+                total = self._sum_products(node, block, count) or reduce(operator.add, sums)
                 return total.finish(count, dtype, self._neighbourhood if rank > 1 else 0)
             case "prod":
                 return reductions.product(self._parts(node, block), rank, count, dtype)
@@ -199,7 +199,7 @@ class Evaluator:
             lengths = inner.shape[: len(node.axes)] + (1,) * len(block.ranges)
             yield _spread(self._evaluate(node.body, inner), lengths)
 
-    def _sum_products(self, node: Reduce, block: Block) -> reductions.Sum | None:
+    def _sum_products(self, node: Reduce, block: Block, count: int) -> reductions.Sum | None:
         scope = (*node.axes, *block.ranges)
         halves = split_product(node, scope)
         if halves is None:
@@ -208,7 +208,7 @@ class Evaluator:
         total = None
         for inner in block.cut(node.axes, spans, PRODUCT_BLOCK):
             a, b = (_spread(self._evaluate(half, inner), (1,) * len(scope)) for half in halves)
-            part = reductions.sum_products(a, b, inner.shape[: len(node.axes)])
+            part = reductions.sum_products(a, b, inner.shape[: len(node.axes)], count, node.dtype)
             if part is None:
                 return None
             total = part if total is None else total + part

@@ -57,7 +57,7 @@ class Sum:
             error = error + neighbourhood * np.max(np.where(finite, self.magnitude, 0))
         error = self.inherited + error * limits.unit + count * limits.tiny
         if self.whole and not neighbourhood:
-            error = np.where((self.inherited == 0) & (self.magnitude <= limits.whole), 0, error)
+            error = np.where((self.inherited == 0) & (self.magnitude < limits.whole), 0, error)
         error = np.where(finite, error, np.where(self.inherited < np.inf, 0, np.inf))
         overflows = (self.magnitude + error > limits.largest) & (finite | (dtype is DType.f64))
         return unknown_where(overflows, estimate(self.total, error))
@@ -71,22 +71,29 @@ def sum_terms(terms: Estimate, rank: int) -> Sum:
     return Sum(terms.value.sum(axes), np.abs(terms.value).sum(axes), inherited, _all_whole(terms.value))
 
 
-def sum_products(a: Estimate, b: Estimate, lengths: tuple[int, ...]) -> Sum | None:
-    """The sum of `a * b` over leading axes of the given lengths, or `None` if it must be done term by term."""
+def sum_products(a: Estimate, b: Estimate, lengths: tuple[int, ...], count: int, dtype: DType) -> Sum | None:
+    """Sum `a * b` over leading axes of the given lengths, as part of `count` terms. `None` means go term by term."""
     if not all(np.max(factor.error) < _TAME for factor in (a, b)):
         return None
+    top_a, top_b = (max(-float(factor.value.min()), float(factor.value.max())) for factor in (a, b))
+    if not (top_a < _TAME and top_b < _TAME) and dtype.is_float:
+        return None
+    whole = not dtype.is_float or (_all_whole(a.value) and _all_whole(b.value))
+    if whole and a.exact and b.exact and top_a * top_b * count < precision(DType.f32).whole:
+        total = _contract(a.value.astype(np.float32), b.value.astype(np.float32), lengths)
+        return Sum(total.astype(np.float64 if dtype.is_float else np.int64), np.float64(top_a * top_b * prod(lengths)))
     size_a, size_b = (np.abs(factor.value, dtype=np.float64) for factor in (a, b))
     inherited = NO_ERROR if a.exact else _contract(a.error, size_b + b.error, lengths)
     if not b.exact:
         inherited = inherited + _contract(size_a, b.error, lengths)
-    if a.value.dtype.kind != "f":
-        by_blas = size_a.max() * size_b.max() * prod(lengths) < 2.0**53
+    if not dtype.is_float:
+        by_blas = top_a * top_b * prod(lengths) < 2.0**53
         left, right = (factor.value.astype(np.float64 if by_blas else np.int64) for factor in (a, b))
         return Sum(_contract(left, right, lengths).astype(np.int64), inherited=inherited)
-    if not (size_a.max() < _TAME and size_b.max() < _TAME):
-        return None
-    whole = _all_whole(a.value) and _all_whole(b.value)
-    return Sum(_contract(a.value, b.value, lengths), _contract(size_a, size_b, lengths), inherited, whole)
+    if dtype is DType.f32:  # quicker, and good enough for a bound
+        size_a, size_b = size_a.astype(np.float32), size_b.astype(np.float32)
+    magnitude = _contract(size_a, size_b, lengths).astype(np.float64)
+    return Sum(_contract(a.value, b.value, lengths), magnitude, inherited, whole)
 
 
 def _all_whole(value: Array) -> bool:

@@ -20,8 +20,9 @@ WINOGRAD_ROUNDINGS = 1024
 _PERIOD = 1_000_003  # larger inputs repeat; a prime, so that no wrong stride lands on the same values
 _CHUNK = 1 << 16
 _LONG_SUM = 1 << 16
+_SPARSE_TERMS = 12
 _GOOD_ENOUGH = 0.75
-_LOOSE = 0.25  # a tolerance above this share of an output's typical size checks nothing
+_LOOSE = 0.1  # a tolerance above this share of an output's typical size checks too little
 
 
 class UncheckableError(ValueError):
@@ -55,11 +56,13 @@ class _Draw:
     positive: bool = False
     integers: int | None = None  # their greatest size, if not the type's
     whole: bool = False
+    sparse: bool = False  # sums have few terms that are not zero, so tolerances grow slowly along a chain of them
 
 
 _DRAWS = (
     _Draw("random inputs", 0, 1),
     _Draw("positive random inputs", 0, 1, positive=True, integers=100),
+    _Draw("sparse random inputs", 0, 1, integers=100, sparse=True),
     _Draw("small random inputs", 0, 0.1, integers=4),
     _Draw("small positive random inputs", 0, 0.1, positive=True, integers=4),
     _Draw("random inputs near 1", 1, 0.01, positive=True, integers=1),
@@ -77,6 +80,8 @@ def draw_samples(program: Program, seed: int = 0) -> list[Sample]:
         sample, in_range = _sample(program, draw, rng)
         shares = _checked_shares(program, sample)
         score = (min(shares) + sum(shares) / len(shares)) / 2 * (1 + in_range) / 2
+        if best:  # a redraw must not win by driving every output to one value
+            score *= min(map(_variety, sample.outputs))
         if best is None or score > best[0]:
             best = score, sample, shares
         if score >= _GOOD_ENOUGH:
@@ -110,6 +115,11 @@ def widened(program: Program, sample: Sample, neighbourhood: int) -> Sample:
 def _sample(program: Program, draw: _Draw, rng: np.random.Generator) -> tuple[Sample, float]:
     gathered = _gathered_extents(program)
     inputs = tuple(_array(tensor, draw, gathered.get(tensor.name), rng) for tensor in program.inputs)
+    if draw.sparse:
+        density = _SPARSE_TERMS / max(_reduction_lengths(program), default=1)
+        for array in inputs:
+            if array.ndim > 1:
+                array[np.resize(rng.random(min(array.size, _PERIOD)) > density, array.shape)] = 0
     evaluator = Evaluator(program, inputs)
     return Sample(draw.description, inputs, evaluator.run()), evaluator.gathers_in_range
 
@@ -148,11 +158,24 @@ def _gathered_extents(program: Program) -> dict[str, int]:
     return extents
 
 
+def _reduction_lengths(program: Program) -> list[int]:
+    nodes = [node for stage in program.stages if isinstance(stage, Compute) for node in walk(stage.body)]
+    return [max(prod(axis.extent for axis in node.axes), 1) for node in nodes if isinstance(node, Reduce)]
+
+
 def _longest_reduction(program: Program) -> int:
     """An upper bound on the terms in a sum, which may be spread over several stages."""
-    nodes = [node for stage in program.stages if isinstance(stage, Compute) for node in walk(stage.body)]
-    lengths = [prod(axis.extent for axis in node.axes) for node in nodes if isinstance(node, Reduce)]
-    return min(prod(filter(None, lengths)), max([*lengths, *(tensor.size for tensor in program.inputs)]))
+    lengths = _reduction_lengths(program)
+    return min(prod(lengths), max([*lengths, *(tensor.size for tensor in program.inputs)]))
+
+
+def _variety(output: Estimate) -> float:
+    """1 if a fair share of the elements differ, and down to a quarter if all are the same."""
+    values = output.value.reshape(-1)[:: output.value.size // _CHUNK | 1].astype(np.float64)
+    if values.size < 2:
+        return 1
+    commonest = np.unique(values, return_counts=True)[1].max() / values.size
+    return float(min(1, 0.25 + 4 * (1 - commonest)))
 
 
 def _checked_shares(program: Program, sample: Sample) -> list[float]:

@@ -1,0 +1,148 @@
+"""The cycles that a stage's tiles take if all their data is in the nearest cache."""
+
+from collections.abc import Mapping
+from itertools import product
+from math import prod
+
+from compiler.machine import Machine
+from tuner.space.profile import Access, Profile
+from tuner.space.tiling import Place, Tile, Tiling
+
+_ISSUE_WIDTH = 5
+_LOOP_INSTRUCTIONS = 3
+_TILE_CYCLES = 4  # to address a tile
+_LOOP_EXIT_CYCLES = 10  # to drain the last terms, and now and then to mispredict
+_TRANSPOSED_LOAD = 3.0
+
+
+def tile_cycles(
+    profile: Profile, extents: Mapping[str, int], tile: Tile, machine: Machine, tiling: Tiling | None = None
+) -> float:
+    """Tails included. Without the rest of the `tiling`, operands that could be packed are taken to be."""
+    pieces = [
+        [(size, count) for size, count in ((d.tile, d.extent // d.tile), (d.extent % d.tile, 1)) if size and count]
+        for d in tile.dims
+    ]
+    model = _TileModel(profile, extents, tile, machine, tiling)
+    return sum(
+        model.cycles([size for size, _ in shape]) * prod(count for _, count in shape) for shape in product(*pieces)
+    )
+
+
+class _TileModel:
+    def __init__(
+        self, profile: Profile, extents: Mapping[str, int], tile: Tile, machine: Machine, tiling: Tiling | None
+    ) -> None:
+        self.profile, self.tile, self.machine, self.tiling = profile, tile, machine, tiling
+        self.reduces_lanes = tile.vector in profile.reducing
+        self.steps = (
+            prod(-(-extents[a] // tile.width) if a == tile.vector else extents[a] for a in profile.reducing)
+            / tile.group
+        )
+        self.passes = -(-extents[tiling.depth[0]] // tiling.depth[1]) if tiling and tiling.depth else 1
+        self.unrolled = dict(tiling.unrolled) if tiling else {}
+        self.feeds = {feed.access.tensor: feed for feed in tiling.feeds} if tiling else {}
+        innermost = [axis for axis in profile.reducing if extents[axis] > self.unrolled.get(axis, 1)][-1:]
+        trips = prod(extents[axis] / (tile.width if axis == tile.vector else 1) for axis in innermost)
+        self.loops = (
+            max(self.steps / trips / prod(n for a, n in self.unrolled.items() if a not in innermost), 1)
+            if innermost
+            else 0
+        )
+
+    def cycles(self, sizes: list[int]) -> float:
+        """For one tile of the given sizes."""
+        profile, machine, lanes = self.profile, self.machine, self.profile.lanes
+        counts = {dim.axes[-1]: size for dim, size in zip(self.tile.dims, sizes, strict=True)}
+        partial = False
+        if vector := self.tile.vector:
+            elements = self.tile.width if self.reduces_lanes else counts[vector]
+            counts[vector], partial = -(-elements // lanes), bool(elements % lanes)
+        vectors = prod(counts.values())
+        results = vectors / counts[vector] if vector and self.reduces_lanes else vectors
+
+        stores = results * (1 if self.reduces_lanes else self._price(profile.output, counts)) * (1 + partial / 2)
+        loads = sum(self._loads(access, counts) for access in profile.accesses[:-1] if not access.in_term)
+        operations = results * profile.result_operations
+        finish = max(operations / (machine.arithmetic_ports + 0.5), loads / machine.load_ports, stores)
+        finish += 0.1 * (operations + loads + stores) + _TILE_CYCLES
+        if not profile.reducing:
+            return finish
+        per_pass = vectors / 2 + _LOOP_EXIT_CYCLES * (1 + (self.loops / self.passes - 1) / 3 if self.loops else 0)
+        per_pass += results * 4 + 6 if self.reduces_lanes else 0
+        return (
+            self._step(counts, vectors) * self.steps
+            + finish
+            + self.passes * per_pass
+            + (self.passes - 1) * 1.5 * stores
+        )
+
+    def _step(self, counts: dict[str, int], vectors: int) -> float:
+        """One term for every accumulator."""
+        machine, operands = self.machine, self.profile.operands
+        operations = vectors * (1 if self.tile.group > 1 else self.profile.term_operations)
+        loads = sum(self._loads(access, counts) for access in operands)
+        # An operand that several accumulators use needs registers: the smaller is held, the larger streams past it.
+        shared = sorted(held for access in operands if (held := self._distinct(access, counts)) < vectors)
+        scratch = 1 if self.tile.group > 1 else min(self.profile.term_operations // 3, 6)
+        spilled = max(vectors + sum(shared[:-1]) + bool(shared) + scratch - machine.vector_registers, 0)
+        loads += 2 * spilled
+        instructions = (
+            operations * (2 if self.tile.group > 1 else 1) + loads + _LOOP_INSTRUCTIONS / prod(self.unrolled.values())
+        )
+        latency = 1 if self.profile.integer_factors else machine.arithmetic_latency
+        limits = operations / machine.arithmetic_ports, loads / machine.load_ports, instructions / _ISSUE_WIDTH, latency
+        # Limits that are nearly reached still get in each other's way.
+        return float(sum(limit**6 for limit in limits) ** (1 / 6)) + spilled
+
+    def _distinct(self, access: Access, counts: dict[str, int]) -> int:
+        return prod(
+            counts[dim.axes[-1]] for dim in self.tile.dims if not access.strides.keys().isdisjoint(dim.axes)
+        ) * (counts[self.tile.vector] if self.reduces_lanes and self.tile.vector in access.strides else 1)
+
+    def _loads(self, access: Access, counts: dict[str, int]) -> float:
+        loads = self._distinct(access, counts) * access.count * self._price(access, counts)
+        for subscript in access.subscripts if self.unrolled else ():
+            # Neighbouring rows meet the same element through an unrolled window.
+            rows = [
+                (counts[axis], factor)
+                for axis, factor, _, _ in subscript.parts
+                if axis in counts and axis != self.tile.vector
+            ]
+            taps = [self.unrolled[axis] for axis in subscript.axes if axis in self.unrolled]
+            if rows and taps:
+                (count, stride), window = rows[0], taps[0]
+                loads *= (1 + min(((count - 1) * stride + window) / (count * window), 1)) / 2
+        return loads
+
+    def _price(self, access: Access, counts: dict[str, int]) -> float:
+        """Of one load or store in the tile, against that of a plain vector."""
+        vector, feed = self.tile.vector or "", self.feeds.get(access.tensor)
+        stride, price = access.strides.get(vector, 0), 1.0
+        can_pack = access.in_term and not self.reduces_lanes and access.subscript_of(vector) is not None
+        is_reused = access.prepared or not access.strides.keys() >= {
+            dim.axes[-1] for dim in self.tile.dims if dim.extent > 1
+        }
+        if stride not in (0, 1) and not (feed.packed_dim is not None if feed else can_pack and is_reused):
+            across = max((count for axis, count in counts.items() if access.strides.get(axis) == 1), default=1)
+            is_transposed = not access.written and stride is not None and across >= 4
+            price = (
+                _TRANSPOSED_LOAD
+                if is_transposed or (stride == 2 and not access.written)
+                else self.profile.lanes * (1.5 if stride else 4)
+            )
+        if access.padded_axes and feed and not feed.is_copied:
+            is_merged = any(len(dim.axes) > 1 and not access.padded_axes.isdisjoint(dim.axes) for dim in self.tile.dims)
+            interior = prod(
+                max(1 - 2 / dim.tiles, 0)
+                for dim in self.tile.dims
+                if dim.extent > 1 and not access.padded_axes.isdisjoint(dim.axes)
+            )
+            tested = 1 if is_merged or feed.place is Place.nowhere else 1 - interior
+            settled = not is_merged and access.padded_axes.intersection(self.profile.reducing) <= self.unrolled.keys()
+            price += (
+                tested
+                * (0.3 if settled and feed.place is Place.partition else 4)
+                * (4 if vector in access.padded_axes else 1)
+            )
+        return price

@@ -1,0 +1,97 @@
+"""The bytes that a stage moves into each cache, from the footprints of its loops."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import gcd
+
+from compiler.machine import Machine
+from tuner.space.profile import Access
+from tuner.space.tiling import Feed, Tiling
+
+_WAY_BYTES = 4096
+_WAYS = 8
+_RUN_START_BYTES = 96  # what starting on a new run of lines is worth, as the hardware's prefetcher has to find it
+_FULLNESS = (0.55, 0.85)  # a cache begins to miss well before it is full
+
+
+@dataclass(frozen=True)
+class Footprint:
+    moved: float  # bytes, weighted by how hard they are to fetch
+    held: float  # bytes of cache taken up, more than were moved if they crowd into few sets
+
+
+@dataclass(frozen=True)
+class Traffic:
+    into: tuple[float, float, float]  # L1, L2 and L3, for one thread's share of one computation of the stage
+    held: tuple[float, ...]  # by one tile, by its innermost loop, and by a block
+
+
+def footprint(access: Access, box: Mapping[str, int], line: int, feed: Feed | None = None) -> Footprint:
+    size = ((feed and feed.dtype) or access.dtype).bytes
+    run, runs, stride, pitch = float(size), 1, size, 0
+    is_whole = True
+    for subscript in reversed(access.subscripts):
+        span = subscript.span(box)
+        if is_whole:
+            run *= span
+        elif span > 1:
+            runs, pitch = runs * span, pitch or stride
+        is_whole = is_whole and span == subscript.size
+        stride *= subscript.size
+    if feed and feed.is_copied and (feed.packed_dim is not None or feed.place != "root"):
+        return Footprint(run * runs, run * runs)
+    lines = -(-run // line) * line
+    crowding = gcd(pitch, _WAY_BYTES) if runs > _WAYS else 0
+    # Less than a line is a share of one that a neighbouring tile also wants, so it is held whole but moved in part.
+    return Footprint(runs * ((run + lines) / 2 + _RUN_START_BYTES * (runs > 1)), runs * max(lines, crowding))
+
+
+def traffic(tiling: Tiling, homes: Mapping[str, int], machine: Machine, threads: int) -> Traffic:
+    """`homes` says for each tensor which level holds it to begin with: 0 for L1, and up to 3 for memory."""
+    feeds = {feed.access.tensor: feed for feed in tiling.feeds}
+    accesses = [access for access in tiling.profile.accesses if homes[access.tensor] >= 0]
+    levels = _levels(tiling, threads)
+    prints = [[footprint(a, box, machine.line_bytes, feeds.get(a.tensor)) for a in accesses] for box, _ in levels]
+    held = [sum(each.held for each in level) for level in prints]
+    repeats = [1.0] * len(levels)
+    for n in reversed(range(len(levels) - 1)):
+        repeats[n] = repeats[n + 1] * levels[n + 1][1]
+
+    into = []
+    for cache, capacity in enumerate((machine.l1_bytes, machine.l2_bytes, machine.l3_bytes // threads)):
+        moved = 0.0
+        for fullness in _FULLNESS:
+            # What one iteration of a loop touches is still there for the next, if it fits.
+            level = min(sum(size <= capacity * fullness for size in held), len(levels) - 1)
+            for n, access in enumerate(accesses):
+                total = prints[level][n].moved * repeats[level]
+                if homes[access.tensor] > cache or held[-1] > capacity * fullness:
+                    moved += total * (1.6 if access.written and not tiling.streaming else 1) / len(_FULLNESS)
+        into.append(moved)
+    block = min(len(levels) - 1, sum(dim.block > dim.tile for dim in tiling.dims))
+    return Traffic((into[0], into[1], into[2]), (held[0], held[min(1, block)], held[block]))
+
+
+def _levels(tiling: Tiling, threads: int) -> list[tuple[dict[str, int], float]]:
+    """From one tile outward: what each loop covers in one thread, and its number of iterations."""
+    dims, sizes = tiling.dims, [dim.tile for dim in tiling.dims]
+    one_pass = dict([tiling.depth] if tiling.depth else [])
+    levels = [(tiling.box(sizes) | one_pass, 1.0)]
+
+    def grow(n: int, size: float) -> None:
+        if size > sizes[n]:
+            trips, sizes[n] = size / sizes[n], round(size)
+            levels.append((tiling.box(sizes) | one_pass, trips))
+
+    for n in reversed(tiling.tile_order):
+        grow(n, min(dims[n].block, dims[n].extent))
+    if tiling.depth:
+        one_pass = {}
+        levels.append((tiling.box(sizes), dict(tiling.site.extents)[tiling.depth[0]] / tiling.depth[1]))
+    shares, left = {}, float(threads if tiling.threaded else 1)
+    for n in tiling.block_order:
+        shares[n] = min(left, dims[n].blocks)
+        left /= shares[n]
+    for n in reversed(tiling.block_order):
+        grow(n, dims[n].extent / shares[n])
+    return levels

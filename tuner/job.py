@@ -1,0 +1,262 @@
+"""One job from start to end: the baseline, the search, and a final in which the best are timed side by side."""
+
+import hashlib
+import json
+import re
+import time
+from dataclasses import dataclass, replace
+from math import inf
+from typing import Protocol
+
+import compiler
+from compiler.codegen import Generated
+from compiler.errors import ScheduleError
+from compiler.frontend import computation_key, parse
+from compiler.ir.program import Program
+from compiler.rewrites import REWRITES
+from tuner.bench import Bench, Candidate
+from tuner.cost.analytic import AnalyticModel
+from tuner.records import Built, Cost, Device, History, Measurement, Outcome, Plan, Step, Task, Trial
+from tuner.reference import UncheckableError
+from tuner.search import Guidance, Proposal, Search
+from tuner.space.design import Space
+
+_FINALISTS = 8
+_CONTENDER = 1.25  # times the best cost: within what a noisy moment can do to a single trial
+_CLEAR_GAIN = 0.99  # what a newcomer must show to replace a stored kernel
+_BARREN_ROUNDS = 12  # batches in a row with no new source, after which the space counts as exhausted
+_FINAL_SHARE, _SHORTEST_FINAL, _LONGEST_FINAL = 0.06, 0.25, 3.0
+
+
+class Observer(Protocol):
+    def on_baseline(self, cost: Cost) -> None: ...
+
+    def on_trial(self, trial: Trial, built: Built | None) -> None:
+        """`built` is given when the trial is the job's best so far."""
+
+    def cancelled(self) -> bool: ...
+
+
+def kernel_key(task: Task, device: Device) -> str:
+    """Kernels with one key compute the same thing under the same conditions, so the fastest serves for all."""
+    parts = [computation_key(_program(task)), task.target, device.kind, task.threads, task.rewrites, compiler.VERSION]
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+
+def source_digest(code: Generated) -> str:
+    """The same whatever the user called things: the printer ends every name that comes from theirs in an underscore."""
+    numbers: dict[str, int] = {}
+    source = code.source.replace(code.manifest["symbol"], "")
+    plain = re.sub(r"\b[A-Za-z]\w*_\b", lambda name: f"${numbers.setdefault(name[0], len(numbers))}", source)
+    return hashlib.sha256(plain.encode()).hexdigest()
+
+
+def run_job(
+    task: Task, plan: Plan, bench: Bench, history: History, observer: Observer, guidance: Guidance = Guidance.full
+) -> Outcome:
+    job = _Job(task, plan, bench, history, observer, guidance)
+    try:
+        return job.single() if plan.schedule is not None or plan.trials == 0 else job.search()
+    except UncheckableError as error:
+        return Outcome(None, False, None, "single", str(error))
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    proposal: Proposal
+    candidate: Candidate
+    digest: str
+
+
+class _Job:
+    def __init__(
+        self, task: Task, plan: Plan, bench: Bench, history: History, observer: Observer, guidance: Guidance
+    ) -> None:
+        self.started = time.monotonic() - history.seconds_used
+        self.task, self.plan, self.bench, self.history, self.observer = task, plan, bench, history, observer
+        self.program, self.machine = _program(task), bench.device.machine
+        self.explorer = Search(
+            Space(self.program, self.machine, task.threads, task.rewrites),
+            AnalyticModel(bench.device, task.threads),
+            plan.seed,
+            history.seeds,
+            history.training,
+            None if plan.start is None else self._resolve(plan.start),
+            guidance,
+        )
+        self.costs = {trial.source_digest: trial.cost for trial in history.earlier + history.own}
+        self.trials_done = len(history.own)
+        self.leaders: list[Built] = []  # fastest first
+        self.last_error: str | None = None
+
+    def single(self) -> Outcome:
+        is_given = self.plan.schedule is not None
+        proposal = (
+            self.explorer.first_choice() if self.plan.schedule is None else Proposal(self._resolve(self.plan.schedule))
+        )
+        attempt = self._attempt(proposal)
+        for _, result in self.bench.measure(self.task, [attempt.candidate], None, self.observer.cancelled):
+            if is_given and not self.history.own:
+                self._record(attempt, result)
+            else:
+                self._admit(attempt, result)
+        if not self.leaders and not is_given and not self.observer.cancelled():
+            self._baseline()  # the first choice failed, and a slow kernel is better than none
+        return self._final("single", None, _SHORTEST_FINAL)
+
+    def search(self) -> Outcome:
+        for trial in self.history.earlier + self.history.own:
+            self.explorer.tell(trial, trial.cost and trial.cost.value)
+        self.explorer.renew_patience()
+        baseline = self._baseline()
+        self._rebuild_leaders()
+        barren = 0
+        while not (stopped := self._reason_to_stop(barren)):
+            left = inf if self.plan.trials is None else self.plan.trials - self.trials_done
+            attempts = self._new_attempts(int(min(left, 2 * self.bench.width)))
+            barren = 0 if attempts else barren + 1
+            to_beat = self.leaders[0].cost.value if self.leaders else None
+            for position, result in self.bench.measure(
+                self.task, [a.candidate for a in attempts], to_beat, self._must_stop
+            ):
+                self._record(attempts[position], result)
+        seconds = min(max(_FINAL_SHARE * (time.monotonic() - self.started), _SHORTEST_FINAL), _LONGEST_FINAL)
+        return self._final(stopped, baseline, seconds)
+
+    def _reason_to_stop(self, barren: int) -> str | None:
+        reasons = {
+            "cancelled": self.observer.cancelled(),
+            "trials": self.plan.trials is not None and self.trials_done >= self.plan.trials,
+            "seconds": self._is_out_of_time(),
+            "exhausted": barren >= _BARREN_ROUNDS,
+            "converged": self.explorer.has_converged,
+        }
+        return next((reason for reason, holds in reasons.items() if holds), None)
+
+    def _is_out_of_time(self) -> bool:
+        """The final's share of the budget is kept back for it."""
+        seconds = self.plan.seconds
+        return seconds is not None and time.monotonic() - self.started >= seconds - min(
+            _FINAL_SHARE * seconds, _LONGEST_FINAL
+        )
+
+    def _must_stop(self) -> bool:
+        return self._is_out_of_time() or self.observer.cancelled()
+
+    def _resolve(self, schedule: list[Step] | str) -> list[Step]:
+        steps = compiler.resolve_schedule(self.program, schedule)
+        for position, step in enumerate(steps):
+            if step["op"] == "rewrite" and not self.task.rewrites and not REWRITES[step["rule"]].exact:
+                raise ScheduleError(
+                    f"{step['rule']} is an algebraic rewrite, which this job forbids", (), "rewrite", position
+                )
+        return steps
+
+    def _attempt(self, proposal: Proposal) -> _Attempt:
+        code = compiler.generate(self.program, proposal.schedule, self.machine, self.task.threads)
+        return _Attempt(proposal, Candidate(proposal.schedule, code), source_digest(code))
+
+    def _new_attempts(self, count: int) -> list[_Attempt]:
+        """Different choices can end in the same source, which is never measured twice."""
+        attempts: dict[str, _Attempt] = {}
+        for proposal in self.explorer.ask(count):
+            if self._must_stop():
+                break
+            try:
+                attempt = self._attempt(proposal)
+            except ScheduleError:  # past a limit on size, or a variation that the steps after it do not fit
+                continue
+            if attempt.digest in self.costs:
+                known = self.costs[attempt.digest]
+                self.explorer.tell(proposal, known and known.value)
+            else:
+                attempts.setdefault(attempt.digest, attempt)
+        return list(attempts.values())
+
+    def _baseline(self) -> Built | None:
+        """It always runs to its end, so that even the shortest job has a kernel."""
+        attempt = self._attempt(Proposal(self._resolve("injective")))
+        for _, result in self.bench.measure(self.task, [attempt.candidate], None, self.observer.cancelled):
+            self.costs[attempt.digest] = result.cost
+            if built := self._admit(attempt, result):
+                self.observer.on_baseline(built.cost)
+                return built
+        return None
+
+    def _rebuild_leaders(self) -> None:
+        """A resumed job has its best trials' schedules, but not their binaries."""
+        best = sorted(
+            (trial for trial in self.history.own if trial.cost),
+            key=lambda trial: trial.cost.value if trial.cost else inf,
+        )
+        attempts = [self._attempt(Proposal(trial.schedule)) for trial in best[:2]]
+        if attempts:
+            for position, result in self.bench.measure(
+                self.task, [a.candidate for a in attempts], None, self.observer.cancelled
+            ):
+                self._admit(attempts[position], result)
+
+    def _admit(self, attempt: _Attempt, result: Measurement) -> Built | None:
+        if result.cost is None or result.bundle is None:
+            self.last_error = f"{result.state.value.replace('_', ' ')}: {result.error}"
+            return None
+        built = Built(attempt.proposal.schedule, result.cost, result.bundle)
+        self.leaders = sorted([*self.leaders, built], key=lambda leader: leader.cost.value)[:_FINALISTS]
+        return built
+
+    def _record(self, attempt: _Attempt, result: Measurement) -> None:
+        proposal, built = attempt.proposal, self._admit(attempt, result)
+        self.trials_done += 1
+        self.costs[attempt.digest] = result.cost
+        self.explorer.tell(proposal, result.cost and result.cost.value)
+        trial = Trial(
+            proposal.schedule,
+            attempt.digest,
+            result.state,
+            result.cost,
+            result.error,
+            proposal.predicted,
+            proposal.choices,
+            proposal.features,
+        )
+        self.observer.on_trial(trial, built if built and built is self.leaders[0] else None)
+
+    def _final(self, stopped: str, baseline: Built | None, seconds: float) -> Outcome:
+        incumbent = self.history.incumbent
+        if not self.leaders:
+            error = None if stopped == "cancelled" else f"no candidate passed its check; the last one {self.last_error}"
+            return Outcome(None, False, None, stopped, error)
+        contenders = [leader for leader in self.leaders if leader.cost.value <= _CONTENDER * self.leaders[0].cost.value]
+        if len(contenders) > 3:
+            contenders, seconds = self._retimed(contenders, seconds / 2)[:3], seconds / 2
+        # A baseline that is far behind would only use up the final's time.
+        is_close = baseline is not None and baseline.cost.value <= 2 * contenders[0].cost.value
+        if baseline and is_close and all(other.bundle != baseline.bundle for other in contenders):
+            contenders.append(baseline)
+        field = self._retimed([*contenders, *filter(None, [incumbent])], seconds)
+        own = [built for built in field if any(built.bundle is other.bundle for other in contenders)]
+        stored = next((built for built in field if incumbent and built.bundle is incumbent.bundle), None)
+        base = next((built for built in field if baseline and built.bundle == baseline.bundle), baseline)
+        if self.observer.cancelled():
+            return Outcome(self.leaders[0], incumbent is None, baseline and baseline.cost, "cancelled")
+        if not own:
+            return Outcome(
+                None, False, baseline and baseline.cost, stopped, "every finalist failed when it was timed again"
+            )
+        # A job never returns something slower than its baseline, however small the margin.
+        margin = 1.0 if stored and base and base.cost.value < stored.cost.value else _CLEAR_GAIN
+        return Outcome(
+            own[0], stored is None or own[0].cost.value < margin * stored.cost.value, base and base.cost, stopped
+        )
+
+    def _retimed(self, kernels: list[Built], seconds: float) -> list[Built]:
+        """Fastest first, without any that failed."""
+        if self.observer.cancelled():
+            return kernels
+        costs = self.bench.compare(self.task, [built.bundle for built in kernels], seconds, self.observer.cancelled)
+        timed = [replace(built, cost=cost) for built, cost in zip(kernels, costs, strict=True) if cost]
+        return sorted(timed, key=lambda built: built.cost.value) or (kernels if self.observer.cancelled() else [])
+
+
+def _program(task: Task) -> Program:
+    return parse(task.source, task.params, task.extern_folder)

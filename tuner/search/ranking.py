@@ -1,0 +1,59 @@
+"""Finding the designs that the analytic model likes best, with no measurement."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from random import Random
+
+from tuner.cost.analytic import AnalyticModel, StageCost
+from tuner.cost.features import features
+from tuner.space.choices import Answer
+from tuner.space.design import Design, Space
+
+_SWEEPS = 3
+_REMEMBERED = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Ranked:
+    design: Design
+    stages: list[StageCost]
+    seconds: float
+
+    @cached_property
+    def features(self) -> list[float]:
+        return features(self.stages, self.seconds)
+
+
+class Ranker:
+    def __init__(self, space: Space, model: AnalyticModel) -> None:
+        self._space, self._model = space, model
+        self._known: dict[object, Ranked] = {}
+        self.effort = 0  # stages costed so far: a measure of time that is the same on every run
+
+    def rank(self, choices: Mapping[str, Answer], rng: Random | None = None) -> Ranked:
+        asked = tuple(choices.items())
+        if rng is None and asked in self._known:
+            return self._known[asked]
+        if len(self._known) > _REMEMBERED:
+            self._known.clear()
+        design = self._space.design(choices, rng)
+        self.effort += len(design.tilings) + 1
+        if design.key not in self._known:
+            stages = self._model.stages(design)
+            self._known[design.key] = Ranked(design, stages, self._model.seconds(stages))
+        if rng is None:
+            self._known[asked] = self._known[design.key]
+        return self._known[design.key]
+
+    def descend(self, start: Ranked, effort: int, fixed: frozenset[str] = frozenset()) -> Ranked:
+        """Take the best answer to each question in turn, until none changes or the effort is spent."""
+        best, limit = start, self.effort + effort
+        for _ in range(_SWEEPS):
+            before = best
+            for question in [*best.design.choices]:
+                if question in best.design.choices and question not in fixed and self.effort < limit:
+                    best = min([best, *map(self.rank, best.design.moves(question))], key=lambda ranked: ranked.seconds)
+            if best is before:
+                break
+        return best

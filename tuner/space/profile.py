@@ -1,0 +1,265 @@
+"""What the rules and the cost model need to know of a stage: its strides, its reuse and its arithmetic."""
+
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, replace
+from math import prod
+
+from compiler.ir.dtypes import DType
+from compiler.ir.expr import (
+    Binary,
+    Cast,
+    Compare,
+    Expr,
+    Index,
+    Opaque,
+    Pad,
+    Quotient,
+    Read,
+    Remainder,
+    Select,
+    Unary,
+    substitute,
+    variables,
+)
+from compiler.ir.facts import Facts
+from compiler.lower.addresses import place
+from compiler.lower.strip_mine import vector_lanes
+from compiler.machine import Machine
+from compiler.schedule import Stage, State
+from compiler.simplify import simplify, simplify_index
+
+MAX_PERIOD = 8
+_UNBOUNDED = 1 << 62
+
+# Issue slots for one vector. What is missing costs one.
+_OPERATION_COSTS = {"max": 1.5, "min": 1.5, "/": 7, "sqrt": 10, "rsqrt": 17, "exp": 12, "log": 20, "tanh": 20}
+_OPERATION_COSTS |= {"erf": 20, "sigmoid": 20} | dict.fromkeys(("sin", "cos", "**", "//", "%"), 200)
+
+
+@dataclass(frozen=True)
+class Subscript:
+    """One index of an access: roughly the sum of `axis * factor // divisor % modulus` over its parts."""
+
+    size: int
+    parts: tuple[tuple[str, int, int, int], ...]
+    extra: int = 0  # how much further a stencil's other reads, reach
+    is_regular: bool = True  # no gather or clamp
+
+    def span(self, extents: Mapping[str, int]) -> int:
+        reach = self.extra
+        for axis, factor, divisor, modulus in self.parts:
+            reach += min((extents[axis] - 1) // divisor, modulus - 1) * factor
+        return min(reach + 1, self.size)
+
+    @property
+    def axes(self) -> tuple[str, ...]:
+        return tuple(part[0] for part in self.parts)
+
+    @property
+    def plain_axis(self) -> str | None:
+        """The axis, if the index is nothing else."""
+        is_plain = self.is_regular and not self.extra and [part[1:] for part in self.parts] == [(1, 1, _UNBOUNDED)]
+        return self.parts[0][0] if is_plain else None
+
+
+@dataclass(frozen=True, eq=False)
+class Access:
+    """The reads of one tensor that differ only by constants, or the stage's write."""
+
+    tensor: str
+    dtype: DType
+    subscripts: tuple[Subscript, ...]
+    strides: dict[str, int | None]  # in elements, for each axis that it depends on; none if irregular
+    count: float  # loads for each point
+    in_term: bool  # else it is made once for each element of the result
+    prepared: bool = False
+    padded_axes: frozenset[str] = frozenset()  # those that can take it outside the tensor
+    written: bool = False
+
+    def subscript_of(self, axis: str) -> int | None:
+        """Which index is just this axis, if no other mentions it."""
+        found = [n for n, subscript in enumerate(self.subscripts) if axis in subscript.axes]
+        return found[0] if len(found) == 1 and self.subscripts[found[0]].plain_axis == axis else None
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    name: str
+    spatial: tuple[str, ...]
+    reducing: tuple[str, ...]
+    extents: dict[str, int]
+    accesses: tuple[Access, ...]
+    lanes: int
+    term_operations: float
+    result_operations: float
+    periods: dict[str, int]  # unrolling an axis by its period folds selections, `//` and `%` away
+    tested_axes: frozenset[str]  # used other than to index
+    integer_factors: tuple[str, ...]  # the two tensors, if the stage is a sum of products of narrow integers
+    prepared: bool
+    is_output: bool
+
+    @property
+    def output(self) -> Access:
+        return self.accesses[-1]
+
+    @property
+    def operands(self) -> list[Access]:
+        """What the innermost loop reads."""
+        return [a for a in self.accesses if not a.written and (a.in_term or not self.reducing)]
+
+    def reads_of(self, tensor: str) -> float:
+        """How many loads of the tensor the whole stage makes."""
+        elements, terms = (prod(self.extents[axis] for axis in axes) for axes in (self.spatial, self.reducing))
+        return sum(a.count * elements * (terms if a.in_term else 1) for a in self.accesses[:-1] if a.tensor == tensor)
+
+
+def profile_stage(state: State, stage: Stage, prepared: Container[str], machine: Machine) -> Profile:
+    facts, lanes = stage.domain, vector_lanes(stage, machine)
+    extents = {axis.name: axis.extent for axis in stage.all_axes}
+    terms, results = _Census(extents), _Census(extents)
+    for census, exprs in ((terms, stage.terms), (results, stage.results)):
+        for expr in exprs:
+            census.visit(expr if facts.impossible else _normalised(expr, facts), 1.0)
+    if stage.reduction:
+        multiply_add = (
+            stage.reduction.reducer == "sum" and isinstance(stage.terms[0], Binary) and stage.terms[0].op == "*"
+        )
+        terms.operations += (
+            0 if multiply_add else 8 if len(stage.terms) > 1 else _OPERATION_COSTS.get(stage.reduction.reducer, 1)
+        )
+
+    def describe(reads: dict[Read | Pad, float], in_term: bool) -> Access:
+        first = next(iter(reads))
+        tensor = state.tensors[first.tensor]
+        offsets = [[read.indices[n].offset for read in reads] for n in range(len(first.indices))]
+        subscripts = [
+            _subscript(i, size, max(o) - min(o))
+            for i, size, o in zip(first.indices, tensor.shape, offsets, strict=True)
+        ]
+        overhanging = [
+            index
+            for read in reads
+            for index, size in zip(read.indices, tensor.shape, strict=True)
+            if isinstance(read, Pad) and (facts.bounds(index)[0] < 0 or facts.bounds(index)[1] >= size)
+        ]
+        element = place(tensor).element(first.indices)
+        address = element.offset + (element.block or Index()) * (1 << 20)
+        strides = {axis: _stride(address, axis, lanes, facts) for axis in extents if axis in variables(address)}
+        padded = frozenset(axis for index in overhanging for axis in variables(index))
+        return Access(
+            tensor.name,
+            tensor.dtype,
+            tuple(subscripts),
+            strides,
+            sum(reads.values()),
+            in_term,
+            tensor.name in prepared,
+            padded,
+        )
+
+    accesses = [describe(reads, census is terms) for census in (terms, results) for reads in census.reads.values()]
+    written = Read(stage.name, tuple(Index.of(axis.name) for axis in stage.axes), stage.outputs[0].dtype)
+    return Profile(
+        stage.name,
+        tuple(axis.name for axis in stage.axes),
+        tuple(axis.name for axis in stage.all_axes[len(stage.axes) :]),
+        extents,
+        (*accesses, replace(describe({written: 1}, False), written=True)),
+        lanes,
+        terms.operations,
+        results.operations,
+        terms.periods | results.periods,
+        frozenset(terms.tested | results.tested),
+        _integer_factors(stage),
+        stage.name in prepared,
+        stage.name in state.program.outputs,
+    )
+
+
+class _Census:
+    """Counts an expression's operations and reads, as they will be once its periods are unrolled."""
+
+    def __init__(self, extents: dict[str, int]) -> None:
+        self.extents = extents
+        self.operations = 0.0
+        self.reads: dict[object, dict[Read | Pad, float]] = {}
+        self.periods: dict[str, int] = {}
+        self.tested: set[str] = set()
+
+    def visit(self, expr: Expr, weight: float) -> None:
+        match expr:
+            case Read(tensor, indices) | Pad(tensor, indices):
+                alike = self.reads.setdefault((tensor, *(index.terms for index in indices)), {})
+                alike[expr] = min(alike.get(expr, 0) + weight, 1)
+                for atom in (atom for index in indices for atom, _ in index.terms):
+                    if isinstance(atom, Opaque):
+                        self.visit(atom.value, weight)
+                    elif not isinstance(atom, str):
+                        self._note_period(atom.value, atom.divisor)
+                return
+            case Select(Compare("==", Index(((atom, _),)), Index(())), then, otherwise) if (
+                period := self._selector_period(atom)
+            ):
+                self.visit(then, weight / period)
+                self.visit(otherwise, weight if isinstance(otherwise, Select) else weight / period)
+                return
+            case Index():
+                self.tested |= variables(expr)
+            case Binary("+" | "-", a, b) if any(isinstance(side, Binary) and side.op == "*" for side in (a, b)):
+                pass  # it fuses with the multiplication
+            case Unary(op) | Binary(op):
+                self.operations += weight * _OPERATION_COSTS.get(op, 1)
+            case Cast() | Compare() | Select():
+                self.operations += weight
+        for child in expr.children():
+            self.visit(child, weight)
+
+    def _selector_period(self, atom: object) -> int | None:
+        if isinstance(atom, str):
+            return self._note_period(Index.of(atom), self.extents[atom])
+        return self._note_period(atom.value, atom.divisor) if isinstance(atom, Remainder) else None
+
+    def _note_period(self, index: Index, period: int) -> int | None:
+        if period > MAX_PERIOD:
+            return None
+        self.periods |= {axis: max(period, self.periods.get(axis, 1)) for axis in variables(index)}
+        return period
+
+
+def _normalised(expr: Expr, facts: Facts) -> Expr:
+    """Axes of one iteration stay, so that an access is described alike at every size."""
+    return simplify(expr, Facts({axis: (low, max(high, 1)) for axis, (low, high) in facts.ranges.items()}))
+
+
+def _subscript(index: Index, size: int, extra: int) -> Subscript:
+    parts: list[tuple[str, int, int, int]] = []
+    for atom, factor in index.terms:
+        if isinstance(atom, str):
+            parts.append((atom, abs(factor), 1, _UNBOUNDED))
+        elif isinstance(atom, Opaque):
+            parts += [(axis, 1, 1, _UNBOUNDED) for axis in sorted(variables(atom.value))]
+        else:
+            for axis, inner, divisor, modulus in _subscript(atom.value, size, 0).parts:
+                if isinstance(atom, Quotient):
+                    parts.append((axis, abs(factor), max(divisor * atom.divisor // inner, 2), modulus))
+                else:
+                    parts.append((axis, abs(factor), divisor, min(modulus, atom.divisor)))
+    return Subscript(size, tuple(parts), extra, not any(isinstance(atom, Opaque) for atom, _ in index.terms))
+
+
+def _stride(address: Index, axis: str, lanes: int, facts: Facts) -> int | None:
+    """Within one aligned vector, where a blocked layout or a reshape may still be contiguous."""
+    if not address.children():
+        return address.coefficient(axis)
+    within = facts.within("lane'", 0, lanes - 1).within(axis, 0, 1 << 30)
+    local = simplify_index(Index.of(substitute(address, {axis: Index.of(axis) * lanes + Index.of("lane'")})), within)
+    return None if any("lane'" in variables(child) for child in local.children()) else local.coefficient("lane'")
+
+
+def _integer_factors(stage: Stage) -> tuple[str, ...]:
+    match stage.terms:
+        case (Binary("*", Cast(Read() | Pad() as a, DType.i32), Cast(Read() | Pad() as b, DType.i32)),):
+            narrow = all(side.dtype.is_integer and side.dtype.bytes < 4 and side.dtype is side.type for side in (a, b))
+            if narrow and a.tensor != b.tensor and stage.reduction and stage.reduction.reducer == "sum":
+                return a.tensor, b.tensor
+    return ()

@@ -1,0 +1,188 @@
+"""Register tiles: every shape that the register file can hold, best first."""
+
+from dataclasses import replace
+from functools import lru_cache
+from itertools import pairwise, product
+from math import prod
+
+from compiler.ir.dtypes import DType
+from compiler.lower.strip_mine import MAX_UNROLLED_VECTORS
+from compiler.machine import DotInstruction, Machine
+from tuner.cost.arithmetic import tile_cycles
+from tuner.space.profile import Access, Profile
+from tuner.space.tiling import Dim, Role, Site, Tile
+
+_KEPT = 10  # tiles for each vector axis
+_KEPT_AXES = 3
+_MAX_PERIODIC_COPIES = 64
+
+
+@lru_cache(maxsize=4096)
+def tile_options(profile: Profile, site: Site, machine: Machine) -> dict[str, dict[str, Tile]]:
+    """By vector axis and then by shape, under names that mean the same for other sizes."""
+    extents = dict(site.extents)
+    axes = [*profile.spatial, *profile.reducing]
+    contiguous = [
+        axis for axis in axes if extents[axis] > 1 and any(a.strides.get(axis) == 1 for a in profile.accesses)
+    ]
+    fallback = [axis for axis in profile.spatial if extents[axis] > 1][-1:]
+    ranked = []
+    for axis in dict.fromkeys(fallback if site.role is Role.tile else contiguous + fallback):
+        shapes = (
+            _reducing_tiles(profile, site, axis)
+            if axis in profile.reducing
+            else _spatial_tiles(profile, site, axis, machine)
+        )
+        costs = {name: tile_cycles(profile, extents, tile, machine) for name, tile in shapes.items()}
+        best = sorted(shapes, key=costs.__getitem__)[: _KEPT if profile.reducing else _KEPT // 2 + 1]
+        ranked.append((costs[best[0]], f"axis {axes.index(axis)}", {name: shapes[name] for name in best}))
+    ranked.sort(key=lambda entry: entry[0])
+    options = {name: shapes for cost, name, shapes in ranked[:_KEPT_AXES] if cost <= 4 * ranked[0][0]}
+    return options or {"none": {"scalar": Tile(_dims(profile, site), None, None)}}
+
+
+def reuse_dims(profile: Profile, tile: Tile) -> list[int]:
+    """The dims, besides the column, along which what a column of the tile loads is used again."""
+    if tile.column is None:
+        return []
+    column = tile.dims[tile.column].axes[-1]
+    along = [access for access in profile.operands if column in access.strides]
+    return [
+        n
+        for n, dim in enumerate(tile.dims)
+        if n != tile.column and any(a.strides.keys().isdisjoint(dim.axes) for a in along)
+    ]
+
+
+def dot_for(profile: Profile, vector: str, machine: Machine) -> tuple[DotInstruction, dict[str, DType]] | None:
+    """The dot-product instruction that fits, with the type in which it wants each tensor."""
+    if not profile.integer_factors or len(profile.operands) != 2:
+        return None
+    shared, packed = sorted(profile.operands, key=lambda access: vector in access.strides)
+    last = profile.reducing[-1]
+    if (
+        vector in shared.strides
+        or shared.strides.get(last) != 1
+        or None in (packed.subscript_of(vector), packed.subscript_of(last))
+    ):
+        return None
+    for dot in machine.dots:
+        for a, b in ((shared, packed), (packed, shared)):
+            if (
+                all(dtype in (side.dtype, DType.i16) for side, dtype in ((a, dot.a), (b, dot.b)))
+                and profile.extents[last] >= dot.group
+            ):
+                return dot, {a.tensor: dot.a, b.tensor: dot.b}
+    return None
+
+
+def _dims(profile: Profile, site: Site, vector: str | None = None) -> tuple[Dim, ...]:
+    """One for each axis, with a tile of one period. The vector axis takes in those that continue it in memory."""
+    extents, dims, copies = dict(site.extents), [], 1
+    for axis in profile.spatial:
+        tile = extents[axis] if site.role is Role.tile else min(profile.periods.get(axis, 1), extents[axis])
+        tile = tile if axis != vector and copies * tile <= _MAX_PERIODIC_COPIES else 1
+        copies *= tile
+        dims.append(Dim((axis,), extents[axis], tile))
+    if vector and site.role is Role.root and site.whole_axes is None:
+        at = profile.spatial.index(vector)
+        while at and _continues(profile, extents, dims[at - 1].axes + dims[at].axes):
+            dims[at - 1 : at + 1] = [_fused(dims[at - 1], dims[at])]
+            at -= 1
+    return tuple(dims)
+
+
+def _continues(profile: Profile, extents: dict[str, int], axes: tuple[str, ...]) -> bool:
+    def is_one_run(access: Access) -> bool:
+        pairs = [(access.strides.get(a, 0), access.strides.get(b, 0), extents[b]) for a, b in pairwise(axes)]
+        return access.padded_axes.isdisjoint(axes) and all(
+            inner is not None and outer == inner * n for outer, inner, n in pairs
+        )
+
+    is_packable = any(
+        a.in_term and axes[-1] in a.strides and not a.strides.keys() >= set(profile.spatial) for a in profile.accesses
+    )
+    is_special = any(axis in profile.periods or axis in profile.tested_axes for axis in axes)
+    return not is_special and not is_packable and all(map(is_one_run, profile.accesses))
+
+
+def _fused(outer: Dim, inner: Dim) -> Dim:
+    return Dim(outer.axes + inner.axes, outer.extent * inner.extent)
+
+
+def _spatial_tiles(profile: Profile, site: Site, vector: str, machine: Machine) -> dict[str, Tile]:
+    dims = _dims(profile, site, vector)
+    column = next(n for n, dim in enumerate(dims) if vector in dim.axes)
+    dot = dot_for(profile, vector, machine)
+    plain = Tile(dims, vector, column, group=dot[0].group if dot else 1)
+    vectors = -(-dims[column].extent // profile.lanes)
+    if site.role is Role.tile:
+        return {"whole": _sized(plain, {column: dims[column].extent})}
+
+    # Each arrangement has the dim along which rows are unrolled, and how many rows are worth trying.
+    arrangements: list[tuple[str, Tile, int | None, list[int]]] = [("", plain, None, [1])]
+    if profile.reducing:
+        rows = [n for n in reuse_dims(profile, plain) if dims[n].extent > 1 and dims[n].tile == 1][-2:]
+        rows = rows or [n for n, dim in enumerate(dims) if n != column and dim.extent > 1 and dim.tile == 1][-1:]
+        counts = list(range(2, machine.vector_registers - 1))
+        arrangements += [(f"{n}:", plain, n, counts) for n in rows]
+        if len(rows) == 2 and rows[1] == rows[0] + 1 and not site.ragged and site.whole_axes is None:
+            merged = (*dims[: rows[0]], _fused(*dims[rows[0] : rows[1] + 1]), *dims[rows[1] + 1 :])
+            arrangements.append(
+                (
+                    f"{rows[0]}+{rows[1]}:",
+                    replace(plain, dims=merged, column=column - (column > rows[0])),
+                    rows[0],
+                    counts,
+                )
+            )
+    else:
+        # An operand that lies the other way round is transposed in registers.
+        across = {
+            n
+            for a in profile.operands
+            if a.strides.get(vector, 0) not in (0, 1)
+            for n, d in enumerate(dims)
+            if a.strides.get(d.axes[-1]) == 1
+        }
+        arrangements += [
+            (f"{n}:", plain, n, [profile.lanes // 2, profile.lanes, 2 * profile.lanes])
+            for n in sorted(across - {column})
+        ]
+
+    periodic = prod(dim.tile for dim in dims)
+    widths = range(1, MAX_UNROLLED_VECTORS + 1) if profile.reducing else (1, 2) if periodic > 4 else (1, 2, 4, 8)
+    tiles = {}
+    for (prefix, base, row, counts), width in product(arrangements, widths):
+        for count in counts:
+            fits = (
+                periodic * count * width <= (machine.vector_registers if profile.reducing else 64)
+                or count == width == 1
+            )
+            if (
+                fits
+                and width < 2 * vectors
+                and (row is None or count <= base.dims[row].extent)
+                and base.column is not None
+            ):
+                sizes = {base.column: width * profile.lanes} | ({} if row is None else {row: count})
+                tiles.setdefault(_sized(base, sizes), f"{prefix}{count}x{width}")
+    return {name: tile for tile, name in tiles.items()}
+
+
+def _reducing_tiles(profile: Profile, site: Site, vector: str) -> dict[str, Tile]:
+    """Dot-product form: the lanes run along the reduction, and are merged at the end."""
+    dims = _dims(profile, site)
+    *_, row, column = [None, None, *(n for n, dim in enumerate(dims) if dim.extent > 1 and dim.tile == 1)]
+    extent, tiles = dict(site.extents)[vector], {}
+    for rows, columns, width in product((1, 2, 3, 4), (1, 2, 3, 4, 8), (1, 2, 4, 8)):
+        sizes = {n: size for n, size in ((row, rows), (column, columns)) if n is not None}
+        if rows * columns * width <= 16:
+            tile = _sized(Tile(dims, vector, column, min(width * profile.lanes, extent)), sizes)
+            tiles.setdefault(tile, f"{rows}x{columns}x{width}")
+    return {name: tile for tile, name in tiles.items()}
+
+
+def _sized(tile: Tile, sizes: dict[int, int]) -> Tile:
+    dims = (replace(dim, tile=min(sizes.get(n, dim.tile), dim.extent)) for n, dim in enumerate(tile.dims))
+    return replace(tile, dims=tuple(dims))

@@ -1,0 +1,117 @@
+"""How one stage's loops are arranged. The steps and the cost model are both read off this.
+
+for each block, in `block_order`:                 one fused loop, which is threaded at the root
+    for each pass over `depth`:
+        for each tile of the block, in `tile_order`:
+            for the reduction axes:               accumulators are held across these
+                the tile, unrolled and in vectors
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from compiler.ir.dtypes import DType
+from tuner.space.profile import Access, Profile
+
+
+@dataclass(frozen=True)
+class Dim:
+    """One spatial axis, or several fused. Sizes are in elements, and a block is a whole number of tiles."""
+
+    axes: tuple[str, ...]
+    extent: int
+    tile: int = 1
+    block: int = 1
+
+    @property
+    def tiles(self) -> int:
+        return -(-self.extent // self.tile)
+
+    @property
+    def blocks(self) -> int:
+        return -(-self.extent // self.block)
+
+
+@dataclass(frozen=True)
+class Tile:
+    """What is held in registers. `vector` is an axis: the last of a dim, or one of the reduction."""
+
+    dims: tuple[Dim, ...]
+    vector: str | None
+    column: int | None  # the dim that varies fastest in the tile
+    width: int = 1  # of the vector loop, if it reduces
+    group: int = 1  # terms in a dot-product instruction
+
+
+class Place(StrEnum):
+    """Where an operand is copied."""
+
+    nowhere = "nowhere"
+    partition = "partition"  # nowhere, and the loops are partitioned round its padding
+    root = "root"
+    block = "block"
+    panel = "panel"  # for one column of tiles
+
+
+@dataclass(frozen=True)
+class Feed:
+    """How an operand reaches the tile."""
+
+    access: Access
+    place: Place
+    packed_dim: int | None = None  # the copy keeps each tile of this dim together
+    dtype: DType | None = None
+
+    @property
+    def is_copied(self) -> bool:
+        return self.place not in (Place.nowhere, Place.partition)
+
+
+class Role(StrEnum):
+    root = "root"
+    block = "block"  # computed for each block of its host
+    tile = "tile"  # computed in registers, for each tile of its host
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a stage is computed, and how much of it at a time."""
+
+    role: Role
+    extents: tuple[tuple[str, int], ...]
+    host: str | None = None
+    whole_axes: frozenset[str] | None = None  # if it has guests: the axes that its blocks must not cut
+    ragged: bool = False  # the last block of its host overhangs
+    local_inputs: frozenset[str] = frozenset()  # those of its inputs that are never there whole
+
+
+@dataclass(frozen=True)
+class Tiling:
+    profile: Profile
+    site: Site
+    tile: Tile  # its dims have their blocks
+    block_order: tuple[int, ...]
+    tile_order: tuple[int, ...]
+    depth: tuple[str, int] | None  # the reduction axis that is cut into passes, and the terms in one
+    unrolled: tuple[tuple[str, int], ...]  # reduction axes, and by how much
+    feeds: tuple[Feed, ...]
+    threaded: bool
+    prefetch: str = "none"
+    streaming: bool = False
+
+    @property
+    def dims(self) -> tuple[Dim, ...]:
+        return self.tile.dims
+
+    @property
+    def tile_box(self) -> dict[str, int]:
+        return self.box([dim.tile for dim in self.dims])
+
+    def box(self, sizes: Sequence[int]) -> dict[str, int]:
+        """The extent along each axis of a piece with the given size along each dim, and the whole reduction."""
+        box = dict(self.site.extents)
+        for dim, size in zip(self.dims, sizes, strict=True):
+            for axis in reversed(dim.axes):
+                box[axis], size = min(size, box[axis]), -(-size // box[axis])
+        return box

@@ -120,6 +120,8 @@ class _Reader:
                     raise Refusal(f"a stage names its axes, as in `{name}[i:N] = …`, or `{name}[()] = …` for a scalar")
                 self.names.derive(name, self.scope.number(value))
             case ast.AnnAssign(ast.Name(name) as target, annotation, assigned):
+                if assigned and not isinstance(assigned, ast.Call):
+                    raise Refusal(f"only an extern call's outputs are declared; write a stage as `{name}[i:N] = …`")
                 self.names.require_new(name)
                 if name in self.declarations:
                     raise Refusal(f"`{name}` is already declared")

@@ -69,7 +69,7 @@ def _coordinate(node: ast.expr, axes: tuple[str, ...], scope: Scope) -> Index:
         number = scope.number(node)
         if not isinstance(number, int):
             raise Refusal(f"a layout uses only integers, but {quote(node)} is {number}", node)
-        return Index.of(number)
+        return _bounded(Index.of(number), node)
     match node:
         case ast.Name(name):
             return Index.of(name)
@@ -85,14 +85,20 @@ def _coordinate(node: ast.expr, axes: tuple[str, ...], scope: Scope) -> Index:
                 case "-":
                     return a - b
                 case "*" if not a.terms or not b.terms:
-                    return b * a.offset if b.terms else a * b.offset
-                case "//" | "%" as op if not b.terms and 0 < b.offset <= limits.EXTENT:
+                    return _bounded(b * a.offset if b.terms else a * b.offset, node)
+                case "//" | "%" as op if not b.terms and b.offset > 0:
                     return (Facts().floordiv if op == "//" else Facts().mod)(a, b.offset)
     raise Refusal(
         f"{quote(node)} cannot be a coordinate: a layout may add and subtract axes, multiply them by numbers, and "
-        f"take `//` and `%` by numbers from 1 to {limits.EXTENT:,}",
+        "take `//` and `%` by positive numbers",
         node,
     )
+
+
+def _bounded(index: Index, node: ast.expr) -> Index:
+    if max(abs(number) for number in (index.offset, *(factor for _, factor in index.terms))) > limits.EXTENT:
+        raise Refusal(f"{quote(node)} is past the limit of {limits.EXTENT:,} on a layout's numbers", node)
+    return index
 
 
 def _check(layout: Layout, tensor: Tensor, meter: limits.Meter) -> None:
@@ -101,8 +107,6 @@ def _check(layout: Layout, tensor: Tensor, meter: limits.Meter) -> None:
         for part in walk(coordinate):
             assert isinstance(part, Index)
             meter.spend(meter.weigh(part).effort)
-            if max([abs(part.offset), *(abs(factor) for _, factor in part.terms)]) > limits.EXTENT:
-                raise Refusal(f"a number in the layout of `{tensor.name}` is past the limit of {limits.EXTENT:,}")
             if max(map(abs, facts.bounds(part))) >= 1 << 60:
                 raise Refusal(f"the layout of `{tensor.name}` is past the limit of 64-bit arithmetic")
         if (low := facts.bounds(coordinate)[0]) < 0:

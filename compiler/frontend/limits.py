@@ -1,11 +1,11 @@
 """Every limit on a definition, and the meter that keeps reading one quick. docs/language.md lists them."""
 
-from dataclasses import dataclass
 from math import prod
+from typing import NamedTuple
 
 from compiler.frontend.syntax import Refusal
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Expr, Index, Pad, Read, Reduce, Select
+from compiler.ir.expr import Compare, Expr, Index, Pad, Read, Reduce, Select
 
 GIB = 1 << 30
 
@@ -23,7 +23,7 @@ TENSOR_BYTES = 16 * GIB
 TOTAL_BYTES = 64 * GIB
 EXTENT = 1 << 34
 OPERATIONS = 10**13
-EFFORT = 150_000  # steps of reasoning about one definition
+EFFORT = 100_000  # steps of reasoning about one definition
 
 
 def require(amount: int, limit: int, what: str) -> None:
@@ -36,11 +36,11 @@ def require_storable(what: str, shape: tuple[int, ...], dtype: DType) -> None:
     require(prod(max(extent, 1) for extent in shape) * dtype.bytes, TENSOR_BYTES, f"bytes in {what}")
 
 
-@dataclass(frozen=True, slots=True)
-class Weight:
+class Weight(NamedTuple):
     nodes: int
     depth: int
     effort: int  # about how many steps it takes to find its bounds
+    relations: int  # comparisons that tie loops to one another
     reads: bool
     reduces: bool
 
@@ -60,20 +60,21 @@ class Meter:
     def weigh(self, expr: Expr) -> Weight:
         if known := self._weights.get(id(expr)):
             return known[1]
-        parts = [self.weigh(child) for child in expr.children()]
-        depth = 1 + max((part.depth for part in parts), default=0)
-        effort = 1 + sum(part.effort for part in parts)
-        if isinstance(expr, Select):
-            effort += 8 * parts[0].effort + depth * depth // 4  # a condition is studied anew for each branch
-        elif isinstance(expr, Index):
-            effort += len(expr.terms) + len(parts)
-        weight = Weight(
-            nodes=1 + sum(part.nodes for part in parts),
-            depth=depth + (isinstance(expr, Index) and bool(parts)),
-            effort=1 if isinstance(expr, Read | Pad) else effort,
-            reads=isinstance(expr, Read | Pad) or any(part.reads for part in parts),
-            reduces=isinstance(expr, Reduce) or any(part.reduces for part in parts),
-        )
+        nodes, depth, effort, relations, reads, reduces = 1, 0, 1, 0, False, isinstance(expr, Reduce)
+        for child in expr.children():
+            part = self.weigh(child)
+            nodes, effort, relations = nodes + part.nodes, effort + part.effort, relations + part.relations
+            depth, reads, reduces = max(depth, part.depth), reads or part.reads, reduces or part.reduces
+        if isinstance(expr, Index):
+            depth, effort = depth + (depth > 0), effort + len(expr.terms)
+        elif isinstance(expr, Read | Pad):
+            effort, relations, reads = 1, 0, True
+        elif isinstance(expr, Compare) and isinstance(expr.a, Index) and isinstance(expr.b, Index):
+            relations += len(expr.a.terms + expr.b.terms) > 1
+        elif isinstance(expr, Select):
+            # A condition is studied anew for each branch, and each relation against every pair of the others.
+            effort += 8 * self.weigh(expr.condition).effort + relations**3
+        weight = Weight(nodes, depth + 1, effort, relations, reads, reduces)
         require(weight.depth, DEPTH, "levels of nesting, with casts and clamps written out")
         require(weight.nodes, NODES, "operations in one expression, with powers and chained comparisons written out")
         self.spend(2)

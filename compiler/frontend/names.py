@@ -61,6 +61,8 @@ class Names:
 
     def derive(self, name: str, value: float) -> None:
         self.require_new(name)
+        if name in self.declared:
+            raise Refusal(f"`{name}` is declared as a tensor, so it cannot be a number")
         if name in self._params:
             raise Refusal(f"`{name}` is derived here, so it cannot also be given as a parameter")
         self._derived[name] = value

@@ -33,7 +33,8 @@ class Operations:
         node = fold(Binary(op, left, right))
         if not isinstance(node, Binary):
             return node
-        if op == "**" and (exponent := value_of(right)) in _MULTIPLIED_POWERS and not self.meter.weigh(left).reduces:
+        exponent = value_of(right) if op == "**" else None
+        if exponent is not None and exponent in _MULTIPLIED_POWERS and not self.meter.weigh(left).reduces:
             return self._power(left, int(exponent))
         return self._linear(node) or node
 
@@ -64,7 +65,8 @@ class Operations:
 
     def select(self, condition: Expr, then: Value, otherwise: Value) -> Value:
         if isinstance(condition, Const) and not isinstance(then, Expr) and not isinstance(otherwise, Expr):
-            return then if condition.value else otherwise
+            chosen = then if condition.value else otherwise
+            return float(chosen) if _is_float(then) or _is_float(otherwise) else chosen
         dtype = kept_type(then, otherwise)
         if isinstance(condition, Const):
             return typed(then if condition.value else otherwise, dtype)

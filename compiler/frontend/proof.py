@@ -46,7 +46,8 @@ def _strain(facts: Facts) -> int:
 
 def _assume(facts: Facts, assumed: list[Assumption], meter: Meter) -> tuple[Facts, list[Assumption]]:
     """The facts with everything certain added, and the assumptions that leave a choice."""
-    pending, choices = assumed[::-1], []
+    pending = assumed[::-1]
+    choices: list[Assumption] = []
     while pending and not facts.impossible:
         condition, truth = pending.pop()
         meter.spend(1)

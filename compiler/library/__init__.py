@@ -1,4 +1,4 @@
-"""Ready-made definitions, one to a `.tw` file. A docstring's first line is the summary; `Defaults:` gives parameters."""
+"""Ready-made definitions, one to a `.tw` file, whose docstring has a summary line and ends with `Defaults:`."""
 
 import ast
 from dataclasses import dataclass

@@ -9,7 +9,7 @@ Only every Tth tap meets an output, and which ones do depends on `h % T` alone. 
     Z[h,k] = Z.phases[h%T,h//T,k]
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import gcd
 
 from compiler.frontend.folding import value_of
@@ -83,15 +83,10 @@ def _is_transposed_convolution(product: Product, windows: list[_Window], site: S
     for window in windows:
         low, high = site.facts.bounds(window.dividend)
         facts = facts.within(window.position.name, low // window.stride, high // window.stride)
-    indices = [Index.of(_simplified(at(subscript, quotients))) for subscript in product.image.indices]
-    if any(variables(subscript) & taps for subscript in indices):
-        return False
-    for subscript, size in zip(indices, product.image.shape, strict=True):
-        facts = facts.given(subscript).given(-subscript + (size - 1))
-    return all(
-        facts.assuming(_simplified(at(condition, quotients)), not truth).impossible
-        for condition, truth in product.conditions
-    )
+    indices = tuple(Index.of(_simplified(at(subscript, quotients))) for subscript in product.image.indices)
+    conditions = tuple((_simplified(at(condition, quotients)), truth) for condition, truth in product.conditions)
+    image = replace(product.image, indices=indices)
+    return not variables(image) & taps and Product(image, product.weights, conditions).is_only_padded(facts)
 
 
 def _build(site: Site, product: Product, windows: list[_Window]) -> Expr:

@@ -22,6 +22,12 @@ class Product:
     weights: Expr
     conditions: tuple[Condition, ...]
 
+    def is_only_padded(self, facts: Facts) -> bool:
+        """Whether the conditions hold wherever the read is inside the image, so that padding can stand for them."""
+        for subscript, size in zip(self.image.indices, self.image.shape, strict=True):
+            facts = facts.given(subscript).given(-subscript + (size - 1))
+        return all(facts.assuming(condition, not truth).impossible for condition, truth in self.conditions)
+
     def image_at(self, indices: tuple[Index, ...], facts: Facts) -> Expr:
         """A plain read where that is provably safe, since it needs no tests."""
         image = replace(self.image, indices=indices)

@@ -48,7 +48,7 @@ def winograd(algorithm: Algorithm, site: Site) -> Expr | None:
         has_channels = len(site.total.axes) > 2
         # Without an axis that only the weights have, nothing shares the cost of transforming the image.
         has_filters = variables(product.weights) - variables(product.image) - {axis.name for axis in site.total.axes}
-        if len(windows) >= 2 and has_channels and has_filters and not product.conditions:
+        if len(windows) >= 2 and has_channels and has_filters and product.is_only_padded(site.facts):
             return _build(algorithm, site, product, *windows[-2:])
     return None
 

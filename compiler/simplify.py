@@ -37,7 +37,7 @@ def simplify(expr: Expr, facts: Facts) -> Expr:
             then = simplify(then, facts.assuming(condition))
             otherwise = simplify(otherwise, facts.assuming(condition, False))
             return then if then == otherwise else Select(condition, then, otherwise)
-        case Binary("and" | "or" as op, a, b):
+        case Binary(op, a, b) if op in ("and", "or"):
             decisive, neutral = (FALSE, TRUE) if op == "and" else (TRUE, FALSE)
             a = simplify(a, facts)
             if a == decisive:
@@ -48,7 +48,7 @@ def simplify(expr: Expr, facts: Facts) -> Expr:
     match expr:
         case Compare(op, Index() as a, Index() as b) if facts.is_exact(a - b):
             return _compare_with_zero(op, facts.without_equalities(a - b), facts)
-        case Binary("min" | "max" as op, Index() as a, Index() as b):
+        case Binary(op, Index() as a, Index() as b) if op in ("min", "max"):
             low, high = facts.bounds(a - b)
             if low >= 0 or high <= 0:
                 return a if (low >= 0) == (op == "max") else b

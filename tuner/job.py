@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import inf
 from typing import Protocol
 
@@ -16,14 +16,13 @@ from compiler.ir.program import Program
 from compiler.rewrites import REWRITES
 from tuner.bench import Bench, Candidate
 from tuner.cost.analytic import AnalyticModel
+from tuner.final import hold_final
 from tuner.records import Built, Cost, Device, History, Measurement, Outcome, Plan, Step, Task, Trial
 from tuner.reference import UncheckableError
 from tuner.search import Guidance, Proposal, Search
 from tuner.space.design import Space
 
 _FINALISTS = 8
-_CONTENDER = 1.25  # times the best cost: within what a noisy moment can do to a single trial
-_CLEAR_GAIN = 0.99  # what a newcomer must show to replace a stored kernel
 _BARREN_ROUNDS = 12  # batches in a row with no new source, after which the space counts as exhausted
 _FINAL_SHARE, _SHORTEST_FINAL, _LONGEST_FINAL = 0.06, 0.25, 3.0
 
@@ -106,7 +105,7 @@ class _Job:
 
     def search(self) -> Outcome:
         for trial in self.history.earlier + self.history.own:
-            self.explorer.tell(trial, trial.cost and trial.cost.value)
+            self.explorer.tell(trial, trial.cost)
         self.explorer.renew_patience()
         baseline = self._baseline()
         self._rebuild_leaders()
@@ -167,8 +166,7 @@ class _Job:
             except ScheduleError:  # past a limit on size, or a variation that the steps after it do not fit
                 continue
             if attempt.digest in self.costs:
-                known = self.costs[attempt.digest]
-                self.explorer.tell(proposal, known and known.value)
+                self.explorer.tell(proposal, self.costs[attempt.digest])
             else:
                 attempts.setdefault(attempt.digest, attempt)
         return list(attempts.values())
@@ -208,7 +206,7 @@ class _Job:
         proposal, built = attempt.proposal, self._admit(attempt, result)
         self.trials_done += 1
         self.costs[attempt.digest] = result.cost
-        self.explorer.tell(proposal, result.cost and result.cost.value)
+        self.explorer.tell(proposal, result.cost)
         trial = Trial(
             proposal.schedule,
             attempt.digest,
@@ -222,40 +220,18 @@ class _Job:
         self.observer.on_trial(trial, built if built and built is self.leaders[0] else None)
 
     def _final(self, stopped: str, baseline: Built | None, seconds: float) -> Outcome:
-        incumbent = self.history.incumbent
-        if not self.leaders:
-            error = None if stopped == "cancelled" else f"no candidate passed its check; the last one {self.last_error}"
-            return Outcome(None, False, None, stopped, error)
-        contenders = [leader for leader in self.leaders if leader.cost.value <= _CONTENDER * self.leaders[0].cost.value]
-        if len(contenders) > 3:
-            contenders, seconds = self._retimed(contenders, seconds / 2)[:3], seconds / 2
-        # A baseline that is far behind would only use up the final's time.
-        is_close = baseline is not None and baseline.cost.value <= 2 * contenders[0].cost.value
-        if baseline and is_close and all(other.bundle != baseline.bundle for other in contenders):
-            contenders.append(baseline)
-        field = self._retimed([*contenders, *filter(None, [incumbent])], seconds)
-        own = [built for built in field if any(built.bundle is other.bundle for other in contenders)]
-        stored = next((built for built in field if incumbent and built.bundle is incumbent.bundle), None)
-        base = next((built for built in field if baseline and built.bundle == baseline.bundle), baseline)
-        if self.observer.cancelled():
-            return Outcome(self.leaders[0], incumbent is None, baseline and baseline.cost, "cancelled")
-        if not own:
-            return Outcome(
-                None, False, baseline and baseline.cost, stopped, "every finalist failed when it was timed again"
-            )
-        # A job never returns something slower than its baseline, however small the margin.
-        margin = 1.0 if stored and base and base.cost.value < stored.cost.value else _CLEAR_GAIN
-        return Outcome(
-            own[0], stored is None or own[0].cost.value < margin * stored.cost.value, base and base.cost, stopped
-        )
+        def retime(bundles: list[bytes], allowance: float) -> list[Cost | None]:
+            return self.bench.compare(self.task, bundles, allowance, self.observer.cancelled)
 
-    def _retimed(self, kernels: list[Built], seconds: float) -> list[Built]:
-        """Fastest first, without any that failed."""
+        incumbent, outcome = self.history.incumbent, None
+        if self.leaders and not self.observer.cancelled():
+            outcome = hold_final(self.leaders, baseline, incumbent, retime, seconds, stopped)
         if self.observer.cancelled():
-            return kernels
-        costs = self.bench.compare(self.task, [built.bundle for built in kernels], seconds, self.observer.cancelled)
-        timed = [replace(built, cost=cost) for built, cost in zip(kernels, costs, strict=True) if cost]
-        return sorted(timed, key=lambda built: built.cost.value) or (kernels if self.observer.cancelled() else [])
+            best = next(iter(self.leaders), None)
+            return Outcome(best, bool(best and not incumbent), baseline.cost if baseline else None, "cancelled")
+        return outcome or Outcome(
+            None, False, None, stopped, f"no candidate passed its check; the last: {self.last_error}"
+        )
 
 
 def _program(task: Task) -> Program:

@@ -142,7 +142,7 @@ class _TileModel:
             settled = not is_merged and access.padded_axes.intersection(self.profile.reducing) <= self.unrolled.keys()
             price += (
                 tested
-                * (0.3 if settled and feed.place is Place.partition else 4)
+                * (0.3 if settled and feed.place is Place.interior else 4)
                 * (4 if vector in access.padded_axes else 1)
             )
         return price

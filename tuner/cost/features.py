@@ -35,11 +35,8 @@ def _of_stage(cost: StageCost) -> list[float]:
         log2(terms * (tiling.depth[1] / extents[tiling.depth[0]] if tiling.depth else 1)),
         log2(prod(count for _, count in tiling.unrolled)),
         vectors,
-        *(
-            log2(prod(size(dim) for dim in group))
-            for group in (rows, columns)
-            for size in (lambda d: d.tile, lambda d: d.block)
-        ),
+        *(log2(prod(dim.tile for dim in group)) for group in (rows, columns)),
+        *(log2(prod(dim.block for dim in group)) for group in (rows, columns)),
         log2(prod(dim.blocks for dim in tile.dims)),
         sum(dim.extent % dim.tile > 0 for dim in tile.dims),
         any(len(dim.axes) > 1 for dim in rows),

@@ -6,7 +6,7 @@ from math import gcd
 
 from compiler.machine import Machine
 from tuner.space.profile import Access
-from tuner.space.tiling import Feed, Tiling
+from tuner.space.tiling import Feed, Place, Tiling
 
 _WAY_BYTES = 4096
 _WAYS = 8
@@ -38,7 +38,7 @@ def footprint(access: Access, box: Mapping[str, int], line: int, feed: Feed | No
             runs, pitch = runs * span, pitch or stride
         is_whole = is_whole and span == subscript.size
         stride *= subscript.size
-    if feed and feed.is_copied and (feed.packed_dim is not None or feed.place != "root"):
+    if feed and feed.is_copied and (feed.packed_dim is not None or feed.place is not Place.root):
         return Footprint(run * runs, run * runs)
     lines = -(-run // line) * line
     crowding = gcd(pitch, _WAY_BYTES) if runs > _WAYS else 0

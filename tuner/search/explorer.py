@@ -12,7 +12,7 @@ import numpy as np
 from compiler.schedule import Step
 from tuner.cost.analytic import AnalyticModel
 from tuner.cost.learned import LearnedModel, Row
-from tuner.records import Trial
+from tuner.records import Cost, Trial
 from tuner.search.ranking import Ranked, Ranker
 from tuner.search.variations import variations
 from tuner.space.choices import Choices
@@ -91,8 +91,9 @@ class Search:
             proposals += map(self._propose, self._next_designs(count - len(proposals)))
         return proposals
 
-    def tell(self, proposal: Proposal | Trial, cost: float | None) -> None:
+    def tell(self, proposal: Proposal | Trial, measured: Cost | None) -> None:
         """`None` is a failure. Trials of earlier jobs are told in the same way."""
+        cost = measured.value if measured else None
         self._since_gain = 0 if cost is not None and cost < 0.99 * self._best else self._since_gain + 1
         self._best = min(self._best, cost or inf)
         if proposal.features:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from math import prod
 
 from tuner.space.choices import Chooser
-from tuner.space.profile import Profile
+from tuner.space.profile import MAX_PERIOD, Profile
 from tuner.space.structure import Structure
 from tuner.space.tiling import Role, Site, Tiling
 
@@ -117,4 +117,7 @@ def _dependence(profile: Profile, readers: list[Profile], group: Group) -> Depen
 
 def _fits_registers(profile: Profile, readers: list[Profile]) -> bool:
     """A small transform that feeds another: both unroll, so the values between them need no memory."""
-    return len(readers) == 1 and all(stage.periods and not stage.reducing for stage in (profile, readers[0]))
+    if len(readers) != 1 or not all(stage.periods and not stage.reducing for stage in (profile, readers[0])):
+        return False
+    reads = [access for access in readers[0].operands if access.tensor == profile.name]
+    return len(reads) == 1 and not reads[0].padded_axes and all(s.is_regular and s.extra < MAX_PERIOD for s in reads[0].subscripts)

@@ -49,7 +49,7 @@ class Subscript:
         reach = self.extra
         for axis, factor, divisor, modulus in self.parts:
             reach += min((extents[axis] - 1) // divisor, modulus - 1) * factor
-        return min(reach + 1, self.size)
+        return min(reach + 1, self.size) or 1
 
     @property
     def axes(self) -> tuple[str, ...]:

@@ -140,7 +140,7 @@ def _choose_feeds(
             places += [Place.panel] * (bool(places) and has_panels and packed == tile.column)
             places += [Place.root] * (access.tensor not in site.local_inputs)
         if not (dot and places):
-            places.append(Place.partition if access.padded_axes and site.role is not Role.tile else Place.nowhere)
+            places.append(Place.interior if access.padded_axes and site.role is not Role.tile else Place.nowhere)
         place = Place(ask(f"operand {number}", [place.value for place in places]))
         if dtype in (DType.f16, DType.bf16) and place in (Place.block, Place.panel):
             dtype = DType.f32

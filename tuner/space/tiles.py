@@ -152,7 +152,7 @@ def _spatial_tiles(profile: Profile, site: Site, vector: str, machine: Machine) 
 
     periodic = prod(dim.tile for dim in dims)
     widths = range(1, MAX_UNROLLED_VECTORS + 1) if profile.reducing else (1, 2) if periodic > 4 else (1, 2, 4, 8)
-    tiles = {}
+    tiles: dict[Tile, str] = {}
     for (prefix, base, row, counts), width in product(arrangements, widths):
         for count in counts:
             fits = (
@@ -174,7 +174,8 @@ def _reducing_tiles(profile: Profile, site: Site, vector: str) -> dict[str, Tile
     """Dot-product form: the lanes run along the reduction, and are merged at the end."""
     dims = _dims(profile, site)
     *_, row, column = [None, None, *(n for n, dim in enumerate(dims) if dim.extent > 1 and dim.tile == 1)]
-    extent, tiles = dict(site.extents)[vector], {}
+    extent = dict(site.extents)[vector]
+    tiles: dict[Tile, str] = {}
     for rows, columns, width in product((1, 2, 3, 4), (1, 2, 3, 4, 8), (1, 2, 4, 8)):
         sizes = {n: size for n, size in ((row, rows), (column, columns)) if n is not None}
         if rows * columns * width <= 16:

@@ -48,7 +48,7 @@ class Place(StrEnum):
     """Where an operand is copied."""
 
     nowhere = "nowhere"
-    partition = "partition"  # nowhere, and the loops are partitioned round its padding
+    interior = "interior"  # nowhere, and the loops are partitioned so that most of them never meet its border
     root = "root"
     block = "block"
     panel = "panel"  # for one column of tiles
@@ -65,7 +65,7 @@ class Feed:
 
     @property
     def is_copied(self) -> bool:
-        return self.place not in (Place.nowhere, Place.partition)
+        return self.place not in (Place.nowhere, Place.interior)
 
 
 class Role(StrEnum):

@@ -1,0 +1,45 @@
+"""The end of a job: its best kernels, its baseline and the stored best are timed in turns."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from tuner.records import Built, Cost, Outcome
+
+Retime = Callable[[list[bytes], float], list[Cost | None]]  # bundles, and the seconds to spend on them
+
+_CONTENDER = 1.25  # times the best cost: within what a noisy moment can do to a single trial
+_CLOSE_BASELINE = 2.0  # one further behind would only use up the final's time
+_LAST_ROUND = 3
+_CLEAR_GAIN = 0.99  # what a newcomer must show to replace a stored kernel
+
+
+def hold_final(
+    leaders: list[Built], baseline: Built | None, incumbent: Built | None, retime: Retime, seconds: float, stopped: str
+) -> Outcome:
+    """`leaders` are the job's best, fastest first."""
+    contenders = [leader for leader in leaders if leader.cost.value <= _CONTENDER * leaders[0].cost.value]
+    if len(contenders) > _LAST_ROUND:
+        seconds /= 2
+        contenders = list(_timed(contenders, retime, seconds).values())[:_LAST_ROUND]
+    if baseline and baseline.cost.value <= _CLOSE_BASELINE * leaders[0].cost.value:
+        contenders.append(baseline)
+    field = _timed([*filter(None, [incumbent]), *contenders], retime, seconds)
+    own = {built.bundle for built in contenders}
+    best = next((built for built in field.values() if built.bundle in own), None)
+    base = field.get(baseline.bundle, baseline).cost if baseline else None
+    if best is None:
+        return Outcome(None, False, base, stopped, "every finalist failed when it was timed again")
+    stored = field.get(incumbent.bundle) if incumbent else None
+    # A job never returns something slower than its baseline, however small the margin.
+    wins = (
+        not stored or best.cost.value < _CLEAR_GAIN * stored.cost.value or bool(base and base.value < stored.cost.value)
+    )
+    return Outcome(best, wins, base, stopped)
+
+
+def _timed(kernels: list[Built], retime: Retime, seconds: float) -> dict[bytes, Built]:
+    """By bundle and fastest first, without any that failed."""
+    distinct = {built.bundle: built for built in kernels}
+    costs = retime(list(distinct), seconds)
+    timed = [replace(built, cost=cost) for built, cost in zip(distinct.values(), costs, strict=True) if cost]
+    return {built.bundle: built for built in sorted(timed, key=lambda built: built.cost.value)}

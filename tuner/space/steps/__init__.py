@@ -1,0 +1,27 @@
+"""Write a design out as schedule steps."""
+
+from compiler.schedule import Step
+from tuner.space.design import Design
+from tuner.space.steps.copies import copy_operand
+from tuner.space.steps.hints import add_hints
+from tuner.space.steps.loops import Landmarks, shape_loops
+from tuner.space.steps.script import Script
+from tuner.space.tiling import Role
+
+__all__ = ["schedule_of"]
+
+
+def schedule_of(design: Design, threads: int) -> list[Step]:
+    script = Script(design.structure.state, list(design.structure.steps))
+    nests: dict[str, Landmarks] = {}
+    for name, tiling in design.tilings.items():
+        loops = nests[name] = shape_loops(script, tiling)
+        if host := tiling.site.host:
+            in_registers = tiling.site.role is Role.tile
+            loop = nests[host].innermost if in_registers else nests[host].block
+            script.add("compute_at", name, host=host, loop=loop, **({"scope": "register"} if in_registers else {}))
+            if in_registers:
+                loops.block_stage, loops.block, loops.passes = nests[host].block_stage, nests[host].block, None
+        sources = [copy_operand(script, tiling, loops, feed, threads) for feed in tiling.feeds]
+        add_hints(script, tiling, loops, sources)
+    return script.steps

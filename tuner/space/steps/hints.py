@@ -1,0 +1,35 @@
+"""The steps that prefetch and stream."""
+
+from math import prod
+
+from tuner.space.steps.loops import Landmarks
+from tuner.space.steps.script import Script
+from tuner.space.tiling import Tiling
+
+_PREFETCH_BYTES = 1024  # how far ahead of a stream
+
+
+def add_hints(script: Script, tiling: Tiling, loops: Landmarks, sources: list[str]) -> None:
+    stage, tile = tiling.profile.name, tiling.tile
+    if tiling.streaming:
+        script.add("stream", stage)
+    if not loops.innermost:
+        return
+    row_bytes = tiling.profile.output.dtype.bytes * (tile.width if tile.column is None else tile.dims[tile.column].tile)
+    tiles_ahead = 1 if tiling.profile.reducing else max(_PREFETCH_BYTES // 4 // row_bytes, 1)
+    if tiling.prefetch in ("output", "both") and not tiling.streaming:
+        script.add(
+            "prefetch",
+            stage,
+            tensor=stage,
+            loop=loops.innermost,
+            distance=0 if tiling.profile.reducing else tiles_ahead,
+        )
+    for feed, source in zip(tiling.feeds, sources, strict=True) if tiling.prefetch in ("operands", "both") else ():
+        if not loops.terms:
+            script.add("prefetch", stage, tensor=source, loop=loops.innermost, distance=tiles_ahead)
+        elif tile.vector in feed.access.strides:
+            step_bytes = max(row_bytes, 4 * tile.width) * prod(count for _, count in tiling.unrolled)
+            script.add(
+                "prefetch", stage, tensor=source, loop=loops.terms[-1], distance=max(_PREFETCH_BYTES // step_bytes, 2)
+            )

@@ -1,0 +1,38 @@
+"""A schedule being written."""
+
+from dataclasses import dataclass
+
+from compiler.schedule import State, Step, apply_step
+
+
+@dataclass
+class Script:
+    """Steps are applied as they are written, which proves them legal and gives the names that they make."""
+
+    state: State
+    steps: list[Step]
+
+    def add(self, op: str, stage: str, **fields: object) -> None:
+        step = {"op": op, "stage": stage, **fields}
+        self.state = apply_step(self.state, step)
+        self.steps.append(step)
+
+    def split(self, stage: str, loop: str, factor: int) -> tuple[str, str]:
+        self.add("split", stage, loop=loop, factor=factor)
+        return f"{loop}.o", f"{loop}.i"
+
+    def cut(self, stage: str, loop: str, extent: int, factor: int) -> tuple[list[str], list[str]]:
+        """The outer and inner loops of a split, which is left out if one of them would have a single iteration."""
+        if factor == 1 or factor >= extent:
+            return ([loop], []) if factor == 1 else ([], [loop])
+        outer, inner = self.split(stage, loop, factor)
+        return [outer], [inner]
+
+    def fuse(self, stage: str, loops: list[str], **fields: str) -> str:
+        if len(loops) > 1:
+            self.add("fuse", stage, loops=loops, **fields)
+        return fields.get("name", "+".join(loops)) if len(loops) > 1 else loops[0]
+
+    def reorder(self, stage: str, loops: list[str]) -> None:
+        if loops != [loop.name for loop in self.state.stage(stage).loops]:
+            self.add("reorder", stage, loops=loops)

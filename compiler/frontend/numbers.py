@@ -26,6 +26,6 @@ def binary(op: str, a: float, b: float) -> float:
 
 
 def unary(op: str, value: float) -> float:
-    if not isinstance(value, int) or op in FRACTIONAL:
+    if op != "plus" and (not isinstance(value, int) or op in FRACTIONAL):
         return float_unary(op, float(value))
-    return {"neg": -value, "abs": abs(value), "invert": ~value}.get(op, value)
+    return {"neg": -value, "abs": abs(value), "invert": -value - 1}.get(op, value)

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 from compiler.machine import Machine
@@ -56,4 +56,4 @@ def choose_device(workers: Sequence[WorkerInfo], target: str, kind: str | None) 
 
 def _device(fields: dict[str, Any]) -> Device:
     machine = Machine(**fields["machine"] | {"features": tuple(fields["machine"]["features"])})
-    return Device(**fields | {"machine": machine})
+    return replace(Device(**fields), machine=machine)

@@ -5,7 +5,6 @@ import sys
 import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from pathlib import Path
 
 from compiler.frontend import parse
 from compiler.ir.program import Program
@@ -15,7 +14,7 @@ from tuner.records import Task
 
 
 def program_of(task: Task) -> Program:
-    return parse(task.source, task.params, Path(task.extern_folder) if task.extern_folder else None)
+    return parse(task.source, task.params, task.extern_folder)
 
 
 def main() -> None:

@@ -135,6 +135,8 @@ class LocalBench:
         return result
 
     def _sample_folder(self, task: Task) -> Path:
+        if not self._nursery.folder.exists():  # systems sweep the temporary folder, and a worker may idle for weeks
+            self.close()
         folder = self._nursery.folder / hashlib.sha256(repr(program_of(task)).encode()).hexdigest()[:32]
         folder.mkdir(exist_ok=True)
         self._sample_folders = [*(other for other in self._sample_folders if other != folder), folder]

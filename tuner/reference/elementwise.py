@@ -112,7 +112,7 @@ def select(condition: Estimate, then: Estimate, otherwise: Estimate) -> Estimate
     value = np.where(condition.value, then.value, otherwise.value)
     if condition.exact and then.exact and otherwise.exact:
         return Estimate(value)
-    error = np.where(condition.value, then.error, otherwise.error)
+    error: Array = np.where(condition.value, then.error, otherwise.error)
     if not condition.exact:
         either = distance(then.value, otherwise.value) + np.maximum(then.error, otherwise.error)
         error = np.where(condition.error > 0, either, error)

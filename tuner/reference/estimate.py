@@ -61,7 +61,7 @@ class Precision:
 
 @cache
 def precision(dtype: DType) -> Precision:
-    limits = ml_dtypes.finfo(numpy_type(dtype))
+    limits = ml_dtypes.finfo(numpy_type(dtype))  # type: ignore[no-untyped-call]
     # In f64 the reference rounds as coarsely as the kernel does.
     unit = float(limits.eps) * (1.1 if dtype is DType.f64 else 0.55)
     return Precision(unit, float(limits.smallest_normal), float(limits.max), 2 / float(limits.eps))

@@ -205,7 +205,7 @@ def _first_wrong(expected: Estimate, result: Array, dtype: DType) -> int | None:
                 continue
             wrong = distance(a.astype(working_type(dtype)), b.astype(working_type(dtype))) > error
             if wrong.any():
-                return chunk.start + int(wrong.argmax())
+                return int(chunk.start + wrong.argmax())
     return None
 
 

@@ -6,6 +6,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 
 import psutil
 import pytest
@@ -18,7 +19,7 @@ from tuner.device import local_device
 from tuner.measure import UncheckableError
 from tuner.records import Task, TrialState
 
-pytest.importorskip("distributed")
+EXTERNS = Path(__file__).parents[3] / "examples" / "externs"
 
 # It also refuses to aim a socket anywhere but at loopback, as Dask does when it is left to find its own address.
 WORKER = """
@@ -33,8 +34,8 @@ def watch(event, arguments):
             os._exit(3)
 
 sys.addaudithook(watch)
-name, folder, certificates, *addresses = sys.argv[1:]
-run_worker(addresses, name=name, folder=Path(folder), certificates=Path(certificates) if certificates else None)
+name, folder, externs, keys, *addresses = sys.argv[1:]
+run_worker(addresses, name=name, folder=Path(folder), extern_folder=externs, certificates=Path(keys) if keys else None)
 """
 
 
@@ -54,7 +55,7 @@ def stack():
 @pytest.fixture
 def start_worker(stack, folder):
     def start(name, *addresses, certificates=""):
-        command = [sys.executable, "-P", "-c", WORKER, name, folder, certificates, *addresses]
+        command = [sys.executable, "-P", "-c", WORKER, name, folder, EXTERNS, certificates, *addresses]
         process = stack.enter_context(subprocess.Popen(command, stderr=subprocess.PIPE, text=True))
         stack.callback(process.kill)
         return process
@@ -85,11 +86,12 @@ def test_a_worker_serves_two_servers_over_tls_and_rejoins(stack, start_worker, f
     assert device == local_device(folder) == first.choose_device("cpu", device.kind)
     assert cluster.choose_device("cuda") is cluster.choose_device("cpu", "another-kind") is None
 
-    bench, right = cluster.bench(device), candidate(DOUBLE)
-    task = replace(DOUBLE, extern_folder="/only/on/the/server")
-    good, wrong = results(bench, task, [right, followed_by(right, "((float *)args[1])[7] = 0;")])
-    assert tilewright.load(good.bundle).name == "double"
-    assert wrong.state is TrialState.wrong and "Y[7]" in wrong.error
+    task = Task((EXTERNS / "gated_average.tw").read_text(), {"B": 2, "T": 9}, extern_folder=str(EXTERNS))
+    bench, right = cluster.bench(device), candidate(task)
+    task = replace(task, extern_folder=str(tmp_path / "only on the server"))
+    good, wrong = results(bench, task, [right, followed_by(right, "((float *)args[2])[7] = 0;")])
+    assert tilewright.load(good.bundle).name == "gated_average"
+    assert wrong.state is TrialState.wrong and "H[0, 7]" in wrong.error
     timed, broken = bench.compare(task, [good.bundle, b"junk"], 0.05, never)
     assert timed.value > 0 and broken is None
     hopeless = Task("def f(X: f32[4]):\n    Y[i:4] = log(-1 - abs(X[i]))\n    return Y")

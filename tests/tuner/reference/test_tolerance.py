@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -128,3 +131,9 @@ def test_a_deep_chain_of_products_is_still_checked(activation):
     samples = draw_samples(op)
     assert not any(sample.mismatch(op, run(*sample.inputs, [256] * 6)) for sample in samples)
     assert any(sample.mismatch(op, run(*sample.inputs, [256, 255] + [256] * 4)) for sample in samples)
+
+
+def test_the_example_in_the_docs():
+    page = (Path(__file__).parents[3] / "docs" / "measuring.md").read_text("utf-8")
+    [example] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    exec(example, {})

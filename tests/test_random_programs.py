@@ -1,0 +1,91 @@
+"""Seeded random programs under random schedules. For a long run, see tests/strategies/campaign.py."""
+
+import os
+import random
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
+
+import pytest
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+
+from compiler import generate
+from compiler.errors import ScheduleError
+from compiler.frontend import parse
+from compiler.machine import AVX2
+from compiler.schedule import STEPS
+from tests.strategies import harness as harness_module
+from tests.strategies.definitions import random_definition
+from tests.strategies.harness import Harness, Pair, random_pairs
+from tests.strategies.schedules import malformed_step, random_schedule
+from tests.tools import require
+
+BATCHES = 6 if os.environ.get("CI") else 2  # for each build; a batch is 8 pairs
+
+
+def seeded(examples):
+    # The harness shrinks a failure itself, by dropping steps.
+    rules = settings(
+        max_examples=examples,
+        derandomize=True,
+        deadline=None,
+        database=None,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
+    )
+    return lambda test: rules(given(rng=st.randoms(use_true_random=True))(test))
+
+
+@pytest.fixture(scope="module")
+def harness(tmp_path_factory):
+    require("gcc")
+    return Harness(tmp_path_factory.mktemp("kernels"))
+
+
+@pytest.mark.parametrize(("build", "machine"), [("gcc -O0", 0), ("gcc -O0", -1), ("asan", -1), ("clang -O2", -1)])
+@seeded(BATCHES)
+def test_compiled_results_match_the_reference(harness, build, machine, rng):
+    rng.seed(f"{rng.random()} {build} {machine}")
+    pairs = [pair for _ in range(4) for pair in random_pairs(rng, 2)]
+    pairs = [replace(pair, build=build, machine=harness_module.RUNNABLE[machine]) for pair in pairs]
+    for pair, fault in zip(pairs, harness.faults(pairs), strict=True):
+        if fault:
+            pytest.fail("".join(map(str, harness.shrunk(pair, fault))))
+
+
+@pytest.mark.parametrize(
+    ("build", "bound", "message"),
+    [("gcc -O0", 36, "wrong: Y[36]"), ("gcc -O0", 38, "past the end"), ("asan", 38, "overflow")],
+)
+def test_the_harness_catches_and_shrinks_a_planted_fault(harness, monkeypatch, build, bound, message):
+    def miscompile(*arguments):
+        code = generate(*arguments)
+        return replace(code, source=code.source.replace("< 37", f"< {bound}"))
+
+    monkeypatch.setattr(harness_module, "generate", miscompile)
+    steps = [{"op": "partition", "stage": "Y", "loop": "i"}]
+    pair = Pair("def op(X: f32[37]):\n    Y[i:37] = -X[i]\n    return Y", {}, steps, build=build)
+    smallest, fault = harness.shrunk(pair, *harness.faults([pair]))
+    assert message in fault and smallest.schedule == []
+
+
+def test_every_step_and_deep_combinations_occur():
+    rng, counts, deepest = random.Random(0), Counter(), 0
+    deep = {"split", "compute_at", "cache_read", "cache_write", "vectorize", "unroll", "partition", "parallel"}
+    for _ in range(400):
+        ops = {step["op"] for step in random_schedule(rng, parse(*random_definition(rng)))}
+        counts.update(ops)
+        deepest += deep <= ops
+        if set(counts) == set(STEPS) and deepest >= 5:
+            return
+    pytest.fail(f"never made: {set(STEPS) - set(counts)}; {deepest} deep schedules")
+
+
+@seeded(10 * BATCHES)
+def test_a_malformed_step_is_only_ever_a_schedule_error(rng):
+    program = parse(*random_definition(rng))
+    steps = random_schedule(rng, program)[: rng.randrange(6)]
+    for _ in range(12):
+        with suppress(ScheduleError):
+            generate(program, [*steps, malformed_step(rng, program, steps)], AVX2, 2)

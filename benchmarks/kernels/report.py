@@ -7,6 +7,7 @@ from typing import Any
 OURS = "tilewright"
 LIBRARIES = {"numpy": "NumPy", "torch": "PyTorch", "onnxruntime": "ONNX Runtime"}
 _TITLES = {OURS: "Tilewright", **LIBRARIES, "tvm": "TVM"}
+_DISTURBED = 1.25
 _BLUE, _ORANGE, _GREY = "#2a6fb0", "#d9822b", "#555555"
 
 Result = dict[str, Any]
@@ -16,6 +17,16 @@ def speedup(row: Result) -> float | None:
     """Over the fastest library that gave the right answer. TVM is a tuner, and stands apart."""
     libraries = [timing["seconds"] for name, timing in row["timings"].items() if name in LIBRARIES]
     return min(libraries) / row["timings"][OURS]["seconds"] if libraries and OURS in row["timings"] else None
+
+
+def is_disturbed(row: Result) -> bool:
+    """Other load slows the libraries' threads far more than Tilewright's, so a busy machine flatters the speed-up."""
+    medians = [timing["seconds"] for name, timing in row["timings"].items() if name in LIBRARIES]
+    seen = [seconds for name in LIBRARIES for seconds in row["timings"].get(name, {}).get("rounds", [])]
+    seen += [
+        seconds for name in LIBRARIES for seconds in row["ways"].get(name, {}).values() if isinstance(seconds, float)
+    ]
+    return bool(medians and seen) and min(medians) > _DISTURBED * min(seen)
 
 
 def share_of_limit(row: Result) -> float | None:
@@ -45,7 +56,10 @@ def table(results: Result) -> str:
     for row in rows:
         ratio, share, limit = speedup(row), share_of_limit(row), row["limit"]
         rate = f"{limit['rate'] / 1e9:.0f} {'GFLOP/s' if limit['unit'] == 'flops' else 'GB/s'}"
-        verdicts = [f"{ratio:.2f}×" if ratio else "", f"{share:.0%} of {rate}" if share else ""]
+        verdicts = [
+            f"{ratio:.2f}×{'†' * is_disturbed(row)}" if ratio else "",
+            f"{share:.0%} of {rate}" if share else "",
+        ]
         lines.append(_line([row["title"], *[_cell(row, name) for name in names], *verdicts]))
     if ratios := totals["speedups"].values():
         lines += [
@@ -53,6 +67,8 @@ def table(results: Result) -> str:
             f"Geometric mean: **{totals['geometric_mean']:.2f}×** the fastest library, over {len(ratios)} of "
             f"{len(rows)} rows. Lowest: {min(ratios):.2f}×.",
         ]
+    if any(map(is_disturbed, rows)):
+        lines += ["", f"† A library was once over {_DISTURBED}× as fast as the best median here: the machine was busy."]
     versions = "".join(f", {_TITLES[name]} {results['versions'][name]}" for name in names if name != OURS)
     lines += [
         "",
@@ -123,6 +139,7 @@ def _tuning_chart(results: Result) -> Any:
         axes, tuning = figure.add_subplot(lines, columns, number), row["tuning"]
         seconds, best = zip(*[(point["seconds"], point["best"]) for point in tuning["tvm"]["progress"]], strict=True)
         speeds = [row["flops"] / cost / 1e9 for cost in best]
+        axes.plot(0, 0)  # keeps the origin in view
         axes.step(seconds, speeds, where="post", color=_ORANGE, marker=".", label="TVM, by its own timer")
         for name, colour in ("tvm", _ORANGE), (OURS, _BLUE):
             if name in row["timings"]:
@@ -130,6 +147,6 @@ def _tuning_chart(results: Result) -> Any:
                 axes.plot(
                     spent, row["flops"] / row["timings"][name]["seconds"] / 1e9, "D", color=colour, label=_TITLES[name]
                 )
-        axes.set(title=row["title"], xlabel="Seconds of tuning", ylabel="GFLOP/s", xlim=(0, None), ylim=(0, None))
+        axes.set(title=row["title"], xlabel="Seconds of tuning", ylabel="GFLOP/s")
     figure.axes[0].legend(fontsize=8)
     return figure

@@ -85,4 +85,5 @@ def test_the_table_compares_with_the_fastest_right_library():
     assert "| won | **1.00** (10%) | 9.00 (10%) | 8.00 (10%) | 8.00× | 50% of 200 GFLOP/s |" in text
     assert "| lost | 2.00 (10%) | **1.00** (10%) | wrong | 0.50× |" in text
     assert "| gap | failed |" in text
+    assert report.is_disturbed(rows[0] | {"ways": {"numpy": {"matmul": 0.002}}})
     assert "**2.00×** the fastest library, over 2 of 3 rows. Lowest: 0.50×" in text

@@ -74,7 +74,7 @@ def _bias_relu(z: Any) -> list[Any]:
 
 
 def _load_intrinsics(target: Any) -> None:
-    """This import takes a minute, which is not counted as tuning. It is skipped where TVM's rules have no use for it."""
+    """This import takes a minute, which does not count as tuning. Skipped where TVM's rules have no use for it."""
     name, has = "tvm.s_tir.tensor_intrin", partial(tvm.target.codegen.target_has_features, target=target)
     if platform.machine() == "x86_64" and not has("avx512bw") and not has("avxvnni"):
         sys.modules[name] = ModuleType(name)

@@ -9,13 +9,22 @@ from tilewright.kernel import Kernel, load
 from tilewright.runtime import set_parallel_for
 
 if TYPE_CHECKING:
-    from tilewright.client import Client
+    from tilewright.client import Client, JobFailed, ServiceError
 
-__all__ = ["BundleError", "Client", "Kernel", "available_cores", "load", "set_parallel_for"]
+__all__ = [
+    "BundleError",
+    "Client",
+    "JobFailed",
+    "Kernel",
+    "ServiceError",
+    "available_cores",
+    "load",
+    "set_parallel_for",
+]
 
 
 def __getattr__(name: str) -> Any:
     # On demand, so that loading a bundle imports no HTTP library.
-    if name == "Client":
-        return import_module("tilewright.client").Client
+    if name in ("Client", "JobFailed", "ServiceError"):
+        return getattr(import_module("tilewright.client"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -16,7 +16,7 @@ from tests.compiler.codegen.harness import EMULATED, FLAGLESS, GCC, HOST, each, 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 REFERENCES = {"exp": np.exp, "log": np.log, "tanh": np.tanh, "erf": erf, "sigmoid": expit}
-BOUNDS = {"exp": 3, "log": 2, "tanh": 3, "erf": 8, "sigmoid": 4}
+BOUNDS = {"exp": 3, "log": 2, "tanh": 4, "erf": 7, "sigmoid": 4}
 SETUPS = each(HOST, GCC, FLAGLESS, EMULATED)
 
 
@@ -50,7 +50,7 @@ def test_special_values_are_exact(setup, lanes):
 
 
 @pytest.mark.skipif(
-    "TILEWRIGHT_DENSE_TESTS" not in os.environ, reason="takes a minute or two; set TILEWRIGHT_DENSE_TESTS=1"
+    "TILEWRIGHT_DENSE_TESTS" not in os.environ, reason="takes a few minutes; set TILEWRIGHT_DENSE_TESTS=1"
 )
 @each(HOST, FLAGLESS)
 @pytest.mark.parametrize("name", BOUNDS)

@@ -1,0 +1,124 @@
+// What each chart shows.
+import * as format from "../lib/format.js";
+import { PROGRESS_AXES, costAxis, fit } from "./axes.js";
+
+const radiusFor = ({ length }) => (length > 2000 ? 1.25 : length > 300 ? 2.25 : 3.25);
+
+export const describeTrial = (trial, unit) => [
+  `Trial ${trial.number}`,
+  trial.cost == null ? format.words(trial.state) : `${format.cost(trial.cost, unit)} measured`,
+  trial.predicted != null && `${format.cost(trial.predicted, unit)} predicted`,
+  `after ${format.duration(trial.seconds)}`,
+];
+
+/** The best so far, carried on to the last trial. `by` is "number" or "seconds". */
+function bestSoFar({ records, best, trials }, by) {
+  const points = records.map((trial) => ({ x: trial[by], y: trial.cost, trial }));
+  return best ? [...points, { x: trials.at(-1)[by], y: best.cost, trial: best }] : [];
+}
+
+export function searchFigure(series, baseline, { by, log, open }) {
+  const { trials, unit, best } = series;
+  const points = trials.map((trial) => ({ x: trial[by], y: trial.cost, trial }));
+  const pointable = { describe: ({ trial }) => describeTrial(trial, unit), open: ({ trial }) => open(trial.number) };
+  const [timed, failed] = [points.filter(({ y }) => y != null), points.filter(({ y }) => y == null)];
+  const line = bestSoFar(series, by);
+  const radius = radiusFor(trials);
+  const level = baseline ? [{ y: baseline.cost }] : [];
+  const outcome = best ? `the best is trial ${best.number} at ${format.cost(best.cost, unit)}` : "none has succeeded";
+  return {
+    summary: `Cost of ${format.plural(trials.length, "trial")}; ${outcome}.`,
+    x: PROGRESS_AXES[by],
+    y: costAxis(unit, "Cost", log),
+    layers: [
+      { name: "Trial", colour: "point", mark: "dots", points: timed, radius, ...pointable },
+      { name: "Best so far", colour: "accent", mark: "steps", points: line },
+      { colour: "accent", mark: "dots", points: line.slice(0, -1), radius: 4 },
+      { name: `Baseline, ${format.costOf(baseline)}`, colour: "warn", mark: "level", dashed: true, points: level },
+      { name: "Failed", colour: "bad", mark: "crosses", points: failed, radius: Math.min(radius, 3), ...pointable },
+    ],
+  };
+}
+
+/** `trials` all have a cost and a prediction. */
+export function predictionFigure(trials, unit, open) {
+  const range = fit(trials.flatMap((trial) => [trial.cost, trial.predicted]), true);
+  return {
+    summary: `Predicted against measured cost of ${format.plural(trials.length, "trial")}.`,
+    x: { ...costAxis(unit, "Predicted"), range },
+    y: { ...costAxis(unit, "Measured"), range },
+    layers: [
+      { name: "Exact prediction", colour: "muted", mark: "line", dashed: true, points: range.map((x) => ({ x, y: x })) },
+      {
+        name: "Trial",
+        colour: "point",
+        mark: "dots",
+        radius: radiusFor(trials),
+        points: trials.map((trial) => ({ x: trial.predicted, y: trial.cost, trial })),
+        describe: ({ trial }) => describeTrial(trial, unit),
+        open: ({ trial }) => open(trial.number),
+      },
+    ],
+  };
+}
+
+export function rooflineFigure({ roofline, gflops, speedup, baseline, cost, unit }) {
+  const { peak_gflops: peak, peak_gbps: bandwidth, intensity } = roofline;
+  const ridge = peak / bandwidth;
+  const range = [Math.min(intensity / 4, ridge / 10), Math.max(intensity * 4, ridge * 10)];
+  const roof = [range[0], ridge, range[1]].map((x) => ({ x, y: Math.min(peak, x * bandwidth) }));
+  const dot = (name, colour, radius, points) => {
+    const describe = (point) => [name, `${format.figure(point.y)} GFLOP/s`, format.cost(point.cost, unit)];
+    return { name, colour, mark: "dots", radius, points, describe };
+  };
+  return {
+    summary: `Roofline: ${format.figure(gflops)} GFLOP/s at ${format.figure(intensity)} FLOP a byte.`,
+    x: { label: "Arithmetic intensity (FLOP a byte)", write: format.tick, log: true, range },
+    y: { label: "Throughput (GFLOP/s)", write: format.tick, log: true },
+    layers: [
+      { name: "Roof", colour: "muted", mark: "line", points: roof },
+      dot("Baseline", "warn", 4, speedup ? [{ x: intensity, y: gflops / speedup, cost: baseline.cost }] : []),
+      dot("This kernel", "accent", 6, [{ x: intensity, y: gflops, cost }]),
+    ],
+  };
+}
+
+/** `curves` is a list of {name, colour, series}, all in `unit`. */
+export const overlayFigure = (curves, unit, by) => ({
+  summary: `Best cost so far of ${curves.map(({ name }) => name).join(", ")}.`,
+  x: PROGRESS_AXES[by],
+  y: costAxis(unit, "Best so far"),
+  layers: curves.flatMap(({ name, colour, series }) => {
+    const points = bestSoFar(series, by);
+    const describe = ({ trial }) => [name, ...describeTrial(trial, unit)];
+    return [
+      { name, colour, mark: "steps", points },
+      { colour, mark: "dots", points: points.slice(0, -1), describe },
+    ];
+  }),
+});
+
+/** `lines` is a list of {name, colour, runs}, all in `unit`; a run is {job, own, standing}, oldest first. */
+export function historyFigure(lines, unit, open) {
+  const ids = lines.flatMap(({ runs }) => runs.map(({ job }) => job.id)).sort((a, b) => a - b);
+  const places = new Map(ids.map((id, place) => [id, place]));
+  const describe = ({ run: { job, own, standing } }) => [
+    `Job ${job.id}`,
+    own && `${format.costOf(own)}, its own kernel`,
+    `${format.cost(standing, unit)}, the best then known`,
+    format.placement(job),
+  ];
+  return {
+    summary: `Best kernel after each of ${format.plural(ids.length, "job")}.`,
+    x: { label: "Job", write: (place) => ids[place] ?? "", whole: true, range: [-0.5, ids.length - 0.5] },
+    y: costAxis(unit, "Cost"),
+    layers: lines.flatMap(({ name, colour, runs }) => {
+      const points = (cost) => runs.map((run) => ({ x: places.get(run.job.id), y: cost(run), run }));
+      const own = points((run) => run.own?.cost ?? run.standing);
+      return [
+        { name, colour, mark: "steps", points: points((run) => run.standing) },
+        { colour, mark: "dots", radius: 4, points: own, describe, open: ({ run }) => open(run.job.id) },
+      ];
+    }),
+  };
+}

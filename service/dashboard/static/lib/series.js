@@ -1,0 +1,57 @@
+// A job's trials, fetched a few at a time as it runs, and what is computed from them.
+
+export class Series {
+  trials = [];
+  /** The trials that beat all before them. */
+  records = [];
+  unit;
+
+  constructor(api, jobId) {
+    this.api = api;
+    this.jobId = jobId;
+  }
+
+  /** Fetch the trials that have ended since the last call, and say whether there were any. */
+  async extend() {
+    const known = this.trials.length;
+    for (let more = true; more; ) {
+      const part = await this.api.get(`/jobs/${this.jobId}/series`, { after: this.trials.at(-1)?.number });
+      part.number.forEach((number, i) => {
+        if (number <= this.trials.at(-1)?.number) return; // two calls overlapped
+        const trial = {
+          number,
+          state: part.state[i],
+          cost: part.cost[i],
+          spread: part.spread[i],
+          predicted: part.predicted[i],
+          seconds: part.seconds[i],
+          error: part.error[i],
+        };
+        this.trials.push(trial);
+        if (trial.cost != null && trial.cost < (this.best?.cost ?? Infinity)) this.records.push(trial);
+      });
+      ({ unit: this.unit, more } = part);
+    }
+    return this.trials.length > known;
+  }
+
+  get best() {
+    return this.records.at(-1);
+  }
+}
+
+/** Spearman's coefficient, with tied values sharing their mean rank. NaN if either list is constant. */
+export function rankCorrelation(xs, ys) {
+  const centredRanks = (values) => {
+    const sorted = Float64Array.from(values).sort();
+    const ranks = new Map();
+    for (let first = 0, end = 0; first < sorted.length; first = end) {
+      while (sorted[end] === sorted[first]) end++;
+      ranks.set(sorted[first], (first + end - sorted.length) / 2);
+    }
+    return values.map((value) => ranks.get(value));
+  };
+  const dot = (a, b) => a.reduce((sum, value, i) => sum + value * b[i], 0);
+  const [a, b] = [xs, ys].map(centredRanks);
+  return dot(a, b) / Math.sqrt(dot(a, a) * dot(b, b));
+}

@@ -1,0 +1,73 @@
+// The table of a job's trials. It is sorted and filtered here, and only one page of it is ever in the document.
+import { csv } from "../lib/csv.js";
+import { h, saveFile, update } from "../lib/dom.js";
+import * as format from "../lib/format.js";
+import { badge, card, nothing, pager, setting, table } from "../lib/widgets.js";
+
+const PAGE_SIZE = 15;
+const EXPORTED = ["number", "state", "cost", "predicted", "unit", "spread", "seconds", "error", "schedule"];
+const FILTERS = { all: () => true, succeeded: (trial) => trial.cost != null, failed: (trial) => trial.cost == null };
+
+export function trialTable(page, job, series, open) {
+  const body = h("div");
+  const cost = (value) => format.cost(value, series.unit);
+  const columns = [
+    {
+      title: "Trial",
+      sort: "number",
+      cell: ({ number }) => h("button.link", { "aria-label": `Trial ${number}`, onclick: () => open(number) }, number),
+    },
+    { title: "State", sort: "state", cell: (trial) => badge(trial === series.best ? "best" : trial.state) },
+    { title: "Cost", sort: "cost", style: "number strong", cell: (trial) => cost(trial.cost) },
+    { title: "Over best", style: "number wide", cell: (t) => format.ratio(t.cost && t.cost / series.best.cost) },
+    { title: "Predicted", sort: "predicted", style: "number", cell: (trial) => cost(trial.predicted) },
+    { title: "Spread", sort: "spread", style: "number wide", cell: (trial) => format.percent(trial.spread) },
+    { title: "Ended after", sort: "seconds", style: "number wide", cell: (trial) => format.duration(trial.seconds) },
+  ];
+  const change = (query) => (page.remember({ page: null, ...query }), draw());
+  const labels = { all: "All", succeeded: "Succeeded", failed: "Failed" };
+  const shown = setting(page, "show", "Trials shown", labels, () => change({}));
+
+  function sorting() {
+    const asked = page.query("sort") ?? "";
+    const by = columns.find(({ sort }) => sort === asked.replace(/^-/, ""))?.sort ?? "cost";
+    const descending = asked.startsWith("-");
+    return { by, descending, change: (next) => change({ sort: next === by && !descending ? `-${next}` : next }) };
+  }
+
+  /** Trials without the value come last, whichever the direction. */
+  function rows() {
+    const { by, descending } = sorting();
+    const sign = descending ? -1 : 1;
+    const order = (a, b) => (a == null) - (b == null) || sign * ((a > b) - (a < b));
+    return series.trials.filter(FILTERS[shown.read()]).sort((a, b) => order(a[by], b[by]));
+  }
+
+  function draw() {
+    const all = rows();
+    if (!all.length) return update(body, nothing("No such trials."));
+    const pages = Math.ceil(all.length / PAGE_SIZE);
+    const current = Math.min(Math.max(parseInt(page.query("page")) || 1, 1), pages);
+    const first = (current - 1) * PAGE_SIZE;
+    const visible = all.slice(first, first + PAGE_SIZE);
+    update(
+      body,
+      table("Trials", columns, visible, { key: (trial) => trial.number, sorting: sorting() }),
+      pager(
+        `${format.count(first + 1)}–${format.count(first + visible.length)} of ${format.count(all.length)}`,
+        ["Previous", current > 1, () => change({ page: current - 1 })],
+        ["Next", current < pages, () => change({ page: current + 1 })],
+      ),
+    );
+  }
+
+  async function save() {
+    const listed = rows();
+    const schedules = new Map((await page.api.all(`/jobs/${job.id}/trials`)).map((t) => [t.number, t.schedule]));
+    const full = (trial) => ({ ...trial, unit: series.unit, schedule: JSON.stringify(schedules.get(trial.number)) });
+    const lines = listed.map(full).map((trial) => EXPORTED.map((field) => trial[field]));
+    saveFile(csv([EXPORTED, ...lines]), `job-${job.id}-trials.csv`);
+  }
+
+  return { element: card("Trials", [shown.element, h("button", { onclick: save }, "Export CSV")], body), draw };
+}

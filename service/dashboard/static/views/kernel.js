@@ -1,0 +1,112 @@
+// One kernel: what it computes, how, how near the device's limits it comes, and how to call it.
+import { Chart } from "../charts/chart.js";
+import { rooflineFigure } from "../charts/figures.js";
+import { Problem } from "../lib/api.js";
+import { code } from "../lib/code.js";
+import { h, update } from "../lib/dom.js";
+import * as format from "../lib/format.js";
+import { scheduleView } from "../lib/schedule.js";
+import { cCommands, cUsage, downloadButton, pythonUsage } from "../lib/usage.js";
+import * as ui from "../lib/widgets.js";
+
+export async function kernel(page, id) {
+  const kernel = await page.api.get(`/kernels/${encodeURIComponent(id)}`);
+  const path = `/kernels/${kernel.id}`;
+  const plain = { numbered: false };
+  const [implementation, usage] = await Promise.all([
+    tabs(page, "Implementation", "code", {
+      schedule: ["Schedule", () => scheduleView(kernel.schedule)],
+      loops: ["Loop nest", async () => code("the loop nest", await page.api.text(`${path}/loops`), "python")],
+      source: ["Source", async () => code("the source", await page.api.text(`${path}/source`), "c")],
+    }),
+    tabs(page, "Use it", "use", {
+      python: ["Python", () => code("the Python program", pythonUsage(kernel), "python", plain)],
+      c: [
+        "C",
+        async () => {
+          const manifest = await page.api.get(`${path}/manifest`);
+          const commands = code("the build commands", cCommands(kernel, manifest), "shell", plain);
+          return [code("the C program", cUsage(manifest), "c", plain), commands];
+        },
+      ],
+    }),
+  ]);
+  const parameters = h("span.muted.mono", format.params(kernel.params));
+  const definition = ui.card("Definition", parameters, code("the definition", kernel.definition, "python"));
+  page.show(
+    `${kernel.name}, kernel ${kernel.id}`,
+    header(page, kernel),
+    figures(kernel),
+    h(".columns.uneven", h(".stack", definition, implementation), h(".stack", roofline(page, kernel), usage)),
+  );
+}
+
+/** A card that shows one of `panes`, each [label, make]. A pane is made when it is first shown. */
+async function tabs(page, title, name, panes) {
+  const body = h(".stack.tight");
+  const made = {};
+  const labels = Object.fromEntries(Object.entries(panes).map(([value, [label]]) => [value, label]));
+  const choice = ui.setting(page, name, title, labels, draw);
+
+  async function draw() {
+    const chosen = choice.read();
+    let content;
+    try {
+      content = made[chosen] ??= await panes[chosen][1]();
+    } catch (error) {
+      if (!(error instanceof Problem)) throw error;
+      content = ui.notice("bad", error.message);
+    }
+    if (chosen !== choice.read()) return;
+    update(body);
+    update(body, content);
+  }
+
+  await draw();
+  return ui.card(title, choice.element, body);
+}
+
+const header = (page, kernel) =>
+  ui.heading({
+    trail: [
+      h("a", { href: "/kernels" }, "Kernels"),
+      ` / ${kernel.id} · ${format.placement(kernel)} · `,
+      kernel.job_id && ["from ", ui.jobLink(kernel.job_id, `job ${kernel.job_id}`), ", "],
+      ui.when(kernel.created_at),
+    ],
+    title: kernel.name,
+    mark: ui.badge(kernel.is_best ? "best" : "not_the_best"),
+    about: ui.signature(kernel),
+    actions: [
+      h("a.button", { href: ui.historyAddress(kernel) }, "History"),
+      h("a.button", { href: `/compare?a=kernel-${kernel.id}` }, "Compare"),
+      h("a.button", { href: `/new?kernel=${kernel.id}` }, "Edit schedule"),
+      downloadButton(page.api, kernel),
+    ],
+  });
+
+function figures(kernel) {
+  const rate = (value, unit) => (value > 0 ? [format.figure(value), h("small", ` ${unit}`)] : format.NONE);
+  const { baseline, roofline } = kernel;
+  return ui.stats([
+    ["Cost", format.costOf(kernel), `spread ${format.percent(kernel.spread)}`],
+    ["Speed-up", format.ratio(kernel.speedup), baseline && `over a baseline of ${format.costOf(baseline)}`],
+    ["Throughput", rate(kernel.gflops, "GFLOP/s"), `${format.amount(kernel.flops, "FLOP")} a call`],
+    ["Traffic", rate(kernel.gbps, "GB/s"), `at least ${format.amount(kernel.bytes_moved, "B")} a call`],
+    ["Of roofline", format.percent(roofline?.share), roofline && `${roofline.bound}-bound`],
+  ]);
+}
+
+function roofline(page, kernel) {
+  if (!kernel.roofline) return ui.card("Roofline", null, ui.nothing("A roofline needs a cost in seconds."));
+  const { peak_gflops, peak_gbps, share, bound } = kernel.roofline;
+  const chart = new Chart(page);
+  if (kernel.gflops > 0) chart.draw(rooflineFigure(kernel));
+  else chart.clear(`It does no floating-point arithmetic, and moves data at ${format.figure(kernel.gbps)} GB/s.`);
+  const limits = `${format.figure(peak_gflops)} GFLOP/s, ${format.figure(peak_gbps)} GB/s`;
+  const excess =
+    bound === "memory"
+      ? "The roof is that of main memory. Data that stays in cache can beat it."
+      : "The roof counts the definition’s arithmetic in f32. Rewrites and narrower types can beat it.";
+  return ui.card("Roofline", ui.muted(limits), chart.element, share > 1 && h("p.muted", excess));
+}

@@ -132,7 +132,7 @@ def main() -> None:
     with os.fdopen(os.dup(1), "wb") as replies:
         os.dup2(2, 1)  # whatever a library prints stays out of the replies
         contender = Contender(sys.argv[1], int(sys.argv[2]))
-        while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+        while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
             method, arguments = pickle.load(sys.stdin.buffer)
             pickle.dump(getattr(contender, method)(*arguments), replies)
             replies.flush()

@@ -5,6 +5,7 @@ import json
 import platform
 import sys
 import tempfile
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -58,7 +59,9 @@ def parse_options() -> tuple[argparse.Namespace, list[Row]]:
 
 def tune(row: Row, options: argparse.Namespace, folder: Path) -> Tuned:
     """A tuner that fails leaves a gap in the table, and the other rows go on."""
-    tuners = {OURS: lambda: tuned_bundle(row, options.seconds, options.threads, folder)}
+    tuners: dict[str, Callable[[], tuple[Path, dict[str, Any]]]] = {
+        OURS: lambda: tuned_bundle(row, options.seconds, options.threads, folder)
+    }
     if "tvm" in options.peers and row.operator in TVM_OPERATORS:
         tuners["tvm"] = lambda: tuned_tvm(row, options.tvm_trials, options.threads, folder, options.tvm_python)
     tuned = {}

@@ -1,4 +1,4 @@
-"""Servers and commands as real processes."""
+"""Servers and workers as real processes."""
 
 import os
 import subprocess
@@ -37,6 +37,32 @@ def alive(processes):
         with suppress(psutil.NoSuchProcess):
             running += [process] if process.is_running() and process.status() != psutil.STATUS_ZOMBIE else []
     return running
+
+
+class Worker:
+    """`tilewright worker`."""
+
+    def __init__(self, home, address):
+        self.home, self._address = Path(home), address
+
+    def start(self):
+        self.home.mkdir(parents=True, exist_ok=True)
+        command = [*COMMAND, "worker", self._address, "--host", "127.0.0.1"]
+        with (self.home / "worker.log").open("a") as log:
+            self.process = subprocess.Popen(command, env=environment(self.home), stderr=log)
+        return self
+
+    def descendants(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+    def stop(self, kill=False):
+        self.process.kill() if kill else self.process.terminate()
+        return self.process.wait(30)
+
+    __enter__ = start
+
+    def __exit__(self, *_):
+        self.stop()
 
 
 class Server:

@@ -33,7 +33,7 @@ def unfinished_among(session: Session, ids: Collection[int]) -> set[int]:
 
 
 def count_by_state(session: Session) -> dict[str, int]:
-    return dict(session.execute(select(Job.state, func.count()).group_by(Job.state)).tuples().all())
+    return dict(session.execute(select(Job.state, func.count()).group_by(Job.state)).all())
 
 
 def count_trials(session: Session) -> int:

@@ -92,7 +92,7 @@ def release(job: Job) -> None:
     job.state, job.lease_until = "queued", 0.0
 
 
-def add_trial(session: Session, job: Job, trial: Trial, best: Checkpoint | None = None) -> None:
+def add_trial(session: Session, job: Job, trial: Trial) -> None:
     assert job.device_kind is not None and job.compiler_version is not None
     job.trials_done += 1
     job.deaths = 0
@@ -100,6 +100,10 @@ def add_trial(session: Session, job: Job, trial: Trial, best: Checkpoint | None 
     trial.key = job.key if job.shared else None
     trial.device_kind, trial.compiler_version = job.device_kind, job.compiler_version
     session.add(trial)
+
+
+def keep(session: Session, job: Job, best: Checkpoint | None) -> None:
+    """Make a kernel the job's checkpoint, unless an earlier attempt left a better one."""
     if best and (job.best is None or best.cost["value"] <= job.best["value"]):
         best.job_id, job.best = job.id, best.cost
         session.merge(best)

@@ -17,7 +17,6 @@ from db.database import Database, StorageError, Unreachable
 from db.leases import Lease, LeaseLost
 from service import stored
 from tuner.bench import Bench
-from tuner.measure import UncheckableError
 from tuner.records import Built, Cost, Device, History, Outcome, Plan, Task, Trial
 
 WATCH_SECONDS = 0.25
@@ -59,10 +58,11 @@ class Attempt:
             else:
                 self._succeed(bench, outcome.best, rival_id, outcome.beat_incumbent, outcome)
 
-    def on_baseline(self, cost: Cost) -> None:
+    def on_baseline(self, cost: Cost, built: Built | None = None) -> None:
         try:
-            with self._writing() as (_, job):
+            with self._writing() as (session, job):
                 job.baseline = asdict(cost)
+                leases.keep(session, job, stored.checkpoint(built))
         except (LeaseLost, StorageError) as error:
             self.interrupt(error)
 
@@ -70,7 +70,8 @@ class Attempt:
         try:
             with self._writing() as (session, job):
                 if job.searches or not job.trials_done:  # a lone measurement is repeated when its job resumes
-                    leases.add_trial(session, job, stored.trial_row(trial), stored.checkpoint(built))
+                    leases.add_trial(session, job, stored.trial_row(trial))
+                    leases.keep(session, job, stored.checkpoint(built))
         except (LeaseLost, StorageError) as error:
             self.interrupt(error)
 
@@ -136,7 +137,7 @@ def attempt_job(
         pass
     except Unreachable as error:
         log.warning("search interrupted", extra={"job": lease.job_id, "cause": str(error)})
-    except (DefinitionError, ScheduleError, UncheckableError, StorageError) as error:
+    except (DefinitionError, ScheduleError, StorageError) as error:
         return str(error)
     except Exception as error:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):

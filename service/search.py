@@ -3,13 +3,12 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 
-from tuner.job import kernel_key, run_job
-
 from compiler.frontend import einsum_source
 from db.database import Database
 from db.leases import Lease, LeaseLost
 from service.attempt import Attempt, attempt_job
 from service.settings import Settings
+from tuner.job import kernel_key, run_job
 from tuner.measure import LocalBench
 from tuner.records import Built, Cost, History, Plan, Task, Trial
 
@@ -40,7 +39,7 @@ def _warm_up(bench: LocalBench) -> None:
 
 
 class _Unwatched:
-    def on_baseline(self, cost: Cost) -> None: ...
+    def on_baseline(self, cost: Cost, built: Built | None = None) -> None: ...
 
     def on_trial(self, trial: Trial, built: Built | None) -> None: ...
 

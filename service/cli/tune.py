@@ -92,7 +92,7 @@ def _status(job: Record) -> str:
     if job.state == "queued":
         return f"waiting for {job.waiting_for}" if job.waiting_for else "queued"
     parts = [
-        f"{job.trials_done} trials",
+        f"{job.trials_done} trial{'s' * (job.trials_done != 1)}",
         job.best and f"best {display.cost_of(job.best)}",
         job.gflops and display.figure(job.gflops, " GFLOP/s"),
         job.speedup and display.figure(job.speedup, "× speed-up"),

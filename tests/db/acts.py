@@ -35,7 +35,9 @@ def measure(database, lease, *costs):
         made = {"source_digest": str(cost), "schedule": STEPS, "choices": {}, "features": [float("inf")]}
         trial = tables.Trial(state="succeeded" if cost else "wrong", cost=cost, **made)
         with database.write() as session:
-            leases.add_trial(session, leases.hold(session, lease), trial, found(cost) if cost else None)
+            job = leases.hold(session, lease)
+            leases.add_trial(session, job, trial)
+            leases.keep(session, job, found(cost) if cost else None)
 
 
 def finish(database, lease, cost, won=True):

@@ -1,4 +1,4 @@
-"""Kill the server, its searches, its two workers and PostgreSQL at random while real jobs run, and see that nothing is lost.
+"""Kill the server, its searches, two workers and PostgreSQL at random during real jobs. Nothing may be lost.
 
 python -m tests.service.faults --kills 50 --jobs 20
 """
@@ -97,9 +97,8 @@ def run(folder, kills, jobs, trials, seed, say=lambda line: None):
             if chance.random() < 0.75:  # or else the next kill may fall during the recovery
                 deployment.advance()
                 report.longest_pause = max(report.longest_pause, time.monotonic() - killed_at)
-            say(
-                f"kill {number + 1}: {victim}; {deployment.progress():.0%} done {time.monotonic() - killed_at:.1f} s later"
-            )
+            later = time.monotonic() - killed_at
+            say(f"kill {number + 1}: {victim}; {deployment.progress():.0%} done {later:.1f} s later")
         while deployment.progress() < 1:
             deployment.advance()
         assert seen <= deployment.trials(), "a committed trial was lost"

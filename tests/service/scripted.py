@@ -64,7 +64,7 @@ def run_job(task, plan, bench, history, observer):
         case "fills_disk":
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         case "hangs":
-            observer.on_baseline(Cost(BASELINE))
+            observer.on_baseline(Cost(BASELINE), Built([], Cost(BASELINE), bundle(BASELINE)))
             time.sleep(600)
     steps, best, stopped = plan.schedule or [], None, "single"
     if plan.schedule is not None or plan.trials == 0:

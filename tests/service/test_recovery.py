@@ -11,7 +11,7 @@ from db.database import Database
 from service.supervisor import DEATHS
 from tests.service import faults
 from tests.service.processes import Server, alive, eventually
-from tests.service.scripted import request
+from tests.service.scripted import BASELINE, request
 
 
 def test_a_job_outlives_a_killed_server_and_then_a_stopped_one(tmp_path):
@@ -44,7 +44,7 @@ def test_searches_that_die_or_hang_are_dealt_with(tmp_path):
         stuck = server.client.submit(**request("hangs"))
         eventually(lambda: server.client.job(stuck).baseline)
         searchers = server.searchers()
-        assert server.client.cancel(stuck).state == "cancelled"
+        assert server.client.kernel(server.client.cancel(stuck).kernel_id).cost == BASELINE
         job = server.client.wait(server.client.submit(**request("dies")))
         assert (job.state, job.error) == (
             "failed",

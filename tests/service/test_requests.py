@@ -98,7 +98,7 @@ def test_an_illegal_step_is_named_with_the_legal_choices(http, field):
 
 
 def test_an_inexact_rewrite_needs_rewrites(http):
-    body = {"operator": "conv2d", "schedule": [{"op": "rewrite", "stage": "Y", "rule": "winograd"}]}
+    body = {"operator": "conv2d", "schedule": [{"op": "rewrite", "stage": "Y", "rule": "winograd2"}]}
     assert http.post("/v1/check", json=body).status_code == 200
     assert "not exact" in refused(http.post("/v1/check", json=body | {"rewrites": False}), 422)["detail"]
 

@@ -4,7 +4,10 @@ import hashlib
 import json
 import re
 import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain, takewhile
 from math import inf
 from typing import Protocol
 
@@ -28,7 +31,7 @@ _FINAL_SHARE, _SHORTEST_FINAL, _LONGEST_FINAL = 0.06, 0.25, 3.0
 
 
 class Observer(Protocol):
-    def on_baseline(self, cost: Cost) -> None: ...
+    def on_baseline(self, cost: Cost, built: Built) -> None: ...
 
     def on_trial(self, trial: Trial, built: Built | None) -> None:
         """`built` is given when the trial is the job's best so far."""
@@ -55,7 +58,9 @@ def run_job(
 ) -> Outcome:
     job = _Job(task, plan, bench, history, observer, guidance)
     try:
-        return job.single() if plan.schedule is not None or plan.trials == 0 else job.search()
+        if plan.schedule is not None:
+            return job.given(plan.schedule)
+        return job.guess() if plan.trials == 0 else job.search()
     except UncheckableError as error:
         return Outcome(None, False, None, "single", str(error))
 
@@ -88,19 +93,20 @@ class _Job:
         self.leaders: list[Built] = []  # fastest first
         self.last_error: str | None = None
 
-    def single(self) -> Outcome:
-        is_given = self.plan.schedule is not None
-        proposal = (
-            self.explorer.first_choice() if self.plan.schedule is None else Proposal(self._resolve(self.plan.schedule))
-        )
-        attempt = self._attempt(proposal)
-        for _, result in self.bench.measure(self.task, [attempt.candidate], None, self.observer.cancelled):
-            if is_given and not self.history.own:
-                self._record(attempt, result)
-            else:
+    def given(self, schedule: list[Step] | str) -> Outcome:
+        attempt = self._attempt(Proposal(self._resolve(schedule)))
+        for result in self._measured(attempt):
+            if self.history.own:  # a resumed job has counted it already
                 self._admit(attempt, result)
-        if not self.leaders and not is_given and not self.observer.cancelled():
-            self._baseline()  # the first choice failed, and a slow kernel is better than none
+            else:
+                self._record(attempt, result)
+        return self._final("single", None, _SHORTEST_FINAL)
+
+    def guess(self) -> Outcome:
+        """The cost model's first choice. Should it fail, a slower kernel is better than none."""
+        for attempt in self._legal(chain(self.explorer.first_choices(), self._default())):
+            if any(self._admit(attempt, result) for result in self._measured(attempt)) or self.observer.cancelled():
+                break
         return self._final("single", None, _SHORTEST_FINAL)
 
     def search(self) -> Outcome:
@@ -155,29 +161,38 @@ class _Job:
         code = compiler.generate(self.program, proposal.schedule, self.machine, self.task.threads)
         return _Attempt(proposal, Candidate(proposal.schedule, code), source_digest(code))
 
+    def _legal(self, proposals: Iterable[Proposal]) -> Iterator[_Attempt]:
+        """Leaves out any that is past a limit on size, or is a variation that its later steps do not fit."""
+        for proposal in proposals:
+            with suppress(ScheduleError):
+                yield self._attempt(proposal)
+
+    def _default(self) -> Iterator[Proposal]:
+        yield Proposal(self._resolve("injective"))
+
+    def _measured(self, attempt: _Attempt) -> Iterator[Measurement]:
+        """Whatever the time left. There is no result if the job is cancelled."""
+        return (
+            result for _, result in self.bench.measure(self.task, [attempt.candidate], None, self.observer.cancelled)
+        )
+
     def _new_attempts(self, count: int) -> list[_Attempt]:
         """Different choices can end in the same source, which is never measured twice."""
         attempts: dict[str, _Attempt] = {}
-        for proposal in self.explorer.ask(count):
-            if self._must_stop():
-                break
-            try:
-                attempt = self._attempt(proposal)
-            except ScheduleError:  # past a limit on size, or a variation that the steps after it do not fit
-                continue
+        for attempt in self._legal(takewhile(lambda _: not self._must_stop(), self.explorer.ask(count))):
             if attempt.digest in self.costs:
-                self.explorer.tell(proposal, self.costs[attempt.digest])
+                self.explorer.tell(attempt.proposal, self.costs[attempt.digest])
             else:
                 attempts.setdefault(attempt.digest, attempt)
         return list(attempts.values())
 
     def _baseline(self) -> Built | None:
         """It always runs to its end, so that even the shortest job has a kernel."""
-        attempt = self._attempt(Proposal(self._resolve("injective")))
-        for _, result in self.bench.measure(self.task, [attempt.candidate], None, self.observer.cancelled):
+        attempt = self._attempt(next(self._default()))
+        for result in self._measured(attempt):
             self.costs[attempt.digest] = result.cost
             if built := self._admit(attempt, result):
-                self.observer.on_baseline(built.cost)
+                self.observer.on_baseline(built.cost, built)
                 return built
         return None
 
@@ -187,12 +202,9 @@ class _Job:
             (trial for trial in self.history.own if trial.cost),
             key=lambda trial: trial.cost.value if trial.cost else inf,
         )
-        attempts = [self._attempt(Proposal(trial.schedule)) for trial in best[:2]]
-        if attempts:
-            for position, result in self.bench.measure(
-                self.task, [a.candidate for a in attempts], None, self.observer.cancelled
-            ):
-                self._admit(attempts[position], result)
+        for attempt in self._legal(Proposal(trial.schedule) for trial in best[:2]):
+            for result in self._measured(attempt):
+                self._admit(attempt, result)
 
     def _admit(self, attempt: _Attempt, result: Measurement) -> Built | None:
         if result.cost is None or result.bundle is None:

@@ -1,33 +1,41 @@
 """Which schedules to measure next: seeds, then the neighbours of the best that the models favour."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
+from itertools import islice
 from math import exp, inf, log
 from random import Random
 
 import numpy as np
+from numpy.typing import NDArray
 
+from compiler.errors import ScheduleError
 from compiler.schedule import Step
 from tuner.cost.analytic import AnalyticModel
-from tuner.cost.learned import LearnedModel, Row
+from tuner.cost.learned import LearnedModel
 from tuner.records import Cost, Trial
 from tuner.search.ranking import Ranked, Ranker
-from tuner.search.variations import variations
+from tuner.search.valleys import valleys
+from tuner.search.variations import Variations
 from tuner.space.choices import Choices
 from tuner.space.design import Space
 from tuner.space.steps import schedule_of
 
-_FIRST_EFFORT = 2500  # in stages costed, of which a core does several thousand a second
-_ROUND_EFFORT = 350
+_ROUND_EFFORT = 300  # stages costed for each batch
 _PARENTS = 4
-_POOL = 1500
+_POOL = 600
+_SEEDS = 4
 _HOPELESS = 2.5  # times the best analytic time
+_PATIENCE = 150  # trials without a gain of 1%
+
+# These four are added to the logarithm of a candidate's predicted cost.
 _OPTIMISM = 0.7  # standard deviations
-_SAME_QUESTION = 0.02  # discourages a batch from varying one thing only
-_PATIENCE = 160  # trials without a gain of 1%
-_FORKS = (" rewrite", " vector", " fuse", " inline", " parts")  # questions whose answers lead to different valleys
+_DISTANCE = 0.004  # for each answer that differs from the best design's: the models know least about what is far
+_SAMENESS = 0.02  # for varying the same things as another of the batch
+_JITTER = 0.015
 
 
 class Guidance(StrEnum):
@@ -40,10 +48,19 @@ class Guidance(StrEnum):
 
 @dataclass(frozen=True)
 class Proposal:
+    """One that the rules did not make has only a schedule."""
+
     schedule: list[Step]
     choices: Choices = field(default_factory=dict)
     features: list[float] = field(default_factory=list)
     predicted: float | None = None
+
+
+@dataclass(frozen=True)
+class _Result:
+    choices: Choices
+    features: list[float]
+    cost: float
 
 
 class Search:
@@ -61,161 +78,107 @@ class Search:
     ) -> None:
         self._space, self._ranker, self._rng, self._guidance = space, Ranker(space, model), Random(seed), guidance
         self._learned = LearnedModel([(t.features, t.cost.value) for t in training if t.cost and t.features], seed)
-        self._seeds = [trial.choices for trial in seeds if trial.choices]
+        self._seeds = [trial.choices for trial in seeds if trial.choices][:_SEEDS]
+        self._variations = Variations(start, self._rng)
         self._proposed: set[object] = set()
-        self._measured: dict[object, tuple[Row, Choices]] = {}
-        self._fitted = 0
+        self._results: dict[object, _Result] = {}
         self._pool: dict[object, Ranked] = {}
-        self._queue: deque[Ranked] | None = None
-        self._unmade: deque[list[Step]] = deque([] if start is None else [start])  # schedules from outside the space
-        self._best, self._best_unmade, self._since_gain = inf, inf, 0
+        self._fitted, self._best, self._since_gain = 0, inf, 0
 
     @property
     def has_converged(self) -> bool:
         return self._since_gain >= _PATIENCE
 
-    def first_choice(self) -> Proposal:
-        """The best guess, with no measurement."""
-        starts = self._starting_points()
-        return self._propose(starts[int(np.argmin(self._predict(starts)[0]))])
+    def first_choices(self) -> Iterator[Proposal]:
+        """The best guesses, with no measurement."""
+        starts = list(self._starts)
+        return self._propose(starts[n] for n in np.argsort(self._predict(starts)[0]))
 
     def ask(self, count: int) -> list[Proposal]:
-        """Fewer only if the space is exhausted."""
-        proposals = [Proposal(self._unmade.popleft()) for _ in range(min(len(self._unmade), -(-count // 2)))]
-        if self._queue is None:
-            self._queue = deque(self._starting_points() if self._guidance is not Guidance.random else ())
-        while self._queue and len(proposals) < count:
-            if (ranked := self._queue.popleft()).design.key not in self._proposed:
-                proposals.append(self._propose(ranked))
+        """There may be fewer. If there are none several times in a row, the space is exhausted."""
+        proposals = [Proposal(schedule) for schedule in self._variations.take(-(-count // 2), self._best)]
+        waiting = (self._starts.popleft() for _ in range(len(self._starts)))
+        proposals += islice(self._propose(waiting), count - len(proposals))
         if len(proposals) < count:
-            proposals += map(self._propose, self._next_designs(count - len(proposals)))
+            proposals += islice(self._propose(self._next_designs(count)), count - len(proposals))
         return proposals
 
     def tell(self, proposal: Proposal | Trial, measured: Cost | None) -> None:
         """`None` is a failure. Trials of earlier jobs are told in the same way."""
-        cost = measured.value if measured else None
-        self._since_gain = 0 if cost is not None and cost < 0.99 * self._best else self._since_gain + 1
-        self._best = min(self._best, cost or inf)
-        if proposal.features:
-            ranked = self._ranker.rank(proposal.choices)
-            self._proposed.add(ranked.design.key)
-            self._pool.pop(ranked.design.key, None)
-            if cost is not None:
-                self._measured[ranked.design.key] = (ranked.features, cost), ranked.design.choices
-        elif cost is not None and cost < self._best_unmade:
-            self._best_unmade, nearby = cost, list(variations(proposal.schedule))
-            self._rng.shuffle(nearby)
-            self._unmade = deque([*self._unmade, *nearby] if cost > self._best * 1.5 else nearby)
-        if self._best_unmade < inf and self._best_unmade > 1.5 * self._best and len(self._measured) > 8:
-            self._unmade.clear()
+        cost = measured.value if measured else inf
+        self._since_gain = 0 if cost < 0.99 * self._best else self._since_gain + 1
+        self._best = min(self._best, cost)
+        if not proposal.features:
+            self._variations.tell(proposal.schedule, cost)
+            return
+        ranked = self._ranker.rank(proposal.choices)
+        self._proposed.add(ranked.design.key)
+        if measured:
+            self._results[ranked.design.key] = _Result(ranked.design.choices, ranked.features, cost)
 
     def renew_patience(self) -> None:
         self._since_gain = 0
 
-    def _starting_points(self) -> list[Ranked]:
-        """What won on similar shapes, and the bottom of each of the analytic model's valleys, best first."""
-        ranker, limit = self._ranker, self._ranker.effort + _FIRST_EFFORT
-        found = [ranker.descend(ranker.rank({}), _FIRST_EFFORT // 3, self._forks(ranker.rank({})))]
-        forks = deque(
-            (question, move) for question in self._forks_in_order(found[0]) for move in found[0].design.moves(question)
-        )
-        while forks and ranker.effort < limit:
-            question, move = forks.popleft()
-            start = ranker.rank({fork: answer for fork, answer in move.items() if fork.endswith(_FORKS)})
-            if start.seconds < 2 * _HOPELESS * found[0].seconds:
-                bottom = ranker.descend(start, _FIRST_EFFORT // 4, self._forks(start))
-                if bottom.seconds < found[0].seconds:
-                    later = [
-                        other
-                        for other in self._forks_in_order(bottom)
-                        if other != question and not other.endswith(" rewrite")
-                    ]
-                    kept = [entry for entry in forks if entry[0].endswith(" rewrite")]
-                    forks = deque(kept + [(other, move) for other in later for move in bottom.design.moves(other)])
-                found = sorted([*found, bottom], key=lambda ranked: ranked.seconds)
-        for _ in range(6):
-            if ranker.effort < limit:
-                forked = {question: found[0].design.choices[question] for question in self._forks_in_order(found[0])}
-                found.append(ranker.descend(ranker.rank(forked, self._rng), limit - ranker.effort, frozenset(forked)))
-        found.sort(key=lambda ranked: ranked.seconds)
-        valleys = [ranked for ranked in found if ranked.seconds <= 1.6 * found[0].seconds][:6]
-        carried = [
-            ranked for ranked in map(ranker.rank, self._seeds[:4]) if ranked.seconds <= _HOPELESS * found[0].seconds
-        ]
-        return list(dict.fromkeys(valleys[:1] + carried + valleys[1:]))
-
-    def _next_designs(self, count: int) -> list[Ranked]:
+    @cached_property
+    def _starts(self) -> deque[Ranked]:
+        """The analytic model's favourite, what won on similar shapes, and then the model's other valleys."""
         if self._guidance is Guidance.random:
-            return list(
-                {
-                    r.design.key: r for r in self._fresh(self._ranker.rank({}, self._rng) for _ in range(4 * count))
-                }.values()
-            )[:count]
-        if self._guidance is Guidance.full and len(self._measured) > self._fitted * 1.05:
-            self._fitted = len(self._measured)
-            self._learned.fit([row for row, _ in self._measured.values()])
+            return deque()
+        best, *others = valleys(self._ranker, self._rng)
+        carried = [r for r in map(self._ranker.rank, self._seeds) if r.seconds <= _HOPELESS * best.seconds]
+        return deque(dict.fromkeys([best, *carried, *others]))
+
+    def _next_designs(self, count: int) -> Iterator[Ranked]:
+        if self._guidance is Guidance.random:
+            yield from (self._ranker.rank({}, self._rng) for _ in range(4 * count))
+            return
+        if self._guidance is Guidance.full and len(self._results) > self._fitted * 1.05:
+            self._fitted = len(self._results)
+            self._learned.fit([(result.features, result.cost) for result in self._results.values()])
         parents = self._parents()
-        self._pool |= {ranked.design.key: ranked for ranked in self._fresh(self._offspring(parents))}
-        pool = list(self._pool.values())
+        self._pool |= {ranked.design.key: ranked for ranked in self._offspring(parents)}
+        pool = [ranked for key, ranked in self._pool.items() if key not in self._proposed]
         if not pool:
-            return []
+            return
         mean, doubt = self._predict(pool)
-        # Other things being equal, stay near the best: the models know least about what is far from it.
-        changed = [
-            {q for q, answer in r.design.choices.items() if parents[0].design.choices.get(q) != answer} for r in pool
-        ]
-        scores = (
-            mean - _OPTIMISM * doubt + [0.004 * len(questions) + self._rng.gauss(0, 0.015) for questions in changed]
-        )
+        changes = [{q for q, answer in r.design.choices.items() if parents[0].get(q) != answer} for r in pool]
+        scores = mean - _OPTIMISM * doubt + [_DISTANCE * len(c) + self._rng.gauss(0, _JITTER) for c in changes]
         self._pool = {pool[n].design.key: pool[n] for n in np.argsort(scores)[:_POOL]}
-        chosen = []
-        for _ in range(min(count, len(pool))):
+        for _ in pool:
             best = int(np.argmin(scores))
-            chosen.append(pool[best])
-            scores += [_SAME_QUESTION * (questions == changed[best]) for questions in changed]
+            yield pool[best]
+            scores += [_SAMENESS * (change == changes[best]) for change in changes]
             scores[best] = inf
-        return chosen
 
-    def _parents(self) -> list[Ranked]:
+    def _parents(self) -> list[Choices]:
         by_model = self._guidance is Guidance.analytic
-        leaders = sorted(self._measured.values(), key=lambda entry: entry[0][0][0] if by_model else entry[0][1])
-        return [self._ranker.rank(choices) for _, choices in leaders[:_PARENTS]] or [self._ranker.rank({})]
+        leaders = sorted(self._results.values(), key=lambda result: result.features[0] if by_model else result.cost)
+        return [result.choices for result in leaders[:_PARENTS]] or [self._ranker.rank({}).design.choices]
 
-    def _offspring(self, parents: list[Ranked]) -> Iterator[Ranked]:
-        """The best design's neighbours, then crosses and leaps of several changes, which cross ridges."""
+    def _offspring(self, parents: list[Choices]) -> Iterator[Ranked]:
+        """The best design's neighbours, then crosses and leaps of several changes, which get over ridges."""
         ranker, rng, limit = self._ranker, self._rng, self._ranker.effort + _ROUND_EFFORT
-        moves = [move for question in parents[0].design.choices for move in parents[0].design.moves(question)]
+        best = ranker.rank(parents[0]).design
+        moves = [move for question in best.choices for move in best.moves(question)]
         rng.shuffle(moves)
-        for move in moves:
-            if ranker.effort < limit - _ROUND_EFFORT // 3:
-                yield ranker.rank(move)
-        for _ in range(_ROUND_EFFORT // 2):
-            if ranker.effort >= limit:
-                break
-            mother, father = rng.choice(parents).design.choices, rng.choice(parents).design.choices
-            mixed = {
-                question: rng.choice([answer, father.get(question, answer)]) for question, answer in mother.items()
-            }
-            dropped = rng.sample(sorted(mixed), min(rng.choice([1, 2, 2, 3, 5]), len(mixed)))
-            yield ranker.rank({question: answer for question, answer in mixed.items() if question not in dropped}, rng)
+        yield from (ranker.rank(move) for move in moves if ranker.effort < limit - _ROUND_EFFORT // 3)
+        while ranker.effort < limit:
+            mother, father = rng.choice(parents), rng.choice(parents)
+            dropped = rng.sample(list(mother), min(rng.choice([1, 2, 2, 3, 5]), len(mother)))
+            mixed = {q: rng.choice([answer, father.get(q, answer)]) for q, answer in mother.items() if q not in dropped}
+            yield ranker.rank(mixed, rng)
 
-    def _fresh(self, designs: Iterator[Ranked]) -> Iterator[Ranked]:
-        return (ranked for ranked in designs if ranked.design.key not in self._proposed)
-
-    def _predict(self, designs: Sequence[Ranked]) -> tuple[np.ndarray, np.ndarray]:
-        if self._guidance is Guidance.full and all(ranked.stages for ranked in designs):
+    def _predict(self, designs: Sequence[Ranked]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        if self._guidance is Guidance.full:
             return self._learned.predict([ranked.features for ranked in designs])
         return np.array([log(ranked.seconds) for ranked in designs]), np.zeros(len(designs))
 
-    def _propose(self, ranked: Ranked) -> Proposal:
-        self._proposed.add(ranked.design.key)
-        self._pool.pop(ranked.design.key, None)
-        schedule = schedule_of(ranked.design, self._space.threads)
-        return Proposal(schedule, ranked.design.choices, ranked.features, exp(self._predict([ranked])[0][0]))
-
-    def _forks(self, ranked: Ranked) -> frozenset[str]:
-        return frozenset(self._forks_in_order(ranked))
-
-    @staticmethod
-    def _forks_in_order(ranked: Ranked) -> list[str]:
-        return [question for question in ranked.design.choices if question.endswith(_FORKS)]
+    def _propose(self, designs: Iterable[Ranked]) -> Iterator[Proposal]:
+        for ranked in designs:
+            if ranked.design.key not in self._proposed:
+                self._proposed.add(ranked.design.key)
+                try:
+                    schedule = schedule_of(ranked.design, self._space.threads)
+                except ScheduleError:  # the rules reason about sizes only roughly, so a step may yet refuse
+                    continue
+                yield Proposal(schedule, ranked.design.choices, ranked.features, exp(self._predict([ranked])[0][0]))

@@ -120,4 +120,8 @@ def _fits_registers(profile: Profile, readers: list[Profile]) -> bool:
     if len(readers) != 1 or not all(stage.periods and not stage.reducing for stage in (profile, readers[0])):
         return False
     reads = [access for access in readers[0].operands if access.tensor == profile.name]
-    return len(reads) == 1 and not reads[0].padded_axes and all(s.is_regular and s.extra < MAX_PERIOD for s in reads[0].subscripts)
+    return (
+        len(reads) == 1
+        and not reads[0].padded_axes
+        and all(s.is_regular and s.extra < MAX_PERIOD for s in reads[0].subscripts)
+    )

@@ -21,6 +21,7 @@ REPORT_SECONDS = 3.0
 GRACE_SECONDS = 1.0  # for a search to notice that its job is gone, before it is killed
 IDLE_SECONDS = 60.0  # after which a process beyond the warm ones leaves
 SHORT_LANES = 2  # further searches that only short jobs may use
+STARTING = 2  # processes at once; more would only delay the first job to resume after a restart
 DEATHS = 5  # in a row with no trial between them, after which a job fails
 
 log = logging.getLogger(__name__)
@@ -188,6 +189,9 @@ class Supervisor:
         running = len(self._busy())
         if self._stopping or running >= self._settings.searches + SHORT_LANES:
             return False
+        idle = [searcher for searcher in self._searchers if not searcher.lease]
+        if not idle and sum(not searcher.ready for searcher in self._searchers) >= STARTING:
+            return False
         devices = {(member.device.target, member.device.kind): member.device for member in members}
         with self._database.read() as session:
             job = leases.next_job(session, list(devices), running >= self._settings.searches, self._reserved)
@@ -202,7 +206,6 @@ class Supervisor:
         with self._database.write() as session:
             lease = leases.claim(session, job, asdict(device), self._reserved)
         if lease:
-            idle = [searcher for searcher in self._searchers if not searcher.lease]
             searcher = max(idle, key=lambda searcher: searcher.ready) if idle else self._spawn(warm=False)
             searcher.lease, searcher.last_needed = lease, time.monotonic()
             searcher.child.send(lease)

@@ -11,6 +11,7 @@ def _away_from_the_users_data(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("TILEWRIGHT_")]:
             patch.delenv(name)
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or every child would compile the project anew
         patch.setenv("TILEWRIGHT_HOME", str(tmp_path_factory.mktemp("home")))
         yield
 

@@ -3,7 +3,7 @@ import * as format from "../lib/format.js";
 
 /** One axis holds one unit. */
 export const costAxis = (unit, label, log = true) => ({
-  label: `${label} (${unit === "seconds" ? "time a call" : unit})`,
+  label: `${label} (${unit === "seconds" ? "time per call" : unit})`,
   write: (value) => (unit === "seconds" ? format.cost(value, unit, format.tick) : format.tick(value)),
   log,
 });

@@ -9,6 +9,7 @@ import { MARKS } from "./marks.js";
 const FONT = "11.5px Inter, system-ui, sans-serif";
 const REACH = 28; // pixels from the pointer to a point
 const TOP_EDGE = 6;
+const LINGER_MS = 2000; // a view stays on show until the next has loaded
 
 export class Chart {
   #canvas = h(".canvas", { tabindex: 0, role: "application", "aria-roledescription": "chart" });
@@ -30,11 +31,12 @@ export class Chart {
     sizes.observe(this.#canvas);
     addEventListener("themechange", () => this.#paint(), { signal: page.signal });
     document.fonts.load(FONT).then(() => this.#paint(), () => {});
-    page.signal.addEventListener("abort", () => sizes.disconnect());
     this.#canvas.onkeydown = (event) => this.#onKey(event);
     this.#canvas.onblur = () => this.#point(null);
-    // uPlot listens on the window until it is destroyed, which would blank a view that is still on show.
-    page.signal.addEventListener("abort", () => setTimeout(() => this.#plot?.destroy(), 2000));
+    page.signal.addEventListener("abort", () => {
+      sizes.disconnect();
+      setTimeout(() => this.#plot?.destroy(), LINGER_MS);
+    });
   }
 
   draw(figure) {
@@ -42,7 +44,7 @@ export class Chart {
     this.#figure = figure;
     this.#canvas.hidden = false;
     this.#canvas.ariaLabel = `${figure.summary} Arrow keys step through the points.`;
-    const key = ({ name, colour, mark, dashed }) => h("li", h("i", { colour, class: dashed ? "dashed" : mark }), name);
+    const key = ({ name, colour, mark, dashed }) => h("li", h("i", { colour, "data-mark": dashed ? "dashes" : mark }), name);
     update(this.#blank);
     update(this.#legend, figure.layers.filter(({ name, points }) => name && points.length).map(key));
     this.#paint();

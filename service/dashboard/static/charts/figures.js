@@ -72,8 +72,8 @@ export function rooflineFigure({ roofline, gflops, speedup, baseline, cost, unit
     return { name, colour, mark: "dots", radius, points, describe };
   };
   return {
-    summary: `Roofline: ${format.figure(gflops)} GFLOP/s at ${format.figure(intensity)} FLOP a byte.`,
-    x: { label: "Arithmetic intensity (FLOP a byte)", write: format.tick, log: true, range },
+    summary: `Roofline: ${format.figure(gflops)} GFLOP/s at ${format.figure(intensity)} FLOP per byte.`,
+    x: { label: "Arithmetic intensity (FLOP per byte)", write: format.tick, log: true, range },
     y: { label: "Throughput (GFLOP/s)", write: format.tick, log: true },
     layers: [
       { name: "Roof", colour: "muted", mark: "line", points: roof },

@@ -31,6 +31,13 @@ export class Api {
   text = async (path) => (await this.#read(path)).text();
   blob = async (path) => (await this.#read(path)).blob();
 
+  /** Like `get`, but a number that JavaScript would change, such as 2.0 or 2**60, stays as the text it came as. */
+  async exact(path, query) {
+    const changes = (value, source) => Number.isInteger(value) && source && source !== String(value);
+    const keep = (_, value, context) => (changes(value, context?.source) ? context.source : value);
+    return JSON.parse(await this.text(address(path, query)), keep);
+  }
+
   async post(path, body, headers = {}) {
     const options = { method: "POST", body: JSON.stringify(body) };
     return (await this.#send(path, options, { "Content-Type": "application/json", ...headers })).json();

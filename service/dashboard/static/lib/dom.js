@@ -47,6 +47,7 @@ function patch(old, node) {
     if (!node.hasAttribute(name) && name !== "open") old.removeAttribute(name);
   }
   for (const { name, value } of node.attributes) {
+    if (name === "open") continue; // the user's to decide
     if (name === "style") old.style.cssText = value; // the page's policy forbids the attribute
     else if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   }

@@ -11,7 +11,7 @@ export function editor({ label, value, language, oninput }) {
   /** Show a problem that has `line`, `column` and `cause`, or none. */
   function mark(problem) {
     const lines = codeLines(area.value, language);
-    const faulty = problem && lines[Math.min(problem.line, lines.length) - 1];
+    const faulty = problem ? lines[Math.min(problem.line, lines.length) - 1] : null;
     faulty?.classList.add("faulty");
     faulty?.lastChild.before(h("span.lens", problem.cause));
     copy.replaceChildren(h("code", lines));

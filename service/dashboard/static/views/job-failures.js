@@ -1,7 +1,7 @@
 // A job's failed trials, by cause and then by message.
 import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
-import { badge, muted, nothing, progress } from "../lib/widgets.js";
+import { badge, muted, progress } from "../lib/widgets.js";
 
 const MOST_MESSAGES = 20;
 const MEANINGS = {
@@ -15,7 +15,7 @@ const commonestFirst = (items, key) => [...Map.groupBy(items, key)].sort((a, b) 
 
 export function failures(trials, open) {
   const failed = trials.filter((trial) => trial.state !== "succeeded");
-  if (!failed.length) return nothing("None. Every trial built, ran and agreed with the reference.");
+  if (!failed.length) return null;
 
   const message = ([text, [first, ...others]]) =>
     h(

@@ -4,6 +4,7 @@ import { Chart } from "../charts/chart.js";
 import { predictionFigure, searchFigure } from "../charts/figures.js";
 import { h, update } from "../lib/dom.js";
 import * as format from "../lib/format.js";
+import { scheduleView } from "../lib/schedule.js";
 import { Series, rankCorrelation } from "../lib/series.js";
 import { downloadButton } from "../lib/usage.js";
 import * as ui from "../lib/widgets.js";
@@ -30,7 +31,9 @@ export async function job(page, id) {
 
   const summary = h(".stack");
   const [search, prediction] = [new Chart(page, "tall"), new Chart(page)];
-  const [accuracy, causes] = [h("span.muted"), h("div")];
+  const [accuracy, verdict, leader] = [h("span.muted"), h("span.muted"), h("span.muted")];
+  const [causes, steps] = [h("div"), h("div")];
+  let described; // the trial whose steps are shown
   const dialog = trialDialog(page, series);
   const trials = trialTable(page, job, series, dialog.open);
   const by = ui.setting(page, "x", "Horizontal axis", PROGRESS_OPTIONS, drawSearch);
@@ -54,8 +57,21 @@ export async function job(page, id) {
     const correlation = rankCorrelation(predicted.map((t) => t.predicted), predicted.map((t) => t.cost));
     update(accuracy, predicted.length > 2 && !isNaN(correlation) && `Rank correlation ${correlation.toFixed(2)}`);
     update(causes, failures(series.trials, dialog.open));
+    update(verdict, !causes.firstChild && "None: every trial agreed with the reference");
+    drawLeader();
     trials.draw();
     details.hidden = !series.trials.length;
+  }
+
+  async function drawLeader() {
+    const { best } = series;
+    if (!best) return update(steps, ui.nothing("No trial has succeeded."));
+    if (best === described) return;
+    described = best;
+    const { schedule } = await page.api.get(`${path}/trials/${best.number}`);
+    if (best !== described) return;
+    update(leader, `Trial ${best.number}, ${format.cost(best.cost, series.unit)}`);
+    update(steps, scheduleView(schedule));
   }
 
   async function refresh(latest) {
@@ -67,11 +83,8 @@ export async function job(page, id) {
     return ui.isLive(job);
   }
 
-  const details = h(
-    ".stack",
-    h(".columns", ui.card("Cost model", accuracy, prediction.element), ui.card("Failures", null, causes)),
-    trials.element,
-  );
+  const beside = h(".stack.beside", ui.card("Failures", verdict, causes), ui.card("Fastest trial", leader, steps));
+  const details = h(".stack", h(".columns", ui.card("Cost model", accuracy, prediction.element), beside), trials.element);
   drawSummary();
   drawTrials();
   const chart = ui.card("Search", [by.element, scale.element], search.element);
@@ -96,18 +109,19 @@ function header(page, job, cancel) {
   });
 }
 
-function figures(job, { trials }) {
+function figures(job, { trials, best }) {
+  const retimed = best && job.kernel_id && job.kernel_id === job.own_kernel_id && job.best.cost !== best.cost;
   const failed = trials.filter((trial) => trial.cost == null).length;
   // A request that gives one ceiling has the other lifted out of sight.
   const binds = (ceiling, other) => !job.request.schedule && (job.request[ceiling] || job.request[other] == null);
   const ceiling = (text) => ui.isLive(job) && h("small", ` of ${text}`);
   return ui.stats([
-    ["Best", format.costOf(job.best), job.best && `spread ${format.percent(job.best.spread)}`],
+    ["Best", format.costOf(job.best), job.best && `${retimed ? "on re-timing, " : ""}spread ${format.percent(job.best.spread)}`],
     ["Speed-up", format.ratio(job.speedup), job.baseline && `over a baseline of ${format.costOf(job.baseline)}`],
     [
       "Throughput",
       job.gflops > 0 ? [format.figure(job.gflops), h("small", " GFLOP/s")] : format.NONE,
-      `${format.amount(job.flops, "FLOP")} a call`,
+      `${format.amount(job.flops, "FLOP")} per call`,
     ],
     [
       "Trials",

@@ -91,8 +91,8 @@ function figures(kernel) {
   return ui.stats([
     ["Cost", format.costOf(kernel), `spread ${format.percent(kernel.spread)}`],
     ["Speed-up", format.ratio(kernel.speedup), baseline && `over a baseline of ${format.costOf(baseline)}`],
-    ["Throughput", rate(kernel.gflops, "GFLOP/s"), `${format.amount(kernel.flops, "FLOP")} a call`],
-    ["Traffic", rate(kernel.gbps, "GB/s"), `at least ${format.amount(kernel.bytes_moved, "B")} a call`],
+    ["Throughput", rate(kernel.gflops, "GFLOP/s"), `${format.amount(kernel.flops, "FLOP")} per call`],
+    ["Traffic", rate(kernel.gbps, "GB/s"), `at least ${format.amount(kernel.bytes_moved, "B")} per call`],
     ["Of roofline", format.percent(roofline?.share), roofline && `${roofline.bound}-bound`],
   ]);
 }

@@ -13,7 +13,7 @@ const KINDS = { operator: "Library", source: "Definition", einsum: "Einsum" };
 
 /** The request that the address asks for: more of a job, a kernel's schedule, or a library operator. */
 async function startingPoint(page, library) {
-  const fetched = (kind) => page.query(kind) && page.api.get(`/${kind}s/${encodeURIComponent(page.query(kind))}`);
+  const fetched = (kind) => page.query(kind) && page.api.exact(`/${kind}s/${encodeURIComponent(page.query(kind))}`);
   const [job, kernel] = await Promise.all([fetched("job"), fetched("kernel")]);
   if (job) {
     const { request, params, threads, device } = job;
@@ -25,8 +25,9 @@ async function startingPoint(page, library) {
 }
 
 export async function newJob(page) {
-  const [operators, targets] = await Promise.all([page.api.all("/operators"), page.api.all("/targets")]);
-  const library = new Map(operators.map((operator) => [operator.name, operator]));
+  const catalog = [page.api.exact("/operators", { page_size: 1000 }), page.api.all("/targets")];
+  const [operators, targets] = await Promise.all(catalog);
+  const library = new Map(operators.items.map((operator) => [operator.name, operator]));
   const storageKey = `draft${location.search}`;
   const draft = JSON.parse(sessionStorage.getItem(storageKey)) ?? draftOf(await startingPoint(page, library));
   const [computation, devices, preview] = [h(".stack"), h("select", { name: "device" }), h("div")];
@@ -113,8 +114,7 @@ export async function newJob(page) {
   function drawComputation() {
     const { kind } = draft;
     const typed = (source) => change({ source });
-    source = kind === "source" && editor({ label: "Definition", value: draft.source, language: "python", oninput: typed });
-    source ||= undefined;
+    source = kind === "source" ? editor({ label: "Definition", value: draft.source, language: "python", oninput: typed }) : null;
     const einsum = () => field("Subscripts", control("input.mono", "einsum"), "As in NumPy. Give each letter a size below.");
     const fields = source?.element ?? (kind === "einsum" ? einsum() : operatorFields());
     const oninput = ({ target }) => change(paramsAs(kind, target.value));
@@ -177,6 +177,6 @@ const understood = (definition) =>
   h(
     ".understood",
     ui.signature(definition),
-    ui.muted(`${format.amount(definition.flops, "FLOP")} and at least ${format.amount(definition.bytes_moved, "B")} a call`),
+    ui.muted(`${format.amount(definition.flops, "FLOP")} and at least ${format.amount(definition.bytes_moved, "B")} per call`),
     h("details", h("summary", "Stages and loops"), code("the stages", definition.stages, "python", { numbered: false })),
   );

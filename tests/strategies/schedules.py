@@ -108,6 +108,8 @@ class _Writer:
         if reducing and self.chance(0.3):
             outer.insert(self.rng.randint(0, len(outer)), reducing.pop(0))
         inner = self.rng.choice([group + tile] * 4 + [tile[:-1] + group + tile[-1:]] * 2 + [tile + group])
+        if any(term.dtype.is_integer for term in self.state.stage(name).terms) and self.chance(0.7):
+            inner = tile[:-1] + group + tile[-1:]  # the order that `tensorize` needs
         self.attempt("reorder", stage=name, loops=outer + reducing + inner)
         if self.chance(0.3) and self.attempt("fuse", stage=name, loops=outer[:2]):
             outer[:2] = ["+".join(outer[:2])]

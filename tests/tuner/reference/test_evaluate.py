@@ -1,6 +1,7 @@
 import math
 import random
 import tracemalloc
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -76,11 +77,11 @@ def test_a_product_of_three_and_an_extern():
 
 @pytest.mark.parametrize("seed", range(30))
 def test_the_size_of_blocks_changes_nothing(seed, monkeypatch):
-    op = parse(*random_definition(random.Random(seed)))
-    try:
-        samples = draw_samples(op)
-    except UncheckableError:
-        pytest.skip("every output is NaN")
+    draws, samples = random.Random(seed), None
+    while samples is None:
+        op = parse(*random_definition(draws))
+        with suppress(UncheckableError):
+            samples = draw_samples(op)
     for module in (blocks, evaluator):
         monkeypatch.setattr(module, "ELEMENTWISE_BLOCK", 200)
         monkeypatch.setattr(module, "PRODUCT_BLOCK", 200)

@@ -30,7 +30,10 @@ export class Chart {
     const sizes = new ResizeObserver(() => this.#paint());
     sizes.observe(this.#canvas);
     addEventListener("themechange", () => this.#paint(), { signal: page.signal });
-    document.fonts.load(FONT).then(() => this.#paint(), () => {});
+    document.fonts.load(FONT).then(
+      () => this.#paint(),
+      () => {},
+    );
     this.#canvas.onkeydown = (event) => this.#onKey(event);
     this.#canvas.onblur = () => this.#point(null);
     page.signal.addEventListener("abort", () => {
@@ -44,7 +47,8 @@ export class Chart {
     this.#figure = figure;
     this.#canvas.hidden = false;
     this.#canvas.ariaLabel = `${figure.summary} Arrow keys step through the points.`;
-    const key = ({ name, colour, mark, dashed }) => h("li", h("i", { colour, "data-mark": dashed ? "dashes" : mark }), name);
+    const key = ({ name, colour, mark, dashed }) =>
+      h("li", h("i", { colour, "data-mark": dashed ? "dashes" : mark }), name);
     update(this.#blank);
     update(this.#legend, figure.layers.filter(({ name, points }) => name && points.length).map(key));
     this.#paint();
@@ -62,9 +66,23 @@ export class Chart {
     const size = { width: this.#canvas.clientWidth, height: this.#canvas.clientHeight };
     if (!this.#figure || !size.width) return;
     const { x, y, layers } = this.#figure;
-    const across = this.#zoom ?? x.range ?? fit(layers.flatMap(({ points }) => points.map((p) => p.x)), x.log);
+    const across =
+      this.#zoom ??
+      x.range ??
+      fit(
+        layers.flatMap(({ points }) => points.map((p) => p.x)),
+        x.log,
+      );
     const inView = layers.flatMap(({ points }) => points.filter((p) => !(p.x < across[0] || p.x > across[1])));
-    this.#ranges = { x: across, y: y.range ?? fit(inView.map((p) => p.y), y.log) };
+    this.#ranges = {
+      x: across,
+      y:
+        y.range ??
+        fit(
+          inView.map((p) => p.y),
+          y.log,
+        ),
+    };
     this.#reset.hidden = !this.#zoom;
     const data = [null, ...layers.map(({ points }) => [points.map((p) => p.x ?? 0), points.map((p) => p.y ?? null)])];
     const form = JSON.stringify([x.label, x.log, y.label, y.log, layers.map(({ mark, dashed }) => [mark, dashed])]);
@@ -101,7 +119,13 @@ export class Chart {
       const colour = () => this.#colour(this.#figure.layers[position].colour);
       const paths = () => this.#paths(this.#figure.layers[position]);
       const width = dashed || mark === "crosses" ? 1.25 : 2;
-      return { stroke: colour, fill: colour, paths, width, dash: dashed ? [5, 4].map((d) => d * devicePixelRatio) : [] };
+      return {
+        stroke: colour,
+        fill: colour,
+        paths,
+        width,
+        dash: dashed ? [5, 4].map((d) => d * devicePixelRatio) : [],
+      };
     };
     const widest = (_, labels) => 14 + 6.8 * Math.max(3, ...(labels ?? []).map((label) => label.length));
     return {
@@ -133,7 +157,9 @@ export class Chart {
   #paths({ mark, points, radius = 3 }) {
     const box = this.#plot.bbox;
     const scale = uPlot.pxRatio;
-    const placed = points.map((point) => this.#place(point)).map(([x, y]) => [box.left + x * scale, box.top + y * scale]);
+    const placed = points
+      .map((point) => this.#place(point))
+      .map(([x, y]) => [box.left + x * scale, box.top + y * scale]);
     const clip = new Path2D();
     clip.rect(box.left, box.top, box.width, box.height);
     return { stroke: null, fill: null, clip, flags: 0, ...MARKS[mark](placed, { radius: radius * scale, box }) };
@@ -197,7 +223,11 @@ export class Chart {
     this.#canvas.classList.toggle("opens", Boolean(target?.layer.open));
     if (!target) return update(this.#tip);
     const [title, ...lines] = target.layer.describe(target.point).filter(Boolean);
-    update(this.#tip, h("b", title), lines.map((line) => h("div", line)));
+    update(
+      this.#tip,
+      h("b", title),
+      lines.map((line) => h("div", line)),
+    );
     const [x, y] = this.#place(target.point);
     const { clientWidth: width, clientHeight: height } = this.#plot.over;
     const tipX = x > width / 2 ? Math.max(x - this.#tip.offsetWidth - 12, -50) : x + 12;

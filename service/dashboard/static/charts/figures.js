@@ -42,13 +42,22 @@ export function searchFigure(series, baseline, { by, log, open }) {
 
 /** `trials` all have a cost and a prediction. */
 export function predictionFigure(trials, unit, open) {
-  const range = fit(trials.flatMap((trial) => [trial.cost, trial.predicted]), true);
+  const range = fit(
+    trials.flatMap((trial) => [trial.cost, trial.predicted]),
+    true,
+  );
   return {
     summary: `Predicted against measured cost of ${format.plural(trials.length, "trial")}.`,
     x: { ...costAxis(unit, "Predicted"), range },
     y: { ...costAxis(unit, "Measured"), range },
     layers: [
-      { name: "Exact prediction", colour: "muted", mark: "line", dashed: true, points: range.map((x) => ({ x, y: x })) },
+      {
+        name: "Exact prediction",
+        colour: "muted",
+        mark: "line",
+        dashed: true,
+        points: range.map((x) => ({ x, y: x })),
+      },
       {
         name: "Trial",
         colour: "point",

@@ -28,7 +28,23 @@ function line(points) {
   return { stroke };
 }
 
-const steps = (points) => line(points.flatMap(([x, y], i) => (i ? [[x, points[i - 1][1]], [x, y]] : [[x, y]])));
-const level = (points, { box }) => line(points.flatMap(([, y]) => [[box.left, y], [box.left + box.width, y]]));
+const steps = (points) =>
+  line(
+    points.flatMap(([x, y], i) =>
+      i
+        ? [
+            [x, points[i - 1][1]],
+            [x, y],
+          ]
+        : [[x, y]],
+    ),
+  );
+const level = (points, { box }) =>
+  line(
+    points.flatMap(([, y]) => [
+      [box.left, y],
+      [box.left + box.width, y],
+    ]),
+  );
 
 export const MARKS = { dots, crosses, line, steps, level };

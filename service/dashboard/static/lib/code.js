@@ -25,5 +25,9 @@ export function code(label, text, language, { numbered = true, copied = text } =
     toast("Copied");
   }
 
-  return h(".listing", block, h("button.copy", { type: "button", "aria-label": `Copy ${label}`, onclick: copy }, "Copy"));
+  return h(
+    ".listing",
+    block,
+    h("button.copy", { type: "button", "aria-label": `Copy ${label}`, onclick: copy }, "Copy"),
+  );
 }

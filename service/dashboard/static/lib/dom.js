@@ -48,7 +48,8 @@ function patch(old, node) {
   }
   for (const { name, value } of node.attributes) {
     if (name === "open") continue; // the user's to decide
-    if (name === "style") old.style.cssText = value; // the page's policy forbids the attribute
+    if (name === "style")
+      old.style.cssText = value; // the page's policy forbids the attribute
     else if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   }
   update(old, [...node.childNodes]);

@@ -46,7 +46,10 @@ export function requestOf(draft) {
 }
 
 function parseParams(text) {
-  const pairs = text.replace(/\s*=\s*/g, "=").split(/[\s,;]+/).filter(Boolean);
+  const pairs = text
+    .replace(/\s*=\s*/g, "=")
+    .split(/[\s,;]+/)
+    .filter(Boolean);
   const params = new Map();
   for (const pair of pairs) {
     const [, name, digits] = pair.match(/^([^=]+)=([^=]+)$/) ?? [];

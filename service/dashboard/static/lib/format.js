@@ -5,8 +5,19 @@ export const NONE = "–";
 const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const padded = new Intl.NumberFormat("en", { minimumSignificantDigits: 3, maximumSignificantDigits: 3 });
 const trimmed = new Intl.NumberFormat("en", { maximumSignificantDigits: 4 });
-const TIME = [[1, "s"], [1e-3, "ms"], [1e-6, "µs"], [1e-9, "ns"]];
-const PREFIXES = [[1e12, "T"], [1e9, "G"], [1e6, "M"], [1e3, "k"], [1, ""]];
+const TIME = [
+  [1, "s"],
+  [1e-3, "ms"],
+  [1e-6, "µs"],
+  [1e-9, "ns"],
+];
+const PREFIXES = [
+  [1e12, "T"],
+  [1e9, "G"],
+  [1e6, "M"],
+  [1e3, "k"],
+  [1, ""],
+];
 
 export const count = whole.format;
 export const figure = (value) => (value >= 1000 ? whole : padded).format(value);
@@ -56,8 +67,13 @@ export function shapes({ inputs, outputs }) {
   return tensors.map((t, i) => (t.dtype === tensors[i - 1]?.dtype ? "" : `${t.dtype} `) + shape(t)).join(", ");
 }
 
-export const params = (values) => Object.entries(values).map((pair) => pair.join("=")).join(", ");
+export const params = (values) =>
+  Object.entries(values)
+    .map((pair) => pair.join("="))
+    .join(", ");
 
 /** Where a job or a kernel runs. */
 export const placement = ({ device, target, threads, rewrites }) =>
-  [device?.name ?? target, threads && plural(threads, "thread"), !rewrites && "no rewrites"].filter(Boolean).join(" · ");
+  [device?.name ?? target, threads && plural(threads, "thread"), !rewrites && "no rewrites"]
+    .filter(Boolean)
+    .join(" · ");

@@ -2,11 +2,16 @@
 
 const anyOf = (words) => new RegExp(`\\b(?:${words.trim().split(/\s+/).join("|")})\\b`);
 const NUMBER = /\b(?:0x[\da-fA-F.]+(?:p[-+]?\d+)?|\d[\d_]*\.?\d*(?:[eE][-+]?\d+)?)[fuUlL]*/;
-const STRING = /"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'/;
+const STRING = /"(?:[^"\\\n]|\\.)*"|(?<![\w'])'(?:[^'\\\n]|\\.)*'/; // a prime inside a name opens none
 
 /** The first rule that matches at a place wins. */
 const grammar = (rules) =>
-  new RegExp(Object.entries(rules).map(([kind, rule]) => `(?<${kind}>${rule.source})`).join("|"), "gm");
+  new RegExp(
+    Object.entries(rules)
+      .map(([kind, rule]) => `(?<${kind}>${rule.source})`)
+      .join("|"),
+    "gm",
+  );
 
 const GRAMMARS = {
   python: grammar({
@@ -23,7 +28,9 @@ const GRAMMARS = {
     directive: /^[ \t]*#[ \t]*\w+/,
     keyword: anyOf(`break case const continue default do else enum extern for goto if inline restrict return sizeof
       static struct switch typedef union volatile while __attribute__ __restrict`),
-    type: anyOf("void char short int long float double signed unsigned _Bool _Float16 \\w+_t (?:tw_)?[fiu]\\d+(?:x\\d+)?"),
+    type: anyOf(
+      "void char short int long float double signed unsigned _Bool _Float16 \\w+_t (?:tw_)?[fiu]\\d+(?:x\\d+)?",
+    ),
     call: /\b[A-Za-z_]\w*(?=\()/,
     number: NUMBER,
   }),
@@ -41,7 +48,10 @@ export function highlight(text, language) {
   let done = 0;
   for (const match of language ? text.matchAll(GRAMMARS[language]) : []) {
     add(text.slice(done, match.index));
-    add(match[0], Object.keys(match.groups).find((kind) => match.groups[kind] !== undefined));
+    add(
+      match[0],
+      Object.keys(match.groups).find((kind) => match.groups[kind] !== undefined),
+    );
     done = match.index + match[0].length;
   }
   add(text.slice(done));

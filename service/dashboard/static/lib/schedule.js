@@ -28,7 +28,7 @@ export function align(a, b) {
     }
   }
   const pairs = [];
-  for (let i = 0, j = 0; i < a.length || j < b.length; ) {
+  for (let i = 0, j = 0; i < a.length || j < b.length;) {
     const both = i < a.length && j < b.length;
     if (both && (a[i] === b[j] || common[i + 1][j + 1] === common[i][j])) pairs.push([i++, j++]);
     else if (j === b.length || (both && common[i + 1][j] >= common[i][j + 1])) pairs.push([i++, undefined]);

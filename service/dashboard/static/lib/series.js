@@ -14,7 +14,7 @@ export class Series {
   /** Fetch the trials that have ended since the last call, and say whether there were any. */
   async extend() {
     const known = this.trials.length;
-    for (let more = true; more; ) {
+    for (let more = true; more;) {
       const part = await this.api.get(`/jobs/${this.jobId}/series`, { after: this.trials.at(-1)?.number });
       part.number.forEach((number, i) => {
         if (number <= this.trials.at(-1)?.number) return; // two calls overlapped

@@ -35,11 +35,19 @@ export const stats = (entries) =>
   );
 
 export const facts = (entries) =>
-  h("dl.facts", entries.filter(Boolean).map(([label, value]) => [h("dt", label), h("dd", value)]));
+  h(
+    "dl.facts",
+    entries.filter(Boolean).map(([label, value]) => [h("dt", label), h("dd", value)]),
+  );
 
 export function signature({ inputs, outputs }) {
   const tensor = (each) => h("span.tensor", h("b", each.name), " ", format.tensorType(each));
-  return h("p.signature", inputs.map(tensor), h("span", { role: "img", "aria-label": "gives" }, "→"), outputs.map(tensor));
+  return h(
+    "p.signature",
+    inputs.map(tensor),
+    h("span", { role: "img", "aria-label": "gives" }, "→"),
+    outputs.map(tensor),
+  );
 }
 
 /** Buttons of which one is pressed. `options` maps values to labels. */
@@ -87,7 +95,11 @@ export function table(label, columns, rows, { key = (row) => row.id, sorting } =
     return h("th", { scope: "col", class: style, "aria-sort": order }, content);
   };
   const line = (row) =>
-    h("tr", { "data-key": key(row) }, columns.map(({ cell, style }) => h("td", { class: style }, cell(row))));
+    h(
+      "tr",
+      { "data-key": key(row) },
+      columns.map(({ cell, style }) => h("td", { class: style }, cell(row))),
+    );
   const whole = h("table", { "aria-label": label }, h("thead", h("tr", columns.map(head))), h("tbody", rows.map(line)));
   return h(".scroll", whole);
 }

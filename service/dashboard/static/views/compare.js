@@ -8,8 +8,16 @@ import * as ui from "../lib/widgets.js";
 
 const SIDES = ["a", "b"];
 
-const fromKernel = (kernel) => ({ ...kernel, reference: `kernel-${kernel.id}`, title: `Kernel ${kernel.id}`, href: `/kernels/${kernel.id}` });
-const optionFor = (side) => [side.reference, `${side.title}: ${side.name}, ${format.shapes(side)}, ${format.costOf(side)}`];
+const fromKernel = (kernel) => ({
+  ...kernel,
+  reference: `kernel-${kernel.id}`,
+  title: `Kernel ${kernel.id}`,
+  href: `/kernels/${kernel.id}`,
+});
+const optionFor = (side) => [
+  side.reference,
+  `${side.title}: ${side.name}, ${format.shapes(side)}, ${format.costOf(side)}`,
+];
 
 async function load(api, reference) {
   if (!reference) return null;
@@ -17,7 +25,13 @@ async function load(api, reference) {
   if (kernelId) return fromKernel(await api.get(`/kernels/${kernelId}`));
   if (!jobId) throw new Problem({ status: 404, detail: `${reference} names neither a kernel nor a trial` });
   const [job, trial] = await Promise.all([api.get(`/jobs/${jobId}`), api.get(`/jobs/${jobId}/trials/${number}`)]);
-  return { ...job, ...trial, reference, title: `Trial ${number} of job ${jobId}`, href: `/jobs/${jobId}?trial=${number}` };
+  return {
+    ...job,
+    ...trial,
+    reference,
+    title: `Trial ${number} of job ${jobId}`,
+    href: `/jobs/${jobId}?trial=${number}`,
+  };
 }
 
 export async function compare(page) {
@@ -31,15 +45,24 @@ export async function compare(page) {
     const computation = sides.find(Boolean)?.computation;
     const related = computation ? (await page.api.get("/kernels", { computation })).items.map(fromKernel) : [];
     const isKernel = (side) => side?.reference.startsWith("kernel");
-    const loops = sides.every(isKernel) && (await Promise.all(sides.map(({ id }) => page.api.text(`/kernels/${id}/loops`))));
+    const loops =
+      sides.every(isKernel) && (await Promise.all(sides.map(({ id }) => page.api.text(`/kernels/${id}/loops`))));
     if (turn !== latest) return;
     const options = new Map([...sides.filter(Boolean), ...related, ...recent].map(optionFor));
-    update(pickers, sides.map((side, i) => picker(SIDES[i], side, [["", "Choose a kernel"], ...options])));
-    if (!sides.every(Boolean)) return update(result, h(".card", ui.nothing("Choose two kernels to see how they differ.")));
+    update(
+      pickers,
+      sides.map((side, i) => picker(SIDES[i], side, [["", "Choose a kernel"], ...options])),
+    );
+    if (!sides.every(Boolean))
+      return update(result, h(".card", ui.nothing("Choose two kernels to see how they differ.")));
     update(
       result,
       verdict(...sides),
-      difference("Schedule", sides, sides.map(({ schedule }) => scheduleText(schedule))),
+      difference(
+        "Schedule",
+        sides,
+        sides.map(({ schedule }) => scheduleText(schedule)),
+      ),
       loops && difference("Loop nest", sides, loops),
     );
   }
@@ -60,9 +83,11 @@ export async function compare(page) {
 }
 
 function verdict(a, b) {
-  if (a.computation !== b.computation) return ui.notice("warn", "These compute different things, so their costs do not compare.");
+  if (a.computation !== b.computation)
+    return ui.notice("warn", "These compute different things, so their costs do not compare.");
   if (!a.cost || !b.cost) return null;
-  if (a.unit !== b.unit) return ui.notice("warn", `One cost is in ${a.unit} and the other in ${b.unit}, so they do not compare.`);
+  if (a.unit !== b.unit)
+    return ui.notice("warn", `One cost is in ${a.unit} and the other in ${b.unit}, so they do not compare.`);
   const [fast, slow] = a.cost <= b.cost ? [a, b] : [b, a];
   const ratio = slow.cost / fast.cost;
   return ui.notice(
@@ -78,24 +103,48 @@ function difference(title, sides, texts) {
   const pairs = align(a, b);
   const cell = (lines, at, other, style) => [
     h("td.gutter", at === undefined ? "" : at + 1),
-    h("td", { class: at === undefined ? "absent" : lines[at] !== other && style }, at !== undefined && marked(lines[at], other)),
+    h(
+      "td",
+      { class: at === undefined ? "absent" : lines[at] !== other && style },
+      at !== undefined && hanging(lines[at], other),
+    ),
   ];
   const row = ([i, j]) => h("tr", cell(a, i, b[j], "left"), cell(b, j, a[i], "right"));
   const changed = pairs.filter(([i, j]) => a[i] !== b[j]).length;
-  const head = h("tr", sides.map((side) => [h("td.gutter"), h("th", { scope: "col" }, side.title)]));
+  const head = h(
+    "tr",
+    sides.map((side) => [h("td.gutter"), h("th", { scope: "col" }, side.title)]),
+  );
   return ui.card(
     title,
-    ui.muted(changed ? `${changed} of ${format.plural(pairs.length, "line")} differ${changed === 1 ? "s" : ""}` : "The same"),
-    h(".scroll", { tabindex: 0 }, h("table.diff.code", { "aria-label": title }, h("thead", head), h("tbody", pairs.map(row)))),
+    ui.muted(
+      changed ? `${changed} of ${format.plural(pairs.length, "line")} differ${changed === 1 ? "s" : ""}` : "The same",
+    ),
+    h(
+      ".scroll",
+      { tabindex: 0 },
+      h("table.diff.code", { "aria-label": title }, h("thead", head), h("tbody", pairs.map(row))),
+    ),
+  );
+}
+
+/** A line that wraps keeps its indent, which is halved to fit. */
+function hanging(line, other) {
+  const text = line.trimStart();
+  return h(
+    ".hanging",
+    h("span", " ".repeat((line.length - text.length) / 2)),
+    h("span", marked(text, other?.trimStart())),
   );
 }
 
 /** Where two lines are nearly the same, mark the words that differ. */
 function marked(line, other = line) {
-  const [mine, theirs] = [line, other].map((text) => text.match(/\s+|[\w.]+|./g) ?? []);
+  const [mine, theirs] = [line, other].map((text) => text.match(/\s+|[\w.']+|./g) ?? []);
   if (line === other || mine.length > 200) return inline(line, "python");
   const kept = new Set(align(mine, theirs).flatMap(([i, j]) => (mine[i] === theirs[j] ? [i] : [])));
   if (kept.size < 0.7 * Math.max(mine.length, theirs.length)) return inline(line, "python");
-  const coloured = (word, i) => (mine[i + 1] === "(" && /^\w/.test(word) ? h("span.call", word) : inline(word, "python"));
+  const coloured = (word, i) =>
+    mine[i + 1] === "(" && /^\w/.test(word) ? h("span.call", word) : inline(word, "python");
   return mine.map((word, i) => (kept.has(i) || !word.trim() ? coloured(word, i) : h("mark", word)));
 }

@@ -11,6 +11,8 @@ import * as ui from "../lib/widgets.js";
 
 const COLOURS = Array.from({ length: 8 }, (_, i) => `series-${i + 1}`);
 const OVERLAID_AT_FIRST = 4;
+const RISE =
+  "A gain below 1 is a kernel that beat the one before it side by side, at a time when the device ran slower.";
 
 export async function history(page, name) {
   const named = (await page.api.get("/jobs", { name, page_size: 1000 })).items;
@@ -36,7 +38,7 @@ export async function history(page, name) {
   }
 
   async function drawOverlay() {
-    update(listed, runTable(runs, chosen(), toggle));
+    update(listed, runTable(runs, chosen(), toggle), runs.some(({ gain }) => gain < 1) && h("p.muted", RISE));
     update(tools, compareLink(chosen()));
     await Promise.all(
       chosen().map(({ job }) => {
@@ -48,7 +50,11 @@ export async function history(page, name) {
       .map(({ job }, i) => ({ name: `Job ${job.id}`, colour: COLOURS[i], series: series.get(job.id) }))
       .filter(({ series }) => series?.best);
     const figure = (members, unit) => overlayFigure(members, unit, by.read());
-    overlayCharts.draw(Map.groupBy(curves, ({ series }) => series.unit), figure, "Tick jobs below to overlay them.");
+    overlayCharts.draw(
+      Map.groupBy(curves, ({ series }) => series.unit),
+      figure,
+      "Tick jobs below to overlay them.",
+    );
   }
 
   let seen;
@@ -59,18 +65,27 @@ export async function history(page, name) {
     if (state === seen) return;
     seen = state;
     runs = runsOf(jobs, (await page.api.get("/kernels", { computation, page_size: 1000 })).items);
-    const lines = [...Map.groupBy(runs.filter((run) => run.standing), ({ job }) => job.key).values()].map((runs, i) => ({
+    const lines = [
+      ...Map.groupBy(
+        runs.filter((run) => run.standing),
+        ({ job }) => job.key,
+      ).values(),
+    ].map((runs, i) => ({
       name: format.placement(runs[0].job),
       colour: COLOURS[i % COLOURS.length],
       runs,
     }));
     const figure = (members, unit) => historyFigure(members, unit, (id) => navigate(`/jobs/${id}`));
-    progressCharts.draw(Map.groupBy(lines, ({ runs }) => runs[0].job.best.unit), figure, "No job has a kernel yet.");
+    progressCharts.draw(
+      Map.groupBy(lines, ({ runs }) => runs[0].job.best.unit),
+      figure,
+      "No job has a kernel yet.",
+    );
     await drawOverlay();
   }
 
   await refresh();
-  const { job: latest } = runs.at(-1);
+  const { job: latest } = runs.findLast((run) => run.standing) ?? runs.at(-1);
   const variants = new Map([latest, ...named].map((job) => [job.computation, variantName(job)]));
   const pick = (computation) => navigate(ui.historyAddress({ name, computation }));
   page.show(

@@ -54,7 +54,10 @@ export async function job(page, id) {
     const predicted = series.trials.filter((trial) => trial.cost > 0 && trial.predicted > 0);
     if (predicted.length) prediction.draw(predictionFigure(predicted, series.unit, dialog.open));
     else prediction.clear("No trial has both a predicted and a measured cost.");
-    const correlation = rankCorrelation(predicted.map((t) => t.predicted), predicted.map((t) => t.cost));
+    const correlation = rankCorrelation(
+      predicted.map((t) => t.predicted),
+      predicted.map((t) => t.cost),
+    );
     update(accuracy, predicted.length > 2 && !isNaN(correlation) && `Rank correlation ${correlation.toFixed(2)}`);
     update(causes, failures(series.trials, dialog.open));
     update(verdict, !causes.firstChild && "None: every trial agreed with the reference");
@@ -84,7 +87,11 @@ export async function job(page, id) {
   }
 
   const beside = h(".stack.beside", ui.card("Failures", verdict, causes), ui.card("Fastest trial", leader, steps));
-  const details = h(".stack", h(".columns", ui.card("Cost model", accuracy, prediction.element), beside), trials.element);
+  const details = h(
+    ".stack",
+    h(".columns", ui.card("Cost model", accuracy, prediction.element), beside),
+    trials.element,
+  );
   drawSummary();
   drawTrials();
   const chart = ui.card("Search", [by.element, scale.element], search.element);
@@ -102,7 +109,9 @@ function header(page, job, cancel) {
     about: ui.signature(job),
     actions: [
       link(ui.historyAddress(job), "History"),
-      ui.isLive(job) ? h("button.danger", { onclick: cancel }, "Cancel job") : link(`/new?job=${job.id}`, "Tune further"),
+      ui.isLive(job)
+        ? h("button.danger", { onclick: cancel }, "Cancel job")
+        : link(`/new?job=${job.id}`, "Tune further"),
       job.kernel_id && link(`/kernels/${job.kernel_id}`, "View kernel"),
       job.kernel_id && downloadButton(page.api, { name: job.name, id: job.kernel_id }),
     ],
@@ -116,7 +125,11 @@ function figures(job, { trials, best }) {
   const binds = (ceiling, other) => !job.request.schedule && (job.request[ceiling] || job.request[other] == null);
   const ceiling = (text) => ui.isLive(job) && h("small", ` of ${text}`);
   return ui.stats([
-    ["Best", format.costOf(job.best), job.best && `${retimed ? "on re-timing, " : ""}spread ${format.percent(job.best.spread)}`],
+    [
+      "Best",
+      format.costOf(job.best),
+      job.best && `${retimed ? "on re-timing, " : ""}spread ${format.percent(job.best.spread)}`,
+    ],
     ["Speed-up", format.ratio(job.speedup), job.baseline && `over a baseline of ${format.costOf(job.baseline)}`],
     [
       "Throughput",
@@ -152,5 +165,7 @@ function remark({ error, waiting_for, kernel_id, own_kernel_id }) {
 function whyNoTrials(job) {
   if (job.state === "queued") return "The job has not started.";
   if (job.state === "running") return job.baseline ? "Building the first candidates…" : "Getting ready to measure…";
-  return job.stopped === "single" ? "This job took the cost model’s first choice, with no search." : "No trial was run.";
+  return job.stopped === "single"
+    ? "This job took the cost model’s first choice, with no search."
+    : "No trial was run.";
 }

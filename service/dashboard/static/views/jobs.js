@@ -76,6 +76,14 @@ export async function jobs(page) {
     value: page.query("q"),
     oninput: () => list.change({ q: search.value }),
   });
-  const actions = [search, filter("state", "State", STATES), filter("target", "Target", targets.map(({ name }) => name))];
+  const actions = [
+    search,
+    filter("state", "State", STATES),
+    filter(
+      "target",
+      "Target",
+      targets.map(({ name }) => name),
+    ),
+  ];
   page.show("Jobs", heading({ title: "Jobs", actions }), list.element);
 }

@@ -31,7 +31,9 @@ export async function newJob(page) {
   const storageKey = `draft${location.search}`;
   const draft = JSON.parse(sessionStorage.getItem(storageKey)) ?? draftOf(await startingPoint(page, library));
   const [computation, devices, preview] = [h(".stack"), h("select", { name: "device" }), h("div")];
-  const faults = Object.fromEntries(["params", "steps", "other"].map((name) => [name, h("p.fault", { role: "alert" })]));
+  const faults = Object.fromEntries(
+    ["params", "steps", "other"].map((name) => [name, h("p.fault", { role: "alert" })]),
+  );
   let source; // the editor, while it is shown
   let idempotencyKey;
   let timer;
@@ -80,7 +82,10 @@ export async function newJob(page) {
       showFault(error);
       if (source && error.line) source.goTo(error);
       else if (error.field) form.elements[error.field].focus();
-      else Object.values(faults).find((fault) => fault.textContent)?.scrollIntoView({ block: "nearest" });
+      else
+        Object.values(faults)
+          .find((fault) => fault.textContent)
+          ?.scrollIntoView({ block: "nearest" });
     }
   }
 
@@ -103,7 +108,8 @@ export async function newJob(page) {
       form.elements.params.value = draft.params.operator;
       update(computation.firstChild, operatorFields());
     };
-    const edit = () => redraw({ kind: "source", source, ...paramsAs("source", draft.params.operator) }, ".editor textarea");
+    const edit = () =>
+      redraw({ kind: "source", source, ...paramsAs("source", draft.params.operator) }, ".editor textarea");
     const picker = control("select", "operator", { oninput }, options([...library.keys()].map((name) => [name])));
     return [
       h(".picker", field("Operator", picker, summary), h("button", { type: "button", onclick: edit }, "Edit a copy")),
@@ -114,13 +120,19 @@ export async function newJob(page) {
   function drawComputation() {
     const { kind } = draft;
     const typed = (source) => change({ source });
-    source = kind === "source" ? editor({ label: "Definition", value: draft.source, language: "python", oninput: typed }) : null;
-    const einsum = () => field("Subscripts", control("input.mono", "einsum"), "As in NumPy. Give each letter a size below.");
+    source =
+      kind === "source"
+        ? editor({ label: "Definition", value: draft.source, language: "python", oninput: typed })
+        : null;
+    const einsum = () =>
+      field("Subscripts", control("input.mono", "einsum"), "As in NumPy. Give each letter a size below.");
     const fields = source?.element ?? (kind === "einsum" ? einsum() : operatorFields());
     const oninput = ({ target }) => change(paramsAs(kind, target.value));
     const params = control("input.mono", "params", { value: draft.params[kind], oninput, placeholder: "M=256, N=256" });
     computation.replaceChildren(h(".stack", fields), field("Parameters", params), faults.params, preview);
-    kinds.replaceChildren(ui.segments("Kind of definition", KINDS, kind, (kind) => redraw({ kind }, "[aria-pressed=true]")));
+    kinds.replaceChildren(
+      ui.segments("Kind of definition", KINDS, kind, (kind) => redraw({ kind }, "[aria-pressed=true]")),
+    );
   }
 
   function drawDevices() {
@@ -133,8 +145,13 @@ export async function newJob(page) {
 
   const kinds = h("div");
   const pickTarget = ({ target }) => (change({ target: target.value, device: "" }), drawDevices());
-  const targetOptions = options(targets.map(({ name, available }) => [name, available ? name : `${name} (unavailable)`]));
-  const uses = options([["schedule", "Time it as it is"], ["start", "Search from it"]]);
+  const targetOptions = options(
+    targets.map(({ name, available }) => [name, available ? name : `${name} (unavailable)`]),
+  );
+  const uses = options([
+    ["schedule", "Time it as it is"],
+    ["start", "Search from it"],
+  ]);
   const steps = control("textarea.mono", "steps", { rows: draft.steps ? 12 : 4, wrap: "off" });
   const advanced = h(
     "details.card",
@@ -156,19 +173,30 @@ export async function newJob(page) {
     field("Device", devices),
     field("Threads", number("threads", { min: 1, placeholder: "Every core" })),
     field("Seed", number("seed", { min: 0, placeholder: "0" })),
-    h("label.check.span", control("input", "rewrites", { type: "checkbox", checked: draft.rewrites }), "Allow inexact rewrites, such as Winograd"),
+    h(
+      "label.check.span",
+      control("input", "rewrites", { type: "checkbox", checked: draft.rewrites }),
+      "Allow inexact rewrites, such as Winograd",
+    ),
   );
   const start = h("button.primary.large", { title: "Ctrl+Enter" }, "Start tuning");
   const form = h(
     "form.columns.uneven",
-    { onsubmit: submit, onkeydown: (event) => void (event.key === "Enter" && (event.ctrlKey || event.metaKey) && start.click()) },
+    {
+      onsubmit: submit,
+      onkeydown: (event) => void (event.key === "Enter" && (event.ctrlKey || event.metaKey) && start.click()),
+    },
     h(".stack", ui.card("Computation", kinds, computation), advanced),
     ui.card("Search", null, h(".stack", settings, faults.other, start)),
   );
   drawComputation();
   drawDevices();
   const job = page.query("job");
-  const about = job && ["Goes on from ", ui.jobLink(encodeURIComponent(job), `job ${job}`), ": what it measured is reused."];
+  const about = job && [
+    "Goes on from ",
+    ui.jobLink(encodeURIComponent(job), `job ${job}`),
+    ": what it measured is reused.",
+  ];
   page.show("New job", ui.heading({ title: job ? "Tune further" : "New job", about }), form);
   check();
 }
@@ -177,6 +205,12 @@ const understood = (definition) =>
   h(
     ".understood",
     ui.signature(definition),
-    ui.muted(`${format.amount(definition.flops, "FLOP")} and at least ${format.amount(definition.bytes_moved, "B")} per call`),
-    h("details", h("summary", "Stages and loops"), code("the stages", definition.stages, "python", { numbered: false })),
+    ui.muted(
+      `${format.amount(definition.flops, "FLOP")} and at least ${format.amount(definition.bytes_moved, "B")} per call`,
+    ),
+    h(
+      "details",
+      h("summary", "Stages and loops"),
+      code("the stages", definition.stages, "python", { numbered: false }),
+    ),
   );

@@ -7,9 +7,16 @@ const WORKERS = [
   {
     title: "Device",
     style: "subject",
-    cell: ({ device }) => [h("b", device.name), h("small", { title: device.kind }, `${device.target} · ${device.kind}`)],
+    cell: ({ device }) => [
+      h("b", device.name),
+      h("small", { title: device.kind }, `${device.target} · ${device.kind}`),
+    ],
   },
-  { title: "Worker", style: "wide", cell: ({ id, local }) => [id, h("small", local ? "in a server" : "in the cluster")] },
+  {
+    title: "Worker",
+    style: "wide",
+    cell: ({ id, local }) => [id, h("small", local ? "in a server" : "in the cluster")],
+  },
   { title: "State", cell: ({ state }) => badge(state) },
   { title: "Cores", style: "number", cell: ({ device }) => device.cores },
   {

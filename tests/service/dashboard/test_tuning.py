@@ -1,0 +1,70 @@
+"""From the form to a running kernel, on a real server."""
+
+import re
+import runpy
+import subprocess
+import zipfile
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from tests.service.dashboard.reading import button, card, download, read_points, seconds
+from tests.tools import require
+
+COLOUR_UNDER_RING = """chart => {
+    const canvas = chart.querySelector("canvas");
+    const [box, ring] = [canvas, chart.querySelector(".ring")].map(element => element.getBoundingClientRect());
+    const [x, y] = [ring.x + ring.width / 2 - box.x, ring.y + ring.height / 2 - box.y];
+    return [...canvas.getContext("2d").getImageData(x, y, 1, 1).data];
+}"""
+
+
+def test_a_job_goes_from_the_form_to_a_kernel_that_runs(page, server, tmp_path, monkeypatch):
+    hosts = set()
+    page.on("request", lambda request: hosts.add(request.url.removeprefix("blob:").split("/")[2]))
+    page.goto(server.url)
+    page.get_by_role("link", name="New job").click()
+    page.get_by_label("Operator").select_option("dense")
+    page.get_by_label("Parameters").fill("M=12, N=40, K=24")
+    page.get_by_label("Trials").fill("3")
+    button(page, "Start tuning").click()
+    expect(page.get_by_role("status", name="State")).to_have_text("succeeded")
+
+    job = server.http.get(f"/v1/jobs/{page.url.split('/')[-1]}").json()
+    trials = server.http.get(f"/v1/jobs/{job['id']}/trials").json()["items"]
+    assert job["params"] == {"M": 12, "N": 40, "K": 24} and len(trials) == 3
+    assert seconds(page.locator(".stats .value").first.inner_text()) == pytest.approx(job["best"]["cost"], rel=0.006)
+    points = read_points(card(page, "Search"), 3)
+    assert [lines[0] for lines in points] == ["Trial 1", "Trial 2", "Trial 3"]
+    assert [seconds(lines[1]) for lines in points] == pytest.approx([trial["cost"] for trial in trials], rel=0.006)
+    *colour, opacity = card(page, "Search").get_by_role("application").evaluate(COLOUR_UNDER_RING)
+    assert opacity == 255 and max(colour) < 200, "a point is painted where the tooltip says"
+
+    page.get_by_role("link", name="View kernel").click()
+    expect(card(page, "Definition")).to_contain_text("def dense(")
+    assert [lines[0] for lines in read_points(card(page, "Roofline"), 2)] == ["Baseline", "This kernel"]
+    for tab, route in [("Loop nest", "loops"), ("Source", "source")]:
+        button(page, tab).click()
+        shown = page.get_by_role("group", name=f"the {tab.lower()}").text_content()
+        assert shown.strip() == server.http.get(f"/v1/kernels/{job['kernel_id']}/{route}").text.strip()
+
+    monkeypatch.chdir(tmp_path)
+    bundle = download(page, "Download kernel")
+    bundle.save_as(tmp_path / bundle.suggested_filename)
+    (tmp_path / "main.py").write_text(page.get_by_role("group", name="the Python program").text_content())
+    result = runpy.run_path("main.py")[job["outputs"][0]["name"]]
+    np.testing.assert_array_equal(result, np.full((12, 40), 24 + 1))
+
+    require("cc")
+    button(page, "C").click()
+    (tmp_path / "main.c").write_text(page.get_by_role("group", name="the C program").text_content())
+    unzip, build = page.get_by_role("group", name="the build commands").text_content().split("\n", 1)
+    with zipfile.ZipFile(unzip.removeprefix("unzip ")) as archive:
+        archive.extractall()
+    subprocess.run(f"{build.strip()} -Wall -Werror=implicit && ./a.out", shell=True, check=True)
+
+    page.go_back()
+    page.get_by_role("link", name="Tune further").click()
+    expect(page.get_by_label("Parameters")).to_have_value(re.compile("N=40"))
+    assert hosts == {server.url.removeprefix("http://")}

@@ -6,7 +6,7 @@ import { h, update } from "../lib/dom.js";
 import { fit, ticks } from "./axes.js";
 import { MARKS } from "./marks.js";
 
-const FONT = "11.5px Inter, system-ui, sans-serif";
+const FONT = "12px Inter, system-ui, sans-serif"; // uPlot scales only whole sizes for dense screens
 const REACH = 28; // pixels from the pointer to a point
 const TOP_EDGE = 6;
 const LINGER_MS = 2000; // a view stays on show until the next has loaded
@@ -127,7 +127,7 @@ export class Chart {
         dash: dashed ? [5, 4].map((d) => d * devicePixelRatio) : [],
       };
     };
-    const widest = (_, labels) => 14 + 6.8 * Math.max(3, ...(labels ?? []).map((label) => label.length));
+    const widest = (_, labels) => 14 + 7 * Math.max(3, ...(labels ?? []).map((label) => label.length));
     return {
       mode: 2,
       padding: [6, 18, 0, 0],

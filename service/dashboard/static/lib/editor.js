@@ -13,6 +13,7 @@ export function editor({ label, value, language, oninput }) {
     const lines = codeLines(area.value, language);
     const faulty = problem ? lines[Math.min(problem.line, lines.length) - 1] : null;
     faulty?.classList.add("faulty");
+    faulty?.style.setProperty("--length", faulty.textContent.replaceAll("\t", "    ").length);
     faulty?.lastChild.before(h("span.lens", problem.cause));
     copy.replaceChildren(h("code", lines));
     message.textContent = problem ? `Line ${problem.line}, column ${problem.column}: ${problem.cause}` : "";

@@ -15,14 +15,15 @@ _online = (Worker.state != "offline") & (Worker.last_contact > Now() - SILENCE_S
 
 
 def report(session: Session, present: Iterable[Worker], gone: Collection[str]) -> None:
-    """Needs an exclusive transaction."""
+    """A server's own worker is forgotten when it leaves, since it never returns. Needs an exclusive transaction."""
     now = session.execute(select(Now())).scalar_one()
     for worker in present:
         worker.last_contact = now
         session.merge(worker)
     if gone:
         session.execute(update(Worker).where(Worker.id.in_(gone)).values(state="offline"))
-        session.execute(delete(Worker).where(Worker.last_contact < now - FORGOTTEN_SECONDS))
+        forgotten = (Worker.id.in_(gone) & Worker.local) | (Worker.last_contact < now - FORGOTTEN_SECONDS)
+        session.execute(delete(Worker).where(forgotten))
 
 
 def online(session: Session) -> Sequence[Worker]:

@@ -57,8 +57,8 @@ def submit(database: Database, settings: Settings, job: tables.Job, reserve: boo
         if reserve:
             job.lease_until = leases.expiry()
         jobs.add(session, job)
-        if not settings.cluster and (
-            reason := targets.unavailable(workers.online(session), job.target, job.device_kind)
-        ):
+        # This server's own processor is always there, even if its last report has lapsed while the machine slept.
+        may_wait = settings.cluster or (job.target, job.device_kind) == ("cpu", None)
+        if not may_wait and (reason := targets.unavailable(workers.online(session), job.target, job.device_kind)):
             endings.fail(session, job, reason)
         return job

@@ -41,7 +41,9 @@ def job(row: tables.Job, online: Sequence[tables.Worker]) -> models.Job:
         seconds=row.max_seconds,
         progress=1.0 if row.state == "succeeded" else min(spent, 1.0),
         best=row.best and _cost(row.best),
-        waiting_for=targets.waiting_for(online, row.target, row.device_kind) if row.state == "queued" else None,
+        waiting_for=targets.waiting_for(online, row.target, row.device_kind)
+        if row.state in tables.UNFINISHED
+        else None,
         **_standing(row, row.best),
     )
 

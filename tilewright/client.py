@@ -59,10 +59,10 @@ class Client:
         transport: httpx.BaseTransport | None = None,
     ) -> None:
         token = (token or os.environ.get("TILEWRIGHT_TOKEN", "")).strip()
-        headers = {"Authorization": f"Bearer {token}".encode()} if token else {}
+        headers = {b"Authorization": f"Bearer {token}".encode()} if token else {}
         self.url, self._timeout = url if "://" in url else f"http://{url}", timeout
         try:
-            self._http = httpx.Client(base_url=self.url, headers=httpx.Headers(headers), transport=transport)
+            self._http = httpx.Client(base_url=self.url, headers=headers, transport=transport)
         except httpx.InvalidURL as error:
             raise ServiceError(f"{url} is not a URL: {error}") from None
 

@@ -47,6 +47,6 @@ def list_targets(service: Context, part: Paging) -> Page[Target]:
 
 @router.get("/workers")
 def list_workers(service: Context, part: Paging) -> Page[Worker]:
-    """The workers of every server on this database. One that has left is listed as offline for a day."""
+    """The workers of every server on this database. One that was lost is listed as offline for a day."""
     with service.database.read() as session:
         return paged_list([views.worker(*pair) for pair in workers.everyone(session)], part)

@@ -85,7 +85,7 @@ async def get_job(
     def read() -> Job:
         with service.database.read() as session:
             row = fetch(session, tables.Job, id)
-            return views.job(row, workers.online(session) if row.state == "queued" else ())
+            return views.job(row, workers.online(session) if row.state in tables.UNFINISHED else ())
 
     job = await asyncio.to_thread(read)
     if not wait or job.state not in tables.UNFINISHED:

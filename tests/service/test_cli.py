@@ -133,6 +133,12 @@ def test_a_port_that_is_taken(cli, server):
     assert "cannot listen on" in cli(f"serve --host 127.0.0.1 --port {server.url.rpartition(':')[2]}", status=1)
 
 
+def test_a_data_folder_with_an_awkward_name(cli, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_HOME", "my data?%20#é")
+    cli("tokens list")
+    assert Path("my data?%20#é/tilewright.db").exists()
+
+
 def test_tokens_are_made_listed_revoked_and_cleared(cli):
     secret = cli("tokens create laptop --read-only").strip()
     assert secret.startswith("tw_") and "already a token" in cli("tokens create laptop", status=1)

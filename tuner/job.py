@@ -3,12 +3,12 @@
 import hashlib
 import json
 import re
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, takewhile
 from math import inf
+from time import monotonic
 from typing import Protocol
 
 import compiler
@@ -76,7 +76,7 @@ class _Job:
     def __init__(
         self, task: Task, plan: Plan, bench: Bench, history: History, observer: Observer, guidance: Guidance
     ) -> None:
-        self.started = time.monotonic() - history.seconds_used
+        self.started = monotonic() - history.seconds_used
         self.task, self.plan, self.bench, self.history, self.observer = task, plan, bench, history, observer
         self.program, self.machine = _program(task), bench.device.machine
         self.explorer = Search(
@@ -125,7 +125,7 @@ class _Job:
                 self.task, [a.candidate for a in attempts], to_beat, self._must_stop
             ):
                 self._record(attempts[position], result)
-        seconds = min(max(_FINAL_SHARE * (time.monotonic() - self.started), _SHORTEST_FINAL), _LONGEST_FINAL)
+        seconds = min(max(_FINAL_SHARE * (monotonic() - self.started), _SHORTEST_FINAL), _LONGEST_FINAL)
         return self._final(stopped, baseline, seconds)
 
     def _reason_to_stop(self, barren: int) -> str | None:
@@ -141,7 +141,7 @@ class _Job:
     def _is_out_of_time(self) -> bool:
         """The final's share of the budget is kept back for it."""
         seconds = self.plan.seconds
-        return seconds is not None and time.monotonic() - self.started >= seconds - min(
+        return seconds is not None and monotonic() - self.started >= seconds - min(
             _FINAL_SHARE * seconds, _LONGEST_FINAL
         )
 

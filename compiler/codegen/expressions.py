@@ -9,7 +9,21 @@ from compiler.codegen.names import Names
 from compiler.codegen.operations import ARITHMETIC, Operations
 from compiler.codegen.value_types import I64, TRUTH, Type, type_of
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Binary, Cast, Compare, Const, Expr, Index, Opaque, Quotient, Remainder, Select, Unary
+from compiler.ir.expr import (
+    Atom,
+    Binary,
+    Cast,
+    Compare,
+    Const,
+    Expr,
+    Index,
+    Opaque,
+    Quotient,
+    Remainder,
+    Select,
+    Unary,
+    variables,
+)
 from compiler.ir.facts import Facts
 from compiler.ir.loops import Broadcast, Buffer, Dot, Lanes, Load, Local, Shuffle
 
@@ -85,7 +99,9 @@ class ExpressionPrinter:
             atom = terms[0][0]
             return Code(self.scope.variables[atom], ATOM, I64) if isinstance(atom, str) else self._atom(atom)
         text = ""
-        for atom, factor in terms:
+        # By the loops' order rather than their names, so that renaming a definition changes nothing but names.
+        depths = {variable: depth for depth, variable in enumerate(self.scope.variables)}
+        for atom, factor in sorted(terms, key=lambda term: (_depth(term[0], depths), -abs(term[1]))):
             name = self.scope.variables[atom] if isinstance(atom, str) else self._atom(atom).at(PREFIX)
             text += f" + {name}" if factor == 1 else f" - {name}" if factor == -1 else _signed(factor, f"{name} * ")
         if offset:
@@ -193,3 +209,8 @@ def _signed(value: int, before: str = "") -> str:
     if value < 0 and value != -(1 << 63):
         return f" - {before}{-value}"
     return f" + {before}{integer_literal(value, 64)}"
+
+
+def _depth(atom: Atom, depths: dict[str, int]) -> int:
+    """That of the innermost loop on which the atom depends."""
+    return depths[atom] if isinstance(atom, str) else max(map(depths.__getitem__, variables(atom.value)), default=0)

@@ -40,6 +40,10 @@ def _assembly(test: str, result: str, code: str, register: str, *operands: str) 
     return Variant(test, f'{result} r;\n__asm__("{code}" : "={register}"(r) : {inputs});\nreturn r;')
 
 
+def _pin(test: str, register: str) -> Variant:
+    return Variant(test, f'__asm__ volatile("" : "+{register}"(x));\nreturn x;')
+
+
 def _widen_half(test: str) -> Variant:
     body = "typedef __fp16 half __attribute__((vector_size(sizeof x)));\nreturn $convert((half)x, $f32);"
     return Variant(f"{test} && {_CLANG}", body)
@@ -67,6 +71,8 @@ def _x86(machine: Machine, name: str, type: Type) -> list[Variant]:
                 Variant(f"{test} && {_CLANG}", f"return {builtin}(bound, x, {_CURRENT_ROUNDING});"),
                 Variant(test, f"return {builtin}_mask(bound, x, x, -1, {_CURRENT_ROUNDING});"),
             ]
+        case "pin":
+            return [_pin(test, "v" if widest else "x")]
         case "sqrt":
             code = f"{'v' if avx else ''}sqrt{packed} %1, %0"
             return [_elementwise(test, "sqrt", "x"), _assembly(test, "$T", code, "x", "x")]
@@ -150,6 +156,8 @@ def _arm(name: str, type: Type) -> list[Variant]:
     if type.bytes != 16:
         return []
     match name:
+        case "pin":
+            return [_pin(_ARM, "w")]
         case "to_f16" if type.element == "f32":
             return [_assembly(_ARM, "$f16", "fcvtn %0.4h, %1.4s", "w", "x")]
         case "sdot" | "udot" | "usdot":

@@ -74,7 +74,8 @@ class BodyPrinter:
                 case Assign():
                     local = self.scope.locals[stmt.local.name]
                     value = self.operations.convert(self.expressions.print(stmt.value), local.type)
-                    self.line(f"{local.text} = {value.text};")
+                    text = f"{self.prelude.helper('pin', local.type)}({value.text})" if stmt.pinned else value.text
+                    self.line(f"{local.text} = {text};")
                 case Let():
                     value = self.expressions.print(stmt.value)
                     identifier = self.scope.names.fresh(stmt.local.name)

@@ -123,6 +123,9 @@ class Index(Expr):
                 return factor
         return 0
 
+    def without(self, atom: Atom) -> Index:
+        return Index(tuple([term for term in self.terms if term[0] != atom]), self.offset)
+
     def __add__(self, other: Index | int) -> Index:
         if isinstance(other, int):
             return Index(self.terms, self.offset + other)
@@ -145,10 +148,10 @@ class Index(Expr):
         return self + -other
 
     def children(self) -> tuple[Expr, ...]:
-        return tuple(atom.value for atom, _ in self.terms if not isinstance(atom, str))
+        return tuple([atom.value for atom, _ in self.terms if not isinstance(atom, str)])
 
     def map(self, change: Change) -> Index:
-        if all(isinstance(atom, str) for atom, _ in self.terms):
+        if not self.children():
             return self
         total = Index((), self.offset)
         for atom, factor in self.terms:
@@ -371,6 +374,8 @@ def transform(expr: Expr, change: Change) -> Expr:
 
 def variables(expr: Expr) -> set[str]:
     """The loop variables that `expr` mentions, those of its own reductions included."""
+    if isinstance(expr, Index) and len(names := {a for a, _ in expr.terms if isinstance(a, str)}) == len(expr.terms):
+        return names
     return {atom for node in walk(expr) if isinstance(node, Index) for atom, _ in node.terms if isinstance(atom, str)}
 
 

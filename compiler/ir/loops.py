@@ -183,8 +183,11 @@ class Let:
 
 @dataclass(frozen=True, slots=True)
 class Assign:
+    """A `pinned` one, of a whole vector register, stays in order with the other pinned ones and with loads."""
+
     local: Local
     value: Expr
+    pinned: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -295,8 +298,8 @@ def map_expressions(stmt: Stmt, change: Change) -> Stmt:
             return replace(stmt, start=Index.of(change(stmt.start)), stop=Index.of(change(stmt.stop)))
         case If(condition, then, otherwise):
             return If(change(condition), then, otherwise)
-        case Let(local, value) | Assign(local, value):
-            return type(stmt)(local, change(value))
+        case Let(_, value) | Assign(_, value):
+            return replace(stmt, value=change(value))
         case Prefetch(place):
             return Prefetch(change_load(place, change))
     return stmt

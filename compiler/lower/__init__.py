@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from compiler.ir.loops import Body, Kernel
 from compiler.lower.build_loops import build_loops
+from compiler.lower.order_updates import order_updates
 from compiler.lower.plan_memory import plan_memory
 from compiler.lower.promote_registers import promote_registers
 from compiler.lower.simplify_loops import simplify_loops
@@ -26,6 +27,7 @@ def lower(state: State, machine: Machine, threads: int) -> Kernel:
         vectorize,
         transpose_loads,
         promote_registers,
+        lambda body: order_updates(body, machine),
         split_loops,
     ]
     prepare, run = outline(state, machine, threads)

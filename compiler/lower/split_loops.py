@@ -25,7 +25,7 @@ def _pieces(loop: For, facts: Facts) -> Body:
             zero == ZERO and loop.kind is LoopKind.serial
         ):
             stride = gap.coefficient(loop.variable)
-            rest = gap - Index.of(loop.variable) * stride
+            rest = gap.without(loop.variable)
             if stride and loop.variable not in variables(rest):
                 if stride < 0:
                     turn, before, after = facts.floordiv(rest, -stride) + 1, then, otherwise

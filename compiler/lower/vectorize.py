@@ -58,9 +58,8 @@ def lanes_for(extent: int) -> int:
 
 def lane_stride(load: Load, lane: str) -> int | None:
     """The distance between what neighbouring lanes read, if it is constant."""
-    stride = load.offset.coefficient(lane)
-    rest = [load.offset - Index.of(lane) * stride, load.block or ZERO]
-    return None if any(lane in variables(part) for part in rest) else stride
+    is_irregular = lane in variables(load.offset.without(lane)) or (load.block and lane in variables(load.block))
+    return None if is_irregular else load.offset.coefficient(lane)
 
 
 def stays_inside(load: Load, facts: Facts, elements: int = 1) -> bool:
@@ -172,7 +171,7 @@ class _Vectorizer:
 
     def _ramp(self, index: Index, dtype: DType) -> Expr:
         stride = index.coefficient(self.lane)
-        start = index - Index.of(self.lane) * stride
+        start = index.without(self.lane)
         if self._varies(start):
             return self._lane_by_lane(index if dtype is DType.i64 else Cast(index, dtype))
         steps = Lanes(tuple(constant(min(n, self.active - 1) * stride, dtype) for n in range(self.lanes)))
@@ -194,7 +193,7 @@ class _Vectorizer:
         return transform(simplify(expr, self.around.within(self.lane, lane, lane)), one_lane)
 
     def _first(self, load: Load) -> Load:
-        return replace(load, offset=load.offset - Index.of(self.lane) * load.offset.coefficient(self.lane))
+        return Load(load.buffer, load.offset.without(self.lane), load.block)
 
     def _in_every_lane(self, condition: Expr, truth: bool) -> Expr:
         """A scalar test that is enough for the condition to have the value `truth` in every lane."""
@@ -208,15 +207,15 @@ class _Vectorizer:
             case Compare("<" | "<=" | ">" | ">=", Index(), Index()) if self._is_safe(condition):
                 [gap] = implied(condition, truth)
                 stride = gap.coefficient(self.lane)
-                start = gap - Index.of(self.lane) * stride
+                start = gap.without(self.lane)
                 if not self._varies(start) and self.facts.is_exact(gap):
                     return simplify(nonnegative(start + min(stride * (self.active - 1), 0)), self.around)
         return FALSE
 
     def _varies(self, expr: Expr) -> bool:
-        return any(
-            isinstance(node, Local) or (isinstance(node, Index) and node.coefficient(self.lane)) for node in walk(expr)
-        )
+        if isinstance(expr, Local) or (isinstance(expr, Index) and expr.coefficient(self.lane)):
+            return True
+        return any(map(self._varies, expr.children()))
 
     def _is_safe(self, expr: Expr) -> bool:
         """Whether lanes that would not have evaluated `expr` may do so."""

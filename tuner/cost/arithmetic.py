@@ -18,7 +18,7 @@ _TRANSPOSED_LOAD = 3.0
 def tile_cycles(
     profile: Profile, extents: Mapping[str, int], tile: Tile, machine: Machine, tiling: Tiling | None = None
 ) -> float:
-    """Tails included. Without the rest of the `tiling`, operands that could be packed are taken to be."""
+    """Tails included. Without the rest of the `tiling`, what could be packed or unrolled is taken to be."""
     pieces = [
         [(size, count) for size, count in ((d.tile, d.extent // d.tile), (d.extent % d.tile, 1)) if size and count]
         for d in tile.dims
@@ -40,7 +40,8 @@ class _TileModel:
             / tile.group
         )
         self.passes = -(-extents[tiling.depth[0]] // tiling.depth[1]) if tiling and tiling.depth else 1
-        self.unrolled = dict(tiling.unrolled) if tiling else {}
+        short = {axis: extents[axis] for axis in profile.reducing[-1:] if extents[axis] <= 8 and axis != tile.vector}
+        self.unrolled = dict(tiling.unrolled) if tiling else short
         self.feeds = {feed.access.tensor: feed for feed in tiling.feeds} if tiling else {}
         innermost = [axis for axis in profile.reducing if extents[axis] > self.unrolled.get(axis, 1)][-1:]
         trips = prod(extents[axis] / (tile.width if axis == tile.vector else 1) for axis in innermost)
@@ -83,9 +84,15 @@ class _TileModel:
         operations = vectors * (1 if self.tile.group > 1 else self.profile.term_operations)
         loads = sum(self._loads(access, counts) for access in operands)
         # An operand that several accumulators use needs registers: the smaller is held, the larger streams past it.
-        shared = sorted(held for access in operands if (held := self._distinct(access, counts)) < vectors)
+        shared = sorted(count for access in operands if (count := self._distinct(access, counts)) < vectors)
         scratch = 1 if self.tile.group > 1 else min(self.profile.term_operations // 3, 6)
-        spilled = max(vectors + sum(shared[:-1]) + bool(shared) + scratch - machine.vector_registers, 0)
+        held = sum(shared[:-1]) + bool(shared)
+        for access in operands:
+            if window := self._window(access, counts):
+                # A window ties together the updates of all its taps, whose weights are then held at once.
+                weights = 1 if self.tile.vector in access.strides else counts.get(self.tile.vector or "", 1)
+                held = min(window[2] * weights, (window[0] - 1) * window[1] + window[2]) + 1
+        spilled = max(vectors + held + scratch - machine.vector_registers, 0)
         loads += 2 * spilled
         instructions = (
             operations * (2 if self.tile.group > 1 else 1) + loads + _LOOP_INSTRUCTIONS / prod(self.unrolled.values())
@@ -102,18 +109,18 @@ class _TileModel:
 
     def _loads(self, access: Access, counts: dict[str, int]) -> float:
         loads = self._distinct(access, counts) * access.count * self._price(access, counts)
+        window = self._window(access, counts)
+        return loads * min(((window[0] - 1) * window[1] + window[2]) / (window[0] * window[2]), 1) if window else loads
+
+    def _window(self, access: Access, counts: dict[str, int]) -> tuple[int, int, int] | None:
+        """Rows, their stride and taps, if neighbouring rows meet the same elements through an unrolled window."""
         for subscript in access.subscripts if self.unrolled else ():
-            # Neighbouring rows meet the same element through an unrolled window.
-            rows = [
-                (counts[axis], factor)
-                for axis, factor, _, _ in subscript.parts
-                if axis in counts and axis != self.tile.vector
-            ]
             taps = [self.unrolled[axis] for axis in subscript.axes if axis in self.unrolled]
-            if rows and taps:
-                (count, stride), window = rows[0], taps[0]
-                loads *= (1 + min(((count - 1) * stride + window) / (count * window), 1)) / 2
-        return loads
+            for axis, stride, _, _ in subscript.parts:
+                is_own_dim = any(dim.axes == (axis,) for dim in self.tile.dims)
+                if taps and taps[0] > stride and is_own_dim and counts[axis] > 1 and axis != self.tile.vector:
+                    return counts[axis], stride, taps[0]
+        return None
 
     def _price(self, access: Access, counts: dict[str, int]) -> float:
         """Of one load or store in the tile, against that of a plain vector."""

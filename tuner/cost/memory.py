@@ -8,6 +8,8 @@ from compiler.machine import Machine
 from tuner.space.profile import Access
 from tuner.space.tiling import Feed, Place, Tiling
 
+IN_REGISTERS = -1  # the levels after it are L1, L2, L3 and memory
+
 _WAY_BYTES = 4096
 _WAYS = 8
 _RUN_START_BYTES = 96  # what starting on a new run of lines is worth, as the hardware's prefetcher has to find it
@@ -24,6 +26,11 @@ class Footprint:
 class Traffic:
     into: tuple[float, float, float]  # L1, L2 and L3, for one thread's share of one computation of the stage
     held: tuple[float, ...]  # by one tile, by its innermost loop, and by a block
+
+
+def level_for(size: float, machine: Machine, threads: int) -> int:
+    """The nearest level at which one thread can keep so many bytes."""
+    return sum(size > 0.75 * capacity for capacity in (machine.l1_bytes, machine.l2_bytes, machine.l3_bytes / threads))
 
 
 def footprint(access: Access, box: Mapping[str, int], line: int, feed: Feed | None = None) -> Footprint:
@@ -49,7 +56,7 @@ def footprint(access: Access, box: Mapping[str, int], line: int, feed: Feed | No
 def traffic(tiling: Tiling, homes: Mapping[str, int], machine: Machine, threads: int) -> Traffic:
     """`homes` says for each tensor which level holds it to begin with: 0 for L1, and up to 3 for memory."""
     feeds = {feed.access.tensor: feed for feed in tiling.feeds}
-    accesses = [access for access in tiling.profile.accesses if homes[access.tensor] >= 0]
+    accesses = [access for access in tiling.profile.accesses if homes[access.tensor] != IN_REGISTERS]
     levels = _levels(tiling, threads)
     prints = [[footprint(a, box, machine.line_bytes, feeds.get(a.tensor)) for a in accesses] for box, _ in levels]
     held = [sum(each.held for each in level) for level in prints]

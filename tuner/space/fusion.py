@@ -1,12 +1,14 @@
 """Which stages are computed block by block inside a later one, so that what they make never leaves the cache."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
 
 from tuner.space.choices import Chooser
 from tuner.space.profile import MAX_PERIOD, Profile
 from tuner.space.structure import Structure
 from tuner.space.tiling import Role, Site, Tiling
+
+_BLOCK_SHARE = 1.5  # of the L2 cache: the most that a block's guests may make
 
 Dependence = dict[str, frozenset[str]]  # for each axis of a stage, the host's axes that move it
 
@@ -34,7 +36,7 @@ def choose_groups(structure: Structure, chooser: Chooser, threads: int) -> list[
             if _fits_registers(profile, readers) and group.roles[readers[0].name] is not Role.tile:
                 group.members[name], group.roles[name] = dependence, Role.tile
             elif prod(host.extents[axis] for axis in shared) >= max(threads, 2) and (
-                chooser.pick(f"{structure.labels[name]} fuse", ["yes", "no"]) == "yes"
+                _is_oversized(structure, name) or chooser.pick(f"{structure.labels[name]} fuse", ["yes", "no"]) == "yes"
             ):
                 group.members[name], group.roles[name], group.shared = dependence, Role.block, shared
         if not group or name not in group.members:
@@ -50,8 +52,14 @@ def site_of(structure: Structure, group: Group, name: str, planned: dict[str, Ti
     profile, role = structure.profiles[name], group.roles[name]
     local = frozenset(access.tensor for access in profile.accesses[:-1] if access.tensor in group.members)
     if role is Role.root:
-        whole = frozenset(profile.spatial) - group.shared if Role.block in group.roles.values() else None
-        return Site(role, tuple(profile.extents.items()), whole_axes=whole, local_inputs=local)
+        site = Site(role, tuple(profile.extents.items()), local_inputs=local)
+        held = sum(structure.tensor_bytes[guest] for guest, kind in group.roles.items() if kind is Role.block)
+        if not held:
+            return site
+        largest = (
+            prod(profile.extents[axis] for axis in group.shared) * _BLOCK_SHARE * structure.machine.l2_bytes / held
+        )
+        return replace(site, whole_axes=frozenset(profile.spatial) - group.shared, largest_block=largest)
     readers = [planned[reader] for reader in structure.readers[name] if reader]
     extents = profile.extents | dict.fromkeys(profile.spatial, 1)
     for reader in readers:
@@ -113,6 +121,13 @@ def _dependence(profile: Profile, readers: list[Profile], group: Group) -> Depen
         is_uniform = len(ways) == 1 and all(access.subscripts[n].is_regular for _, access in made)
         dependence[axis] = frozenset(way[0] for way in ways.pop()) if is_uniform else frozenset()
     return dependence
+
+
+def _is_oversized(structure: Structure, name: str) -> bool:
+    """An intermediate that outgrows both the cache and every argument is never stored whole if it need not be."""
+    program, sizes = structure.state.program, structure.tensor_bytes
+    arguments = [*(tensor.name for tensor in program.inputs), *program.outputs]
+    return sizes[name] > max(structure.machine.l2_bytes, *(sizes[argument] for argument in arguments))
 
 
 def _fits_registers(profile: Profile, readers: list[Profile]) -> bool:

@@ -77,7 +77,8 @@ def _cut(dims: list[Dim], group: list[int], site: Site, choose: Callable[[list[i
     """Give a group of dims blocks with a chosen number of elements, filling the innermost dims first."""
     free = [n for n in group if not site.whole_axes or site.whole_axes.isdisjoint(dims[n].axes)]
     shapes = _block_shapes(tuple(dims[n] for n in free))
-    blocks = dict(zip(free, shapes[choose(list(shapes))], strict=True))
+    sizes = [size for size in shapes if size <= site.largest_block] or [min(shapes)]
+    blocks = dict(zip(free, shapes[choose(sizes)], strict=True))
     for n in group:
         dims[n] = Dim(dims[n].axes, dims[n].extent, dims[n].tile, blocks.get(n, dims[n].tiles * dims[n].tile))
 
@@ -174,8 +175,11 @@ def _choose_hints(tiling: Tiling, machine: Machine, ask: Ask) -> Tiling:
     sizes = [
         prod(subscript.size for subscript in access.subscripts) * access.dtype.bytes for access in profile.accesses
     ]
-    if tiling.site.role is not Role.root or profile.prepared or sum(sizes) < 2 * machine.l2_bytes:
+    if profile.prepared or tiling.site.role is Role.tile or sum(sizes) < 2 * machine.l2_bytes:
         return tiling
+    if tiling.site.role is Role.block:
+        has_stream = any(feed.access.tensor not in tiling.site.local_inputs for feed in tiling.feeds)
+        return replace(tiling, prefetch=ask("prefetch", ["none", "operands"])) if has_stream else tiling
     prefetch = ask("prefetch", ["none", "operands", "output", "both"])
     may_stream = profile.is_output and not tiling.depth and sizes[-1] >= 4 * machine.l2_bytes
     return replace(tiling, prefetch=prefetch, streaming=may_stream and ask("stream", ["no", "yes"]) == "yes")

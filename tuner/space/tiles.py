@@ -151,7 +151,7 @@ def _spatial_tiles(profile: Profile, site: Site, vector: str, machine: Machine) 
         ]
 
     periodic = prod(dim.tile for dim in dims)
-    widths = range(1, MAX_UNROLLED_VECTORS + 1) if profile.reducing else (1, 2) if periodic > 4 else (1, 2, 4, 8)
+    widths = range(1, MAX_UNROLLED_VECTORS + 1) if profile.reducing else (1,) if periodic > 4 else (1, 2, 4, 8)
     tiles: dict[Tile, str] = {}
     for (prefix, base, row, counts), width in product(arrangements, widths):
         for count in counts:

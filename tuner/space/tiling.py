@@ -10,6 +10,7 @@ for each block, in `block_order`:                 one fused loop, which is threa
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from math import inf
 
 from compiler.ir.dtypes import DType
 from tuner.space.profile import Access, Profile
@@ -82,6 +83,7 @@ class Site:
     extents: tuple[tuple[str, int], ...]
     host: str | None = None
     whole_axes: frozenset[str] | None = None  # if it has guests: the axes that its blocks must not cut
+    largest_block: float = inf  # and the most elements that they may have along the others
     ragged: bool = False  # the last block of its host overhangs
     local_inputs: frozenset[str] = frozenset()  # those of its inputs that are never there whole
 

@@ -20,6 +20,8 @@ def vector_helper(name: str, type: Type) -> Helper | None:
             return Helper("$S *p, $T x", _partial_store(type, int(name.removeprefix(stem))), "void")
         case "stream":
             return Helper("$S *p, $T x", "*($T *)p = x;", "void")
+        case "pin":  # its value is made here, in a register, and not earlier or later
+            return Helper("$T x", "return x;")
         case "fence":  # orders streaming stores before later ones
             return Helper("void", "", "void")
     return None

@@ -4,7 +4,7 @@ from math import prod
 
 from tuner.space.steps.loops import Landmarks
 from tuner.space.steps.script import Script
-from tuner.space.tiling import Tiling
+from tuner.space.tiling import Role, Tiling
 
 _PREFETCH_BYTES = 1024  # how far ahead of a stream
 
@@ -17,6 +17,8 @@ def add_hints(script: Script, tiling: Tiling, loops: Landmarks, sources: list[st
         return
     row_bytes = tiling.profile.output.dtype.bytes * (tile.width if tile.column is None else tile.dims[tile.column].tile)
     tiles_ahead = 1 if tiling.profile.reducing else max(_PREFETCH_BYTES // 4 // row_bytes, 1)
+    if tiling.site.role is Role.block:
+        tiles_ahead = prod(dim.tiles for dim in tile.dims)  # the same place in the next block
     if tiling.prefetch in ("output", "both") and not tiling.streaming:
         script.add(
             "prefetch",
@@ -26,6 +28,8 @@ def add_hints(script: Script, tiling: Tiling, loops: Landmarks, sources: list[st
             distance=0 if tiling.profile.reducing else tiles_ahead,
         )
     for feed, source in zip(tiling.feeds, sources, strict=True) if tiling.prefetch in ("operands", "both") else ():
+        if feed.access.tensor in tiling.site.local_inputs:
+            continue
         if not loops.terms:
             script.add("prefetch", stage, tensor=source, loop=loops.innermost, distance=tiles_ahead)
         elif tile.vector in feed.access.strides:

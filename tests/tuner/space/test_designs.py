@@ -1,0 +1,123 @@
+"""Whatever the rules offer must be legal and right, on any machine."""
+
+import math
+import random
+from dataclasses import replace
+from functools import partial
+
+import pytest
+
+import compiler
+from compiler.frontend import parse
+from compiler.library import operators
+from compiler.machine import AVX2, AVX512, MACHINES, NEON
+from tests.emulation import run_emulated
+from tests.scheduling import MATMUL, assert_matches_reference, assert_right, definition, imagined_device, library
+from tests.strategies.definitions import random_definition
+from tuner.cost.analytic import AnalyticModel
+from tuner.cost.features import features
+from tuner.host import host_machine
+from tuner.search import Search
+from tuner.space.design import Space
+from tuner.space.steps import schedule_of
+from tuner.toolchain import build_library
+
+CONVOLUTION = library("conv2d_bias_relu", N=1, H=13, W=10, C=9, K=20, R=3, S=3, P=1, T=1)
+AWKWARD = {
+    "matmul": library("matmul", M=29, K=67, N=43),
+    "int8": library("matmul_int8", M=13, K=70, N=27),
+    "convolution": CONVOLUTION,
+    "depthwise": library("conv2d_depthwise", N=1, H=9, W=17, C=12),
+    "attention": library("causal_attention", B=2, L=21, D=12),
+    "transpose": library("transpose", M=37, N=45),
+}
+
+
+def first_choice(program, machine, threads=2):
+    search = Search(Space(program, machine, threads), AnalyticModel(imagined_device(machine), threads))
+    return next(search.first_choices()).schedule
+
+
+def test_random_designs_are_legal_and_have_a_cost():
+    rng = random.Random(0)
+    programs = [parse(operator.source, operator.defaults) for operator in operators().values()]
+    for program in programs + [parse(*random_definition(rng)) for _ in range(40)]:
+        machine, threads = rng.choice(list(MACHINES.values())), rng.choice([1, 2, 8])
+        design, model = (
+            Space(program, machine, threads).design({}, rng),
+            AnalyticModel(imagined_device(machine, 8), threads),
+        )
+        compiler.resolve_schedule(program, schedule_of(design, threads))
+        costs = model.stages(design)
+        assert all(map(math.isfinite, features(costs, model.seconds(costs))))
+
+
+@pytest.mark.parametrize("name", AWKWARD)
+def test_random_designs_are_right(name):
+    space, rng = Space(parse(*AWKWARD[name]), host_machine(), 2), random.Random(name)
+    for _ in range(2):
+        assert_right(*AWKWARD[name], schedule_of(space.design({}, rng), 2))
+
+
+@pytest.mark.parametrize(
+    ("operator", "rule"),
+    [
+        (CONVOLUTION, "winograd2"),
+        (CONVOLUTION, "winograd4"),
+        (library("conv2d_transposed", H=5, W=6, C=7, K=9), "phases"),
+    ],
+)
+def test_rewrites_are_offered_only_when_allowed_and_are_right(operator, rule):
+    program, wanted = parse(*operator), {"0 rewrite": rule}
+    schedule = schedule_of(Space(program, host_machine(), 2).design(wanted), 2)
+    assert schedule[0]["rule"] == rule
+    assert_right(*operator, schedule)
+    assert all(
+        step["op"] != "rewrite" for step in schedule_of(Space(program, AVX2, 2, rewrites=False).design(wanted), 2)
+    )
+
+
+@pytest.mark.parametrize("name", ["matmul", "int8", "convolution", "attention"])
+def test_neon_kernels_run_under_emulation(name):
+    program, machine = parse(*AWKWARD[name]), replace(NEON, features=("neon", "dotprod", "i8mm"))
+    schedule = schedule_of(Space(program, machine, 1).design({}), 1)
+    run = partial(run_emulated, compiler.generate(program, schedule, machine, 1), machine)
+    assert_matches_reference(program, schedule, lambda *inputs: run(inputs))
+
+
+@pytest.mark.parametrize(("name", "instruction"), [("matmul", "f32x16"), ("int8", "vpdpbusd")])
+def test_avx512_kernels_cross_compile(name, instruction, tmp_path):
+    program, machine = parse(*AWKWARD[name]), replace(AVX512, features=(*AVX512.features, "avx512vnni"))
+    source = compiler.generate(program, schedule_of(Space(program, machine, 2).design({}), 2), machine, 2).source
+    build_library({"kernel.c": source}, tmp_path / "kernel.so", machine)
+    assert instruction in source
+
+
+@pytest.mark.parametrize("machine", [AVX2, AVX512, NEON])
+def test_the_first_tile_fills_the_register_file_without_spilling(machine):
+    [tiling] = Space(parse(MATMUL, dict.fromkeys("MKN", 960)), machine, 1).design({}).tilings.values()
+    accumulators = math.prod(dim.tile for dim in tiling.dims) // tiling.profile.lanes
+    assert machine.vector_registers / 2 < accumulators < machine.vector_registers - 1
+
+
+def test_attention_never_holds_its_whole_score_matrix():
+    program = parse(*library("causal_attention", B=4, L=1024, D=64))
+    assert (
+        compiler.generate(program, first_choice(program, AVX2), AVX2, 2).manifest["workspace_bytes"] < 1024 * 1024 * 4
+    )
+
+
+def test_an_odd_contraction_under_other_names_gets_a_matmuls_treatment():
+    source = definition(
+        "p: f32[40, 8, 96], q: f32[96, 8, 64]", "z[u:40, w:64] = sum[s:8, t:96](p[u, s, t] * q[t, s, w])", "z"
+    )
+    assert {"vectorize", "unroll", "cache_write", "parallel"} <= {
+        s["op"] for s in first_choice(parse(source, {}), AVX2)
+    }
+
+
+def test_choices_carry_over_to_another_shape():
+    small, large = (Space(parse(MATMUL, dict.fromkeys("MKN", size)), AVX2, 2) for size in (500, 640))
+    chosen = small.design({"0 tile along axis 1": "0:6x2", "0 depth": 128, "0 unroll": 2}).choices
+    carried = large.design(chosen).choices
+    assert (carried["0 tile along axis 1"], carried["0 depth"], carried["0 unroll"]) == ("0:6x2", 128, 2)

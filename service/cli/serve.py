@@ -1,5 +1,6 @@
 """`tilewright serve`."""
 
+import gc
 import logging
 import signal
 import socket
@@ -48,6 +49,7 @@ def serve(_: Namespace, settings: Settings, searcher: str = SEARCHER) -> int:
             print(f"Tilewright is serving at http://{host}:{listener.getsockname()[1]}", flush=True)
             if fleet.address:
                 print(f"Workers join with: tilewright worker {fleet.address}", flush=True)
+            gc.freeze()  # or each full collection would walk every imported object, and stall all replies meanwhile
             server.run([listener])
     log.info("stopped")
     return 0 if server.started else 1

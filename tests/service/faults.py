@@ -128,4 +128,4 @@ if __name__ == "__main__":
     print(f"Logs go under {folder}")
     done = run(folder, **vars(parser.parse_args()), say=lambda line: print(line, flush=True))
     print(f"Nothing lost: {done.trials} trials through these kills: {dict(Counter(done.kills))}.")
-    print(f"The longest pause after a kill was {done.longest_pause:.1f} s.")
+    print(f"The longest time from a kill to any further progress was {done.longest_pause:.1f} s.")

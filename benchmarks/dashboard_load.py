@@ -20,6 +20,7 @@ from tests.service.seeding import seed
 from tuner.host import cpu_name
 
 TARGET_SECONDS = 1.0
+SETTLE_MS = 2000  # a new browser window keeps the processors busy for a while by itself
 
 # Runs in the page, so that the time of talking to the browser does not count.
 STOPWATCH = """
@@ -46,6 +47,7 @@ def main() -> int:
             for _ in range(arguments.repeats):
                 with browser.new_context() as context:
                     page = context.new_page()
+                    page.wait_for_timeout(SETTLE_MS)
                     page.add_init_script(STOPWATCH)
                     page.goto(f"{server.url}/jobs/{job}")
                     page.get_by_role("application", name=f"Cost of {arguments.trials:,} trials;").wait_for()

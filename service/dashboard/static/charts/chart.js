@@ -30,10 +30,7 @@ export class Chart {
     const sizes = new ResizeObserver(() => this.#paint());
     sizes.observe(this.#canvas);
     addEventListener("themechange", () => this.#paint(), { signal: page.signal });
-    document.fonts.load(FONT).then(
-      () => this.#paint(),
-      () => {},
-    );
+    if (!document.fonts.check(FONT)) document.fonts.ready.then(() => this.#paint());
     this.#canvas.onkeydown = (event) => this.#onKey(event);
     this.#canvas.onblur = () => this.#point(null);
     page.signal.addEventListener("abort", () => {

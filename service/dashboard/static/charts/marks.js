@@ -3,12 +3,13 @@
 function dots(points, { radius }) {
   const fill = new Path2D();
   const drawn = new Set(); // of thousands of points, many land on the same spot
+  const side = Math.floor(2 * radius); // tiny points are squares of whole pixels, which are far quicker to fill
   const grain = radius / 1.5;
   for (const [x, y] of points) {
     const spot = Math.round(x / grain) * 65536 + Math.round(y / grain);
     if (drawn.has(spot)) continue;
     drawn.add(spot);
-    if (radius < 2) fill.rect(x - radius, y - radius, 2 * radius, 2 * radius);
+    if (radius < 2) fill.rect(Math.round(x - radius), Math.round(y - radius), side, side);
     else (fill.moveTo(x + radius, y), fill.arc(x, y, radius, 0, 2 * Math.PI));
   }
   return { fill };

@@ -34,6 +34,9 @@ function scaled(value, scales, write) {
 
 export const amount = (value, unit) => (value ? scaled(value, PREFIXES, figure) : "0 ") + unit;
 
+/** From billions a second, with the prefix that suits it. */
+export const rate = (billions, unit) => (billions > 0 ? amount(billions * 1e9, `${unit}/s`) : NONE);
+
 export function cost(value, unit, write = figure) {
   if (value == null) return NONE;
   return unit === "seconds" ? scaled(value, TIME, write) : `${whole.format(value)} ${unit}`;

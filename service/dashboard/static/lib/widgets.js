@@ -34,6 +34,11 @@ export const stats = (entries) =>
     entries.map(([label, value, note]) => h("div", h("dt", label), h("dd.value", value), h("dd.note", note))),
   );
 
+export function rate(billions, unit) {
+  const [value, scaledUnit] = format.rate(billions, unit).split(" ");
+  return [value, scaledUnit && h("small", ` ${scaledUnit}`)];
+}
+
 export const facts = (entries) =>
   h(
     "dl.facts",

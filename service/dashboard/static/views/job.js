@@ -131,11 +131,7 @@ function figures(job, { trials, best }) {
       job.best && `${retimed ? "on re-timing, " : ""}spread ${format.percent(job.best.spread)}`,
     ],
     ["Speed-up", format.ratio(job.speedup), job.baseline && `over a baseline of ${format.costOf(job.baseline)}`],
-    [
-      "Throughput",
-      job.gflops > 0 ? [format.figure(job.gflops), h("small", " GFLOP/s")] : format.NONE,
-      `${format.amount(job.flops, "FLOP")} per call`,
-    ],
+    ["Throughput", ui.rate(job.gflops, "FLOP"), `${format.amount(job.flops, "FLOP")} per call`],
     [
       "Trials",
       [format.count(trials.length), binds("trials", "seconds") && ceiling(format.count(job.trials))],

@@ -27,7 +27,7 @@ const COLUMNS = [
     style: "number",
     cell: (job) => [
       job.kernel_id ? kernelLink(job.kernel_id, format.costOf(job.best)) : format.costOf(job.best),
-      job.gflops > 0 && h("small.wide", `${format.figure(job.gflops)} GFLOP/s`),
+      job.gflops > 0 && h("small.wide", format.rate(job.gflops, "FLOP")),
     ],
   },
   { title: "Speed-up", style: "number strong", cell: (job) => format.ratio(job.speedup) },

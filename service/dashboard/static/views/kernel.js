@@ -86,13 +86,12 @@ const header = (page, kernel) =>
   });
 
 function figures(kernel) {
-  const rate = (value, unit) => (value > 0 ? [format.figure(value), h("small", ` ${unit}`)] : format.NONE);
   const { baseline, roofline } = kernel;
   return ui.stats([
     ["Cost", format.costOf(kernel), `spread ${format.percent(kernel.spread)}`],
     ["Speed-up", format.ratio(kernel.speedup), baseline && `over a baseline of ${format.costOf(baseline)}`],
-    ["Throughput", rate(kernel.gflops, "GFLOP/s"), `${format.amount(kernel.flops, "FLOP")} per call`],
-    ["Traffic", rate(kernel.gbps, "GB/s"), `at least ${format.amount(kernel.bytes_moved, "B")} per call`],
+    ["Throughput", ui.rate(kernel.gflops, "FLOP"), `${format.amount(kernel.flops, "FLOP")} per call`],
+    ["Traffic", ui.rate(kernel.gbps, "B"), `at least ${format.amount(kernel.bytes_moved, "B")} per call`],
     ["Of roofline", format.percent(roofline?.share), roofline && `${roofline.bound}-bound`],
   ]);
 }

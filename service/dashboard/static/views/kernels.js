@@ -23,10 +23,7 @@ const COLUMNS = [
   {
     title: "Cost",
     style: "number",
-    cell: (kernel) => [
-      format.costOf(kernel),
-      kernel.gflops > 0 && h("small", `${format.figure(kernel.gflops)} GFLOP/s`),
-    ],
+    cell: (kernel) => [format.costOf(kernel), kernel.gflops > 0 && h("small", format.rate(kernel.gflops, "FLOP"))],
   },
   { title: "Speed-up", style: "number strong", cell: (kernel) => format.ratio(kernel.speedup) },
   { title: "Of roofline", style: "number wide", cell: (kernel) => format.percent(kernel.roofline?.share) },

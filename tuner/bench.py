@@ -1,6 +1,6 @@
 """The one interface through which candidates are built, checked and timed."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -25,9 +25,12 @@ class Bench(Protocol):
         """How many candidates can be built at once."""
 
     def measure(
-        self, task: Task, candidates: Sequence[Candidate], to_beat: float | None, stop: Callable[[], bool]
+        self, task: Task, candidates: Iterable[Candidate], to_beat: float | None, stop: Callable[[], bool]
     ) -> Iterator[tuple[int, Measurement]]:
-        """Yield each candidate's position and result as it ends. One far slower than `to_beat` is timed only briefly."""
+        """Yield each candidate's position and result as it ends. One far slower than `to_beat` is timed only briefly.
+
+        The candidates may be made on demand, so that making one overlaps with building those before it.
+        """
 
     def compare(
         self, task: Task, bundles: Sequence[bytes], seconds: float, stop: Callable[[], bool]

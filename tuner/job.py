@@ -3,10 +3,10 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, takewhile
+from itertools import chain, islice
 from math import inf
 from time import monotonic
 from typing import Protocol
@@ -25,6 +25,7 @@ from tuner.reference import UncheckableError
 from tuner.search import Guidance, Proposal, Search
 from tuner.space.design import Space
 
+_BATCH = 3  # candidates for each that can be built at once
 _FINALISTS = 8
 _BARREN_ROUNDS = 12  # batches in a row with no new source, after which the space counts as exhausted
 _FINAL_SHARE, _SHORTEST_FINAL, _LONGEST_FINAL = 0.06, 0.25, 3.0
@@ -91,11 +92,11 @@ class _Job:
         self.costs = {trial.source_digest: trial.cost for trial in history.earlier + history.own}
         self.trials_done = len(history.own)
         self.leaders: list[Built] = []  # fastest first
+        self.lag = 0.0  # from the last batch's last candidate to its last result
         self.last_error: str | None = None
 
     def given(self, schedule: list[Step] | str) -> Outcome:
-        attempt = self._attempt(Proposal(self._resolve(schedule)))
-        for result in self._measured(attempt):
+        for attempt, result in self._measure([self._attempt(Proposal(self._resolve(schedule)))]):
             if self.history.own:  # a resumed job has counted it already
                 self._admit(attempt, result)
             else:
@@ -104,9 +105,9 @@ class _Job:
 
     def guess(self) -> Outcome:
         """The cost model's first choice. Should it fail, a slower kernel is better than none."""
-        for attempt in self._legal(chain(self.explorer.first_choices(), self._default())):
-            if any(self._admit(attempt, result) for result in self._measured(attempt)) or self.observer.cancelled():
-                break
+        attempts = self._legal(chain(self.explorer.first_choices(), self._default()))
+        while not self.leaders and (results := list(self._measure(islice(attempts, 1)))):
+            self._admit(*results[0])
         return self._final("single", None, _SHORTEST_FINAL)
 
     def search(self) -> Outcome:
@@ -117,14 +118,15 @@ class _Job:
         self._rebuild_leaders()
         barren = 0
         while not (stopped := self._reason_to_stop(barren)):
-            left = inf if self.plan.trials is None else self.plan.trials - self.trials_done
-            attempts = self._new_attempts(int(min(left, 2 * self.bench.width)))
-            barren = 0 if attempts else barren + 1
-            to_beat = self.leaders[0].cost.value if self.leaders else None
-            for position, result in self.bench.measure(
-                self.task, [a.candidate for a in attempts], to_beat, self._must_stop
+            before, left = self.trials_done, inf if self.plan.trials is None else self.plan.trials - self.trials_done
+            # The first batches are small, so that a short job learns something early.
+            size = self.bench.width * min(_BATCH, 1 + (self.trials_done + 1) // 3)
+            attempts = self._new_attempts(int(min(left, size)))
+            for attempt, result in self._measure(
+                attempts, self.leaders[0].cost.value if self.leaders else None, self._must_stop
             ):
-                self._record(attempts[position], result)
+                self._record(attempt, result)
+            barren = 0 if self.trials_done > before else barren + 1
         seconds = min(max(_FINAL_SHARE * (monotonic() - self.started), _SHORTEST_FINAL), _LONGEST_FINAL)
         return self._final(stopped, baseline, seconds)
 
@@ -132,21 +134,19 @@ class _Job:
         reasons = {
             "cancelled": self.observer.cancelled(),
             "trials": self.plan.trials is not None and self.trials_done >= self.plan.trials,
-            "seconds": self._is_out_of_time(),
+            "seconds": self._seconds_left() <= self.lag / 2,
             "exhausted": barren >= _BARREN_ROUNDS,
             "converged": self.explorer.has_converged,
         }
         return next((reason for reason, holds in reasons.items() if holds), None)
 
-    def _is_out_of_time(self) -> bool:
+    def _seconds_left(self) -> float:
         """The final's share of the budget is kept back for it."""
-        seconds = self.plan.seconds
-        return seconds is not None and monotonic() - self.started >= seconds - min(
-            _FINAL_SHARE * seconds, _LONGEST_FINAL
-        )
+        seconds = inf if self.plan.seconds is None else self.plan.seconds
+        return seconds - min(_FINAL_SHARE * seconds, _LONGEST_FINAL) - (monotonic() - self.started)
 
     def _must_stop(self) -> bool:
-        return self._is_out_of_time() or self.observer.cancelled()
+        return self._seconds_left() <= 0 or self.observer.cancelled()
 
     def _resolve(self, schedule: list[Step] | str) -> list[Step]:
         steps = compiler.resolve_schedule(self.program, schedule)
@@ -170,41 +170,54 @@ class _Job:
     def _default(self) -> Iterator[Proposal]:
         yield Proposal(self._resolve("injective"))
 
-    def _measured(self, attempt: _Attempt) -> Iterator[Measurement]:
-        """Whatever the time left. There is no result if the job is cancelled."""
-        return (
-            result for _, result in self.bench.measure(self.task, [attempt.candidate], None, self.observer.cancelled)
-        )
+    def _measure(
+        self, attempts: Iterable[_Attempt], to_beat: float | None = None, stop: Callable[[], bool] | None = None
+    ) -> Iterator[tuple[_Attempt, Measurement]]:
+        """Unless told otherwise, only cancellation stops it."""
+        taken: list[tuple[_Attempt, float]] = []
 
-    def _new_attempts(self, count: int) -> list[_Attempt]:
-        """Different choices can end in the same source, which is never measured twice."""
-        attempts: dict[str, _Attempt] = {}
-        for attempt in self._legal(takewhile(lambda _: not self._must_stop(), self.explorer.ask(count))):
+        def candidates() -> Iterator[Candidate]:
+            for attempt in attempts:
+                taken.append((attempt, monotonic()))
+                yield attempt.candidate
+
+        for position, result in self.bench.measure(self.task, candidates(), to_beat, stop or self.observer.cancelled):
+            yield taken[position][0], result
+        if taken and stop:
+            self.lag = monotonic() - taken[-1][1]
+
+    def _new_attempts(self, count: int) -> Iterator[_Attempt]:
+        """While there is time to measure them. Different choices can end in one source, which is measured once."""
+        digests = set()
+        for attempt in self._legal(self.explorer.ask(count)):
             if attempt.digest in self.costs:
                 self.explorer.tell(attempt.proposal, self.costs[attempt.digest])
-            else:
-                attempts.setdefault(attempt.digest, attempt)
-        return list(attempts.values())
+            elif attempt.digest not in digests:
+                digests.add(attempt.digest)
+                yield attempt
+            if self._seconds_left() <= self.lag or self.observer.cancelled():
+                return
 
     def _baseline(self) -> Built | None:
         """It always runs to its end, so that even the shortest job has a kernel."""
-        attempt = self._attempt(next(self._default()))
-        for result in self._measured(attempt):
+
+        def then_think() -> Iterator[_Attempt]:
+            yield from self._legal(self._default())
+            self.explorer.prepare()  # while it builds
+
+        for attempt, result in self._measure(then_think()):
             self.costs[attempt.digest] = result.cost
             if built := self._admit(attempt, result):
                 self.observer.on_baseline(built.cost, built)
-                return built
-        return None
+        return next(iter(self.leaders), None)
 
     def _rebuild_leaders(self) -> None:
         """A resumed job has its best trials' schedules, but not their binaries."""
-        best = sorted(
-            (trial for trial in self.history.own if trial.cost),
-            key=lambda trial: trial.cost.value if trial.cost else inf,
-        )
-        for attempt in self._legal(Proposal(trial.schedule) for trial in best[:2]):
-            for result in self._measured(attempt):
-                self._admit(attempt, result)
+        best = sorted((trial.cost.value, n) for n, trial in enumerate(self.history.own) if trial.cost)[:2]
+        for attempt, result in (
+            self._measure(self._legal(Proposal(self.history.own[n].schedule) for _, n in best)) if best else ()
+        ):
+            self._admit(attempt, result)
 
     def _admit(self, attempt: _Attempt, result: Measurement) -> Built | None:
         if result.cost is None or result.bundle is None:

@@ -86,7 +86,7 @@ class Built:
 class Plan:
     """How far to search. `None` is no ceiling.
 
-    With `schedule` (steps, or a default's name) or `trials == 0` there is no search. `start` is a schedule to search from.
+    With `schedule` (steps, or a default's name) or `trials == 0` there is no search. `start` is one to search from.
     """
 
     trials: int | None = 100
@@ -110,7 +110,7 @@ class History:
 
 @dataclass(frozen=True)
 class Outcome:
-    """`best` is the job's own best kernel, and `None` if it has none. It replaces the incumbent only if `beat_incumbent`.
+    """`best` is the job's own best kernel, if it has one. It replaces the incumbent only if `beat_incumbent`.
 
     `stopped` is one of: trials, seconds, exhausted, converged, cancelled, single (there was no search).
     """

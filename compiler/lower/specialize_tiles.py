@@ -9,14 +9,16 @@ A partitioned loop gets the same treatment for every index condition inside it, 
 
 from collections.abc import Iterator
 from dataclasses import replace
+from math import gcd
 
 from compiler.ir.expr import Compare, Expr, Index, Select, nonnegative, variables, walk
 from compiler.ir.facts import Facts
-from compiler.ir.loops import Body, For, If, Load, Stmt, bodies, expressions
+from compiler.ir.loops import Body, For, If, Load, LoopKind, Stmt, Store, bodies, expressions, rewrite, statements
 from compiler.lower.simplify_loops import NO_FACTS, descend, inside, simplify_loops
 from compiler.schedule.bounds import separate
 from compiler.schedule.state import TILE_KINDS
 
+RARELY = 48  # one iteration in so many
 MAX_VERSIONS = 40  # of each stage at the root; what is left keeps its guards, and is slower but still right
 
 
@@ -49,13 +51,31 @@ class _Specializer:
         self.versions_left -= 1
         # The strictest of its kind comes first, since it settles the others.
         test = min((other for other in tests if other.terms == tests[0].terms), key=lambda other: other.offset)
-        sides = facts.given(test), facts.given(-test - 1)
-        return (
-            If(
-                nonnegative(test),
-                *(self._versions(loop, simplify_loops(body, side), side, tried | {test}) for side in sides),
-            ),
+        passed, failed = facts.given(test), facts.given(-test - 1)
+        rest = _rolled_up(body) if loop.partitioned and _rarely_fails(test, facts) else body
+        versions = (
+            self._versions(loop, simplify_loops(side, known), known, tried | {test})
+            for side, known in ((body, passed), (rest, failed))
         )
+        return (If(nonnegative(test), *versions),)
+
+
+def _rarely_fails(test: Index, facts: Facts) -> bool:
+    (low, high), step = facts.bounds(test), gcd(*(factor for _, factor in test.terms))
+    return (step - 1 - low) // step * RARELY <= (high - low) // step + 1
+
+
+def _rolled_up(body: Body) -> Body:
+    """For a border that seldom runs: no further partitions, and no unrolling that registers do not depend on."""
+    places = {name for stmt in statements(body) if isinstance(stmt, Store) for name in variables(stmt.place)}
+
+    def roll(stmt: Stmt) -> Body:
+        if not isinstance(stmt, For):
+            return (stmt,)
+        is_needless = stmt.kind is LoopKind.unrolled and stmt.variable not in places
+        return (replace(stmt, kind=LoopKind.serial if is_needless else stmt.kind, partitioned=False),)
+
+    return rewrite(body, roll)
 
 
 def _tests(loop: For, body: Body, facts: Facts, inner: dict[str, For]) -> Iterator[Index]:

@@ -1,6 +1,6 @@
 """The bench made of all workers that have one kind of device."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import TYPE_CHECKING, TypeVar
 
@@ -31,20 +31,21 @@ class DaskBench:
         return self.device.cores * max(self._headcount(), 1)
 
     def measure(
-        self, task: Task, candidates: Sequence[Candidate], to_beat: float | None, stop: Stop
+        self, task: Task, candidates: Iterable[Candidate], to_beat: float | None, stop: Stop
     ) -> Iterator[tuple[int, Measurement]]:
         """A worker takes as many candidates as it can build at once. Each has one result, however often it is run."""
+        batch = list(candidates)
         running: dict[Future[dict[int, Measurement]], list[int]] = {}
 
         def submit(positions: list[int]) -> None:
-            share = {position: candidates[position] for position in positions}
+            share = {position: batch[position] for position in positions}
             running[self._cluster.submit(self.device, worker.measure, task, share, to_beat)] = positions
 
         try:
             workers = max(self._headcount(), 1)
-            shares = min(len(candidates), max(workers, -(-len(candidates) // self.device.cores)))
+            shares = min(len(batch), max(workers, -(-len(batch) // self.device.cores)))
             for first in range(shares):
-                submit(list(range(first, len(candidates), shares)))
+                submit(list(range(first, len(batch), shares)))
             while running and (ended := self._next_to_end(running, stop)):
                 positions, results = running.pop(ended), ended.result()
                 if unfinished := [position for position in positions if position not in results]:

@@ -6,6 +6,7 @@ from functools import lru_cache
 from math import prod
 
 from compiler.ir.dtypes import DType
+from compiler.lower.specialize_tiles import RARELY
 from tuner.cost.arithmetic import tile_cycles
 from tuner.cost.memory import Traffic, footprint, level_for, traffic
 from tuner.cost.residence import Setting, settings
@@ -123,7 +124,8 @@ def _statements(tiling: Tiling) -> float:
     """In the tile, over all of the versions that tails and borders give it."""
     padded = {axis for feed in tiling.feeds if feed.place is Place.interior for axis in feed.access.padded_axes}
     versions = prod(
-        min(dim.tiles, 3 if padded & set(dim.axes) else 2 if dim.extent % dim.tile else 1) for dim in tiling.dims
+        min(dim.tiles, 3 if padded & set(dim.axes) and dim.tiles < RARELY else 2 if dim.extent % dim.tile else 1)
+        for dim in tiling.dims
     )
     vectors = prod(dim.tile for dim in tiling.dims) * tiling.tile.width / tiling.profile.lanes
     return versions * vectors * prod(count for _, count in tiling.unrolled)

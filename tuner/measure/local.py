@@ -4,12 +4,13 @@ import hashlib
 import shutil
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from tuner.bench import Candidate
 from tuner.device import local_device
@@ -43,17 +44,18 @@ class LocalBench:
         return self.device.cores
 
     def measure(
-        self, task: Task, candidates: Sequence[Candidate], to_beat: float | None, stop: Stop
+        self, task: Task, candidates: Iterable[Candidate], to_beat: float | None, stop: Stop
     ) -> Iterator[tuple[int, Measurement]]:
         """Raises `UncheckableError` if no kernel for the task could be told from a wrong one."""
         stop, folder = _throttled(stop), self._sample_folder(task)
         with suppress(Stopped):
-            for position, built in enumerate(self._build(task, folder, candidates, stop)):
-                if isinstance(built, bytes):
-                    built = self._trial(
-                        task, folder, built, neighbourhood_for(candidates[position].schedule), to_beat, stop
-                    )
-                yield position, built
+            for position, (built, neighbourhood) in enumerate(self._build(task, folder, candidates, stop)):
+                yield (
+                    position,
+                    self._trial(task, folder, built, neighbourhood, to_beat, stop)
+                    if isinstance(built, bytes)
+                    else built,
+                )
 
     def compare(self, task: Task, bundles: Sequence[bytes], seconds: float, stop: Stop) -> list[Cost | None]:
         """Each cost is the median of the kernel's turns. A slow kernel sits out once it has used its share of time."""
@@ -98,21 +100,32 @@ class LocalBench:
         return Runner(self._nursery)
 
     def _build(
-        self, task: Task, folder: Path, candidates: Sequence[Candidate], stop: Stop
-    ) -> list[bytes | Measurement]:
-        """Build all, and meanwhile have the reference worked out. Only this thread calls `stop`."""
+        self, task: Task, folder: Path, candidates: Iterable[Candidate], stop: Stop
+    ) -> list[tuple[bytes | Measurement, int]]:
+        """Build all, and meanwhile have the reference worked out. Only this thread calls `stop`.
+
+        Each comes with the neighbourhood by which it is to be checked.
+        """
         abandoned = threading.Event()
         setting = task, self.device.machine, self._compiler, self._nursery, abandoned.is_set
-        with ThreadPoolExecutor(self.width) as pool:
+        with ThreadPoolExecutor(self.width) as pool, ThreadPoolExecutor(1) as referee:
             try:
-                builds = [pool.submit(build, candidate, *setting) for candidate in candidates]
-                self._prepare(task, folder, sorted({0, *(neighbourhood_for(c.schedule) for c in candidates)}), stop)
-                while wait(builds, _POLL_SECONDS).not_done:
+                references, builds = {0: referee.submit(self._prepare, task, folder, [0], abandoned.is_set)}, []
+                for candidate in candidates:
+                    builds.append(
+                        (pool.submit(build, candidate, *setting), wide := neighbourhood_for(candidate.schedule))
+                    )
+                    if wide not in references:
+                        references[wide] = referee.submit(self._prepare, task, folder, [0, wide], abandoned.is_set)
+                pending: list[Future[Any]] = [*references.values(), *(future for future, _ in builds)]
+                while wait(pending, _POLL_SECONDS).not_done:
                     if stop():
                         raise Stopped
             finally:
                 abandoned.set()
-        return [future.result() for future in builds]
+        for reference in references.values():
+            reference.result()
+        return [(future.result(), neighbourhood) for future, neighbourhood in builds]
 
     def _prepare(self, task: Task, folder: Path, neighbourhoods: list[int], stop: Stop) -> None:
         try:

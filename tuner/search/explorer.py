@@ -24,7 +24,7 @@ from tuner.space.choices import Choices
 from tuner.space.design import Space
 from tuner.space.steps import schedule_of
 
-_ROUND_EFFORT = 300  # stages costed for each batch
+_ROUND_EFFORT = 500  # for each batch: about a tenth of a second
 _PARENTS = 4
 _POOL = 600
 _SEEDS = 4
@@ -89,10 +89,14 @@ class Search:
     def has_converged(self) -> bool:
         return self._since_gain >= _PATIENCE
 
+    def prepare(self) -> None:
+        """Do now the ranking that the first proposals need."""
+        if self._starts:
+            self._predict(self._starts)
+
     def first_choices(self) -> Iterator[Proposal]:
         """The best guesses, with no measurement."""
-        starts = list(self._starts)
-        return self._propose(starts[n] for n in np.argsort(self._predict(starts)[0]))
+        yield from self._propose(self._starts[n] for n in np.argsort(self._predict(self._starts)[0]))
 
     def ask(self, count: int) -> list[Proposal]:
         """There may be fewer. If there are none several times in a row, the space is exhausted."""

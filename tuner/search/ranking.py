@@ -11,7 +11,7 @@ from tuner.space.choices import Answer
 from tuner.space.design import Design, Space
 
 _SWEEPS = 3
-_REMEMBERED = 20_000
+_REMEMBERED = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,10 @@ class Ranker:
     def __init__(self, space: Space, model: AnalyticModel) -> None:
         self._space, self._model = space, model
         self._known: dict[object, Ranked] = {}
-        self.effort = 0  # stages costed so far: a measure of time that is the same on every run
+
+    @property
+    def effort(self) -> int:
+        return self._space.effort
 
     def rank(self, choices: Mapping[str, Answer], rng: Random | None = None) -> Ranked:
         asked = tuple(choices.items())
@@ -38,7 +41,6 @@ class Ranker:
         if len(self._known) > _REMEMBERED:
             self._known.clear()
         design = self._space.design(choices, rng)
-        self.effort += len(design.tilings) + 1
         if design.key not in self._known:
             stages = self._model.stages(design)
             self._known[design.key] = Ranked(design, stages, self._model.seconds(stages))

@@ -6,7 +6,7 @@ from random import Random
 from tuner.search.ranking import Ranked, Ranker
 from tuner.space.choices import Choices
 
-_EFFORT = 2400  # in stages costed, of which a core does several thousand a second
+_EFFORT = 2600  # about half a second
 _RESTARTS = 6
 _WORTH_DESCENDING = 5.0  # times the best so far
 _WORTH_MEASURING = 1.6

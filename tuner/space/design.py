@@ -9,11 +9,14 @@ from compiler.ir.program import Program
 from compiler.machine import Machine
 from tuner.space.choices import Answer, Choices, Chooser
 from tuner.space.fusion import choose_groups, site_of
-from tuner.space.rules import Ask, choose_tiling
+from tuner.space.profile import Profile
+from tuner.space.rules import choose_tiling
 from tuner.space.structure import Structure, choose_structure
-from tuner.space.tiling import Tiling
+from tuner.space.tiling import Site, Tiling
 
 _Option = TypeVar("_Option", int, str)
+_TILING_EFFORT = 2  # against 1 for every two stages that are already tiled
+_REMEMBERED = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,28 +41,44 @@ class Space:
     def __init__(self, program: Program, machine: Machine, threads: int, rewrites: bool = True) -> None:
         self.machine, self.threads, self.rewrites = machine, threads, rewrites
         self._root = Structure.of(program, machine)
+        self._tilings: dict[object, tuple[Tiling, Chooser]] = {}
+        self.effort = 0  # designs and tilings made so far: a measure of time that is the same on every run
 
     def design(self, given: Mapping[str, Answer], rng: Random | None = None) -> Design:
         chooser = Chooser(given, rng)
         structure = choose_structure(self._root, chooser, self.threads, self.rewrites)
+        self.effort += 1 + len(structure.profiles) // 2
+        by_stage: dict[str, Choices] = {}
+        for question, answer in given.items():
+            by_stage.setdefault(question.partition(" ")[0], {})[question] = answer
         tilings: dict[str, Tiling] = {}
         for group in choose_groups(structure, chooser, self.threads):
             for name in group.members:
-                profile = structure.profiles[name]
+                profile, label = structure.profiles[name], structure.labels[name]
                 if all(profile.extents.values()):
-                    ask = _first_option if profile.prepared else _about(structure.labels[name], chooser)
                     site = site_of(structure, group, name, tilings)
-                    tilings[name] = choose_tiling(profile, site, self.machine, self.threads, ask)
+                    tilings[name], asked = self._tiling(profile, site, label, by_stage.get(label, {}), rng)
+                    chooser.choices |= asked.choices
+                    chooser.options |= asked.options
         return Design(structure, tilings, chooser.choices, chooser.options)
 
+    def _tiling(
+        self, profile: Profile, site: Site, label: str, given: Choices, rng: Random | None
+    ) -> tuple[Tiling, Chooser]:
+        """Neighbouring designs share most of their stages, so each is made once."""
+        key, chooser = (profile, site, *given.items()), Chooser(given, rng)
+        known = self._tilings.get(key)
+        if known and (not rng or known[1].choices.keys() <= given.keys()):
+            return known
 
-def _about(label: str, chooser: Chooser) -> Ask:
-    def ask(question: str, options: Sequence[_Option]) -> _Option:
-        return chooser.pick(f"{label} {question}", options)
+        def ask(question: str, options: Sequence[_Option]) -> _Option:
+            # What runs in `prepare` is not timed, and so not searched.
+            return options[0] if profile.prepared else chooser.pick(f"{label} {question}", options)
 
-    return ask
-
-
-def _first_option(question: str, options: Sequence[_Option]) -> _Option:
-    """What runs in `prepare` is not timed, and so not searched."""
-    return options[0]
+        self.effort += _TILING_EFFORT
+        made = choose_tiling(profile, site, self.machine, self.threads, ask), chooser
+        if len(self._tilings) > _REMEMBERED:
+            self._tilings.clear()
+        if not rng:
+            self._tilings[key] = made
+        return made

@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import prod
 
 from compiler.ir.dtypes import DType
@@ -51,7 +52,7 @@ class Subscript:
             reach += min((extents[axis] - 1) // divisor, modulus - 1) * factor
         return min(reach + 1, self.size) or 1
 
-    @property
+    @cached_property
     def axes(self) -> tuple[str, ...]:
         return tuple(part[0] for part in self.parts)
 
@@ -78,8 +79,14 @@ class Access:
 
     def subscript_of(self, axis: str) -> int | None:
         """Which index is just this axis, if no other mentions it."""
-        found = [n for n, subscript in enumerate(self.subscripts) if axis in subscript.axes]
-        return found[0] if len(found) == 1 and self.subscripts[found[0]].plain_axis == axis else None
+        return self._plain_subscripts.get(axis)
+
+    @cached_property
+    def _plain_subscripts(self) -> dict[str | None, int]:
+        mentions = [axis for subscript in self.subscripts for axis in subscript.axes]
+        return {
+            s.plain_axis: n for n, s in enumerate(self.subscripts) if s.plain_axis and mentions.count(s.plain_axis) == 1
+        }
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +109,7 @@ class Profile:
     def output(self) -> Access:
         return self.accesses[-1]
 
-    @property
+    @cached_property
     def operands(self) -> list[Access]:
         """What the innermost loop reads."""
         return [a for a in self.accesses if not a.written and (a.in_term or not self.reducing)]

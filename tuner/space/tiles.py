@@ -154,7 +154,10 @@ def _spatial_tiles(profile: Profile, site: Site, vector: str, machine: Machine) 
     widths = range(1, MAX_UNROLLED_VECTORS + 1) if profile.reducing else (1,) if periodic > 4 else (1, 2, 4, 8)
     tiles: dict[Tile, str] = {}
     for (prefix, base, row, counts), width in product(arrangements, widths):
-        for count in counts:
+        most = (
+            min(machine.vector_registers // width, base.dims[row].extent) if row is not None and profile.reducing else 0
+        )
+        for count in (count for count in counts if count >= most / 2):
             fits = (
                 periodic * count * width <= (machine.vector_registers if profile.reducing else 64)
                 or count == width == 1
@@ -176,9 +179,12 @@ def _reducing_tiles(profile: Profile, site: Site, vector: str) -> dict[str, Tile
     *_, row, column = [None, None, *(n for n, dim in enumerate(dims) if dim.extent > 1 and dim.tile == 1)]
     extent = dict(site.extents)[vector]
     tiles: dict[Tile, str] = {}
-    for rows, columns, width in product((1, 2, 3, 4), (1, 2, 3, 4, 8), (1, 2, 4, 8)):
+    # Several results at once pay in registers only if they share an operand. Otherwise they just hide latency.
+    shares = any(vector in a.strides and not a.strides.keys() >= set(profile.spatial) for a in profile.operands)
+    shapes = product((1, 2, 3, 4), (1, 2, 3, 4), (1, 2, 4, 8)) if shares else product((1,), (1, 2, 4), (1, 2, 4, 8))
+    for rows, columns, width in shapes:
         sizes = {n: size for n, size in ((row, rows), (column, columns)) if n is not None}
-        if rows * columns * width <= 16:
+        if rows * columns * width <= (12 if shares else 8):
             tile = _sized(Tile(dims, vector, column, min(width * profile.lanes, extent)), sizes)
             tiles.setdefault(tile, f"{rows}x{columns}x{width}")
     return {name: tile for tile, name in tiles.items()}

@@ -88,7 +88,7 @@ class Site:
     local_inputs: frozenset[str] = frozenset()  # those of its inputs that are never there whole
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Tiling:
     profile: Profile
     site: Site

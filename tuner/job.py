@@ -1,5 +1,6 @@
 """One job from start to end: the baseline, the search, and a final in which the best are timed side by side."""
 
+import gc
 import hashlib
 import json
 import re
@@ -27,6 +28,7 @@ from tuner.space.design import Space
 
 _BATCH = 3  # candidates for each that can be built at once
 _FINALISTS = 8
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000  # lowering makes many small objects, and hardly any cycles
 _BARREN_ROUNDS = 12  # batches in a row with no new source, after which the space counts as exhausted
 _FINAL_SHARE, _SHORTEST_FINAL, _LONGEST_FINAL = 0.06, 0.25, 3.0
 
@@ -57,13 +59,16 @@ def source_digest(code: Generated) -> str:
 def run_job(
     task: Task, plan: Plan, bench: Bench, history: History, observer: Observer, guidance: Guidance = Guidance.full
 ) -> Outcome:
-    job = _Job(task, plan, bench, history, observer, guidance)
+    job, thresholds = _Job(task, plan, bench, history, observer, guidance), gc.get_threshold()
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     try:
         if plan.schedule is not None:
             return job.given(plan.schedule)
         return job.guess() if plan.trials == 0 else job.search()
     except UncheckableError as error:
         return Outcome(None, False, None, "single", str(error))
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 @dataclass(frozen=True)

@@ -79,6 +79,15 @@ class ExpressionPrinter:
     def print(self, expr: Expr) -> Code:
         return self._printers[type(expr)](expr)
 
+    def pinned(self, expr: Expr) -> Code:
+        """A vector that is made just here, in a register."""
+        match expr:
+            case Binary("+", total, Binary("*", a, b)) if expr.dtype.is_float:
+                name, operands = "accumulate", [self.print(part) for part in (total, a, b)]
+            case _:
+                name, operands = "pin", [self.print(expr)]
+        return self.operations.call(name, operands[0].type, *operands)
+
     def index(self, index: Index) -> str:
         """Text for a place where a plain `int` literal will do. It can stand in a comparison."""
         return self._index(index).at(SUM) if index.terms else integer_literal(index.offset, 64)

@@ -73,6 +73,11 @@ def _x86(machine: Machine, name: str, type: Type) -> list[Variant]:
             ]
         case "pin":
             return [_pin(test, "v" if widest else "x")]
+        case "accumulate" if "fma" in machine.features:
+            # Spelled out, or clang moves totals into their factors' registers, and spills to put them back.
+            kind = "v" if widest else "x"
+            code = f'"vfmadd231{packed} %2, %1, %0" : "+{kind}"(total) : "{kind}"(a), "{kind}"(b)'
+            return [Variant(f"{test} && defined(__FMA__)", f"__asm__ volatile({code});\nreturn total;")]
         case "sqrt":
             code = f"{'v' if avx else ''}sqrt{packed} %1, %0"
             return [_elementwise(test, "sqrt", "x"), _assembly(test, "$T", code, "x", "x")]

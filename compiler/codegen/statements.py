@@ -73,11 +73,10 @@ class BodyPrinter:
             match stmt:
                 case Assign():
                     local = self.scope.locals[stmt.local.name]
-                    value = self.operations.convert(self.expressions.print(stmt.value), local.type)
-                    text = f"{self.prelude.helper('pin', local.type)}({value.text})" if stmt.pinned else value.text
-                    self.line(f"{local.text} = {text};")
+                    value = (self.expressions.pinned if stmt.pinned else self.expressions.print)(stmt.value)
+                    self.line(f"{local.text} = {self.operations.convert(value, local.type).text};")
                 case Let():
-                    value = self.expressions.print(stmt.value)
+                    value = (self.expressions.pinned if stmt.pinned else self.expressions.print)(stmt.value)
                     identifier = self.scope.names.fresh(stmt.local.name)
                     self.scope.locals[stmt.local.name] = Code(identifier, ATOM, value.type)
                     self.line(f"{self.prelude.spell(value.type)} {identifier} = {value.text};")

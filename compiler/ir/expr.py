@@ -148,7 +148,10 @@ class Index(Expr):
         return self + -other
 
     def children(self) -> tuple[Expr, ...]:
-        return tuple([atom.value for atom, _ in self.terms if not isinstance(atom, str)])
+        for atom, _ in self.terms:  # most have none, and this is lowering's most frequent call
+            if type(atom) is not str:
+                return tuple([atom.value for atom, _ in self.terms if not isinstance(atom, str)])
+        return ()
 
     def map(self, change: Change) -> Index:
         if not self.children():

@@ -179,6 +179,7 @@ class Let:
 
     local: Local
     value: Expr
+    pinned: bool = False  # as for `Assign`
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,12 +1,13 @@
 """Put a tile's updates in the order that needs the fewest registers, and hold the C compiler to it.
 
-Left alone, clang and gcc move loads earlier, and a tile that just fills the register file then spills.
+Left alone, clang and gcc move loads earlier, and a tile that just fills the register file then spills. Clang may also
+load a shared operand again for each use, which costs a third of the speed.
 """
 
-from itertools import groupby
+from itertools import accumulate, groupby
 
-from compiler.ir.expr import Binary, walk
-from compiler.ir.loops import Assign, Body, Dot, Load, Local, Stmt, map_bodies
+from compiler.ir.expr import Binary, Expr, walk
+from compiler.ir.loops import Assign, Body, Dot, Let, Load, Local, Stmt, map_bodies
 from compiler.machine import Machine
 
 
@@ -18,7 +19,7 @@ def order_updates(body: Body, machine: Machine) -> Body:
         held = {update.local for update in updates}
         fills_registers = all(local.lanes == machine.lanes(local.dtype) for local in held)
         if fills_registers and machine.vector_registers // 4 < len(held) < machine.vector_registers:
-            result += tuple(Assign(update.local, update.value, pinned=True) for update in _by_operand(updates))
+            result += _pinned(_by_operand(updates), machine.vector_registers - len(held))
         else:
             result += tuple(map_bodies(stmt, lambda inner: order_updates(inner, machine)) for stmt in stmts)
     return result
@@ -30,6 +31,39 @@ def _is_update(stmt: Stmt) -> bool:
         case Assign(local, Binary("+", old, _) | Dot(_, old, _, _) as value) if old == local and local.dtype.bytes >= 4:
             return sum(isinstance(node, Local) for node in walk(value)) == 1
     return False
+
+
+def _pinned(updates: list[Assign], spare_registers: int) -> Body:
+    """Factors that several updates share get registers too, if there are enough."""
+    uses: dict[Expr, list[int]] = {}
+    for position, update in enumerate(updates):
+        for factor in _factors(update):
+            uses.setdefault(factor, []).append(position)
+    changes = [0] * (len(updates) + 1)
+    for positions in uses.values():
+        changes[positions[0]] += 1
+        changes[positions[-1] + 1] -= 1
+    if max(accumulate(changes)) > spare_registers:
+        return tuple(Assign(update.local, update.value, pinned=True) for update in updates)
+    names: dict[Expr, Local] = {}
+    result: list[Stmt] = []
+    for update in updates:
+        value, factors = update.value, _factors(update)
+        for factor in factors:
+            if len(uses[factor]) > 1 and factor not in names:
+                names[factor] = Local(f"factor{len(names)}", factor.dtype, update.local.lanes)
+                result.append(Let(names[factor], factor, pinned=True))
+        if factors:
+            value = Binary("+", update.local, Binary("*", *(names.get(factor, factor) for factor in factors)))
+        result.append(Assign(update.local, value, pinned=True))
+    return tuple(result)
+
+
+def _factors(update: Assign) -> tuple[Expr, ...]:
+    match update.value:
+        case Binary("+", _, Binary("*", a, b)) if a.dtype.is_float:
+            return a, b
+    return ()
 
 
 def _by_operand(updates: list[Assign]) -> list[Assign]:

@@ -78,7 +78,8 @@ def test_seconds_are_a_ceiling_that_counts_time_used_before_a_restart(monkeypatc
     bench = ScriptedBench()
     monkeypatch.setattr(job_module, "monotonic", lambda: len(bench.measured))
     outcome, log = run(Plan(trials=None, seconds=10), bench, seconds_used=4)
-    assert (outcome.stopped, len(log.trials)) == ("seconds", 5)
+    # The baseline takes one of the six seconds left, and a trial starts only if it can end before the final's share.
+    assert (outcome.stopped, len(log.trials)) == ("seconds", 4)
 
 
 def test_no_trials_means_no_search_and_no_baseline():

@@ -19,6 +19,7 @@ _L3_BYTES_A_CYCLE = 20
 _EXPOSED = 0.22  # the share of the lesser of arithmetic and traffic that the greater does not hide
 _LAUNCH_CYCLES = 2500
 _BLOCK_CYCLES = 25
+_RELOAD_CYCLES = (20, 40, 170, 300)  # for a tile to get its sums back from each level, with nothing to do meanwhile
 _LONG_CODE = 30_000  # statements that would double the cost: long code misses in the decoder's cache, and builds slowly
 
 
@@ -67,6 +68,9 @@ class AnalyticModel:
         # A guest in registers has no loops of its own, so its traffic and its copies go by its host's blocks.
         blockwise = tiling if site.role is not Role.tile else _as_one_block(tiling, setting)
         moved = traffic(blockwise, homes, self.machine, threads)
+        if tiling.depth:
+            reloads = (dict(site.extents)[tiling.depth[0]] - 1) // tiling.depth[1] * prod(d.tiles for d in tiling.dims)
+            arithmetic += reloads * _RELOAD_CYCLES[level_for(moved.held[-1], self.machine, threads)] / threads
         # A line from further out passes through the nearer caches, and those transfers partly overlap.
         waits = sorted(size * price for size, price in zip(moved.into, self._cycles_a_byte, strict=True))
         memory = (waits[2] + 0.3 * waits[1]) * setting.blocks

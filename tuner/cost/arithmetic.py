@@ -13,6 +13,7 @@ _LOOP_INSTRUCTIONS = 3
 _TILE_CYCLES = 4  # to address a tile
 _LOOP_EXIT_CYCLES = 10  # to drain the last terms, and now and then to mispredict
 _TRANSPOSED_LOAD = 3.0
+_STRADDLING_LOAD = 2.0
 
 
 def tile_cycles(
@@ -122,6 +123,10 @@ class _TileModel:
                     return counts[axis], stride, taps[0]
         return None
 
+    def _is_misaligned(self, access: Access) -> bool:
+        others = (stride for axis, stride in access.strides.items() if axis != self.tile.vector)
+        return any((stride or 0) % self.profile.lanes for stride in others)
+
     def _price(self, access: Access, counts: dict[str, int]) -> float:
         """Of one load or store in the tile, against that of a plain vector."""
         vector, feed = self.tile.vector or "", self.feeds.get(access.tensor)
@@ -138,6 +143,8 @@ class _TileModel:
                 if is_transposed or (stride == 2 and not access.written)
                 else self.profile.lanes * (1.5 if stride else 4)
             )
+        elif stride == 1 and feed and not feed.is_copied and is_reused and self._is_misaligned(access):
+            price = _STRADDLING_LOAD
         if access.padded_axes and feed and not feed.is_copied:
             is_merged = any(len(dim.axes) > 1 and not access.padded_axes.isdisjoint(dim.axes) for dim in self.tile.dims)
             interior = prod(

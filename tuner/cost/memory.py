@@ -10,8 +10,9 @@ from tuner.space.tiling import Feed, Place, Tiling
 
 IN_REGISTERS = -1  # the levels after it are L1, L2, L3 and memory
 
-_WAY_BYTES = 4096
+_WAY_BYTES = 1 << 16  # of the L2 cache; rows that crowd it overflow the L1 cache anyway
 _WAYS = 8
+_MOST_REFETCHES = 4
 _RUN_START_BYTES = 96  # what starting on a new run of lines is worth, as the hardware's prefetcher has to find it
 _FULLNESS = (0.55, 0.85)  # a cache begins to miss well before it is full
 
@@ -75,6 +76,8 @@ def traffic(tiling: Tiling, homes: Mapping[str, int], machine: Machine, threads:
                 if homes[access.tensor] > cache or held[-1] > capacity * fullness:
                     moved += total * (1.6 if access.written and not tiling.streaming else 1) / len(_FULLNESS)
         into.append(moved)
+    if not tiling.profile.reducing:  # a tile that overflows the nearest cache fetches each line several times
+        into[0] *= min(max(held[0] / machine.l1_bytes / _WAYS, 1), _MOST_REFETCHES)
     block = min(len(levels) - 1, sum(dim.block > dim.tile for dim in tiling.dims))
     return Traffic((into[0], into[1], into[2]), (held[0], held[min(1, block)], held[block]))
 

@@ -22,6 +22,8 @@ def vector_helper(name: str, type: Type) -> Helper | None:
             return Helper("$S *p, $T x", "*($T *)p = x;", "void")
         case "pin":  # its value is made here, in a register, and not earlier or later
             return Helper("$T x", "return x;")
+        case "accumulate":
+            return Helper("$T total, $T a, $T b", "return $pin(total + a * b);")
         case "fence":  # orders streaming stores before later ones
             return Helper("void", "", "void")
     return None

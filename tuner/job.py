@@ -119,7 +119,7 @@ class _Job:
         for trial in self.history.earlier + self.history.own:
             self.explorer.tell(trial, trial.cost)
         self.explorer.renew_patience()
-        baseline = self._baseline()
+        baseline = self._open()
         self._rebuild_leaders()
         barren = 0
         while not (stopped := self._reason_to_stop(barren)):
@@ -203,18 +203,20 @@ class _Job:
             if self._seconds_left() <= self.lag or self.observer.cancelled():
                 return
 
-    def _baseline(self) -> Built | None:
-        """It always runs to its end, so that even the shortest job has a kernel."""
-
-        def then_think() -> Iterator[_Attempt]:
-            yield from self._legal(self._default())
-            self.explorer.prepare()  # while it builds
-
-        for attempt, result in self._measure(then_think()):
-            self.costs[attempt.digest] = result.cost
-            if built := self._admit(attempt, result):
-                self.observer.on_baseline(built.cost, built)
-        return next(iter(self.leaders), None)
+    def _open(self) -> Built | None:
+        """Gives the baseline. It and the first trial run to their end, so the shortest job has a good kernel."""
+        default = list(self._legal(self._default()))
+        for attempt in default:
+            self.costs[attempt.digest] = None  # so that no trial repeats it
+        first = self._new_attempts(1) if not self.trials_done else iter(())  # it is chosen while the baseline builds
+        baseline = None
+        for attempt, result in self._measure(chain(default, first)):
+            if attempt not in default:
+                self._record(attempt, result)
+            elif baseline := self._admit(attempt, result):
+                self.costs[attempt.digest] = baseline.cost
+                self.observer.on_baseline(baseline.cost, baseline)
+        return baseline
 
     def _rebuild_leaders(self) -> None:
         """A resumed job has its best trials' schedules, but not their binaries."""

@@ -3,13 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from compiler.ir.expr import Expr, Index, Pad, Read
+from compiler.ir.dtypes import DType
+from compiler.ir.expr import Expr, Index, Pad, Read, Unary, walk
 from compiler.ir.loops import LoopKind
 from compiler.machine import Machine
 from compiler.schedule.bounds import infer_nests
 from compiler.schedule.state import Loop, Split, Stage, State
 
 MAX_UNROLLED_VECTORS = 8
+
+_CHAINS = 4
 
 
 def strip_mine(state: State, machine: Machine) -> State:
@@ -33,14 +36,22 @@ def _widths(expr: Expr) -> Iterator[int]:
             yield from _widths(child)
 
 
+def _is_one_long_chain(stage: Stage) -> bool:
+    """Each step of `exp` waits for the one before, so several registers go through it side by side."""
+    functions = [node for node in walk(stage.results[0]) if isinstance(node, Unary) and node.op != "neg"]
+    return not stage.reduction and [(node.op, node.dtype) for node in functions] == [("exp", DType.f32)]
+
+
 def _strip(stage: Stage, extents: dict[str, int], machine: Machine) -> Stage:
     if not stage.loops or stage.loops[-1].kind is not LoopKind.vectorized:
         return stage
     *around, whole = stage.loops
     lanes = vector_lanes(stage, machine)
+    few = extents[whole.name] <= lanes * MAX_UNROLLED_VECTORS
+    if _is_one_long_chain(stage) and extents[whole.name] >= lanes * _CHAINS:
+        lanes *= _CHAINS
     if extents[whole.name] <= lanes:
         return stage
-    few = extents[whole.name] <= lanes * MAX_UNROLLED_VECTORS
     kind = LoopKind.unrolled if few else LoopKind.serial
     outer = Loop(f"{whole.name}'vector", whole.reduces, kind, whole.partitioned, private=few and whole.reduces)
     inner = replace(whole, name=f"{whole.name}'lane")

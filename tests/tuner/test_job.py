@@ -82,6 +82,11 @@ def test_seconds_are_a_ceiling_that_counts_time_used_before_a_restart(monkeypatc
     assert (outcome.stopped, len(log.trials)) == ("seconds", 4)
 
 
+def test_a_budget_that_the_baseline_uses_up_still_tries_the_first_choice():
+    outcome, log = run(Plan(trials=None, seconds=1e-9))
+    assert len(log.trials) == 1 and outcome.best.cost.value < outcome.baseline.value
+
+
 def test_no_trials_means_no_search_and_no_baseline():
     bench = ScriptedBench()
     outcome, log = run(Plan(trials=0), bench)

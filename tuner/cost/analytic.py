@@ -20,7 +20,7 @@ _EXPOSED = 0.22  # the share of the lesser of arithmetic and traffic that the gr
 _LAUNCH_CYCLES = 2500
 _BLOCK_CYCLES = 25
 _RELOAD_CYCLES = (20, 40, 170, 300)  # for a tile to get its sums back from each level, with nothing to do meanwhile
-_LONG_CODE = 30_000  # statements that would double the cost: long code misses in the decoder's cache, and builds slowly
+_LONG_CODE = 8_000  # statements that would double the cost: long code misses in the decoder's cache, and builds slowly
 
 
 @dataclass(frozen=True)
@@ -68,9 +68,7 @@ class AnalyticModel:
         # A guest in registers has no loops of its own, so its traffic and its copies go by its host's blocks.
         blockwise = tiling if site.role is not Role.tile else _as_one_block(tiling, setting)
         moved = traffic(blockwise, homes, self.machine, threads)
-        if tiling.depth:
-            reloads = (dict(site.extents)[tiling.depth[0]] - 1) // tiling.depth[1] * prod(d.tiles for d in tiling.dims)
-            arithmetic += reloads * _RELOAD_CYCLES[level_for(moved.held[-1], self.machine, threads)] / threads
+        arithmetic += _reload_cycles(tiling, level_for(moved.held[-1], self.machine, threads)) / threads
         # A line from further out passes through the nearer caches, and those transfers partly overlap.
         waits = sorted(size * price for size, price in zip(moved.into, self._cycles_a_byte, strict=True))
         memory = (waits[2] + 0.3 * waits[1]) * setting.blocks
@@ -122,6 +120,16 @@ class AnalyticModel:
         rounds = -(-count // self.threads)
         busiest = min(rounds, max(work / count * rounds + (1 - work / count) / 2, 1))
         return busiest * self.threads / work * (1 + 0.02 / rounds)
+
+
+def _reload_cycles(tiling: Tiling, level: int) -> float:
+    """For each later pass to get its sums back. Along a wide block the hardware's prefetcher hides most of it."""
+    if not tiling.depth:
+        return 0
+    passes = (dict(tiling.site.extents)[tiling.depth[0]] - 1) // tiling.depth[1]
+    last = tiling.dims[tiling.tile_order[-1]]
+    in_a_row = last.block / last.tile if tiling.tile_order[-1] == tiling.tile.column else 1
+    return passes * prod(dim.tiles for dim in tiling.dims) * _RELOAD_CYCLES[level] * min(2 / in_a_row, 1)
 
 
 def _statements(tiling: Tiling) -> float:

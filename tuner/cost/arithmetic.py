@@ -12,6 +12,7 @@ _ISSUE_WIDTH = 5
 _LOOP_INSTRUCTIONS = 3
 _TILE_CYCLES = 4  # to address a tile
 _LOOP_EXIT_CYCLES = 10  # to drain the last terms, and now and then to mispredict
+_DIVISION_CYCLES = 4  # to find one row of a dim that is several axes
 _TRANSPOSED_LOAD = 3.0
 _STRADDLING_LOAD = 2.0
 
@@ -71,6 +72,9 @@ class _TileModel:
         if not profile.reducing:
             return finish
         per_pass = vectors / 2 + _LOOP_EXIT_CYCLES * (1 + (self.loops / self.passes - 1) / 3 if self.loops else 0)
+        per_pass += _DIVISION_CYCLES * sum(
+            size for dim, size in zip(self.tile.dims, sizes, strict=True) if dim.axes[1:] and vector not in dim.axes
+        )
         per_pass += results * 4 + 6 if self.reduces_lanes else 0
         return (
             self._step(counts, vectors) * self.steps

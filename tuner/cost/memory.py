@@ -73,8 +73,9 @@ def traffic(tiling: Tiling, homes: Mapping[str, int], machine: Machine, threads:
             level = min(sum(size <= capacity * fullness for size in held), len(levels) - 1)
             for n, access in enumerate(accesses):
                 total = prints[level][n].moved * repeats[level]
-                if homes[access.tensor] > cache or held[-1] > capacity * fullness:
-                    moved += total * (1.6 if access.written and not tiling.streaming else 1) / len(_FULLNESS)
+                streams = access.written and tiling.streaming  # all the way to memory, however little there is
+                if streams or homes[access.tensor] > cache or held[-1] > capacity * fullness:
+                    moved += total * (1.6 if access.written and not streams else 1) / len(_FULLNESS)
         into.append(moved)
     if not tiling.profile.reducing:  # a tile that overflows the nearest cache fetches each line several times
         into[0] *= min(max(held[0] / machine.l1_bytes / _WAYS, 1), _MOST_REFETCHES)

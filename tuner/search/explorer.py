@@ -89,11 +89,6 @@ class Search:
     def has_converged(self) -> bool:
         return self._since_gain >= _PATIENCE
 
-    def prepare(self) -> None:
-        """Do now the ranking that the first proposals need."""
-        if self._starts:
-            self._predict(self._starts)
-
     def first_choices(self) -> Iterator[Proposal]:
         """The best guesses, with no measurement."""
         yield from self._propose(self._starts[n] for n in np.argsort(self._predict(self._starts)[0]))

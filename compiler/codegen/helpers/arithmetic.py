@@ -52,10 +52,8 @@ def _extreme(name: str, type: Type) -> Helper:
         return Helper(_TWO, f"return $to_{type.element}@f32(${name}@f32($to_f32(a), $to_f32(b)));")
     if not type.is_float:
         return Helper(_TWO, f"return $select(a {beats} b, a, b);")
-    if type.lanes == 1:
-        return Helper(_TWO, f"return b != b ? b : ${bounded}(a, b);")
     # A true comparison is all ones, which is a NaN. It waits only for `b`, so it is off a reduction's critical path.
-    return Helper(_TWO, f"return ($T)(($I)${bounded}(a, b) | (b != b));")
+    return Helper(_TWO, f"return ($T)(($I)${bounded}(a, b) | (b != b));", vectors_only=True)  # a scalar would branch
 
 
 def _integer_helper(name: str, type: Type) -> Helper | None:

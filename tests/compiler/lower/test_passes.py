@@ -22,11 +22,15 @@ def innermost(body):
     return [loop for loop in loops if not any(isinstance(inner, For) for inner in statements(loop.body))]
 
 
+def updates(loop):
+    return [stmt for stmt in loop.body if isinstance(stmt, Assign)]
+
+
 def test_every_tile_and_tail_is_straight_code_on_registers():
     kernel = lowered(MATMUL, {"M": 509, "K": 1021, "N": 241}, tiled_matmul(depth=256))
     loops = innermost(kernel.run)
-    assert sorted(len(loop.body) for loop in loops) == [5, 6, 10, 12]
-    assert all(isinstance(stmt, Assign) for loop in loops for stmt in loop.body)
+    assert sorted(len(updates(loop)) for loop in loops) == [5, 6, 10, 12]
+    assert all(isinstance(stmt, Assign | Let) for loop in loops for stmt in loop.body)
     assert not any(isinstance(stmt, Allocate) for stmt in statements(kernel.run))
 
 
@@ -34,16 +38,20 @@ def test_tails_are_shared_by_all_blocks():
     steps = tiled_matmul()
     steps[4:4] = [step("split", "C", "i.o", factor=12, names=["blocks", "tiles"])]
     steps[-2] = step("cache_write", "C", "tiles")
-    assert sorted(len(loop.body) for loop in innermost(lowered(MATMUL, {"M": 509, "K": 64, "N": 32}, steps).run)) == [
-        10,
-        12,
-    ]
+    loops = innermost(lowered(MATMUL, {"M": 509, "K": 64, "N": 32}, steps).run)
+    assert sorted(len(updates(loop)) for loop in loops) == [10, 12]
 
 
 def test_vectors_take_the_machines_width():
     for machine, lanes in ((NEON, 4), (AVX2, 8), (AVX512, 16)):
         [loop] = innermost(lowered(MATMUL, {"M": 12, "K": 32, "N": 32}, tiled_matmul(), machine).run)
-        assert {stmt.local.lanes for stmt in loop.body} == {lanes} and len(loop.body) == 96 // lanes
+        assert {stmt.local.lanes for stmt in loop.body} == {lanes} and len(updates(loop)) == 96 // lanes
+
+
+def test_each_shared_factor_is_loaded_once_into_a_register():
+    [loop] = innermost(lowered(MATMUL, {"M": 6, "K": 32, "N": 16}, tiled_matmul()).run)
+    assert [stmt.pinned for stmt in loop.body if isinstance(stmt, Let)] == [True] * (6 + 2)
+    assert not any(isinstance(node, Load) for update in updates(loop) for node in walk(update.value))
 
 
 def test_updates_hold_the_smaller_operand():

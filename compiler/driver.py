@@ -17,7 +17,7 @@ def generate(program: Program, schedule: Schedule, machine: Machine, threads: in
     return emit(lower(apply_schedule(program, _steps(program, schedule)), machine, threads), machine)
 
 
-def resolve_schedule(program: Program, schedule: Schedule, machine: Machine | None = None) -> list[Step]:
+def resolve_schedule(program: Program, schedule: Schedule) -> list[Step]:
     """The schedule's steps, once they are known to be legal. What is legal on one CPU is legal on all."""
     steps = _steps(program, schedule)
     apply_schedule(program, steps)

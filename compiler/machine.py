@@ -12,6 +12,7 @@ class DotInstruction:
     name: str
     a: DType
     b: DType
+    takes_word: bool = False  # it has a faster form for a `b` that every lane shares
 
     @property
     def group(self) -> int:
@@ -27,14 +28,18 @@ _DOTS = (
     ("dotprod", DotInstruction("sdot", DType.i8, DType.i8)),
     ("dotprod", DotInstruction("udot", DType.u8, DType.u8)),
     ("neon", DotInstruction("smlal", DType.i16, DType.i16)),
+    ("hvx", DotInstruction("vrmpyub", DType.u8, DType.u8, takes_word=True)),
+    ("hvx", DotInstruction("vrmpybus", DType.u8, DType.i8, takes_word=True)),
+    ("hvx", DotInstruction("vrmpyb", DType.i8, DType.i8)),
 )
+_TARGETS = {"x86_64": "cpu", "aarch64": "cpu", "hexagon": "hexagon-sim"}
 
 
 @dataclass(frozen=True)
 class Machine:
     """`features` are the instruction sets that a kernel may use, as clang names them. Cache sizes are bytes a core."""
 
-    architecture: str  # "x86_64" or "aarch64"
+    architecture: str  # "x86_64", "aarch64" or "hexagon"
     features: tuple[str, ...]
     vector_bytes: int
     vector_registers: int
@@ -47,15 +52,39 @@ class Machine:
     arithmetic_latency: int = 4
 
     @property
+    def target(self) -> str:
+        return _TARGETS[self.architecture]
+
+    @property
+    def has_hvx(self) -> bool:
+        """Then every vector fills one register, and a lane is as wide as that leaves it, whatever its type."""
+        return "hvx" in self.features
+
+    @property
+    def alignment(self) -> int:
+        """Of `packed`, the workspace and every buffer placed in them."""
+        return max(self.vector_bytes, 64)
+
+    @property
     def dots(self) -> tuple[DotInstruction, ...]:
         return tuple(dict.fromkeys(dot for feature, dot in _DOTS if feature in self.features))
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.bytes
 
+    def unrolled_vectors(self, lanes: int) -> int:
+        """A vector loop of up to so many is unrolled. On HVX's narrowest lanes the loop itself is much of the cost."""
+        return 32 if self.has_hvx and lanes > self.lanes(DType.i32) else 8
+
+    def lanes_for(self, extent: int) -> int:
+        """Of the vector that holds so many iterations."""
+        lanes = 1 << (extent - 1).bit_length()
+        return max(lanes, self.lanes(DType.i32)) if self.has_hvx and extent > 1 else lanes
+
 
 SSE2 = Machine("x86_64", ("sse2",), 16, 16)
 AVX2 = Machine("x86_64", ("sse2", "avx2", "fma", "f16c"), 32, 16)
 AVX512 = Machine("x86_64", (*AVX2.features, "avx512f", "avx512bw", "avx512dq", "avx512vl"), 64, 32, l2_bytes=1 << 20)
 NEON = Machine("aarch64", ("neon",), 16, 32, l1_bytes=64 << 10, l2_bytes=1 << 20)
+HEXAGON = Machine("hexagon", ("hvx",), 128, 32, line_bytes=128, load_ports=1, arithmetic_latency=1)
 MACHINES = {"sse2": SSE2, "avx2": AVX2, "avx512": AVX512, "neon": NEON}

@@ -16,6 +16,7 @@ from service.analysts import Analysis
 from service.errors import Refusal
 from service.models import JobRequest, Operator
 from service.settings import Settings
+from tuner.hexagon.limits import why_too_large
 from tuner.records import Step
 
 log = logging.getLogger(__name__)
@@ -37,6 +38,8 @@ def definition_of(request: JobRequest) -> tuple[str, dict[str, int | float]]:
 def analyse(request: JobRequest, extern_folder: str | None) -> Analysis:
     source, params = definition_of(request)
     program = frontend.parse(source, params, extern_folder)
+    if request.target == "hexagon-sim" and (reason := why_too_large(program)):
+        raise Refusal(422, reason)
     schedule, start = (
         None if given is None else _legal_steps(program, given, request.rewrites)
         for given in (request.schedule, request.start)

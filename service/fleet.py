@@ -2,6 +2,7 @@
 
 import os
 import socket
+from collections.abc import Container, Mapping
 from dataclasses import asdict, dataclass
 from typing import Protocol
 
@@ -35,7 +36,12 @@ class Fleet(Protocol):
     def address(self) -> str | None:
         """Where a search process finds the scheduler, if there is one."""
 
-    def members(self, searching: bool) -> list[Member]: ...
+    @property
+    def missing(self) -> Mapping[str, str]:
+        """For each target that it knows it cannot serve, what is lacking."""
+
+    def members(self, searching: Container[str]) -> list[Member]:
+        """`searching` has the targets of this server's running jobs."""
 
     def close(self) -> None: ...
 
@@ -43,11 +49,11 @@ class Fleet(Protocol):
 class LocalFleet:
     address = None
 
-    def __init__(self, device: Device, name: str) -> None:
-        self._device, self._name = device, name
+    def __init__(self, devices: list[Device], missing: Mapping[str, str], name: str) -> None:
+        self._devices, self.missing, self._name = devices, missing, name
 
-    def members(self, searching: bool) -> list[Member]:
-        return [Member(self._name, self._device, searching, local=True)]
+    def members(self, searching: Container[str]) -> list[Member]:
+        return [Member(f"{self._name}/{d.target}", d, d.target in searching, local=True) for d in self._devices]
 
     def close(self) -> None:
         pass
@@ -59,8 +65,9 @@ class ClusterFleet:
 
         self._scheduler = Scheduler(address, settings.certificates)
         self.address = self._scheduler.address
+        self.missing: dict[str, str] = {}
 
-    def members(self, searching: bool) -> list[Member]:
+    def members(self, searching: Container[str]) -> list[Member]:
         return [
             Member(f"{worker.name}/{device.target}", device, worker.state == "busy", local=False)
             for worker in self._scheduler.workers()
@@ -74,6 +81,7 @@ class ClusterFleet:
 def open_fleet(settings: Settings) -> Fleet:
     if settings.cluster:
         return ClusterFleet(settings.cluster, settings)
-    from tuner.device import local_device
+    from tuner.benches import TARGETS, find_devices
 
-    return LocalFleet(local_device(settings.home), f"{socket.gethostname()}-{os.getpid()}")
+    devices, missing = find_devices(["cpu", *(settings.targets or TARGETS)], settings.home)
+    return LocalFleet(devices, missing, f"{socket.gethostname()}-{os.getpid()}")

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import cache
 
 from compiler.frontend import einsum_source
 from db.database import Database
 from db.leases import Lease, LeaseLost
 from service.attempt import Attempt, attempt_job
 from service.settings import Settings
+from tuner.benches import open_bench
 from tuner.job import kernel_key, run_job
 from tuner.measure import LocalBench
 from tuner.records import Built, Cost, History, Plan, Task, Trial
@@ -18,15 +20,19 @@ def searcher(settings: Settings, warm: bool) -> Iterator[Callable[[Lease], str |
     """The entry of a search process."""
     with ExitStack() as stack:
         database = stack.enter_context(closing(Database(settings.database)))
-        local = None if settings.cluster else stack.enter_context(closing(LocalBench(settings.compiler, settings.home)))
-        if local and warm:
-            _warm_up(local)
+
+        @cache
+        def local_bench(target: str) -> LocalBench:
+            return stack.enter_context(open_bench(target, settings.compiler, settings.home))
+
+        if warm and not settings.cluster:
+            _warm_up(local_bench("cpu"))
 
         def run(attempt: Attempt) -> None:
-            if local:
-                attempt.run(local, run_job, kernel_key)
-            else:
+            if settings.cluster:
                 _run_on_cluster(attempt, settings)
+            else:
+                attempt.run(local_bench(attempt.task.target), run_job, kernel_key)
 
         yield lambda lease: attempt_job(database, lease, settings.externs, run)
 

@@ -4,10 +4,16 @@ from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import quote
 
-from pydantic import AfterValidator, DirectoryPath, Field, PositiveFloat, PositiveInt, SecretStr
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import AfterValidator, BeforeValidator, DirectoryPath, Field, PositiveFloat, PositiveInt, SecretStr
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from service.models import TargetName
 
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
+
+
+def _listed(value: object) -> object:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
 class Settings(BaseSettings):
@@ -19,6 +25,7 @@ class Settings(BaseSettings):
     port: int = Field(8000, ge=0, le=65535)
     cluster: str | None = None
     certificates: Folder | None = None
+    targets: Annotated[list[TargetName] | None, NoDecode, BeforeValidator(_listed)] = None
     compiler: str | None = None
     extern_folder: Annotated[DirectoryPath, AfterValidator(Path.resolve)] | None = None
     searches: PositiveInt = 4

@@ -1,5 +1,7 @@
 """Accepting a job."""
 
+from collections.abc import Mapping
+
 from db import endings, jobs, leases, tables, workers
 from db.database import Database
 from service import targets
@@ -45,7 +47,9 @@ def job_row(request: JobRequest, analysis: Analysis, settings: Settings) -> tabl
     )
 
 
-def submit(database: Database, settings: Settings, job: tables.Job, reserve: bool) -> tables.Job:
+def submit(
+    database: Database, settings: Settings, job: tables.Job, reserve: bool, missing: Mapping[str, str]
+) -> tables.Job:
     """`reserve` keeps servers on the same database from taking the job."""
     with database.write(exclusive=True) as session:
         if job.idempotency_key and (first := jobs.with_idempotency_key(session, job.idempotency_key)):
@@ -59,6 +63,8 @@ def submit(database: Database, settings: Settings, job: tables.Job, reserve: boo
         jobs.add(session, job)
         # This server's own processor is always there, even if its last report has lapsed while the machine slept.
         may_wait = settings.cluster or (job.target, job.device_kind) == ("cpu", None)
-        if not may_wait and (reason := targets.unavailable(workers.online(session), job.target, job.device_kind)):
+        if not may_wait and (
+            reason := targets.unavailable(workers.online(session), job.target, job.device_kind, missing.get(job.target))
+        ):
             endings.fail(session, job, reason)
         return job

@@ -32,6 +32,7 @@ class Searcher:
     child: Child
     ready: bool = False
     lease: Lease | None = None
+    target: str = ""  # of the job that it has, or last had
     last_needed: float = field(default_factory=time.monotonic)
 
 
@@ -67,7 +68,7 @@ class Supervisor:
         self._stopping = False
         self._alarm, self._bell = socket.socketpair()
         self._bell.setblocking(False)
-        self._report(fleet.members(searching=False))
+        self._report(fleet.members(searching=()))
         self._thread = threading.Thread(target=self._run, name="supervisor", daemon=True)
         self._thread.start()
 
@@ -98,7 +99,7 @@ class Supervisor:
                 self._keep_warm()
                 self._settle()
                 self._check_leases()
-                members = self._fleet.members(searching=bool(self._busy()))
+                members = self._fleet.members(searching={searcher.target for searcher in self._busy()})
                 self._report(members)
                 while self._start_job(members):
                     pass
@@ -207,7 +208,7 @@ class Supervisor:
             lease = leases.claim(session, job, asdict(device), self._reserved)
         if lease:
             searcher = max(idle, key=lambda searcher: searcher.ready) if idle else self._spawn(warm=False)
-            searcher.lease, searcher.last_needed = lease, time.monotonic()
+            searcher.lease, searcher.target, searcher.last_needed = lease, job.target, time.monotonic()
             searcher.child.send(lease)
             log.info("attempt started", extra={"job": job.id, "attempt": lease.epoch, "pid": searcher.child.pid})
         return True

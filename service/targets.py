@@ -4,12 +4,6 @@ from collections.abc import Sequence
 
 from db.tables import Worker
 
-_WITH_BACK_END = ("cpu",)
-
-
-def unit(target: str) -> str:
-    return "packets" if target == "hexagon-sim" else "seconds"
-
 
 def serving(online: Sequence[Worker], target: str, kind: str | None = None) -> list[Worker]:
     """In order of kind, as the supervisor chooses."""
@@ -17,15 +11,15 @@ def serving(online: Sequence[Worker], target: str, kind: str | None = None) -> l
     return sorted(matches, key=lambda worker: worker.device_kind)
 
 
-def unavailable(online: Sequence[Worker], target: str, kind: str | None = None) -> str | None:
-    """Why nobody can serve a job, if that is so."""
-    if target not in _WITH_BACK_END:
-        return f"the {target} target has no back end yet"
+def unavailable(
+    online: Sequence[Worker], target: str, kind: str | None = None, lacking: str | None = None
+) -> str | None:
+    """Why nobody can serve a job, if that is so. `lacking` is what this machine lacks for the target."""
     if serving(online, target, kind):
         return None
     others = ", ".join(sorted({worker.device_kind for worker in serving(online, target)}))
     wanted = f"no worker has a {target} device" + (f" of kind {kind}" if kind else "")
-    return f"{wanted}; the kinds at hand are {others}" if others else wanted
+    return f"{wanted}; the kinds at hand are {others}" if others else ": ".join(filter(None, [wanted, lacking]))
 
 
 def waiting_for(online: Sequence[Worker], target: str, kind: str | None) -> str | None:

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from tilewright.bundle import BundleError
 from tilewright.cores import available_cores
-from tilewright.kernel import Kernel, load
+from tilewright.kernel import Kernel
+from tilewright.loading import load
 from tilewright.runtime import set_parallel_for
 
 if TYPE_CHECKING:

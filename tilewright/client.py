@@ -9,7 +9,8 @@ from urllib.parse import quote
 import httpx
 import numpy as np
 
-from tilewright.kernel import Kernel, load
+from tilewright.kernel import Kernel
+from tilewright.loading import load
 
 _UNFINISHED = ("queued", "running")
 _POLL_SECONDS = 30.0

@@ -2,7 +2,7 @@
 
 The tuner comes this way to put guard zones and junk around a candidate::
 
-    entry = tilewright.load(bundle).entry
+    entry = Entry(Bundle.read(bundle))
     physical = [spec.to_physical(array) for spec, array in zip(entry.inputs, inputs)]  # or `into=` your own memory
     physical += [aligned_empty(spec.physical_shape, spec.dtype) for spec in entry.outputs]
     args = [spec.argument(array) for spec, array in zip(entry.inputs + entry.outputs, physical)]

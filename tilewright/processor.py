@@ -45,8 +45,6 @@ def runtime_for(bundle: Bundle) -> Runtime:
     """The runtime on which to run the bundle, once it is certain that this machine can."""
     manifest = bundle.manifest
     remedy = "`tilewright rebuild BUNDLE` builds and checks its schedule for this machine"
-    if manifest["target"] != "cpu":
-        raise BundleError(f"the bundle is for the target {manifest['target']!r}, which this Tilewright cannot run")
     built_for, here = f"{manifest['architecture']} {manifest.get('system')}", f"{architecture()} {sys.platform}"
     if built_for != here:
         raise BundleError(f"the bundle was built for {built_for}, and this machine is {here}; {remedy}")

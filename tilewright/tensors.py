@@ -39,6 +39,12 @@ def aligned_empty(shape: int | tuple[int, ...], dtype: DTypeLike = np.uint8) -> 
     return np.ndarray(shape, dtype, memory, -start % ALIGNMENT)
 
 
+def dlpack_dtype(dtype: np.dtype[Any]) -> int:
+    """Code, bits and lanes, as a DLDataType holds them."""
+    code = {"i": 0, "u": 1, "f": 2, "b": 6}[dtype.kind] if dtype.isbuiltin == 1 else 4  # bf16 is not NumPy's own
+    return code | dtype.itemsize * 8 << 8 | 1 << 16
+
+
 @dataclass(frozen=True)
 class TensorSpec:
     """One input or output.
@@ -70,6 +76,15 @@ class TensorSpec:
     @property
     def physical_shape(self) -> tuple[int, ...]:
         return self.table_shape + self.block_shape
+
+    @property
+    def block_bytes(self) -> int:
+        return prod(self.block_shape) * self.dtype.itemsize
+
+    def filled_with(self, byte: int) -> Array:
+        """A physical form in which every byte is the given one."""
+        size = prod(self.table_shape) * self.block_bytes
+        return np.full(size, byte, np.uint8).view(self.dtype).reshape(self.physical_shape)
 
     def to_physical(self, logical: Array, into: Array | None = None) -> Array:
         """Copy `logical` into its physical form. Padding is zero in a new array, and is left as it is in `into`."""

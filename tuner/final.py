@@ -10,7 +10,7 @@ Retime = Callable[[list[bytes], float], list[Cost | None]]  # bundles, and the s
 _CONTENDER = 1.25  # times the best cost: within what a noisy moment can do to a single trial
 _CLOSE_BASELINE = 2.0  # one further behind would only use up the final's time
 _LAST_ROUND = 3
-_CLEAR_GAIN = 0.99  # what a newcomer must show to replace a stored kernel
+_CLEAR_GAIN = 0.99  # what a newcomer's time must show to replace a stored kernel
 
 
 def hold_final(
@@ -31,9 +31,8 @@ def hold_final(
         return Outcome(None, False, base, stopped, "every finalist failed when it was timed again")
     stored = field.get(incumbent.bundle) if incumbent else None
     # A job never returns something slower than its baseline, however small the margin.
-    wins = (
-        not stored or best.cost.value < _CLEAR_GAIN * stored.cost.value or bool(base and base.value < stored.cost.value)
-    )
+    gain = _CLEAR_GAIN if best.cost.unit == "seconds" else 1
+    wins = not stored or best.cost.value < gain * stored.cost.value or bool(base and base.value < stored.cost.value)
     return Outcome(best, wins, base, stopped)
 
 

@@ -19,12 +19,11 @@ from compiler.frontend import computation_key, parse
 from compiler.ir.program import Program
 from compiler.rewrites import REWRITES
 from tuner.bench import Bench, Candidate
-from tuner.cost.analytic import AnalyticModel
 from tuner.final import hold_final
-from tuner.records import Built, Cost, Device, History, Measurement, Outcome, Plan, Step, Task, Trial
+from tuner.records import Built, Cost, Device, History, Measurement, Outcome, Plan, Step, Task, Trial, unit_of
 from tuner.reference import UncheckableError
 from tuner.search import Guidance, Proposal, Search
-from tuner.space.design import Space
+from tuner.spaces import space_and_model
 
 _BATCH = 3  # candidates for each that can be built at once
 _FINALISTS = 8
@@ -86,8 +85,7 @@ class _Job:
         self.task, self.plan, self.bench, self.history, self.observer = task, plan, bench, history, observer
         self.program, self.machine = _program(task), bench.device.machine
         self.explorer = Search(
-            Space(self.program, self.machine, task.threads, task.rewrites),
-            AnalyticModel(bench.device, task.threads),
+            *space_and_model(self.program, task, bench.device),
             plan.seed,
             history.seeds,
             history.training,
@@ -253,6 +251,9 @@ class _Job:
 
     def _final(self, stopped: str, baseline: Built | None, seconds: float) -> Outcome:
         def retime(bundles: list[bytes], allowance: float) -> list[Cost | None]:
+            if unit_of(self.task.target) == "packets":
+                known = {built.bundle: built.cost for built in (*self.leaders, baseline, incumbent) if built}
+                return [known[bundle] for bundle in bundles]
             return self.bench.compare(self.task, bundles, allowance, self.observer.cancelled)
 
         incumbent, outcome = self.history.incumbent, None

@@ -20,7 +20,7 @@ def rebuild(bundle: bytes, bench: Bench, threads: int | None = None, extern_fold
     threads = threads or min(manifest["threads"], device.cores)
     task = Task(manifest["definition"], manifest["params"], device.target, threads, manifest["rewrites"], extern_folder)
     program = parse(task.source, task.params, extern_folder)
-    steps = compiler.resolve_schedule(program, old.schedule, device.machine)
+    steps = compiler.resolve_schedule(program, old.schedule)
     candidate = Candidate(steps, compiler.generate(program, steps, device.machine, threads))
     [(_, result)] = bench.measure(task, [candidate], None, lambda: False)
     if result.bundle is None:

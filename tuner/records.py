@@ -9,6 +9,15 @@ from compiler.machine import Machine
 Step = dict[str, Any]
 
 
+class MissingDevice(RuntimeError):
+    """This machine cannot serve a target. The message says what it lacks."""
+
+
+def unit_of(target: str) -> str:
+    """A count of packets is exact, so it is never taken twice."""
+    return "packets" if target == "hexagon-sim" else "seconds"
+
+
 @dataclass(frozen=True)
 class Device:
     """Devices of equal `kind` are interchangeable: their timings compare and their kernels are shared."""
@@ -18,7 +27,7 @@ class Device:
     name: str  # for people
     cores: int
     machine: Machine
-    peak_flops: float  # of one core, in f32, measured
+    peak_flops: float  # of one core, in f32, measured; 0 on a simulator, as is the next
     bandwidth: float  # bytes read plus written a second by a large copy on all cores, measured
 
 

@@ -15,11 +15,11 @@ import ziglang
 from compiler.codegen import feature_flags
 from compiler.machine import Machine
 
-_ZIG = Path(ziglang.__file__).with_name("zig")
-_LLD = (str(_ZIG), "ld.lld", "--threads=1", "-shared")
+ZIG = Path(ziglang.__file__).with_name("zig")
+_LLD = (str(ZIG), "ld.lld", "--threads=1", "-shared")
 
 # The source spells out its own vectors and unrolling, so the passes that look for them would only cost time.
-_FLAGS = (
+FLAGS = (
     "-O2",
     "-fPIC",
     "-ffp-contract=fast",
@@ -48,16 +48,20 @@ def build_library(
     """Build `sources`, text by file name, for `machine`. `compiler` is a command such as "gcc"; `None` is ziglang."""
     with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
         command = build_command(sources, output, machine, compiler, flags, Path(folder))
-        with subprocess.Popen(
-            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace", process_group=0
-        ) as process:
-            try:
-                printed, _ = process.communicate(timeout=timeout)
-            except subprocess.TimeoutExpired:
-                raise BuildError(f"the build took more than {timeout:g} seconds") from None
-            finally:
-                if process.poll() is None:
-                    os.killpg(process.pid, signal.SIGKILL)
+        run_build(command, timeout)
+
+
+def run_build(command: Sequence[str], timeout: float = 120) -> None:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace", process_group=0
+    ) as process:
+        try:
+            printed, _ = process.communicate(timeout=timeout)
+        except subprocess.TimeoutExpired:
+            raise BuildError(f"the build took more than {timeout:g} seconds") from None
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
     if process.returncode:
         raise BuildError(printed.strip() or f"the build ended with status {process.returncode}")
 
@@ -81,12 +85,17 @@ def build_command(
         (folder / name).write_text(text, encoding="utf-8")
     units = [f"./{name}" for name in sources if name.endswith(".c")]
     if compiler:
-        options = [*_FLAGS, *feature_flags(machine), *flags]
+        options = [*FLAGS, *feature_flags(machine), *flags]
         steps = [[*shlex.split(compiler), *options, "-shared", *units, "-o", str(output), "-lm"]]
     else:
         system = "macos" if platform.system() == "Darwin" else "linux"
         steps = [[*clang_command(machine, system), *flags, "-c", unit, "-o", f"{unit}.o"] for unit in units]
         steps.append(link_command([f"{unit}.o" for unit in units], output, machine, folder, system))
+    return in_folder(folder, steps)
+
+
+def in_folder(folder: Path, steps: Sequence[Sequence[str]]) -> list[str]:
+    """One command that runs each of `steps` there, until one fails."""
     return ["/bin/sh", "-c", " && ".join(shlex.join(step) for step in [["cd", str(folder)], *steps])]
 
 
@@ -94,13 +103,13 @@ def clang_command(machine: Machine, system: str = "linux") -> list[str]:
     """The bundled clang, set up for `machine`. It sees no system header. `system` is "linux" or "macos"."""
     target = f"{machine.architecture}-{'apple-macos11' if system == 'macos' else 'unknown-linux-gnu'}"
     return [
-        str(_ZIG),
+        str(ZIG),
         "clang",
         f"--target={target}",
         "-ffreestanding",
         "-nostdinc",
-        f"-isystem{_ZIG.parent / 'lib' / 'include'}",
-        *_FLAGS,
+        f"-isystem{ZIG.parent / 'lib' / 'include'}",
+        *FLAGS,
         *feature_flags(machine),
         *(["-mno-outline-atomics"] if machine.architecture == "aarch64" else []),  # those live in compiler-rt
     ]
@@ -112,7 +121,7 @@ def link_command(objects: Sequence[str], output: Path, machine: Machine, folder:
         options = ["-dynamic", "-fno-compiler-rt", "-fallow-shlib-undefined", "-OReleaseFast"]
         caches = ["--cache-dir", "cache", "--global-cache-dir", "cache"]
         target = ["-target", f"{machine.architecture}-macos.11.0"]
-        return [str(_ZIG), "build-lib", *options, *caches, *target, *objects, f"-femit-bin={output}"]
+        return [str(ZIG), "build-lib", *options, *caches, *target, *objects, f"-femit-bin={output}"]
     (folder / "libm.stub").write_bytes(_empty_libm(machine.architecture))
     return [*_LLD, "-z", "noexecstack", "-Bsymbolic", *objects, "libm.stub", "-o", str(output)]
 

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from compiler.codegen.helpers import PORTABLE, HelperSource
 from compiler.codegen.instructions import Instructions, instructions_for
 from compiler.codegen.value_types import Type
-from compiler.machine import DotInstruction, Machine
+from compiler.machine import Machine
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,9 @@ class Dialect:
     typedef: Callable[[Type], str]
     math_function: Callable[[str, Type], str]
     instructions: Instructions
-    dots: Mapping[str, DotInstruction]
+    machine: Machine
+    helpers: tuple[HelperSource, ...] = PORTABLE  # the first that has a helper gives it
+    narrow_indices: bool = False  # 64-bit arithmetic is slow, so indices have 32 bits where that is proven enough
 
 
 _C_PREAMBLE = """\
@@ -63,5 +66,4 @@ def _c_math_function(name: str, type: Type) -> str:
 
 def c_dialect(machine: Machine) -> Dialect:
     """C with the vector extensions that gcc (from version 12) and clang share."""
-    dots = {dot.name: dot for dot in machine.dots}
-    return Dialect(_C_PREAMBLE, _C_WORDS, _c_typedef, _c_math_function, instructions_for(machine), dots)
+    return Dialect(_C_PREAMBLE, _C_WORDS, _c_typedef, _c_math_function, instructions_for(machine), machine)

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 from compiler.codegen.fragments import ATOM, PREFIX, PRODUCT, SUM, Code, integer_literal
 from compiler.codegen.names import Names
 from compiler.codegen.operations import ARITHMETIC, Operations
-from compiler.codegen.value_types import I64, TRUTH, Type, type_of
+from compiler.codegen.prelude import Prelude
+from compiler.codegen.value_types import I32, I64, TRUTH, Type, type_of
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import (
     Atom,
@@ -19,13 +20,13 @@ from compiler.ir.expr import (
     Index,
     Opaque,
     Quotient,
-    Remainder,
     Select,
     Unary,
     variables,
 )
 from compiler.ir.facts import Facts
-from compiler.ir.loops import Broadcast, Buffer, Dot, Lanes, Load, Local, Shuffle
+from compiler.ir.loops import Broadcast, Buffer, Dot, FractionProduct, Lanes, Load, Local, Shuffle
+from compiler.machine import DotInstruction
 
 
 @dataclass
@@ -33,7 +34,7 @@ class Scope:
     """What is visible at one place. `facts` holds the ranges of the loop variables."""
 
     names: Names
-    variables: dict[str, str] = field(default_factory=dict)
+    variables: dict[str, Code] = field(default_factory=dict)
     locals: dict[str, Code] = field(default_factory=dict)
     facts: Facts = field(default_factory=Facts)
 
@@ -57,12 +58,15 @@ def _constant_value(expr: Expr) -> float | None:
 class ExpressionPrinter:
     """`pointer` gives the identifier of a buffer, and is told of every use."""
 
-    def __init__(self, operations: Operations, scope: Scope, pointer: Callable[[Buffer], str]) -> None:
-        self.operations, self.prelude, self.scope, self.pointer = operations, operations.prelude, scope, pointer
+    arithmetic: ClassVar[type[Operations]] = Operations
+
+    def __init__(self, prelude: Prelude, scope: Scope, pointer: Callable[[Buffer], str]) -> None:
+        self.prelude, self.scope, self.pointer = prelude, scope, pointer
+        operations = self.operations = self.arithmetic(prelude)
         # A table is several times faster than `match`, and the search prints every candidate.
         self._printers: dict[type, Callable[[Any], Code]] = {
             Const: lambda node: operations.constant(node.value, node.type),
-            Index: self._index,
+            Index: lambda node: operations.convert(self._index(node), I64),
             Local: lambda node: self.scope.locals[node.name],
             Load: self._load,
             Cast: lambda node: operations.cast(self.print(node.value), node.type),
@@ -74,6 +78,7 @@ class ExpressionPrinter:
             Lanes: self._lanes,
             Shuffle: self._shuffle,
             Dot: self._dot,
+            FractionProduct: lambda node: self._call("fraction_product", node.a, node.b),
         }
 
     def print(self, expr: Expr) -> Code:
@@ -83,10 +88,31 @@ class ExpressionPrinter:
         """A vector that is made just here, in a register."""
         match expr:
             case Binary("+", total, Binary("*", a, b)) if expr.dtype.is_float:
-                name, operands = "accumulate", [self.print(part) for part in (total, a, b)]
-            case _:
-                name, operands = "pin", [self.print(expr)]
-        return self.operations.call(name, operands[0].type, *operands)
+                return self._call("accumulate", total, a, b)
+        return self._call("pin", expr)
+
+    def index_type(self, *indices: Index) -> Type:
+        """The narrowest in which the indices, and every partial sum of their terms, can be worked out."""
+        if not self.prelude.dialect.narrow_indices:
+            return I64
+        bounds = self.scope.facts.bounds
+        sizes = (
+            abs(index.offset) + sum(abs(c) * max(1, *map(abs, bounds(Index.of(atom)))) for atom, c in index.terms)
+            for index in indices
+        )
+        return I32 if max(sizes) < DType.i32.limits[1] else I64
+
+    def store(self, place: Load, value: Expr, streaming: bool) -> str:
+        """The statement."""
+        type, code = stored_type(place.buffer.dtype, place.lanes), self._stored(value)
+        element = self.element(place)
+        if place.lanes == 1:
+            return f"{element} = {code.text};"
+        if place.active is not None and place.active < place.lanes:
+            return f"{self.prelude.helper(f'store{place.active}', type)}(&{element}, {code.text});"
+        if streaming:
+            return f"{self.prelude.helper('stream', type)}(&{element}, {code.text});"
+        return f"*({self.prelude.spell(type)} *)&{element} = {code.text};"
 
     def index(self, index: Index) -> str:
         """Text for a place where a plain `int` literal will do. It can stand in a comparison."""
@@ -100,29 +126,41 @@ class ExpressionPrinter:
         pointer = self.pointer(place.buffer)
         return pointer if place.block is None else f"{pointer}[{self.index(place.block)}]"
 
+    def _call(self, name: str, *operands: Expr) -> Code:
+        printed = [self.print(operand) for operand in operands]
+        return self.operations.call(name, printed[0].type, *printed)
+
+    def _stored(self, value: Expr) -> Code:
+        code = self.print(value)
+        return self.operations.cast(code, DType.u8) if code.type.is_mask else code
+
     def _index(self, index: Index) -> Code:
         terms, offset = index.terms, index.offset
         if not terms:
             return self.operations.constant(offset, DType.i64)
         if len(terms) == 1 and terms[0][1] == 1 and not offset:
-            atom = terms[0][0]
-            return Code(self.scope.variables[atom], ATOM, I64) if isinstance(atom, str) else self._atom(atom)
+            return self._atom(terms[0][0])
+        type = self.index_type(index)
         text = ""
         # By the loops' order rather than their names, so that renaming a definition changes nothing but names.
         depths = {variable: depth for depth, variable in enumerate(self.scope.variables)}
         for atom, factor in sorted(terms, key=lambda term: (_depth(term[0], depths), -abs(term[1]))):
-            name = self.scope.variables[atom] if isinstance(atom, str) else self._atom(atom).at(PREFIX)
+            name = self.operations.convert(self._atom(atom), type).at(PREFIX)
             text += f" + {name}" if factor == 1 else f" - {name}" if factor == -1 else _signed(factor, f"{name} * ")
         if offset:
             text += _signed(offset)
         # With a space if need be, since `--` is another operator.
         first = text[3:] if text[1] == "+" else text[1:] if text[3] == "-" else f"-{text[3:]}"
-        return Code(first, SUM if offset or len(terms) > 1 else PRODUCT, I64)
+        return Code(first, SUM if offset or len(terms) > 1 else PRODUCT, type)
 
-    def _atom(self, atom: Quotient | Remainder | Opaque) -> Code:
-        value = self.print(atom.value)
+    def _atom(self, atom: Atom) -> Code:
+        if isinstance(atom, str):
+            return self.scope.variables[atom]
         if isinstance(atom, Opaque):
-            return value
+            return self.print(atom.value)
+        value = self._index(atom.value)
+        if atom.divisor >= DType.i32.limits[1]:
+            value = self.operations.convert(value, I64)
         op = "//" if isinstance(atom, Quotient) else "%"
         if atom.divisor.bit_count() == 1:
             return self.operations.divide(op, value, atom.divisor)
@@ -136,11 +174,14 @@ class ExpressionPrinter:
             value = self.operations.zero(type)
         elif lanes == 1:
             value = Code(self.element(load), ATOM, type)
-        elif load.active is None or load.active >= lanes:
-            value = Code(f"*(const {self.prelude.spell(type)} *)&{self.element(load)}", PREFIX, type)
         else:
-            value = Code(f"{self.prelude.helper(f'load{load.active}', type)}(&{self.element(load)})", ATOM, type)
+            value = self._vector_load(load, type)
         return self.operations.cast(value, dtype) if dtype is DType.bool else value
+
+    def _vector_load(self, load: Load, type: Type) -> Code:
+        if load.active is None or load.active >= load.lanes:
+            return Code(f"*(const {self.prelude.spell(type)} *)&{self.element(load)}", PREFIX, type)
+        return Code(f"{self.prelude.helper(f'load{load.active}', type)}(&{self.element(load)})", ATOM, type)
 
     def _binary(self, node: Binary) -> Code:
         op, a, b, operations = node.op, node.a, node.b, self.operations
@@ -161,7 +202,9 @@ class ExpressionPrinter:
     def _compare(self, node: Compare) -> Code:
         a, b = node.a, node.b
         if isinstance(b, Index) and not b.terms:
-            return self.operations.compare(node.op, self.print(a), Code(self.index(b), PREFIX, I64))
+            return self.operations.compare(
+                node.op, self._index(a) if isinstance(a, Index) else self.print(a), Code(self.index(b), PREFIX, I64)
+            )
         return self.operations.compare(node.op, *self._operands(a, b))
 
     def _operands(self, a: Expr, b: Expr) -> tuple[Code, Code]:
@@ -200,8 +243,11 @@ class ExpressionPrinter:
         text = f"{self.operations.words['shuffle']}({a.text}, {b.text}, {', '.join(map(str, chosen))})"
         return Code(text, ATOM, a.type.times(len(chosen)))
 
+    def _instruction(self, node: Dot) -> DotInstruction:
+        return next(dot for dot in self.prelude.dialect.machine.dots if dot.name == node.instruction)
+
     def _dot(self, node: Dot) -> Code:
-        total, dot = self.print(node.total), self.prelude.dialect.dots[node.instruction]
+        total, dot = self.print(node.total), self._instruction(node)
         type = total.type
 
         def words(load: Load) -> Code:

@@ -6,11 +6,10 @@ from textwrap import indent
 from compiler.codegen.expressions import Scope
 from compiler.codegen.interface import SYMBOL, prepare_signature, run_signature
 from compiler.codegen.memory import Memory
-from compiler.codegen.operations import Operations
 from compiler.codegen.prelude import Prelude
 from compiler.codegen.statements import BodyPrinter
 from compiler.codegen.value_types import I64
-from compiler.ir.loops import ALIGNMENT, Body, For, Kernel, Space
+from compiler.ir.loops import Body, For, Kernel, Space
 
 _CLAIMS_A_TASK = 16
 _LINE_WIDTH = 120
@@ -60,9 +59,8 @@ def _listing(opening: str, items: Sequence[str]) -> str:
 
 
 class FunctionPrinter:
-    def __init__(self, kernel: Kernel, prelude: Prelude, line_bytes: int) -> None:
-        self._kernel, self._prelude, self._line_bytes = kernel, prelude, line_bytes
-        self._operations, self._words = Operations(prelude), prelude.dialect.words
+    def __init__(self, kernel: Kernel, prelude: Prelude) -> None:
+        self._kernel, self._prelude, self._words = kernel, prelude, prelude.dialect.words
         self._functions: list[str] = []
         self._externs: dict[str, str] = {}
         self._loops = 0
@@ -78,14 +76,11 @@ class FunctionPrinter:
             self._functions.append(f"{signature} {{}}\n")
             return
         memory = Memory(self._kernel, self._prelude, preparing=name == "prepare")
-        printer = BodyPrinter(self._operations, memory, Scope(memory.names.copy()), self._launch)
+        printer = BodyPrinter(self._prelude, memory, Scope(memory.names.copy()), self._launch)
         printer.body(body)
         self._define(f"tw_{name}", printer, list(passed_on.values()))
         buffers = printer.buffers.values()
-        aligned = self._words["aligned"].format(ALIGNMENT)
-        arrays = "".join(
-            f"{memory.array(b)} {aligned};\n" for b in buffers if memory.homes[b.name].space is Space.stack
-        )
+        arrays = "".join(f"{memory.array(b)};\n" for b in buffers if memory.homes[b.name].space is Space.stack)
         call = _listing(f"tw_{name}", [*map(memory.address, buffers), *passed_on])
         self._functions.append(f"{signature} {{\n{indent(arrays + call, '  ')};\n}}\n")
 
@@ -106,10 +101,9 @@ class FunctionPrinter:
         self._loops += 1
         name, memory, scope = f"tw_loop{self._loops}", caller.memory, caller.scope
 
-        captured = dict.fromkeys(scope.variables.values(), "i64")
-        captured |= {local.text: local.type.name for local in scope.locals.values()}
+        captured = {code.text: code.type.name for code in (*scope.variables.values(), *scope.locals.values())}
         declarations = [f"{type} {identifier}" for identifier, type in captured.items()]
-        printer = BodyPrinter(self._operations, memory, scope, lambda *_: False)
+        printer = BodyPrinter(self._prelude, memory, scope, lambda *_: False)
         printer.loop(loop, "start", "stop")
         self._define(name, printer, [*declarations, "i64 start", "i64 stop"])
 
@@ -144,7 +138,7 @@ class FunctionPrinter:
 
     def _shares(self) -> str:
         return _SHARES.format(
-            aligned=self._words["aligned"].format(self._line_bytes),
+            aligned=self._words["aligned"].format(self._prelude.dialect.machine.line_bytes),
             outlined=self._words["outlined"],
             inline=self._words["inline"],
             look=self._words["atomic_load"].format("&share->next"),

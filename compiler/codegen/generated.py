@@ -17,6 +17,8 @@ class Generated:
 
 def feature_flags(machine: Machine) -> list[str]:
     """The flags with which gcc and clang may use the machine's instruction sets, and no others."""
+    if machine.has_hvx:
+        return ["-mcpu=hexagonv66", "-mhvx=v66", "-mhvx-length=128b"]
     if machine.architecture == "aarch64":
         extensions = "".join(f"+{feature}" for feature in machine.features if feature != "neon")
         return [f"-march=armv8.2-a{extensions}"] if extensions else []

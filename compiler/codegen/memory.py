@@ -32,7 +32,11 @@ class Memory:
         return f"{const}{self._prelude.spell(stored_type(buffer.dtype))} *{table}"
 
     def array(self, buffer: Buffer) -> str:
-        return f"{self._prelude.spell(stored_type(buffer.dtype))} {self.identifiers[buffer.name]}[{buffer.size or 1}]"
+        dialect, size = self._prelude.dialect, buffer.size or 1
+        if dialect.machine.has_hvx:  # it reads whole registers
+            size += -size % dialect.machine.lanes(buffer.dtype)
+        aligned = dialect.words["aligned"].format(dialect.machine.alignment)
+        return f"{self._prelude.spell(stored_type(buffer.dtype))} {self.identifiers[buffer.name]}[{size}] {aligned}"
 
     def parameters(self, buffers: Collection[Buffer]) -> list[str]:
         """Declarations for a function that uses `buffers`. Compilers heed `restrict` only on parameters."""

@@ -30,7 +30,7 @@ class Prelude:
         identifier = self._helpers.get((name, type))
         if identifier is None:
             identifier = self._helpers[name, type] = "tw_fence" if name == "fence" else f"tw_{name}_{type}"
-            helper = find_helper(name, type, self.dialect.dots)
+            helper = find_helper(name, type, self.dialect.helpers, self.dialect.machine.dots)
             text = f"$inline {helper.result} {identifier}({helper.parameters}) {{\n{self._body(name, type, helper)}}}\n"
             self._definitions.append(_WORD.sub(lambda word: self._resolve(word[1], word[2], type), text))
         return identifier

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 
-from compiler.codegen.expressions import ExpressionPrinter, Scope, stored_type
+from compiler.codegen.expressions import ExpressionPrinter, Scope
 from compiler.codegen.fragments import ATOM, PREFIX, Code
+from compiler.codegen.hexagon import HvxPrinter
 from compiler.codegen.memory import Memory
-from compiler.codegen.operations import Operations
+from compiler.codegen.prelude import Prelude
 from compiler.codegen.value_types import I64, TRUTH
-from compiler.ir.dtypes import DType
 from compiler.ir.loops import (
-    ALIGNMENT,
     Allocate,
     Assign,
     Body,
@@ -33,10 +32,12 @@ class BodyPrinter:
     """`launch` is given each parallel loop, and returns false if it should be printed as a plain one."""
 
     def __init__(
-        self, operations: Operations, memory: Memory, scope: Scope, launch: "Callable[[BodyPrinter, For], bool]"
+        self, prelude: Prelude, memory: Memory, scope: Scope, launch: "Callable[[BodyPrinter, For], bool]"
     ) -> None:
-        self.operations, self.prelude, self.memory, self._launch = operations, operations.prelude, memory, launch
-        self.expressions = ExpressionPrinter(operations, scope, self.pointer)
+        self.prelude, self.memory, self._launch = prelude, memory, launch
+        printer = HvxPrinter if prelude.dialect.machine.has_hvx else ExpressionPrinter
+        self.expressions = printer(prelude, scope, self.pointer)
+        self.operations = self.expressions.operations
         self.buffers: dict[str, Buffer] = {}  # that the function needs from its caller
         self.externs: dict[str, str] = {}  # source by symbol
         self._declared: set[str] = set()  # stack buffers in scope
@@ -97,9 +98,10 @@ class BodyPrinter:
     def loop(self, loop: For, start: str, stop: str) -> None:
         """Print `loop` over a range that lies within its own."""
         facts, scope = self.scope.facts, self.scope.inner()
-        variable = scope.variables[loop.variable] = scope.names.fresh(loop.variable)
+        variable, type = scope.names.fresh(loop.variable), self.expressions.index_type(loop.start, loop.stop)
+        scope.variables[loop.variable] = Code(variable, ATOM, type)
         scope.facts = facts.within(loop.variable, facts.bounds(loop.start)[0], facts.bounds(loop.stop)[1] - 1)
-        self.line(f"for ({self.prelude.spell(I64)} {variable} = {start}; {variable} < {stop}; {variable}++) {{")
+        self.line(f"for ({self.prelude.spell(type)} {variable} = {start}; {variable} < {stop}; {variable}++) {{")
         self._nested(loop.body, scope)
         self.line("}")
 
@@ -127,29 +129,15 @@ class BodyPrinter:
             return self._nested(allocate.body, scope, "")
         outer, self._declared = self._declared, self._declared | {buffer.name}
         self.line("{")
-        self.line(f"{_INDENT}{self.memory.array(buffer)} {self.operations.words['aligned'].format(ALIGNMENT)};")
+        self.line(f"{_INDENT}{self.memory.array(buffer)};")
         self._nested(allocate.body, scope)
         self.line("}")
         self._declared = outer
 
     def _store(self, store: Store) -> None:
-        place, value = store.place, self.expressions.print(store.value)
-        type = stored_type(place.buffer.dtype, place.lanes)
-        active = place.lanes if place.active is None else place.active
-        if not active:
-            return
-        if value.type.is_mask:
-            value = self.operations.cast(value, DType.u8)
-        element = self.expressions.element(place)
-        if place.lanes == 1:
-            self.line(f"{element} = {value.text};")
-        elif active < place.lanes:
-            self.line(f"{self.prelude.helper(f'store{active}', type)}(&{element}, {value.text});")
-        elif store.streaming:
-            self._streams = True
-            self.line(f"{self.prelude.helper('stream', type)}(&{element}, {value.text});")
-        else:
-            self.line(f"*({self.prelude.spell(type)} *)&{element} = {value.text};")
+        if store.place.active != 0:
+            self._streams |= store.streaming and store.place.lanes > 1
+            self.line(self.expressions.store(store.place, store.value, store.streaming))
 
     def _prefetch(self, place: Load) -> None:
         """In integers, since a pointer outside its buffer would be undefined. A table is read only within its size."""

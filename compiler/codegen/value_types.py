@@ -56,4 +56,4 @@ def type_of(element: str, lanes: int, /) -> Type:
 
 
 TRUTH = type_of("mask32", 1)
-I64 = type_of("i64", 1)
+I32, I64 = type_of("i32", 1), type_of("i64", 1)

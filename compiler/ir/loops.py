@@ -10,8 +10,6 @@ from compiler.ir.dtypes import DType
 from compiler.ir.expr import Change, Expr, Index
 from compiler.ir.program import ExternCall, Tensor
 
-ALIGNMENT = 64  # of `packed`, `workspace` and every buffer placed in them
-
 
 @dataclass(frozen=True, slots=True)
 class Buffer:
@@ -135,6 +133,24 @@ class Dot(Expr):
 
     def map(self, change: Change) -> Expr:
         return Dot(self.instruction, change(self.total), change_load(self.a, change), change_load(self.b, change))
+
+
+@dataclass(frozen=True, slots=True)
+class FractionProduct(Expr):
+    """`(a * b + 2**30) >> 31` of two i32, worked out exactly and then wrapped to i32."""
+
+    a: Expr
+    b: Expr
+
+    @property
+    def dtype(self) -> DType:
+        return DType.i32
+
+    def children(self) -> tuple[Expr, ...]:
+        return self.a, self.b
+
+    def map(self, change: Change) -> Expr:
+        return FractionProduct(change(self.a), change(self.b))
 
 
 class LoopKind(Enum):

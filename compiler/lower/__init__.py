@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from compiler.ir.loops import Body, Kernel
 from compiler.lower.build_loops import build_loops
+from compiler.lower.narrow_products import narrow_products
 from compiler.lower.order_updates import order_updates
 from compiler.lower.plan_memory import plan_memory
 from compiler.lower.promote_registers import promote_registers
@@ -20,23 +21,24 @@ from compiler.schedule.state import State
 
 
 def lower(state: State, machine: Machine, threads: int) -> Kernel:
+    threads = threads if machine.target == "cpu" else 1
     passes: list[Callable[[Body], Body]] = [
         specialize_tiles,
         unroll,
         lambda body: tensorize(body, machine),
-        vectorize,
-        transpose_loads,
-        promote_registers,
+        lambda body: vectorize(body, machine),
+        lambda body: transpose_loads(body, machine),
+        lambda body: promote_registers(body, machine),
         lambda body: order_updates(body, machine),
         split_loops,
     ]
     prepare, run = outline(state, machine, threads)
     for lowering in passes:
         prepare, run = lowering(prepare), lowering(run)
-    return plan_memory(state, prepare, run, threads)
+    return plan_memory(state, prepare, run, machine.alignment, threads)
 
 
 def outline(state: State, machine: Machine, threads: int) -> tuple[Body, Body]:
     """The bodies of `prepare` and `run`, with the schedule's loops still whole."""
-    prepare, run = build_loops(strip_mine(state, machine), machine, threads)
+    prepare, run = build_loops(strip_mine(narrow_products(state, machine), machine), machine, threads)
     return simplify_loops(prepare), simplify_loops(run)

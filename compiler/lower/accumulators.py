@@ -9,7 +9,7 @@ from compiler.ir.loops import Allocate, Body, Broadcast, Buffer, If, Let, Load, 
 from compiler.ir.program import Tensor
 from compiler.ir.reducers import Values, identity, merge
 from compiler.lower.addresses import place, row_major
-from compiler.lower.vectorize import lanes_for
+from compiler.machine import Machine
 from compiler.schedule.bounds import Nest, variable
 from compiler.schedule.state import Loop, Reduction, Stage
 
@@ -20,12 +20,14 @@ class Accumulation:
     Reduction loops outside them make several passes, whose totals meet in the output if it can hold them.
     """
 
-    def __init__(self, stage: Stage, reduction: Reduction, nest: Nest, outputs: tuple[Load, ...]) -> None:
-        self.stage, self.reducer = stage, reduction.reducer
+    def __init__(
+        self, stage: Stage, reduction: Reduction, nest: Nest, outputs: tuple[Load, ...], machine: Machine
+    ) -> None:
+        self.stage, self.reducer, self.machine = stage, reduction.reducer, machine
         outer, inner = stage.loops[: stage.accumulator_depth], stage.loops[stage.accumulator_depth :]
         slots = [loop for loop in inner if not loop.reduces or loop.private or loop.kind is LoopKind.vectorized]
         sizes = [
-            lanes_for(nest.extents[loop.name]) if loop.kind is LoopKind.vectorized else nest.extents[loop.name]
+            machine.lanes_for(nest.extents[loop.name]) if loop.kind is LoopKind.vectorized else nest.extents[loop.name]
             for loop in slots
         ]
         vector = variable(stage, stage.loops[-1].name) if stage.loops else ""
@@ -104,9 +106,14 @@ class Accumulation:
         values, lanes = pending[0], self.lanes
         while lanes > 1:
             lanes //= 2
-            low, high = (tuple(Shuffle(v, v, tuple(range(at, at + lanes))) for v in values) for at in (0, lanes))
-            values = self._named(lets, merge(self.reducer, low, high), f"lanes{lanes}", lanes)
-        return values
+            if self.machine.has_hvx:  # it has no half vectors, so the upper half is rotated down
+                turned = tuple((lane + lanes) % self.lanes for lane in range(self.lanes))
+                low, high, width = values, tuple(Shuffle(v, v, turned) for v in values), self.lanes
+            else:
+                low, high = (tuple(Shuffle(v, v, tuple(range(at, at + lanes))) for v in values) for at in (0, lanes))
+                width = lanes
+            values = self._named(lets, merge(self.reducer, low, high), f"lanes{lanes}", width)
+        return tuple(Shuffle(v, v, (0,)) for v in values) if self.machine.has_hvx and self.lanes > 1 else values
 
     def _stored(self, places: tuple[Load, ...], values: Values) -> Body:
         """All values are computed before any is stored, since each may depend on every place."""

@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from compiler.ir.expr import ZERO, Expr, Index, Pad, Read, Remainder, substitute, transform
-from compiler.ir.loops import ALIGNMENT, Buffer, Load
+from compiler.ir.loops import Buffer, Load
 from compiler.ir.program import Layout, Tensor
 from compiler.schedule.bounds import Nest, variable
 from compiler.schedule.state import Stage, State
+
+_LINE_BYTES = 64
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ def _place_intermediate(state: State, stage: Stage, nest: Nest, tensor: Tensor) 
     dense = place(tensor, nest.shape, nest.origin)
     shape = (*dense.block_shape[:-1], *(extent + stage.storage.padding for extent in dense.block_shape[-1:]))
     # Whole cache lines, which also lets a tail load a whole vector.
-    line = ALIGNMENT // tensor.dtype.bytes
+    line = _LINE_BYTES // tensor.dtype.bytes
     size = -(-prod(shape) // line) * line
     rotation, buffers = ZERO, stage.storage.buffers if stage.attached else 1
     if stage.attached and buffers > 1:

@@ -66,7 +66,7 @@ class _Builder:
         def value(expr: Expr) -> Expr:
             return self.addresses.resolve(nest.bind(expr))
 
-        held = Accumulation(stage, stage.reduction, nest, self._places(stage))
+        held = Accumulation(stage, stage.reduction, nest, self._places(stage), self.machine)
         outer, inner = stage.loops[: stage.accumulator_depth], stage.loops[stage.accumulator_depth :]
         update = self._loops(
             stage, inner, (), nest.guards + nest.term_guards, held.update(tuple(map(value, stage.terms)))

@@ -2,7 +2,6 @@
 
 from compiler.ir.expr import walk
 from compiler.ir.loops import (
-    ALIGNMENT,
     Allocate,
     Body,
     Buffer,
@@ -24,10 +23,10 @@ TOTAL_STACK_BYTES = 48 << 10
 PAGE_BYTES = 4096
 
 
-def plan_memory(state: State, prepare: Body, run: Body, threads: int) -> Kernel:
+def plan_memory(state: State, prepare: Body, run: Body, alignment: int, threads: int) -> Kernel:
     inputs, outputs = state.program.inputs, tuple(state.tensors[name] for name in state.program.outputs)
     planner = _Planner(
-        {tensor.name: Home(Space.argument, position) for position, tensor in enumerate(inputs + outputs)}
+        {tensor.name: Home(Space.argument, position) for position, tensor in enumerate(inputs + outputs)}, alignment
     )
     planner.visit(prepare, Space.packed, Space.packed)
     planner.visit(run, Space.workspace, Space.workspace)
@@ -53,8 +52,8 @@ def plan_memory(state: State, prepare: Body, run: Body, threads: int) -> Kernel:
 
 
 class _Planner:
-    def __init__(self, homes: dict[str, Home]) -> None:
-        self.homes = homes
+    def __init__(self, homes: dict[str, Home], alignment: int) -> None:
+        self.homes, self.alignment = homes, alignment
         self.used = dict.fromkeys(Space, 0)
 
     def visit(self, body: Body, whole: Space, local: Space) -> None:
@@ -79,7 +78,7 @@ class _Planner:
     def _settle(self, buffer: Buffer, space: Space) -> None:
         if buffer.name not in self.homes:
             self.homes[buffer.name] = Home(space, self.used[space])
-            self.used[space] += _round_up(buffer.size * buffer.dtype.bytes, ALIGNMENT)
+            self.used[space] += _round_up(buffer.size * buffer.dtype.bytes, self.alignment)
 
 
 def _round_up(size: int, multiple: int) -> int:

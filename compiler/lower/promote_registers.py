@@ -21,13 +21,14 @@ from compiler.ir.loops import (
     rewrite,
     statements,
 )
+from compiler.machine import Machine
 
 
-def promote_registers(body: Body) -> Body:
-    return rewrite(body, lambda stmt: _promote(stmt) if isinstance(stmt, Allocate) and stmt.in_registers else (stmt,))
+def promote_registers(body: Body, machine: Machine) -> Body:
+    return rewrite(body, lambda s: _promote(s, machine) if isinstance(s, Allocate) and s.in_registers else (s,))
 
 
-def _promote(allocation: Allocate) -> Body:
+def _promote(allocation: Allocate, machine: Machine) -> Body:
     buffer, inside = allocation.buffer, list(statements(allocation.body))
     nodes = [node for stmt in inside for expr in expressions(stmt) for node in walk(expr)]
     places = [node for node in nodes if isinstance(node, Load) and node.buffer == buffer]
@@ -36,6 +37,7 @@ def _promote(allocation: Allocate) -> Body:
     if (
         len(widths) != 1
         or any(place.offset.terms or place.offset.offset % lanes + place.lanes > lanes for place in places)
+        or (machine.has_hvx and any(1 < place.lanes < lanes for place in places))
         or any(isinstance(node, Dot) and buffer in (node.a.buffer, node.b.buffer) for node in nodes)
         or any(isinstance(stmt, For) and stmt.kind is LoopKind.parallel for stmt in inside)
     ):

@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Expr, Index, Pad, Read, Unary, walk
+from compiler.ir.expr import Const, Expr, Index, Pad, Read, Select, Unary, walk
 from compiler.ir.loops import LoopKind
+from compiler.lower.narrow_products import with_narrow_products
 from compiler.machine import Machine
 from compiler.schedule.bounds import infer_nests
 from compiler.schedule.state import Loop, Split, Stage, State
-
-MAX_UNROLLED_VECTORS = 8
 
 _CHAINS = 4
 
@@ -23,8 +22,32 @@ def strip_mine(state: State, machine: Machine) -> State:
 
 def vector_lanes(stage: Stage, machine: Machine) -> int:
     """How many of the stage's widest values fill a register."""
+    if machine.has_hvx:
+        return _hvx_lanes(with_narrow_products(stage), machine)
     widths = [width for expr in stage.terms + stage.results for width in _widths(expr)]
     return machine.vector_bytes // max(widths + [expr.dtype.bytes for expr in stage.terms + stage.results])
+
+
+def _hvx_lanes(stage: Stage, machine: Machine) -> int:
+    """HVX computes on integers of up to 32 bits, and only moves floats. A stage that needs more is scalar."""
+    values = [value for expr in stage.terms + stage.results for value in _values(expr)]
+    widest = max(value.dtype.bytes for value in (*values, *stage.terms, *stage.results))
+    computes_floats = any(term.dtype.is_float for term in stage.terms) or any(map(_computes_floats, values))
+    return 1 if widest > 4 or computes_floats else machine.vector_bytes // widest
+
+
+def _values(expr: Expr) -> Iterator[Expr]:
+    """Every node but those of subscripts, and the indices that are compared or cast."""
+    if not isinstance(expr, Index):
+        yield expr
+        for child in (expr.fill,) if isinstance(expr, Pad) else () if isinstance(expr, Read) else expr.children():
+            yield from _values(child)
+
+
+def _computes_floats(node: Expr) -> bool:
+    if isinstance(node, Pad):
+        return node.type is not node.dtype and node.dtype.is_float
+    return not isinstance(node, Read | Const | Select) and any(n.dtype.is_float for n in (node, *node.children()))
 
 
 def _widths(expr: Expr) -> Iterator[int]:
@@ -47,8 +70,8 @@ def _strip(stage: Stage, extents: dict[str, int], machine: Machine) -> Stage:
         return stage
     *around, whole = stage.loops
     lanes = vector_lanes(stage, machine)
-    few = extents[whole.name] <= lanes * MAX_UNROLLED_VECTORS
-    if _is_one_long_chain(stage) and extents[whole.name] >= lanes * _CHAINS:
+    few = extents[whole.name] <= lanes * machine.unrolled_vectors(lanes)
+    if lanes > 1 and _is_one_long_chain(stage) and extents[whole.name] >= lanes * _CHAINS:
         lanes *= _CHAINS
     if extents[whole.name] <= lanes:
         return stage

@@ -27,7 +27,7 @@ def tensorize(body: Body, machine: Machine, facts: Facts = NO_FACTS) -> Body:
 def _as_dot(group: For, machine: Machine, facts: Facts) -> Body:
     lanes = machine.lanes(DType.i32)
     match group.body:
-        case (For(lane, _, Index((), extent), body, LoopKind.vectorized),) if lanes // 2 < extent <= lanes:
+        case (For(lane, _, Index((), extent), body, LoopKind.vectorized),) if machine.lanes_for(extent) == lanes:
             is_tail = extent < lanes
         case _:
             return ()

@@ -6,20 +6,24 @@ from itertools import groupby
 
 from compiler.ir.expr import Binary, Expr, Select, transform, walk
 from compiler.ir.loops import Body, Lanes, Let, Load, Local, Shuffle, Stmt, Store, map_bodies, map_expressions
+from compiler.machine import Machine
 
-BLOCK_BYTES = 16  # shuffles are cheap only within blocks of this size
+BLOCK_BYTES = 16  # on a CPU, shuffles are cheap only within blocks of this size
 
 
-def transpose_loads(body: Body) -> Body:
+def transpose_loads(body: Body, machine: Machine) -> Body:
     result: Body = ()
     for is_store, run in groupby(body, key=lambda stmt: isinstance(stmt, Store)):
         stmts = list(run)
         stores = [stmt for stmt in stmts if isinstance(stmt, Store)]
-        result += _transposed(stores) if is_store else tuple(map_bodies(stmt, transpose_loads) for stmt in stmts)
+        if is_store:
+            result += _transposed(stores, machine.vector_bytes if machine.has_hvx else BLOCK_BYTES)
+        else:
+            result += tuple(map_bodies(stmt, lambda inner: transpose_loads(inner, machine)) for stmt in stmts)
     return result
 
 
-def _transposed(stores: list[Store]) -> Body:
+def _transposed(stores: list[Store], block_bytes: int) -> Body:
     written = {store.place.buffer for store in stores}
     columns = [[column for column in _columns(store.value) if column[0].buffer not in written] for store in stores]
     wanted = {column for found in columns for column in found}
@@ -33,7 +37,7 @@ def _transposed(stores: list[Store]) -> Body:
 
     for store, found in zip(stores, columns, strict=True):
         for column in found:
-            width = min(BLOCK_BYTES // column[0].dtype.bytes, len(column))
+            width = min(block_bytes // column[0].dtype.bytes, len(column))
             block = [tuple(replace(load, offset=load.offset + n) for load in column) for n in range(width)]
             if Lanes(column) not in ready and wanted.issuperset(block):
                 ready |= zip(map(Lanes, block), _transpose(column, width, result), strict=True)

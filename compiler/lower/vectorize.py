@@ -39,21 +39,19 @@ from compiler.ir.loops import (
     change_load,
 )
 from compiler.lower.simplify_loops import NO_FACTS, descend, simplify_loops
+from compiler.machine import Machine
 from compiler.simplify import simplify
 
 
-def vectorize(body: Body, facts: Facts = NO_FACTS) -> Body:
+def vectorize(body: Body, machine: Machine, facts: Facts = NO_FACTS) -> Body:
     result: Body = ()
     for stmt in body:
         if isinstance(stmt, For) and stmt.kind is LoopKind.vectorized:
-            result += _Vectorizer(stmt.variable, lanes_for(stmt.stop.offset), stmt.stop.offset, facts).body(stmt.body)
+            extent = stmt.stop.offset
+            result += _Vectorizer(stmt.variable, machine.lanes_for(extent), extent, facts, machine).body(stmt.body)
         else:
-            result += (descend(stmt, facts, vectorize),)
+            result += (descend(stmt, facts, lambda inner, there: vectorize(inner, machine, there)),)
     return result
-
-
-def lanes_for(extent: int) -> int:
-    return 1 << (extent - 1).bit_length()
 
 
 def lane_stride(load: Load, lane: str) -> int | None:
@@ -71,8 +69,8 @@ def stays_inside(load: Load, facts: Facts, elements: int = 1) -> bool:
 class _Vectorizer:
     """Only the first `active` lanes stand for iterations. The others may compute anything, but touch no memory."""
 
-    def __init__(self, lane: str, lanes: int, active: int, around: Facts) -> None:
-        self.lane, self.lanes, self.active, self.around = lane, lanes, active, around
+    def __init__(self, lane: str, lanes: int, active: int, around: Facts, machine: Machine) -> None:
+        self.lane, self.lanes, self.active, self.around, self.machine = lane, lanes, active, around, machine
         self.facts = around.within(lane, 0, active - 1)
 
     def body(self, body: Body) -> Body:
@@ -108,7 +106,7 @@ class _Vectorizer:
         return (For(self.lane, ZERO, Index.of(self.active), (stmt,)),)
 
     def _narrowed(self, active: int, around: Facts) -> "_Vectorizer":
-        return _Vectorizer(self.lane, self.lanes, active, around)
+        return _Vectorizer(self.lane, self.lanes, active, around, self.machine)
 
     def _vector(self, expr: Expr) -> Expr:
         if not self._varies(expr):
@@ -124,6 +122,8 @@ class _Vectorizer:
                 return self._ramp(index, dtype) if dtype is DType.i32 else Cast(self._ramp(index, DType.i32), dtype)
             case Compare(op, Index() as a, Index() as b) if self._fits_32_bits(a) and self._fits_32_bits(b):
                 return Compare(op, self._ramp(a, DType.i32), self._ramp(b, DType.i32))
+            case Cast(Index()) | Compare(_, Index(), Index()) if self.machine.has_hvx:
+                return self._lane_by_lane(expr)
             case Binary("and" | "or" as op, a, b):
                 if self._varies(a) and self._is_safe(b):
                     return expr.map(self._vector)
@@ -223,4 +223,5 @@ class _Vectorizer:
 
     def _fits_32_bits(self, index: Index) -> bool:
         low, high = self.facts.bounds(index)
-        return low > -(1 << 30) and high < 1 << 30
+        has_room = not self.machine.has_hvx or self.lanes == self.machine.lanes(DType.i32)
+        return has_room and low > -(1 << 30) and high < 1 << 30

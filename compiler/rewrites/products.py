@@ -42,7 +42,7 @@ def products(term: Expr, tensors: dict[str, Tensor], facts: Facts) -> list[Produ
     found = []
     for position, factor in enumerate(factors):
         image, others = _as_pad(factor, tensors), factors[:position] + factors[position + 1 :]
-        if image and others and all(_is_safe(other, tensors, facts) for other in others):
+        if image and others and all(is_safe(other, tensors, facts) for other in others):
             found.append(Product(image, reduce(lambda a, b: Binary("*", a, b), others), tuple(conditions)))
     return found
 
@@ -87,7 +87,7 @@ def _as_pad(factor: Expr, tensors: dict[str, Tensor]) -> Pad | None:
     return Pad(tensor, indices, stored, tensors[tensor].shape, constant(0, dtype))
 
 
-def _is_safe(expr: Expr, tensors: dict[str, Tensor], facts: Facts) -> bool:
+def is_safe(expr: Expr, tensors: dict[str, Tensor], facts: Facts) -> bool:
     return not any(
         isinstance(node, Reduce)
         or (isinstance(node, Read) and not _inside(node.indices, tensors[node.tensor].shape, facts))

@@ -42,7 +42,9 @@ def create_app(
                 analysts.warm_up()
                 supervisor = Supervisor(settings, database, fleet, searcher, waiters.look_again, reserved)
                 stack.callback(supervisor.close)
-            app.state.service = Service(settings, database, analysts, waiters, supervisor, reserved)
+            app.state.service = Service(
+                settings, database, analysts, waiters, supervisor, reserved, fleet.missing if fleet else {}
+            )
             yield
 
     # FastAPI's own documentation pages are left out, because they load scripts from another host.

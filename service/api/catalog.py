@@ -6,6 +6,7 @@ from db import jobs, workers
 from service import submission, targets, views
 from service.api.context import Context, Paging, paged_list
 from service.models import TARGETS, Definition, Device, History, JobRequest, Operator, Page, Target, Worker
+from tuner.records import unit_of
 
 router = APIRouter(prefix="/v1", tags=["catalog"])
 
@@ -35,12 +36,10 @@ def list_targets(service: Context, part: Paging) -> Page[Target]:
     online = service.online_workers()
     listed = []
     for name in TARGETS:
-        reason = targets.unavailable(online, name)
+        reason = targets.unavailable(online, name, lacking=service.missing.get(name))
         devices = {worker.device_kind: Device(**worker.device) for worker in targets.serving(online, name)}
         listed.append(
-            Target(
-                name=name, unit=targets.unit(name), available=not reason, reason=reason, devices=list(devices.values())
-            )
+            Target(name=name, unit=unit_of(name), available=not reason, reason=reason, devices=list(devices.values()))
         )
     return paged_list(listed, part)
 

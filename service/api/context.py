@@ -1,6 +1,6 @@
 """What the routes share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
@@ -32,6 +32,7 @@ class Service:
     waiters: Waiters
     supervisor: Supervisor | None
     reserved: list[int] | None  # the jobs that this process keeps to itself, if it is no server
+    missing: Mapping[str, str]  # what this machine lacks, by target
 
     def online_workers(self) -> Sequence[tables.Worker]:
         with self.database.read() as session:

@@ -8,11 +8,11 @@ from fastapi import APIRouter, Header, Path, Query, Response
 
 from db import endings, jobs, tables, workers
 from db.paging import Slice
-from service import submission, targets, views
+from service import submission, views
 from service.api.context import Context, Filter, Paging, fetch, paged
 from service.errors import Refusal
 from service.models import Job, JobRequest, Page, Pruned, Series, State, TargetName, Trial
-from tuner.records import TrialState
+from tuner.records import TrialState, unit_of
 
 SERIES_SIZE = 20_000
 PRUNE_BATCH = 50  # jobs to a transaction, so that searches can write in between
@@ -32,7 +32,7 @@ async def submit_job(
     row = submission.job_row(request, await service.analyse(request), service.settings)
     row.idempotency_key = idempotency_key
     row = await asyncio.to_thread(
-        submission.submit, service.database, service.settings, row, service.reserved is not None
+        submission.submit, service.database, service.settings, row, service.reserved is not None, service.missing
     )
     if service.reserved is not None:
         service.reserved.append(row.id)
@@ -136,5 +136,5 @@ def get_series(service: Context, id: str, after: Annotated[int, Query(ge=0, lt=2
         job = fetch(session, tables.Job, id)
         columns = jobs.series(session, job.id, after, SERIES_SIZE)
     return Series.model_validate(
-        {"unit": targets.unit(job.target), "more": len(columns["number"]) == SERIES_SIZE, **columns}
+        {"unit": unit_of(job.target), "more": len(columns["number"]) == SERIES_SIZE, **columns}
     )

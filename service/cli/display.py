@@ -71,7 +71,9 @@ def print_kernel(kernel: Mapping[str, Any]) -> None:
     threads = f"{kernel['threads']} thread{'s' * (kernel['threads'] != 1)}"
     print_facts(
         {
-            "kernel": f"{kernel['id']}, {cost_of(kernel)} with a spread of {kernel['spread']:.1%}, on {threads}",
+            "kernel": f"{kernel['id']}, {cost_of(kernel)}"
+            + f" with a spread of {kernel['spread']:.1%}" * (kernel["unit"] == "seconds")
+            + f", on {threads}" * (kernel["target"] == "cpu"),
             "device": kernel["device"]["name"],
             "speed": roofline
             and f"{figure(kernel['gflops'])} GFLOP/s, {figure(kernel['gbps'])} GB/s, "

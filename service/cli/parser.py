@@ -77,7 +77,9 @@ def _serving(verbs: Verbs) -> None:
 
     worker = _verb(verbs, "worker", "worker:worker", "build and measure for servers that run with --cluster")
     worker.add_argument("addresses", nargs="+", metavar="HOST:PORT")
-    worker.add_argument("--target", dest="targets", nargs="+", action="extend", metavar="TARGET", help="default: cpu")
+    worker.add_argument(
+        "--target", dest="targets", nargs="+", action="extend", metavar="TARGET", help="default: all that it finds"
+    )
     worker.add_argument("--host", dest="own_host", metavar="HOST", help="this machine's address as servers see it")
     worker.add_argument("--name")
 

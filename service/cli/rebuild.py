@@ -6,7 +6,8 @@ import tuner.rebuild
 from service.cli import files
 from service.errors import Refusal
 from service.settings import Settings
-from tuner.measure import LocalBench
+from tilewright.bundle import Bundle
+from tuner.benches import open_bench
 
 
 def rebuild(arguments: Namespace, settings: Settings) -> None:
@@ -14,6 +15,6 @@ def rebuild(arguments: Namespace, settings: Settings) -> None:
         raise Refusal(422, "--threads must be from 1 to 1024")
     old, out = arguments.bundle.read_bytes(), arguments.out or arguments.bundle
     files.check_writable(out)
-    with LocalBench(settings.compiler, settings.home) as bench:
+    with open_bench(Bundle.read(old).manifest["target"], settings.compiler, settings.home) as bench:
         files.write(out, tuner.rebuild.rebuild(old, bench, arguments.threads, settings.externs))
         print(f"{out}: rebuilt and checked for {bench.device.name}")

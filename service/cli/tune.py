@@ -23,6 +23,7 @@ def tune(arguments: Namespace, settings: Settings) -> int:
     fields = files.job_fields(arguments)
     if arguments.out:
         files.check_writable(arguments.out)
+    settings = settings.model_copy(update={"targets": [fields.get("target", "cpu")]})  # no other need be looked for
     with connect(settings, runs_jobs=True) as client:
         with _noting_signals() as signals:
             with files.pointing_at(arguments, fields):

@@ -11,7 +11,7 @@ def worker(arguments: Namespace, settings: Settings) -> None:
     logs.configure(settings)
     run_worker(
         arguments.addresses,
-        arguments.targets or ["cpu"],
+        settings.targets,
         certificates=settings.certificates,
         host=arguments.own_host,
         compiler=settings.compiler,

@@ -17,7 +17,9 @@ COMMAND = [sys.executable, "-P", "-m", "service.cli"]
 
 
 def environment(home, **settings):
-    ours = {f"TILEWRIGHT_{name.upper()}": str(value) for name, value in {"home": home, **settings}.items()}
+    ours = {
+        f"TILEWRIGHT_{name.upper()}": str(value) for name, value in {"home": home, "targets": "cpu", **settings}.items()
+    }
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("TILEWRIGHT_")}
     return inherited | ours | {"PYTHONPATH": str(CHECKOUT)}
 

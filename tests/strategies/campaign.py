@@ -10,17 +10,19 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from tests.strategies.harness import BUILDS, RUNNABLE, Harness, Pair, kind_of, random_pairs
+from tests.strategies.harness import BUILDS, RUNNABLE, BenchHarness, Harness, Pair, kind_of, random_pairs
+from tuner.benches import TARGETS, open_bench
 
 _DEFINITIONS, _SCHEDULES = 5, 4  # in one batch, and for each definition
 _ROTATION = ("gcc -O0", "asan", "gcc -O0", "clang -O2", "gcc -O0", "asan", "gcc -O0", "gcc -O1", "asan", "clang -O1")
 
 
-def batch(seed, number, build=None):
+def batch(seed, number, build=None, target="cpu"):
     """Any batch can be made again from these alone."""
     rng = random.Random(f"{seed} {number}")
     machine, build = rng.choice([*RUNNABLE, RUNNABLE[-1]]), build or _ROTATION[number % len(_ROTATION)]
-    pairs = [pair for _ in range(_DEFINITIONS) for pair in random_pairs(rng, _SCHEDULES)]
+    integers = target == "hexagon-sim" and number % 3 > 0
+    pairs = [pair for _ in range(_DEFINITIONS) for pair in random_pairs(rng, _SCHEDULES, integers)]
     return [replace(pair, machine=machine, build=build) for pair in pairs]
 
 
@@ -28,6 +30,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pairs", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--target", choices=TARGETS, default="cpu")
     parser.add_argument("--build", choices=BUILDS, help="use only this one")
     parser.add_argument("--most-faults", type=int, default=20, help="stop after so many")
     parser.add_argument("--save", type=Path, help="append each shrunk failure to this file, as a line of JSON")
@@ -37,12 +40,13 @@ def main():
         batches = ([Pair(**json.loads(line))] for line in options.replay.read_text().splitlines())
     else:
         batches = (
-            batch(options.seed, n, options.build) for n in range(-(-options.pairs // _DEFINITIONS // _SCHEDULES))
+            batch(options.seed, n, options.build, options.target)
+            for n in range(-(-options.pairs // _DEFINITIONS // _SCHEDULES))
         )
 
     done, faults, steps, start = 0, Counter(), Counter(), time.monotonic()
-    with tempfile.TemporaryDirectory() as folder:
-        harness = Harness(folder)
+    with tempfile.TemporaryDirectory() as folder, open_bench(options.target) as bench:
+        harness = Harness(folder) if options.target == "cpu" else BenchHarness(bench)
         for number, pairs in enumerate(batches):
             reported = set()
             for pair, fault in zip(pairs, harness.faults(pairs), strict=True):

@@ -1,5 +1,6 @@
 """Random definitions over the whole language, on small and awkward sizes."""
 
+import re
 from math import prod
 
 from compiler.errors import DefinitionError
@@ -8,10 +9,18 @@ from compiler.library import operators
 from tests.strategies.expressions import MOST_POINTS, SIZES, TYPES, Draft, Named, axes, listed
 
 
-def random_definition(rng):
-    """Source text and parameters that the front end accepts. `rng` is a `random.Random`."""
+def random_definition(rng, integers=False):
+    """Source text and parameters that the front end accepts. `rng` is a `random.Random`.
+
+    With `integers`, the wider types give way to those that Hexagon has vectors of.
+    """
     for _ in range(100):
         source, params = _library_operator(rng) if rng.random() < 0.15 else (_write(rng), {})
+        if integers:
+            narrow = {wide: rng.choice(("u8", "i8", "i16", "i32")) for wide in ("f16", "bf16", "f32", "f64", "i64")}
+            source = re.sub(r"\b(b?f16|f32|f64|i64)\b", lambda match, narrow=narrow: narrow[match[0]], source)
+            source = re.sub(r"\b(exp|log|r?sqrt|tanh|erf|sigmoid|sin|cos)\(", "abs(", source).replace(" / ", " // ")
+            source = re.sub(r"(\d+)\.\d+|\binf\b", lambda match: match[1] or "100", source)
         try:
             parse(source, params)
         except DefinitionError:

@@ -6,6 +6,7 @@ import subprocess
 import traceback
 from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
+from itertools import groupby
 from math import prod
 from pathlib import Path
 
@@ -18,7 +19,9 @@ from compiler.machine import MACHINES
 from tests.strategies.definitions import random_definition
 from tests.strategies.schedules import random_schedule
 from tilewright.tensors import TensorSpec
+from tuner.bench import Candidate
 from tuner.host import host_machine
+from tuner.records import Task
 from tuner.reference import UncheckableError, draw_samples, neighbourhood_for, widened
 from tuner.toolchain import BuildError, build_library
 
@@ -50,10 +53,10 @@ class Pair:
         return json.dumps(asdict(self))
 
 
-def random_pairs(rng, schedules):
+def random_pairs(rng, schedules, integers=False):
     """One checkable definition under several schedules. A schedule that broke the compiler is kept as it stood."""
     while True:
-        source, params = random_definition(rng)
+        source, params = random_definition(rng, integers)
         try:
             program, _ = _reference(source, json.dumps(params))
             break
@@ -80,14 +83,8 @@ class Harness:
         found, codes = [None] * len(pairs), {}
         for position, pair in enumerate(pairs):
             program, _ = _reference(pair.source, json.dumps(pair.params))
-            try:
-                codes[position] = generate(program, pair.schedule, MACHINES[pair.machine], pair.threads)
-            except ScheduleError as error:
-                found[position] = f"refused: {error}"
-            except Exception as error:
-                found[position] = (
-                    f"raised: {type(error).__name__}\n{''.join(traceback.format_exception(error, limit=-3))}"
-                )
+            code = _generated(program, pair.schedule, MACHINES[pair.machine], pair.threads)
+            (found if isinstance(code, str) else codes)[position] = code
         if not codes:
             return found
         library, sources = self._folder / "kernels.so", {}
@@ -154,6 +151,42 @@ class Harness:
             source = Path(__file__).with_name("driver.c")
             subprocess.run(["gcc", "-O1", *flags, source, "-o", path, "-ldl", "-pthread"], check=True)
         return path
+
+
+class BenchHarness(Harness):
+    """For the other targets, whose bench builds and checks each pair as it does a trial."""
+
+    def __init__(self, bench):
+        self._bench = bench
+
+    def faults(self, pairs):
+        return [
+            fault for _, group in groupby(pairs, key=lambda pair: pair.source) for fault in self._faults(list(group))
+        ]
+
+    def _faults(self, pairs):
+        device, (program, _) = self._bench.device, _reference(pairs[0].source, json.dumps(pairs[0].params))
+        found, candidates = [None] * len(pairs), {}
+        for position, pair in enumerate(pairs):
+            code = _generated(program, pair.schedule, device.machine, 1)
+            if not isinstance(code, str):
+                candidates[position] = Candidate(pair.schedule, code)
+            elif "the device's limit" not in code:
+                found[position] = code
+        task = Task(pairs[0].source, pairs[0].params, device.target)
+        for number, result in self._bench.measure(task, candidates.values(), None, lambda: False):
+            found[list(candidates)[number]] = result.error and f"{result.state}: {result.error}"
+        return found
+
+
+def _generated(program, schedule, machine, threads):
+    """The code, or the fault."""
+    try:
+        return generate(program, schedule, machine, threads)
+    except ScheduleError as error:
+        return f"refused: {error}"
+    except Exception as error:
+        return f"raised: {type(error).__name__}\n{''.join(traceback.format_exception(error, limit=-3))}"
 
 
 def kind_of(fault):

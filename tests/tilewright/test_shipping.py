@@ -115,7 +115,7 @@ def test_a_stored_bundle_of_format_1_is_still_read_whole():
     assert (stored.manifest["format"], stored.manifest["definition"]) == (1, PRODUCT)
     assert stored.manifest["packed_bytes"] >= 5 * 19 * 4
     assert stored.manifest["symbol"].encode() in stored.file("header")
-    assert compiler.resolve_schedule(parse(PRODUCT, {}), stored.schedule, host_machine()) == stored.schedule
+    assert compiler.resolve_schedule(parse(PRODUCT, {}), stored.schedule) == stored.schedule
 
 
 @pytest.mark.skipif((architecture(), sys.platform) != ("x86_64", "linux"), reason="it was built for x86-64 Linux")

@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 _POLL_SECONDS = 0.1
 _POLLS_PER_HEADCOUNT = 5
+_BUILDS_FOR_OTHER_DEVICES = 4  # whose cores say nothing about their host
 
 
 class DaskBench:
@@ -25,10 +26,11 @@ class DaskBench:
     def __init__(self, cluster: "Cluster", device: Device, on_waiting: Callable[[str | None], None]) -> None:
         self._cluster, self.device, self._on_waiting = cluster, device, on_waiting
         self._waiting = False
+        self._builds_at_once = device.cores if device.target == "cpu" else _BUILDS_FOR_OTHER_DEVICES
 
     @property
     def width(self) -> int:
-        return self.device.cores * max(self._headcount(), 1)
+        return self._builds_at_once * max(self._headcount(), 1)
 
     def measure(
         self, task: Task, candidates: Iterable[Candidate], to_beat: float | None, stop: Stop
@@ -43,7 +45,7 @@ class DaskBench:
 
         try:
             workers = max(self._headcount(), 1)
-            shares = min(len(batch), max(workers, -(-len(batch) // self.device.cores)))
+            shares = min(len(batch), max(workers, -(-len(batch) // self._builds_at_once)))
             for first in range(shares):
                 submit(list(range(first, len(batch), shares)))
             while running and (ended := self._next_to_end(running, stop)):

@@ -7,17 +7,17 @@ import signal
 import socket
 import ssl
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from tuner.bench import Candidate
+from tuner.benches import TARGETS, find_devices, open_bench
 from tuner.cluster.network import ClusterError, Endpoint, import_distributed, import_extra
 from tuner.cluster.roster import GREETING, greeting, resource
-from tuner.device import local_device
 from tuner.measure import LocalBench
-from tuner.records import Cost, Measurement, Task
+from tuner.records import Cost, Device, Measurement, Task
 from tuner.turns import Stop
 
 _RETRY_SECONDS = 0.5
@@ -28,6 +28,7 @@ _log = logging.getLogger("tilewright.worker")
 @dataclass(frozen=True)
 class _Setup:
     name: str
+    devices: list[Device]
     host: str | None
     compiler: str | None
     folder: Path | None
@@ -36,7 +37,7 @@ class _Setup:
 
 def run_worker(
     addresses: str | Sequence[str],
-    targets: Sequence[str] = ("cpu",),
+    targets: Sequence[str] | None = ("cpu",),
     *,
     certificates: Path | None = None,
     host: str | None = None,
@@ -47,14 +48,16 @@ def run_worker(
 ) -> None:
     """Serve every scheduler in `addresses` until SIGINT or SIGTERM, waiting for any that is down.
 
-    `host` is where schedulers reach this machine; by default it is the interface that leads to each.
+    With `targets` of `None` it serves all that it finds. `host` is where schedulers reach this machine; by default it
+    is the interface that leads to each.
     """
-    if lacking := [target for target in targets if target != "cpu"]:
-        raise ClusterError(f"this machine has no device for the target {lacking[0]!r}; it has: cpu")
     schedulers = [Endpoint.parse(a, certificates) for a in ([addresses] if isinstance(addresses, str) else addresses)]
     if host:
         Endpoint(host, 0, certificates)  # the rule about TLS holds for this listener too
-    setup = _Setup(name or f"{socket.gethostname()}-{os.getpid()}", host, compiler, folder, extern_folder)
+    devices, missing = find_devices(targets or TARGETS, folder)
+    for target, lacking in missing.items() if targets else ():
+        raise ClusterError(f"this machine has no device for the target {target!r}: {lacking}")
+    setup = _Setup(name or f"{socket.gethostname()}-{os.getpid()}", devices, host, compiler, folder, extern_folder)
 
     async def serve_all() -> None:
         serving = asyncio.gather(*(_serve(scheduler, setup) for scheduler in dict.fromkeys(schedulers)))
@@ -89,17 +92,18 @@ def _context(task: Task) -> tuple[LocalBench, Task, Stop]:
         return state is None or state.state == "cancelled" or worker.status.name != "running"
 
     externs = worker.setup.extern_folder
-    return worker.bench, replace(task, extern_folder=str(externs) if externs else None), stop
+    return worker.benches[task.target], replace(task, extern_folder=str(externs) if externs else None), stop
 
 
 async def _serve(scheduler: Endpoint, setup: _Setup) -> None:
-    security, device = scheduler.security(), local_device(setup.folder)
+    security, devices = scheduler.security(), setup.devices
 
     class Worker(import_distributed().Worker):  # type: ignore[misc]
         def start_http_server(self, *_: object, **__: object) -> None:
             """Dask would open this port even with its dashboard off."""
 
-    with LocalBench(setup.compiler, setup.folder) as bench:
+    with ExitStack() as stack:
+        benches = {d.target: stack.enter_context(open_bench(d.target, setup.compiler, setup.folder)) for d in devices}
         while True:
             host = await _wait_for(scheduler, security)
             worker = Worker(
@@ -110,13 +114,13 @@ async def _serve(scheduler: Endpoint, setup: _Setup) -> None:
                 nthreads=1,
                 memory_limit=0,
                 death_timeout=10,
-                resources={resource(device): 1},
-                startup_information={GREETING: lambda _: greeting(setup.name, [device])},
+                resources=dict.fromkeys(map(resource, devices), 1),
+                startup_information={GREETING: lambda _: greeting(setup.name, devices)},
             )
-            worker.bench, worker.setup = bench, setup
+            worker.benches, worker.setup = benches, setup
             try:
                 await worker
-                _log.info("joined %s with %s (%s)", scheduler, device.name, device.kind)
+                _log.info("joined %s with %s", scheduler, "; ".join(f"{d.name} ({d.kind})" for d in devices))
                 await worker.finished()
             except (OSError, RuntimeError) as error:
                 _log.warning("could not join %s: %s", scheduler, error.__cause__ or error)

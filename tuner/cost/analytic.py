@@ -1,44 +1,27 @@
 """The time of a design, from issue ports, cache traffic, tails and the balance between cores. Nothing is measured."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from math import prod
 
 from compiler.ir.dtypes import DType
 from compiler.lower.specialize_tiles import RARELY
-from tuner.cost.arithmetic import tile_cycles
-from tuner.cost.memory import Traffic, footprint, level_for, traffic
+from tuner.cost.arithmetic import TileModel
+from tuner.cost.features import features
+from tuner.cost.memory import footprint, level_for, traffic
 from tuner.cost.residence import Setting, settings
+from tuner.cost.stage import StageCost
 from tuner.records import Device
 from tuner.space.design import Design
 from tuner.space.tiling import Dim, Feed, Place, Role, Tiling
 
 _L2_BYTES_A_CYCLE = 32
 _L3_BYTES_A_CYCLE = 20
-_EXPOSED = 0.22  # the share of the lesser of arithmetic and traffic that the greater does not hide
 _LAUNCH_CYCLES = 2500
 _BLOCK_CYCLES = 25
 _RELOAD_CYCLES = (20, 40, 170, 300)  # for a tile to get its sums back from each level, with nothing to do meanwhile
 _LONG_CODE = 8_000  # statements that would double the cost: long code misses in the decoder's cache, and builds slowly
-
-
-@dataclass(frozen=True)
-class StageCost:
-    """Cycles on the busiest core."""
-
-    tiling: Tiling
-    arithmetic: float
-    memory: float
-    copying: float
-    overhead: float
-    imbalance: float
-    traffic: Traffic
-
-    @property
-    def cycles(self) -> float:
-        hidden, exposed = sorted((self.arithmetic, self.memory))
-        return (exposed + _EXPOSED * hidden + self.copying) * self.imbalance + self.overhead
 
 
 class AnalyticModel:
@@ -50,8 +33,11 @@ class AnalyticModel:
         # Neighbouring designs share most of their stages.
         self._stage: Callable[[Tiling, Setting, float], StageCost] = lru_cache(4096)(self._stage_cost)
 
-    def seconds(self, costs: list[StageCost]) -> float:
-        return (sum(cost.cycles for cost in costs) + _BLOCK_CYCLES) / self.hertz
+    def cost(self, stages: list[StageCost]) -> float:
+        return (sum(stage.cycles for stage in stages) + _BLOCK_CYCLES) / self.hertz
+
+    def features(self, stages: list[StageCost]) -> list[float]:
+        return features(stages, self.cost(stages))
 
     def stages(self, design: Design) -> list[StageCost]:
         placed = settings(design, self.machine, self.threads)
@@ -64,7 +50,7 @@ class AnalyticModel:
         repeats = (
             setting.blocks * prod(n for _, n in setting.box) / prod(n for _, n in site.extents) if site.host else 1
         )
-        arithmetic = tile_cycles(profile, dict(site.extents), tiling.tile, self.machine, tiling) / threads
+        arithmetic = TileModel(profile, dict(site.extents), tiling.tile, self.machine, tiling).total() / threads
         # A guest in registers has no loops of its own, so its traffic and its copies go by its host's blocks.
         blockwise = tiling if site.role is not Role.tile else _as_one_block(tiling, setting)
         moved = traffic(blockwise, homes, self.machine, threads)
@@ -82,7 +68,7 @@ class AnalyticModel:
         overhead = launches * _LAUNCH_CYCLES + blocks * repeats * _BLOCK_CYCLES / threads
         # Hints are left to measurement. Costing a little keeps them from being taken on faith.
         hints = 1 + 0.003 * (tiling.prefetch != "none") + 0.003 * tiling.streaming
-        hints += _statements(tiling) / _LONG_CODE
+        hints += statements_in(tiling) / _LONG_CODE
         return StageCost(tiling, arithmetic * repeats * hints, memory * hints, copying, overhead, imbalance, moved)
 
     def _copy_cycles(self, tiling: Tiling, feed: Feed, home: int) -> float:
@@ -132,7 +118,7 @@ def _reload_cycles(tiling: Tiling, level: int) -> float:
     return passes * prod(dim.tiles for dim in tiling.dims) * _RELOAD_CYCLES[level] * min(2 / in_a_row, 1)
 
 
-def _statements(tiling: Tiling) -> float:
+def statements_in(tiling: Tiling) -> float:
     """In the tile, over all of the versions that tails and borders give it."""
     padded = {axis for feed in tiling.feeds if feed.place is Place.interior for axis in feed.access.padded_axes}
     versions = prod(

@@ -17,21 +17,9 @@ _TRANSPOSED_LOAD = 3.0
 _STRADDLING_LOAD = 2.0
 
 
-def tile_cycles(
-    profile: Profile, extents: Mapping[str, int], tile: Tile, machine: Machine, tiling: Tiling | None = None
-) -> float:
-    """Tails included. Without the rest of the `tiling`, what could be packed or unrolled is taken to be."""
-    pieces = [
-        [(size, count) for size, count in ((d.tile, d.extent // d.tile), (d.extent % d.tile, 1)) if size and count]
-        for d in tile.dims
-    ]
-    model = _TileModel(profile, extents, tile, machine, tiling)
-    return sum(
-        model.cycles([size for size, _ in shape]) * prod(count for _, count in shape) for shape in product(*pieces)
-    )
+class TileModel:
+    """Without the rest of the `tiling`, what could be packed or unrolled is taken to be."""
 
-
-class _TileModel:
     def __init__(
         self, profile: Profile, extents: Mapping[str, int], tile: Tile, machine: Machine, tiling: Tiling | None
     ) -> None:
@@ -53,17 +41,18 @@ class _TileModel:
             else 0
         )
 
+    def total(self) -> float:
+        """For all tiles, tails included."""
+        pieces = [
+            [(size, count) for size, count in ((d.tile, d.extent // d.tile), (d.extent % d.tile, 1)) if size and count]
+            for d in self.tile.dims
+        ]
+        return sum(self.cycles([size for size, _ in shape]) * prod(n for _, n in shape) for shape in product(*pieces))
+
     def cycles(self, sizes: list[int]) -> float:
         """For one tile of the given sizes."""
-        profile, machine, lanes = self.profile, self.machine, self.profile.lanes
-        counts = {dim.axes[-1]: size for dim, size in zip(self.tile.dims, sizes, strict=True)}
-        partial = False
-        if vector := self.tile.vector:
-            elements = self.tile.width if self.reduces_lanes else counts[vector]
-            counts[vector], partial = -(-elements // lanes), bool(elements % lanes)
-        vectors = prod(counts.values())
-        results = vectors / counts[vector] if vector and self.reduces_lanes else vectors
-
+        profile, machine, vector = self.profile, self.machine, self.tile.vector
+        counts, vectors, results, partial = self._shape(sizes)
         stores = results * (1 if self.reduces_lanes else self._price(profile.output, counts)) * (1 + partial / 2)
         loads = sum(self._loads(access, counts) for access in profile.accesses[:-1] if not access.in_term)
         operations = results * profile.result_operations
@@ -82,6 +71,19 @@ class _TileModel:
             + self.passes * per_pass
             + (self.passes - 1) * 1.5 * stores
         )
+
+    def _shape(self, sizes: list[int]) -> tuple[dict[str, int], int, float, bool]:
+        """A tile's vectors along each axis and in all, its results, and whether its last vector is partly empty."""
+        counts, lanes = (
+            {dim.axes[-1]: size for dim, size in zip(self.tile.dims, sizes, strict=True)},
+            self.profile.lanes,
+        )
+        partial = False
+        if vector := self.tile.vector:
+            elements = self.tile.width if self.reduces_lanes else counts[vector]
+            counts[vector], partial = -(-elements // lanes), bool(elements % lanes)
+        vectors = prod(counts.values())
+        return counts, vectors, vectors / counts[vector] if vector and self.reduces_lanes else vectors, partial
 
     def _step(self, counts: dict[str, int], vectors: int) -> float:
         """One term for every accumulator."""

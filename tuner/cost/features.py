@@ -2,18 +2,18 @@
 
 from math import log, log2, prod
 
-from tuner.cost.analytic import StageCost
+from tuner.cost.stage import StageCost
 from tuner.space.tiling import Place, Role
 
 _PREFETCHES = ("operands", "output")
 
 
-def features(costs: list[StageCost], seconds: float) -> list[float]:
-    """First the logarithm of the analytic time. Then each stage's features, weighted by its share of that time."""
+def features(costs: list[StageCost], analytic: float) -> list[float]:
+    """First the logarithm of the analytic cost. Then each stage's features, weighted by its share of that cost."""
     total = sum(cost.cycles for cost in costs)
     rows = [[value * cost.cycles / total for value in _of_stage(cost)] for cost in costs]
     fused = sum(cost.tiling.site.role is not Role.root for cost in costs)
-    return [round(value, 4) for value in (log(seconds), len(costs), fused, *map(sum, zip(*rows, strict=True)))]
+    return [round(value, 4) for value in (log(analytic), len(costs), fused, *map(sum, zip(*rows, strict=True)))]
 
 
 def _of_stage(cost: StageCost) -> list[float]:

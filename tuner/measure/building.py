@@ -2,30 +2,31 @@
 
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
-from compiler.machine import Machine
+from compiler.codegen import Generated
 from tuner.bench import Candidate
 from tuner.measure.processes import Nursery
 from tuner.packaging import make_bundle
 from tuner.records import Measurement, Task, TrialState
-from tuner.toolchain import build_command
 from tuner.turns import Stop, Stopped, turn
 
 BUILD_SECONDS = 120
+
+BuildCommand = Callable[[Generated, Path], list[str]]  # makes a binary at the path, and may use the folder around it
 
 _POLL_SECONDS = 0.003
 _MESSAGE_BYTES = 2000
 
 
 def build(
-    candidate: Candidate, task: Task, machine: Machine, compiler: str | None, nursery: Nursery, stop: Stop
+    candidate: Candidate, task: Task, command_for: BuildCommand, nursery: Nursery, stop: Stop
 ) -> bytes | Measurement:
     """The bundle, or the reason why there is none."""
     with turn(stop, alone=False), tempfile.TemporaryDirectory(dir=nursery.folder, ignore_cleanup_errors=True) as name:
-        folder = Path(name)
-        library, log = folder / "kernel.so", folder / "log"
-        command = build_command({"kernel.c": candidate.code.source}, library, machine, compiler, folder=folder)
+        binary, log = Path(name, "kernel.bin"), Path(name, "log")
+        command = command_for(candidate.code, binary)
         process, deadline = nursery.start(command, log), time.monotonic() + BUILD_SECONDS
         try:
             while process.poll() is None:
@@ -41,4 +42,4 @@ def build(
         if status:
             printed = log.read_bytes()[:_MESSAGE_BYTES].decode(errors="replace").strip()
             return Measurement(TrialState.build_failed, error=printed or f"the build ended with status {status}")
-        return make_bundle(candidate.code, candidate.schedule, task, library.read_bytes())
+        return make_bundle(candidate.code, candidate.schedule, task, binary.read_bytes())

@@ -5,12 +5,14 @@ import sys
 import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from pkgutil import resolve_name
 
 from compiler.frontend import parse
 from compiler.ir.program import Program
 from tuner.measure.limits import become_expendable
-from tuner.measure.rig import Rig
 from tuner.records import Task
+
+_RIGS = {"cpu": "tuner.measure.cpu_rig:CpuRig", "hexagon-sim": "tuner.hexagon.rig:SimulatorRig"}
 
 
 def program_of(task: Task) -> Program:
@@ -25,7 +27,7 @@ def main() -> None:
             task, folder, method, arguments = connection.recv()
             try:
                 if rig is None or rig.folder != folder:
-                    rig = Rig(program_of(task), folder)
+                    rig = resolve_name(_RIGS[task.target])(program_of(task), folder)
                 reply = getattr(rig, method)(*arguments)
             except Exception as error:
                 exhausted = isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM

@@ -1,4 +1,4 @@
-"""The bench of this machine's processor."""
+"""The bench of this machine's processor. Those of its other devices derive from it."""
 
 import hashlib
 import shutil
@@ -8,10 +8,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from compiler.codegen import Generated
+from compiler.machine import Machine
+from tilewright import available_cores
 from tuner.bench import Candidate
 from tuner.device import local_device
 from tuner.measure.building import build
@@ -21,11 +24,14 @@ from tuner.measure.runner import Failure, Runner
 from tuner.measure.timing import summary
 from tuner.records import Cost, Device, Measurement, Task, TrialState
 from tuner.reference import UncheckableError, neighbourhood_for
+from tuner.toolchain import build_command
 from tuner.turns import Stop, Stopped, turn
 
 _CACHED_TASKS = 4
 _ROUNDS, _FEWEST_ROUNDS = 9, 3
 _POLL_SECONDS = 0.05
+
+Build = tuple[bytes | Measurement, int]  # a bundle or why there is none, and the neighbourhood to check it by
 
 
 class LocalBench:
@@ -41,7 +47,7 @@ class LocalBench:
 
     @property
     def width(self) -> int:
-        return self.device.cores
+        return available_cores()
 
     def measure(
         self, task: Task, candidates: Iterable[Candidate], to_beat: float | None, stop: Stop
@@ -49,13 +55,8 @@ class LocalBench:
         """Raises `UncheckableError` if no kernel for the task could be told from a wrong one."""
         stop, folder = _throttled(stop), self._sample_folder(task)
         with suppress(Stopped):
-            for position, (built, neighbourhood) in enumerate(self._build(task, folder, candidates, stop)):
-                yield (
-                    position,
-                    self._trial(task, folder, built, neighbourhood, to_beat, stop)
-                    if isinstance(built, bytes)
-                    else built,
-                )
+            built = self._build(task, folder, candidates, stop)
+            yield from enumerate(self._trials(task, folder, built, to_beat, stop))
 
     def compare(self, task: Task, bundles: Sequence[bytes], seconds: float, stop: Stop) -> list[Cost | None]:
         """Each cost is the median of the kernel's turns. A slow kernel sits out once it has used its share of time."""
@@ -99,15 +100,14 @@ class LocalBench:
     def _runner(self) -> Runner:
         return Runner(self._nursery)
 
-    def _build(
-        self, task: Task, folder: Path, candidates: Iterable[Candidate], stop: Stop
-    ) -> list[tuple[bytes | Measurement, int]]:
-        """Build all, and meanwhile have the reference worked out. Only this thread calls `stop`.
+    def _build_command(self, machine: Machine, code: Generated, output: Path) -> list[str]:
+        return build_command({"kernel.c": code.source}, output, machine, self._compiler, folder=output.parent)
 
-        Each comes with the neighbourhood by which it is to be checked.
-        """
+    def _build(self, task: Task, folder: Path, candidates: Iterable[Candidate], stop: Stop) -> list[Build]:
+        """Build all, and meanwhile have the reference worked out. Only this thread calls `stop`."""
         abandoned = threading.Event()
-        setting = task, self.device.machine, self._compiler, self._nursery, abandoned.is_set
+        # The device is found first: measuring it needs the processor alone, which no build would give up.
+        setting = task, partial(self._build_command, self.device.machine), self._nursery, abandoned.is_set
         with ThreadPoolExecutor(self.width) as pool, ThreadPoolExecutor(1) as referee:
             try:
                 references, builds = {0: referee.submit(self._prepare, task, folder, [0], abandoned.is_set)}, []
@@ -117,10 +117,7 @@ class LocalBench:
                     )
                     if wide not in references:
                         references[wide] = referee.submit(self._prepare, task, folder, [0, wide], abandoned.is_set)
-                pending: list[Future[Any]] = [*references.values(), *(future for future, _ in builds)]
-                while wait(pending, _POLL_SECONDS).not_done:
-                    if stop():
-                        raise Stopped
+                wait_for([*references.values(), *(future for future, _ in builds)], stop)
             finally:
                 abandoned.set()
         for reference in references.values():
@@ -134,17 +131,27 @@ class LocalBench:
         except Failure as failure:
             raise UncheckableError(f"the reference could not be worked out: {failure}") from None
 
-    def _trial(
-        self, task: Task, folder: Path, bundle: bytes, neighbourhood: int, to_beat: float | None, stop: Stop
-    ) -> Measurement:
-        try:
+    def _trials(
+        self, task: Task, folder: Path, builds: list[Build], to_beat: float | None, stop: Stop
+    ) -> Iterator[Measurement]:
+        for built in builds:
             with turn(stop, alone=True):
-                result: Measurement = self._runner.ask(task, folder, "trial", (bundle, neighbourhood, to_beat), stop)
+                result = self._trial(self._runner, task, folder, built, to_beat, stop)
+            yield result
+
+    def _trial(
+        self, runner: Runner, task: Task, folder: Path, built: Build, to_beat: float | None, stop: Stop
+    ) -> Measurement:
+        bundle, neighbourhood = built
+        if isinstance(bundle, Measurement):
+            return bundle
+        try:
+            result: Measurement = runner.ask(task, folder, "trial", (bundle, neighbourhood, to_beat), stop)
         except Failure as failure:
             return Measurement(failure.state, error=str(failure))
         if result.state is TrialState.succeeded:
             return replace(result, bundle=bundle)
-        self._runner.retire()  # a wrong kernel may have written anywhere
+        runner.retire()  # a wrong kernel may have written anywhere
         return result
 
     def _sample_folder(self, task: Task) -> Path:
@@ -156,6 +163,12 @@ class LocalBench:
         if len(self._sample_folders) > _CACHED_TASKS:
             shutil.rmtree(self._sample_folders.pop(0))
         return folder
+
+
+def wait_for(futures: list[Future[Any]], stop: Stop) -> None:
+    while wait(futures, _POLL_SECONDS).not_done:
+        if stop():
+            raise Stopped
 
 
 def _throttled(stop: Stop) -> Stop:

@@ -88,7 +88,7 @@ def draw_samples(program: Program, seed: int = 0) -> list[Sample]:
             break
     assert best is not None
     _, first, shares = best
-    samples = [first]
+    samples = [_with_varied_outputs(program, first, rng)]
     if program.inputs:
         # On small integers a sum is exact in any order, so one lost term shows, and ties are common. None is zero.
         size = 1 if _longest_reduction(program) > _LONG_SUM else 3
@@ -110,6 +110,20 @@ def neighbourhood_for(schedule: Sequence[Step]) -> int:
 
 def widened(program: Program, sample: Sample, neighbourhood: int) -> Sample:
     return Sample(sample.description, sample.inputs, Evaluator(program, sample.inputs, neighbourhood).run())
+
+
+def _with_varied_outputs(program: Program, sample: Sample, rng: np.random.Generator) -> Sample:
+    """Fixed-point code shifts small integers away to nothing, so each wide input is tried over all of 32 bits."""
+    gathered = _gathered_extents(program)
+    for position, tensor in enumerate(program.inputs):
+        variety = min(map(_variety, sample.outputs))
+        if variety < 1 and tensor.dtype in (DType.i32, DType.i64) and tensor.name not in gathered:
+            inputs = list(sample.inputs)
+            inputs[position] = _array(tensor, _Draw("", 0, 1, integers=1 << 31), None, rng)
+            wider = Sample(sample.description, tuple(inputs), Evaluator(program, inputs).run())
+            is_as_sharp = min(_checked_shares(program, wider)) >= min(_checked_shares(program, sample))
+            sample = wider if is_as_sharp and min(map(_variety, wider.outputs)) > variety else sample
+    return sample
 
 
 def _sample(program: Program, draw: _Draw, rng: np.random.Generator) -> tuple[Sample, float]:

@@ -14,15 +14,12 @@ from numpy.typing import NDArray
 
 from compiler.errors import ScheduleError
 from compiler.schedule import Step
-from tuner.cost.analytic import AnalyticModel
 from tuner.cost.learned import LearnedModel
 from tuner.records import Cost, Trial
-from tuner.search.ranking import Ranked, Ranker
+from tuner.search.ranking import Designs, Model, Ranked, Ranker
 from tuner.search.valleys import valleys
 from tuner.search.variations import Variations
 from tuner.space.choices import Choices
-from tuner.space.design import Space
-from tuner.space.steps import schedule_of
 
 _ROUND_EFFORT = 500  # for each batch: about a tenth of a second
 _PARENTS = 4
@@ -68,8 +65,8 @@ class Search:
 
     def __init__(
         self,
-        space: Space,
-        model: AnalyticModel,
+        space: Designs,
+        model: Model,
         seed: int = 0,
         seeds: Sequence[Trial] = (),
         training: Sequence[Trial] = (),
@@ -124,7 +121,7 @@ class Search:
         if self._guidance is Guidance.random:
             return deque()
         best, *others = valleys(self._ranker, self._rng)
-        carried = [r for r in map(self._ranker.rank, self._seeds) if r.seconds <= _HOPELESS * best.seconds]
+        carried = [r for r in map(self._ranker.rank, self._seeds) if r.cost <= _HOPELESS * best.cost]
         return deque(dict.fromkeys([best, *carried, *others]))
 
     def _next_designs(self, count: int) -> Iterator[Ranked]:
@@ -170,14 +167,14 @@ class Search:
     def _predict(self, designs: Sequence[Ranked]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         if self._guidance is Guidance.full:
             return self._learned.predict([ranked.features for ranked in designs])
-        return np.array([log(ranked.seconds) for ranked in designs]), np.zeros(len(designs))
+        return np.array([log(ranked.cost) for ranked in designs]), np.zeros(len(designs))
 
     def _propose(self, designs: Iterable[Ranked]) -> Iterator[Proposal]:
         for ranked in designs:
             if ranked.design.key not in self._proposed:
                 self._proposed.add(ranked.design.key)
                 try:
-                    schedule = schedule_of(ranked.design, self._space.threads)
+                    schedule = self._space.schedule(ranked.design)
                 except ScheduleError:  # the rules reason about sizes only roughly, so a step may yet refuse
                     continue
                 yield Proposal(schedule, ranked.design.choices, ranked.features, exp(self._predict([ranked])[0][0]))

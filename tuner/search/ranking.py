@@ -4,29 +4,49 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from random import Random
+from typing import Any, Protocol
 
-from tuner.cost.analytic import AnalyticModel, StageCost
-from tuner.cost.features import features
-from tuner.space.choices import Answer
-from tuner.space.design import Design, Space
+from compiler.schedule import Step
+from tuner.space.choices import Answer, Point
 
 _SWEEPS = 3
 _REMEMBERED = 4096
 
 
+class Designs(Protocol):
+    """A target's space. `effort` counts what it has made so far: a measure of time that is the same on every run."""
+
+    effort: int
+
+    def design(self, given: Mapping[str, Answer], rng: Random | None = None) -> Point: ...
+
+    def schedule(self, design: Any) -> list[Step]: ...
+
+
+class Model(Protocol):
+    """A target's analytic model. The first of the features is the logarithm of the cost."""
+
+    def stages(self, design: Any) -> list[Any]: ...
+
+    def cost(self, stages: list[Any]) -> float: ...
+
+    def features(self, stages: list[Any]) -> list[float]: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Ranked:
-    design: Design
-    stages: list[StageCost]
-    seconds: float
+    design: Point
+    stages: list[Any]
+    cost: float
+    model: Model
 
     @cached_property
     def features(self) -> list[float]:
-        return features(self.stages, self.seconds)
+        return self.model.features(self.stages)
 
 
 class Ranker:
-    def __init__(self, space: Space, model: AnalyticModel) -> None:
+    def __init__(self, space: Designs, model: Model) -> None:
         self._space, self._model = space, model
         self._known: dict[object, Ranked] = {}
 
@@ -43,7 +63,7 @@ class Ranker:
         design = self._space.design(choices, rng)
         if design.key not in self._known:
             stages = self._model.stages(design)
-            self._known[design.key] = Ranked(design, stages, self._model.seconds(stages))
+            self._known[design.key] = Ranked(design, stages, self._model.cost(stages), self._model)
         if rng is None:
             self._known[asked] = self._known[design.key]
         return self._known[design.key]
@@ -55,7 +75,7 @@ class Ranker:
             before = best
             for question in [*best.design.choices]:
                 if question in best.design.choices and question not in fixed and self.effort < limit:
-                    best = min([best, *map(self.rank, best.design.moves(question))], key=lambda ranked: ranked.seconds)
+                    best = min([best, *map(self.rank, best.design.moves(question))], key=lambda ranked: ranked.cost)
             if best is before:
                 break
         return best

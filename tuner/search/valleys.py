@@ -25,14 +25,14 @@ def valleys(ranker: Ranker, rng: Random) -> list[Ranked]:
     pending, visited = deque(_branches(found[0])), [_forks(found[0])]
     while pending and ranker.effort < limit:
         start = ranker.rank(pending.popleft())
-        if _forks(start) not in visited and start.seconds < _WORTH_DESCENDING * found[0].seconds:
+        if _forks(start) not in visited and start.cost < _WORTH_DESCENDING * found[0].cost:
             visited.append(_forks(start))
-            found = sorted([*found, reached := bottom(start)], key=lambda ranked: ranked.seconds)
+            found = sorted([*found, reached := bottom(start)], key=lambda ranked: ranked.cost)
             pending.extend(_branches(reached) if reached is found[0] else ())
     for _ in range(_RESTARTS):
         if ranker.effort < limit:
-            found = sorted([*found, bottom(ranker.rank(_forks(found[0]), rng))], key=lambda ranked: ranked.seconds)
-    return [ranked for ranked in dict.fromkeys(found) if ranked.seconds <= _WORTH_MEASURING * found[0].seconds][:_MOST]
+            found = sorted([*found, bottom(ranker.rank(_forks(found[0]), rng))], key=lambda ranked: ranked.cost)
+    return [ranked for ranked in dict.fromkeys(found) if ranked.cost <= _WORTH_MEASURING * found[0].cost][:_MOST]
 
 
 def _forks(ranked: Ranked) -> Choices:

@@ -1,6 +1,7 @@
 """A point in the space is the set of answers to the questions that the rules asked on the way to it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from math import log
 from random import Random
 from typing import TypeVar
@@ -8,6 +9,22 @@ from typing import TypeVar
 Answer = int | str
 Choices = dict[str, Answer]
 _Option = TypeVar("_Option", int, str)
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    choices: Choices
+    options: dict[str, Sequence[Answer]]
+
+    @property
+    def key(self) -> tuple[tuple[str, Answer], ...]:
+        return tuple(self.choices.items())
+
+    def moves(self, question: str) -> Iterator[Choices]:
+        """The choices with each other answer to one question."""
+        return (
+            self.choices | {question: answer} for answer in self.options[question] if answer != self.choices[question]
+        )
 
 
 class Chooser:

@@ -1,16 +1,19 @@
 """One point of the space, made by putting the rules' questions to a chooser."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import TypeVar
 
 from compiler.ir.program import Program
 from compiler.machine import Machine
-from tuner.space.choices import Answer, Choices, Chooser
+from compiler.rewrites import REWRITES
+from compiler.schedule import Step
+from tuner.space.choices import Answer, Choices, Chooser, Point
 from tuner.space.fusion import choose_groups, site_of
 from tuner.space.profile import Profile
-from tuner.space.rules import choose_tiling
+from tuner.space.rules import CPU_RULES, Rules
+from tuner.space.steps import schedule_of
 from tuner.space.structure import Structure, choose_structure
 from tuner.space.tiling import Site, Tiling
 
@@ -20,39 +23,30 @@ _REMEMBERED = 4096
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
+class Design(Point):
     structure: Structure
     tilings: dict[str, Tiling]  # readers first
-    choices: Choices
-    options: dict[str, Sequence[Answer]]
-
-    @property
-    def key(self) -> tuple[tuple[str, Answer], ...]:
-        return tuple(self.choices.items())
-
-    def moves(self, question: str) -> Iterator[Choices]:
-        """The choices with each other answer to one question."""
-        return (
-            self.choices | {question: answer} for answer in self.options[question] if answer != self.choices[question]
-        )
 
 
 class Space:
-    def __init__(self, program: Program, machine: Machine, threads: int, rewrites: bool = True) -> None:
-        self.machine, self.threads, self.rewrites = machine, threads, rewrites
+    def __init__(
+        self, program: Program, machine: Machine, threads: int, rewrites: bool = True, rules: Rules = CPU_RULES
+    ) -> None:
+        self.machine, self.threads, self._rules = machine, threads, rules
+        self._rewrites = [rule for rule in rules.rewrites if rewrites or REWRITES[rule].exact]
         self._root = Structure.of(program, machine)
         self._tilings: dict[object, tuple[Tiling, Chooser]] = {}
         self.effort = 0  # designs and tilings made so far: a measure of time that is the same on every run
 
     def design(self, given: Mapping[str, Answer], rng: Random | None = None) -> Design:
         chooser = Chooser(given, rng)
-        structure = choose_structure(self._root, chooser, self.threads, self.rewrites)
+        structure = choose_structure(self._root, chooser, self.threads, self._rewrites)
         self.effort += 1 + len(structure.profiles) // 2
         by_stage: dict[str, Choices] = {}
         for question, answer in given.items():
             by_stage.setdefault(question.partition(" ")[0], {})[question] = answer
         tilings: dict[str, Tiling] = {}
-        for group in choose_groups(structure, chooser, self.threads):
+        for group in choose_groups(structure, chooser, self.threads, self._rules.fuses_blocks):
             for name in group.members:
                 profile, label = structure.profiles[name], structure.labels[name]
                 if all(profile.extents.values()):
@@ -60,7 +54,10 @@ class Space:
                     tilings[name], asked = self._tiling(profile, site, label, by_stage.get(label, {}), rng)
                     chooser.choices |= asked.choices
                     chooser.options |= asked.options
-        return Design(structure, tilings, chooser.choices, chooser.options)
+        return Design(chooser.choices, chooser.options, structure, tilings)
+
+    def schedule(self, design: Design) -> list[Step]:
+        return schedule_of(design.structure, design.tilings, self.threads)
 
     def _tiling(
         self, profile: Profile, site: Site, label: str, given: Choices, rng: Random | None
@@ -76,7 +73,7 @@ class Space:
             return options[0] if profile.prepared else chooser.pick(f"{label} {question}", options)
 
         self.effort += _TILING_EFFORT
-        made = choose_tiling(profile, site, self.machine, self.threads, ask), chooser
+        made = self._rules.tiling(profile, site, self.machine, self.threads, ask), chooser
         if len(self._tilings) > _REMEMBERED:
             self._tilings.clear()
         if not rng:

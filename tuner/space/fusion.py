@@ -23,7 +23,7 @@ class Group:
     roles: dict[str, Role] = field(default_factory=dict)
 
 
-def choose_groups(structure: Structure, chooser: Chooser, threads: int) -> list[Group]:
+def choose_groups(structure: Structure, chooser: Chooser, threads: int, fuses_blocks: bool) -> list[Group]:
     groups: list[Group] = []
     group_of: dict[str | None, Group] = {}
     for name, profile in reversed(structure.profiles.items()):
@@ -35,8 +35,13 @@ def choose_groups(structure: Structure, chooser: Chooser, threads: int) -> list[
             host = structure.profiles[group.host]
             if _fits_registers(profile, readers) and group.roles[readers[0].name] is not Role.tile:
                 group.members[name], group.roles[name] = dependence, Role.tile
-            elif prod(host.extents[axis] for axis in shared) >= max(threads, 2) and (
-                _is_oversized(structure, name) or chooser.pick(f"{structure.labels[name]} fuse", ["yes", "no"]) == "yes"
+            elif (
+                fuses_blocks
+                and prod(host.extents[axis] for axis in shared) >= max(threads, 2)
+                and (
+                    _is_oversized(structure, name)
+                    or chooser.pick(f"{structure.labels[name]} fuse", ["yes", "no"]) == "yes"
+                )
             ):
                 group.members[name], group.roles[name], group.shared = dependence, Role.block, shared
         if not group or name not in group.members:

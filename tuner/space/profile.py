@@ -75,7 +75,13 @@ class Access:
     in_term: bool  # else it is made once for each element of the result
     prepared: bool = False
     padded_axes: frozenset[str] = frozenset()  # those that can take it outside the tensor
+    is_laid_out: bool = False
     written: bool = False
+
+    @property
+    def elements(self) -> int:
+        """Of the whole tensor."""
+        return prod(subscript.size for subscript in self.subscripts)
 
     def subscript_of(self, axis: str) -> int | None:
         """Which index is just this axis, if no other mentions it."""
@@ -121,7 +127,21 @@ class Profile:
 
 
 def profile_stage(state: State, stage: Stage, prepared: Container[str], machine: Machine) -> Profile:
-    facts, lanes = stage.domain, vector_lanes(stage, machine)
+    """HVX has a choice of lanes, and takes fewer where a layout's blocks are too short for the most."""
+    profile = _profile(state, stage, prepared, vector_lanes(stage, machine))
+    fewest = machine.lanes(DType.i32)
+    if machine.has_hvx and profile.lanes > fewest and not _is_contiguous(profile):
+        narrower = _profile(state, stage, prepared, fewest)
+        return narrower if _is_contiguous(narrower) else profile
+    return profile
+
+
+def _is_contiguous(profile: Profile) -> bool:
+    return all(access.strides.get(axis, 1) for access in profile.accesses for axis in profile.spatial[-1:])
+
+
+def _profile(state: State, stage: Stage, prepared: Container[str], lanes: int) -> Profile:
+    facts = stage.domain
     extents = {axis.name: axis.extent for axis in stage.all_axes}
     terms, results = _Census(extents), _Census(extents)
     for census, exprs in ((terms, stage.terms), (results, stage.results)):
@@ -162,6 +182,7 @@ def profile_stage(state: State, stage: Stage, prepared: Container[str], machine:
             in_term,
             tensor.name in prepared,
             padded,
+            bool(tensor.layout),
         )
 
     accesses = [describe(reads, census is terms) for census in (terms, results) for reads in census.reads.values()]

@@ -1,13 +1,14 @@
 """From a register tile outward: unrolling, passes, blocks, loop orders, and copies of operands."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from math import prod
 from typing import Protocol, TypeVar
 
 from compiler.ir.dtypes import DType
 from compiler.machine import Machine
+from tuner.cost.arithmetic import TileModel
 from tuner.space.profile import Access, Profile
 from tuner.space.tiles import dot_for, reuse_dims, tile_options
 from tuner.space.tiling import Dim, Feed, Place, Role, Site, Tile, Tiling
@@ -22,10 +23,23 @@ class Ask(Protocol):
     def __call__(self, question: str, options: Sequence[_Option]) -> _Option: ...
 
 
-def choose_tiling(profile: Profile, site: Site, machine: Machine, threads: int, ask: Ask) -> Tiling:
-    by_axis = tile_options(profile, site, machine)
+@dataclass(frozen=True)
+class Rules:
+    """Those of one kind of processor."""
+
+    tiling: Callable[[Profile, Site, Machine, int, Ask], Tiling]
+    rewrites: tuple[str, ...]
+    fuses_blocks: bool = True
+
+
+def choose_tile(profile: Profile, site: Site, machine: Machine, model: Callable[..., TileModel], ask: Ask) -> Tile:
+    by_axis = tile_options(profile, site, machine, model)
     vector = ask("vector", list(by_axis))
-    tile = by_axis[vector][ask(f"tile along {vector}", list(by_axis[vector]))]
+    return by_axis[vector][ask(f"tile along {vector}", list(by_axis[vector]))]
+
+
+def choose_tiling(profile: Profile, site: Site, machine: Machine, threads: int, ask: Ask) -> Tiling:
+    tile = choose_tile(profile, site, machine, TileModel, ask)
     extents = dict(site.extents)
     is_big = prod(extents.values()) >= _WORTH_THREADS or site.whole_axes is not None
     threaded = site.role is Role.root and threads > 1 and not profile.prepared and is_big
@@ -66,7 +80,7 @@ def choose_tiling(profile: Profile, site: Site, machine: Machine, threads: int, 
         block_order,
         tile_order,
         depth,
-        _choose_unrolling(profile, tile, extents, ask),
+        choose_unrolling(profile, tile, extents, ask, _MAX_UNROLLED, (2, 4)),
         feeds,
         threaded,
     )
@@ -106,7 +120,9 @@ def _choose_depth(profile: Profile, tile: Tile, extents: dict[str, int], ask: As
     return (axis, size) if size < extent else None
 
 
-def _choose_unrolling(profile: Profile, tile: Tile, extents: dict[str, int], ask: Ask) -> tuple[tuple[str, int], ...]:
+def choose_unrolling(
+    profile: Profile, tile: Tile, extents: dict[str, int], ask: Ask, most: int, factors: Sequence[int]
+) -> tuple[tuple[str, int], ...]:
     """Short reduction axes unroll whole, from the innermost out; a long one by a small factor."""
     axes = [axis for axis in profile.reducing if axis != tile.vector and extents[axis] > 1]
     is_spatial = tile.vector not in profile.reducing
@@ -116,11 +132,11 @@ def _choose_unrolling(profile: Profile, tile: Tile, extents: dict[str, int], ask
     for axis in reversed(axes if tile.group == 1 else []):
         whole = ((axis, extents[axis]), *whole)
         copies = prod(count for _, count in whole)
-        if body * copies > _MAX_UNROLLED or extents[axis] > 8:
+        if body * copies > most or extents[axis] > 8:
             break
         options[copies] = whole
     if len(options) == 1 and axes and is_spatial and extents[axes[-1]] >= 16:
-        options |= {factor: ((axes[-1], factor),) for factor in (2, 4) if body * factor <= _MAX_UNROLLED / 2}
+        options |= {factor: ((axes[-1], factor),) for factor in factors if body * factor <= most / 2}
     return options[ask("unroll", sorted(options, reverse=True))]
 
 
@@ -132,7 +148,7 @@ def _choose_feeds(
     for number, access in enumerate(profile.operands):
         if access.tensor in feeds:
             continue
-        packed = _packed_dim(profile, tile, access)
+        packed = packed_dim(profile, tile, access)
         dtype = dot[1][access.tensor] if dot else access.dtype
         places = []
         if packed is not None or access.padded_axes or dtype is not access.dtype:
@@ -152,7 +168,7 @@ def _choose_feeds(
     return tuple(feeds.values())
 
 
-def _packed_dim(profile: Profile, tile: Tile, access: Access) -> int | None:
+def packed_dim(profile: Profile, tile: Tile, access: Access) -> int | None:
     """The dim by whose tiles a copy of the operand would be laid out, if such a copy could pay."""
     if not access.in_term or tile.vector in profile.reducing or tile.column is None:
         return None
@@ -172,9 +188,7 @@ def _packed_dim(profile: Profile, tile: Tile, access: Access) -> int | None:
 def _choose_hints(tiling: Tiling, machine: Machine, ask: Ask) -> Tiling:
     """Prefetches and streaming stores, for a stage whose data does not stay in the nearer caches."""
     profile = tiling.profile
-    sizes = [
-        prod(subscript.size for subscript in access.subscripts) * access.dtype.bytes for access in profile.accesses
-    ]
+    sizes = [access.elements * access.dtype.bytes for access in profile.accesses]
     if profile.prepared or tiling.site.role is Role.tile or sum(sizes) < 2 * machine.l2_bytes:
         return tiling
     if tiling.site.role is Role.block:
@@ -183,3 +197,6 @@ def _choose_hints(tiling: Tiling, machine: Machine, ask: Ask) -> Tiling:
     prefetch = ask("prefetch", ["none", "operands", "output", "both"])
     may_stream = profile.is_output and not tiling.depth and sizes[-1] >= 4 * machine.l2_bytes
     return replace(tiling, prefetch=prefetch, streaming=may_stream and ask("stream", ["no", "yes"]) == "yes")
+
+
+CPU_RULES = Rules(choose_tiling, ("winograd2", "winograd4", "phases"))

@@ -1,5 +1,6 @@
 """The first choices, which settle what the stages are: rewrites, inlining, and reductions shared among threads."""
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from math import prod
@@ -71,10 +72,10 @@ class Structure:
         return self._children[key]
 
 
-def choose_structure(root: Structure, chooser: Chooser, threads: int, rewrites: bool) -> Structure:
+def choose_structure(root: Structure, chooser: Chooser, threads: int, rewrites: Container[str]) -> Structure:
     structure = root
     for name in root.state.scheduled:
-        rules = [rule for rule in _fitting_rules(root, name) if rewrites or REWRITES[rule].exact]
+        rules = [rule for rule in _fitting_rules(root, name) if rule in rewrites]
         rule = chooser.pick(f"{root.labels[name]} rewrite", ["none", *rules])
         if rule != "none":
             structure = structure.after({"op": "rewrite", "stage": name, "rule": rule}) or structure

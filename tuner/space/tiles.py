@@ -1,14 +1,14 @@
 """Register tiles: every shape that the register file can hold, best first."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise, product
 from math import prod
 
 from compiler.ir.dtypes import DType
-from compiler.lower.strip_mine import MAX_UNROLLED_VECTORS
 from compiler.machine import DotInstruction, Machine
-from tuner.cost.arithmetic import tile_cycles
+from tuner.cost.arithmetic import TileModel
 from tuner.space.profile import Access, Profile
 from tuner.space.tiling import Dim, Role, Site, Tile
 
@@ -18,7 +18,9 @@ _MAX_PERIODIC_COPIES = 64
 
 
 @lru_cache(maxsize=4096)
-def tile_options(profile: Profile, site: Site, machine: Machine) -> dict[str, dict[str, Tile]]:
+def tile_options(
+    profile: Profile, site: Site, machine: Machine, model: Callable[..., TileModel]
+) -> dict[str, dict[str, Tile]]:
     """By vector axis and then by shape, under names that mean the same for other sizes."""
     extents = dict(site.extents)
     axes = [*profile.spatial, *profile.reducing]
@@ -33,7 +35,7 @@ def tile_options(profile: Profile, site: Site, machine: Machine) -> dict[str, di
             if axis in profile.reducing
             else _spatial_tiles(profile, site, axis, machine)
         )
-        costs = {name: tile_cycles(profile, extents, tile, machine) for name, tile in shapes.items()}
+        costs = {name: model(profile, extents, tile, machine, None).total() for name, tile in shapes.items()}
         best = sorted(shapes, key=costs.__getitem__)[: _KEPT if profile.reducing else _KEPT // 2 + 1]
         ranked.append((costs[best[0]], f"axis {axes.index(axis)}", {name: shapes[name] for name in best}))
     ranked.sort(key=lambda entry: entry[0])
@@ -146,12 +148,13 @@ def _spatial_tiles(profile: Profile, site: Site, vector: str, machine: Machine) 
             if a.strides.get(d.axes[-1]) == 1
         }
         arrangements += [
-            (f"{n}:", plain, n, [profile.lanes // 2, profile.lanes, 2 * profile.lanes])
+            (f"{n}:", plain, n, [-(-profile.lanes // 2), profile.lanes, 2 * profile.lanes])
             for n in sorted(across - {column})
         ]
 
     periodic = prod(dim.tile for dim in dims)
-    widths = range(1, MAX_UNROLLED_VECTORS + 1) if profile.reducing else (1,) if periodic > 4 else (1, 2, 4, 8)
+    powers = [1 << n for n in range(machine.unrolled_vectors(profile.lanes).bit_length())]
+    widths = range(1, 9) if profile.reducing else (1,) if periodic > 4 else powers
     tiles: dict[Tile, str] = {}
     for (prefix, base, row, counts), width in product(arrangements, widths):
         most = (

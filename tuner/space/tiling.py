@@ -63,6 +63,8 @@ class Feed:
     place: Place
     packed_dim: int | None = None  # the copy keeps each tile of this dim together
     dtype: DType | None = None
+    vector_length: int | None = None  # of the copy's vector loop, if not a whole row
+    row_multiple: int = 1  # the copy's rows are padded to one
 
     @property
     def is_copied(self) -> bool:

@@ -1,6 +1,6 @@
 """The small inline functions that generated code calls, each written once for every type that it serves."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Sequence
 
 from compiler.codegen.helpers.arithmetic import arithmetic_helper
 from compiler.codegen.helpers.conversions import conversion_helper
@@ -10,13 +10,17 @@ from compiler.codegen.helpers.vectors import dot_helper, vector_helper
 from compiler.codegen.value_types import Type
 from compiler.machine import DotInstruction
 
-__all__ = ["Helper", "find_helper"]
+__all__ = ["PORTABLE", "Helper", "HelperSource", "find_helper"]
+
+HelperSource = Callable[[str, Type], Helper | None]
+PORTABLE: tuple[HelperSource, ...] = (vector_helper, arithmetic_helper, conversion_helper, function_helper)
 
 
-def find_helper(name: str, type: Type, dots: Mapping[str, DotInstruction]) -> Helper:
-    if name in dots:
-        return dot_helper(dots[name])
-    for source in (vector_helper, arithmetic_helper, conversion_helper, function_helper):
+def find_helper(name: str, type: Type, sources: Sequence[HelperSource], dots: Sequence[DotInstruction]) -> Helper:
+    for source in sources:
         if helper := source(name, type):
             return helper
+    for dot in dots:
+        if dot.name == name:
+            return dot_helper(dot)
     raise TypeError(f"{name} is not defined on {type}")

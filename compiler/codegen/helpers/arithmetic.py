@@ -65,6 +65,8 @@ def _integer_helper(name: str, type: Type) -> Helper | None:
             return Helper("$T x, $S d", sign + f"return ($T)(($U)(x ^ sign) / ($u{type.bits}x1)d) ^ sign;")
         case "remainder":
             return Helper("$T x, $S d", f"return ($T)(($U)x - ($U)$quotient(x, d) * ($u{type.bits}x1)d);")
+        case "fraction_product":
+            return lane_by_lane(name, type, _TWO, "return ($T)((($i64)a * b + 0x40000000) >> 31);")
         case "floordiv":
             return lane_by_lane(name, type, _TWO, _INTEGER_FLOORDIV)
         case "mod":

@@ -2,7 +2,7 @@
 
 from compiler.frontend import parse
 from compiler.ir.expr import Select, walk
-from compiler.ir.loops import Allocate, Assign, Dot, For, If, Lanes, Load, Space, Store, expressions, statements
+from compiler.ir.loops import Allocate, Assign, Dot, For, If, Lanes, Let, Load, Space, Store, expressions, statements
 from compiler.lower import lower
 from compiler.machine import AVX2, AVX512, NEON
 from compiler.schedule import apply_schedule

@@ -20,7 +20,7 @@ def ranker():
 
 
 def test_a_good_matmul_is_near_the_peak_and_never_past_it(ranker):
-    assert 0.75 < 2 * 1024**3 / ranker.rank(GOOD).seconds / 2e11 < 1
+    assert 0.75 < 2 * 1024**3 / ranker.rank(GOOD).cost / 2e11 < 1
 
 
 @pytest.mark.parametrize(
@@ -29,16 +29,14 @@ def test_a_good_matmul_is_near_the_peak_and_never_past_it(ranker):
     ids=["one core idle", "packing is not reused", "panels crowd the cache"],
 )
 def test_known_mistakes_cost_more(ranker, change):
-    assert ranker.rank(GOOD | change).seconds > 1.1 * ranker.rank(GOOD).seconds
+    assert ranker.rank(GOOD | change).cost > 1.1 * ranker.rank(GOOD).cost
 
 
 @pytest.mark.parametrize("source", ["own", "others"])
 def test_trees_learn_what_the_analytic_model_misses(ranker, source):
     rng = random.Random(1)
     designs = [ranker.rank(GOOD | {"0 unroll": None, "0 prefetch": None, "0 depth": None}, rng) for _ in range(120)]
-    rows = [
-        (r.features, r.seconds * {"none": 1, "operands": 0.5}.get(r.design.choices["0 prefetch"], 2)) for r in designs
-    ]
+    rows = [(r.features, r.cost * {"none": 1, "operands": 0.5}.get(r.design.choices["0 prefetch"], 2)) for r in designs]
     model = LearnedModel(rows[:80] if source == "others" else [], seed=0)
     model.fit(rows[:80] if source == "own" else [])
     unseen, costs = zip(*rows[80:], strict=True)

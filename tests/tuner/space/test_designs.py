@@ -15,11 +15,9 @@ from tests.emulation import run_emulated
 from tests.scheduling import MATMUL, assert_matches_reference, assert_right, definition, imagined_device, library
 from tests.strategies.definitions import random_definition
 from tuner.cost.analytic import AnalyticModel
-from tuner.cost.features import features
 from tuner.host import host_machine
 from tuner.search import Search
 from tuner.space.design import Space
-from tuner.space.steps import schedule_of
 from tuner.toolchain import build_library
 
 CONVOLUTION = library("conv2d_bias_relu", N=1, H=13, W=10, C=9, K=20, R=3, S=3, P=1, T=1)
@@ -43,20 +41,22 @@ def test_random_designs_are_legal_and_have_a_cost():
     programs = [parse(operator.source, operator.defaults) for operator in operators().values()]
     for program in programs + [parse(*random_definition(rng)) for _ in range(40)]:
         machine, threads = rng.choice(list(MACHINES.values())), rng.choice([1, 2, 8])
-        design, model = (
-            Space(program, machine, threads).design({}, rng),
-            AnalyticModel(imagined_device(machine, 8), threads),
-        )
-        compiler.resolve_schedule(program, schedule_of(design, threads))
+        space, model = Space(program, machine, threads), AnalyticModel(imagined_device(machine, 8), threads)
+        design = space.design({}, rng)
+        compiler.resolve_schedule(program, space.schedule(design))
         costs = model.stages(design)
-        assert all(map(math.isfinite, features(costs, model.seconds(costs))))
+        assert all(map(math.isfinite, model.features(costs)))
+
+
+def schedule_from(space, choices):
+    return space.schedule(space.design(choices))
 
 
 @pytest.mark.parametrize("name", AWKWARD)
 def test_random_designs_are_right(name):
     space, rng = Space(parse(*AWKWARD[name]), host_machine(), 2), random.Random(name)
     for _ in range(2):
-        assert_right(*AWKWARD[name], schedule_of(space.design({}, rng), 2))
+        assert_right(*AWKWARD[name], space.schedule(space.design({}, rng)))
 
 
 @pytest.mark.parametrize(
@@ -69,18 +69,16 @@ def test_random_designs_are_right(name):
 )
 def test_rewrites_are_offered_only_when_allowed_and_are_right(operator, rule):
     program, wanted = parse(*operator), {"0 rewrite": rule}
-    schedule = schedule_of(Space(program, host_machine(), 2).design(wanted), 2)
+    schedule = schedule_from(Space(program, host_machine(), 2), wanted)
     assert schedule[0]["rule"] == rule
     assert_right(*operator, schedule)
-    assert all(
-        step["op"] != "rewrite" for step in schedule_of(Space(program, AVX2, 2, rewrites=False).design(wanted), 2)
-    )
+    assert all(step["op"] != "rewrite" for step in schedule_from(Space(program, AVX2, 2, rewrites=False), wanted))
 
 
 @pytest.mark.parametrize("name", ["matmul", "int8", "convolution", "attention"])
 def test_neon_kernels_run_under_emulation(name):
     program, machine = parse(*AWKWARD[name]), replace(NEON, features=("neon", "dotprod", "i8mm"))
-    schedule = schedule_of(Space(program, machine, 1).design({}), 1)
+    schedule = schedule_from(Space(program, machine, 1), {})
     run = partial(run_emulated, compiler.generate(program, schedule, machine, 1), machine)
     assert_matches_reference(program, schedule, lambda *inputs: run(inputs))
 
@@ -88,7 +86,7 @@ def test_neon_kernels_run_under_emulation(name):
 @pytest.mark.parametrize(("name", "instruction"), [("matmul", "f32x16"), ("int8", "vpdpbusd")])
 def test_avx512_kernels_cross_compile(name, instruction, tmp_path):
     program, machine = parse(*AWKWARD[name]), replace(AVX512, features=(*AVX512.features, "avx512vnni"))
-    source = compiler.generate(program, schedule_of(Space(program, machine, 2).design({}), 2), machine, 2).source
+    source = compiler.generate(program, schedule_from(Space(program, machine, 2), {}), machine, 2).source
     build_library({"kernel.c": source}, tmp_path / "kernel.so", machine)
     assert instruction in source
 

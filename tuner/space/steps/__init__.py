@@ -1,20 +1,20 @@
 """Write a design out as schedule steps."""
 
 from compiler.schedule import Step
-from tuner.space.design import Design
 from tuner.space.steps.copies import copy_operand
 from tuner.space.steps.hints import add_hints
 from tuner.space.steps.loops import Landmarks, shape_loops
 from tuner.space.steps.script import Script
-from tuner.space.tiling import Role
+from tuner.space.structure import Structure
+from tuner.space.tiling import Role, Tiling
 
 __all__ = ["schedule_of"]
 
 
-def schedule_of(design: Design, threads: int) -> list[Step]:
-    script = Script(design.structure.state, list(design.structure.steps))
+def schedule_of(structure: Structure, tilings: dict[str, Tiling], threads: int) -> list[Step]:
+    script = Script(structure.state, list(structure.steps))
     nests: dict[str, Landmarks] = {}
-    for name, tiling in design.tilings.items():
+    for name, tiling in tilings.items():
         loops = nests[name] = shape_loops(script, tiling)
         if host := tiling.site.host:
             in_registers = tiling.site.role is Role.tile

@@ -19,13 +19,17 @@ def copy_operand(script: Script, tiling: Tiling, loops: Landmarks, feed: Feed, t
     width = 0 if feed.packed_dim is None else tile.dims[feed.packed_dim].tile
     if packed is not None:
         fields["layout"] = _panel_layout(tiling, feed, packed, width)
+    elif feed.row_multiple > 1:
+        fields["padding"] = -access.subscripts[-1].size % feed.row_multiple
     elif access.subscripts[-1].size * (feed.dtype or access.dtype).bytes % _ROW_PADDING_STRIDE == 0:
         fields["padding"] = 64 // (feed.dtype or access.dtype).bytes
     script.add("cache_read", stage, tensor=access.tensor, **fields)
 
     # The copy runs in the order of its source, and in vectors along its destination.
     serial, inner = names[:-1], names[-1:]
-    if packed is not None:
+    if feed.vector_length:
+        serial[len(serial) :], inner = script.cut(copy, names[-1], access.subscripts[-1].size, feed.vector_length)
+    elif packed is not None:
         serial, (serial_part, vector) = list(names), script.split(copy, names[packed], width)
         serial[packed], inner = serial_part, [vector]
         if packed != len(names) - 1:
@@ -37,7 +41,8 @@ def copy_operand(script: Script, tiling: Tiling, loops: Landmarks, feed: Feed, t
         script.add("parallel", copy, loop=serial[0])
     for loop in inner[:-1]:
         script.add("unroll", copy, loop=loop)
-    script.add("vectorize", copy, loop=inner[-1])
+    if inner:
+        script.add("vectorize", copy, loop=inner[-1])
     if access.padded_axes:
         for loop in serial[-2:] + inner[-1:]:
             script.add("partition", copy, loop=loop)

@@ -1,0 +1,125 @@
+"""The packets that a design takes, from the slots and units that its instructions compete for."""
+
+from collections import Counter
+from collections.abc import Callable
+from functools import lru_cache
+from math import log2, prod
+
+from compiler.machine import Machine
+from tuner.cost.analytic import statements_in
+from tuner.cost.arithmetic import TileModel
+from tuner.cost.features import features
+from tuner.cost.memory import Traffic
+from tuner.cost.stage import StageCost
+from tuner.space.design import Design
+from tuner.space.profile import Access
+from tuner.space.tiles import dot_for
+from tuner.space.tiling import Feed, Role, Tiling
+
+_SLOTS = 3.5  # of four, in practice
+_SCALAR_REGISTERS = 22  # that addresses leave
+_LOOP_ENTRY, _LOOP_TURN = 3.0, 1.2
+_ACROSS_LANES = 14
+_LONG_CODE = 40_000  # statements: long code takes no more packets, but builds slowly
+_NO_TRAFFIC = Traffic((0, 0, 0), (0, 0, 0))
+
+
+def _packets(demand: dict[str, float]) -> float:
+    """A packet has one vector load, two accesses in all, one permutation and two multiplying units.
+
+    The demand is for instructions by kind, and for "packets" that nothing overlaps.
+    """
+    used = Counter(demand)
+    accesses = used["vector loads"] + used["scalar loads"] + used["stores"]
+    instructions = accesses + used["permutes"] + used["multiplies"] + used["others"]
+    limits = used["vector loads"], accesses / 2, used["permutes"], used["multiplying units"] / 2, instructions / _SLOTS
+    return float(sum(limit**6 for limit in limits) ** (1 / 6)) + used["packets"]
+
+
+class PacketTileModel(TileModel):
+    def cycles(self, sizes: list[int]) -> float:
+        profile = self.profile
+        counts, vectors, results, _ = self._shape(sizes)
+        finish = self._loading([a for a in profile.accesses[:-1] if not a.in_term], counts)
+        narrowing = 0 if self.reduces_lanes else self._unpackings(profile.output)
+        finish |= {"stores": results, "others": finish["others"] + results * profile.result_operations}
+        finish["permutes"] += results * narrowing
+        finish["packets"] += results * (self._price(profile.output, counts) - 1) * (not self.reduces_lanes)
+        packets = _packets(finish) + _LOOP_TURN
+        if not profile.reducing:
+            return packets
+        turns = self.steps / prod(self.unrolled.values()) if self.loops else 0
+        across = results * _ACROSS_LANES if self.reduces_lanes and profile.lanes > 1 else 0
+        loops = self.loops * _LOOP_ENTRY + turns * _LOOP_TURN
+        return packets + self._step(counts, vectors) * self.steps + loops + across + vectors / 4
+
+    def _step(self, counts: dict[str, int], vectors: int) -> float:
+        profile, demand = self.profile, self._loading(self.profile.operands, counts)
+        shared = sorted(n for access in profile.operands if (n := self._distinct(access, counts)) < vectors)
+        if self._takes_word():
+            demand["multiplying units"] = demand["multiplies"] = vectors
+        elif profile.lanes == 1:
+            demand["multiplying units"] = demand["multiplies"] = vectors * profile.term_operations
+        elif profile.integer_factors:
+            is_long = bool(self.feeds) and all(feed.dtype for feed in self.feeds.values())
+            demand["multiplies"] += vectors * (1 + is_long)
+            demand["multiplying units"] += 2 * vectors * (1 + is_long)
+        else:
+            demand["others"] += vectors * profile.term_operations
+        registers = _SCALAR_REGISTERS if profile.lanes == 1 else self.machine.vector_registers - 2
+        demand["packets"] += 1.5 * max(vectors + sum(shared[:1]) + 1 - registers, 0)
+        return _packets(demand)
+
+    def _loading(self, accesses: list[Access], counts: dict[str, int]) -> dict[str, float]:
+        kinds = ("vector loads", "scalar loads", "permutes", "multiplies", "multiplying units", "others", "packets")
+        demand = dict.fromkeys(kinds, 0.0)
+        for access in accesses:
+            price = self._price(access, counts)
+            loads = self._loads(access, counts) / price
+            demand["packets"] += loads * (price - 1) * (1 if price > 4 else 0.25)
+            if self.profile.lanes > 1 and self.tile.vector in access.strides:
+                demand["vector loads"] += loads
+                demand["permutes"] += loads * 1.2 * self._unpackings(access)
+            else:
+                demand["scalar loads"] += loads
+                splats = loads * (self.profile.lanes > 1)
+                demand["multiplies"] += splats
+                demand["multiplying units"] += splats
+        return demand
+
+    def _unpackings(self, access: Access) -> float:
+        feed = self.feeds.get(access.tensor)
+        size = ((feed and feed.dtype) or access.dtype).bytes * (self.tile.group if access.in_term else 1)
+        return max(log2(self.machine.vector_bytes / self.profile.lanes / size), 0) if self.profile.lanes > 1 else 0
+
+    def _takes_word(self) -> bool:
+        found = self.tile.group > 1 and dot_for(self.profile, self.tile.vector or "", self.machine)
+        shared = [access.dtype for access in self.profile.operands if self.tile.vector not in access.strides]
+        return bool(found and found[0].takes_word and shared == [found[0].b])
+
+
+class PacketModel:
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._stage: Callable[[Tiling], StageCost] = lru_cache(4096)(self._stage_cost)
+
+    def stages(self, design: Design) -> list[StageCost]:
+        return [self._stage(tiling) for tiling in design.tilings.values() if not tiling.profile.prepared]
+
+    def cost(self, stages: list[StageCost]) -> float:
+        return sum(stage.cycles for stage in stages) + 2 * _LOOP_ENTRY
+
+    def features(self, stages: list[StageCost]) -> list[float]:
+        return features(stages, self.cost(stages))
+
+    def _stage_cost(self, tiling: Tiling) -> StageCost:
+        profile, extents = tiling.profile, dict(tiling.site.extents)
+        repeats = prod(profile.extents.values()) / prod(extents.values()) if tiling.site.role is Role.tile else 1
+        packets = PacketTileModel(profile, extents, tiling.tile, self._machine, tiling).total() * repeats
+        copying = sum(self._copy_packets(feed) for feed in tiling.feeds if feed.is_copied and not feed.access.prepared)
+        return StageCost(tiling, packets * (1 + statements_in(tiling) / _LONG_CODE), 0, copying, 1, 1, _NO_TRAFFIC)
+
+    def _copy_packets(self, feed: Feed) -> float:
+        row = feed.access.subscripts[-1].size or 1
+        lanes = min(self._machine.lanes(feed.dtype or feed.access.dtype), feed.vector_length or row)
+        return feed.access.elements / row * (-(-row // lanes) * (3 if feed.dtype else 1.5) + _LOOP_TURN)

@@ -71,13 +71,11 @@ services:
     <<: *worker
     command: [tilewright, worker, "service:8786", --target, cpu]
 
-  # These two targets have no back end yet, so their workers exit and say so.
   hexagon-worker:
     <<: *worker
-    profiles: [hexagon]
-    restart: "no"
     command: [tilewright, worker, "service:8786", --target, hexagon-sim]
 
+  # The GPU targets have no back end yet, so this worker exits and says so.
   gpu-worker:
     <<: *worker
     profiles: [gpu]

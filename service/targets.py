@@ -18,7 +18,7 @@ def unavailable(
     if serving(online, target, kind):
         return None
     others = ", ".join(sorted({worker.device_kind for worker in serving(online, target)}))
-    wanted = f"no worker has a {target} device" + (f" of kind {kind}" if kind else "")
+    wanted = f"no worker has a{'n' * (target[0] == 'o')} {target} device" + (f" of kind {kind}" if kind else "")
     return f"{wanted}; the kinds at hand are {others}" if others else ": ".join(filter(None, [wanted, lacking]))
 
 

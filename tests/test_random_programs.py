@@ -17,9 +17,10 @@ from compiler.machine import AVX2
 from compiler.schedule import STEPS
 from tests.strategies import harness as harness_module
 from tests.strategies.definitions import random_definition
-from tests.strategies.harness import Harness, Pair, random_pairs
+from tests.strategies.harness import BenchHarness, Harness, Pair, random_pairs
 from tests.strategies.schedules import malformed_step, random_schedule
 from tests.tools import require
+from tuner.benches import open_bench
 
 BATCHES = 6 if os.environ.get("CI") else 2  # for each build; a batch is 8 pairs
 
@@ -43,15 +44,31 @@ def harness(tmp_path_factory):
     return Harness(tmp_path_factory.mktemp("kernels"))
 
 
+@pytest.fixture(scope="module")
+def simulator():
+    require("qemu-hexagon")
+    with open_bench("hexagon-sim") as bench:
+        yield BenchHarness(bench)
+
+
+def assert_no_fault(harness, pairs):
+    for pair, fault in zip(pairs, harness.faults(pairs), strict=True):
+        if fault:
+            pytest.fail("".join(map(str, harness.shrunk(pair, fault))))
+
+
 @pytest.mark.parametrize(("build", "machine"), [("gcc -O0", 0), ("gcc -O0", -1), ("asan", -1), ("clang -O2", -1)])
 @seeded(BATCHES)
 def test_compiled_results_match_the_reference(harness, build, machine, rng):
     rng.seed(f"{rng.random()} {build} {machine}")
     pairs = [pair for _ in range(4) for pair in random_pairs(rng, 2)]
     pairs = [replace(pair, build=build, machine=harness_module.RUNNABLE[machine]) for pair in pairs]
-    for pair, fault in zip(pairs, harness.faults(pairs), strict=True):
-        if fault:
-            pytest.fail("".join(map(str, harness.shrunk(pair, fault))))
+    assert_no_fault(harness, pairs)
+
+
+@seeded(BATCHES)
+def test_so_do_those_for_hexagon(simulator, rng):
+    assert_no_fault(simulator, [pair for n in range(4) for pair in random_pairs(rng, 2, integers=n > 0)])
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ def test_errors_carry_their_causes(server):
     with pytest.raises(ServiceError, match="line 1") as raised:
         server.client.tune(SOURCE)
     assert (raised.value.status, raised.value.problem.line) == (422, 1)
-    with pytest.raises(JobFailed, match="no back end yet"):
+    with pytest.raises(JobFailed, match="no worker has an opencl device"):
         server.client.tune(operator="softmax", target="opencl")
     with pytest.raises(ServiceError, match="cannot reach"):
         Client(f"127.0.0.1:{free_port()}").job("1")

@@ -161,7 +161,7 @@ def test_a_killed_search_resumes_from_its_trials(scripted):
 
 @pytest.mark.parametrize(
     ("fields", "cause"),
-    [({"target": "cuda"}, "the cuda target has no back end yet"), ({"device": "abacus"}, "of kind abacus")],
+    [({"target": "cuda"}, "no worker has a cuda device"), ({"device": "abacus"}, "of kind abacus")],
 )
 def test_a_job_that_nobody_can_serve_fails_at_once(scripted, fields, cause):
     job = scripted.client.submit(**request(**fields))

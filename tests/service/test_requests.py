@@ -118,7 +118,7 @@ def test_the_library_and_targets_are_listed(http):
     listed = {operator["name"]: operator["params"] for operator in first["items"] + rest["items"]}
     assert len(listed) == 20 + len(rest["items"]) and listed["matmul"] == {"M": 256, "K": 256, "N": 256}
     reasons = {target["name"]: target["reason"] for target in http.get("/v1/targets").json()["items"]}
-    assert (reasons["cpu"], reasons["rocm"]) == ("no worker has a cpu device", "the rocm target has no back end yet")
+    assert (reasons["cpu"], reasons["rocm"]) == ("no worker has a cpu device", "no worker has a rocm device")
 
 
 @pytest.mark.parametrize("path", ["jobs/12345", "jobs/abc/trials", f"jobs/{'9' * 30}", "kernels/²/bundle", "nowhere"])
@@ -134,7 +134,7 @@ def test_too_large_a_body_is_refused_however_it_is_sent(http):
 def test_jobs_wait_for_a_worker_up_to_the_queues_limit(http):
     jobs = [http.post("/v1/jobs", json=request(target=target)).json() for target in ("cpu", "cpu", "cuda")]
     assert [(job["state"], job["trials"], job["seconds"]) for job in jobs] == [("queued", 50, 30)] * 3
-    assert "cpu worker" in jobs[0]["waiting_for"] and "no back end yet" in jobs[2]["waiting_for"]
+    assert "cpu worker" in jobs[0]["waiting_for"] and "cuda worker" in jobs[2]["waiting_for"]
     assert refused(reply := http.post("/v1/jobs", json=request()), 429) and reply.headers["retry-after"]
     metrics = http.get("/metrics").text
     assert 'tilewright_jobs{state="queued"} 3.0' in metrics and 'route="submit_job",status="429"} 1.0' in metrics

@@ -10,7 +10,7 @@ MAX_BYTES = 256 << 20
 
 _SLOWEST_STEPS = 1e5  # a second: f64 functions are done in software
 _SLOWEST_PACKETS = 2e6
-_GRACE_SECONDS = 10
+_GRACE_SECONDS = 4
 _HOPELESS = 30  # times the cost to beat
 
 

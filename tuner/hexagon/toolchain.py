@@ -12,7 +12,7 @@ from tuner.toolchain import FLAGS, ZIG, in_folder, run_build
 
 _TARGET = ("--target=hexagon-unknown-linux-musl", "-G0", "-fno-pic", "-ffreestanding", "-nostdinc")
 # QEMU 7.2 gives a load the old value if a store in its packet is meant to come first.
-_IN_ORDER = ("-Xclang", "-target-feature", "-Xclang", "-mem_noshuf")
+_IN_ORDER = ("-mllvm", "-slot1-store-slot0-load=false")
 _CLANG = (str(ZIG), "clang", *FLAGS, *_TARGET, *_IN_ORDER, f"-isystem{ZIG.parent / 'lib' / 'include'}")
 # The first takes minutes on long scalar code. The second merges unaligned loads, and reads past their end to do so.
 _LEFT_OUT = ("-mllvm", "-hexagon-insert=false", "-mllvm", "-hexagon-vector-combine=false")

@@ -27,6 +27,7 @@ SIZES = {
     "W": 11,
 }
 SIZES |= {"P": 1, "T": 2, "epsilon": 0.25}
+SIZES |= {"Z": 90, "ZA": 100, "ZB": 120, "ZX": 110, "ZY": 130, "SA": 50, "SB": 70, "SHIFT": 8, "LOW": 20, "HIGH": 200}
 
 
 def windows(x, taps, dilation=1, fill=0):
@@ -57,11 +58,16 @@ def gelu(x):
     return x * (1 + np.vectorize(math.erf)(x / 2**0.5)) / 2
 
 
+def requantised(total, scale=2**31):
+    return np.clip(np.floor(np.floor(total * (scale / 2**31) + 0.5) / 2**8 + 0.5) + 130, 0, 255)
+
+
 EXPECTED = {
     "argmax": lambda x: x.argmax(1),
     "attention": lambda q, k, v: softmax(q @ k.mT / 2) @ v,
     "avg_pool2d": lambda x: windows(x, (3, 4)).mean((-1, -2)),
     "batch_flatten": lambda x: x.reshape(2, -1),
+    "batch_flatten_u8": lambda x: x.reshape(2, -1),
     "batch_matmul": np.matmul,
     "batch_matmul_transposed": lambda a, b: a @ b.mT,
     "bias_gelu": lambda x, b: gelu(x + b),
@@ -88,6 +94,16 @@ EXPECTED = {
     "matvec": np.matmul,
     "max_pool2d": lambda x: windows(x, (3, 4), fill=-np.inf).max((-1, -2)),
     "norm": np.linalg.norm,
+    "quantised_add": lambda a, b: requantised((a - 100) * 50 + (b - 120) * 70),
+    "quantised_avg_pool2d": lambda x: np.floor(windows(x, (3, 4), fill=90).mean((-1, -2)) + 0.5),
+    "quantised_clip": lambda x: x.clip(20, 200),
+    "quantised_conv2d": lambda x, f, b, scale: requantised(conv(x - 110, f) + b, scale),
+    "quantised_conv2d_depthwise": lambda x, f, b, scale: requantised(
+        np.einsum("nhwcrs,rsc->nhwc", windows(x - 110, (3, 4)), f) + b, scale
+    ),
+    "quantised_dense": lambda x, f, b, scale: requantised((x - 110) @ f + b, scale),
+    "quantised_max_pool2d": lambda x: windows(x, (3, 4)).max((-1, -2)),
+    "quantised_relu": lambda x: np.maximum(x, 90),
     "rms_norm": lambda x, g: x / np.sqrt((x**2).mean(1, keepdims=True) + 0.25) * g,
     "softmax": softmax,
     "transpose": np.transpose,
@@ -105,6 +121,7 @@ def test_against_numpy(name):
         )
         for t in program.inputs
     ]
+    arrays = [array << 24 if t.name == "scale" and t.dtype.is_integer else array for t, array in zip(program.inputs, arrays, strict=True)]
     [result] = evaluate(program, arrays)
     expected = EXPECTED[name](*(array.astype("float64" if array.dtype.kind == "f" else "int64") for array in arrays))
     assert result.shape == expected.shape

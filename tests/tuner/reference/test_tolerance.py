@@ -137,3 +137,9 @@ def test_the_example_in_the_docs():
     page = (Path(__file__).parents[3] / "docs" / "measuring.md").read_text("utf-8")
     [example] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     exec(example, {})
+
+
+def test_fixed_point_code_is_checked_on_outputs_that_vary():
+    operator = operators()["quantised_dense"]
+    [output] = draw_samples(parse(operator.source, operator.defaults))[0].outputs
+    assert len(np.unique(output.value)) > 50

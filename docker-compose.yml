@@ -75,11 +75,9 @@ services:
     <<: *worker
     command: [tilewright, worker, "service:8786", --target, hexagon-sim]
 
-  # The GPU targets have no back end yet, so this worker exits and says so.
   gpu-worker:
     <<: *worker
     profiles: [gpu]
-    restart: "no"
     command: [tilewright, worker, "service:8786", --target, cuda]
     deploy:
       resources:

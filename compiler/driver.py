@@ -14,30 +14,30 @@ Schedule = list[Step] | str
 
 
 def generate(program: Program, schedule: Schedule, machine: Machine, threads: int) -> Generated:
-    return emit(lower(apply_schedule(program, _steps(program, schedule)), machine, threads), machine)
+    return emit(lower(apply_schedule(program, _steps(program, schedule, machine.target)), machine, threads), machine)
 
 
-def resolve_schedule(program: Program, schedule: Schedule) -> list[Step]:
-    """The schedule's steps, once they are known to be legal. What is legal on one CPU is legal on all."""
-    steps = _steps(program, schedule)
+def resolve_schedule(program: Program, schedule: Schedule, target: str = "cpu") -> list[Step]:
+    """The schedule's steps, once they are known to be legal. Only a GPU's limits can yet refuse them."""
+    steps = _steps(program, schedule, target)
     apply_schedule(program, steps)
     return steps
 
 
 def describe(program: Program, schedule: Schedule = "naive") -> str:
     """The stages and their loops, by the names that further steps would use."""
-    return format_stages(apply_schedule(program, _steps(program, schedule)))
+    return format_stages(apply_schedule(program, _steps(program, schedule, "cpu")))
 
 
 def loop_nest(program: Program, schedule: Schedule, machine: Machine, threads: int) -> str:
     """The loops, before tails are specialised and loops are unrolled and vectorised."""
-    prepare, run = outline(apply_schedule(program, _steps(program, schedule)), machine, threads)
+    prepare, run = outline(apply_schedule(program, _steps(program, schedule, machine.target)), machine, threads)
     return "".join(f"def {name}():\n{format_body(body)}" for name, body in (("prepare", prepare), ("run", run)) if body)
 
 
-def _steps(program: Program, schedule: Schedule) -> list[Step]:
+def _steps(program: Program, schedule: Schedule, target: str) -> list[Step]:
     if not isinstance(schedule, str):
         return schedule
     if schedule not in DEFAULT_SCHEDULES:
         raise ScheduleError(f"there is no default schedule {schedule[:40]!r}", DEFAULT_SCHEDULES)
-    return DEFAULT_SCHEDULES[schedule](program)
+    return DEFAULT_SCHEDULES[schedule](program, target)

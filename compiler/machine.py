@@ -33,13 +33,14 @@ _DOTS = (
     ("hvx", DotInstruction("vrmpyb", DType.i8, DType.i8)),
 )
 _TARGETS = {"x86_64": "cpu", "aarch64": "cpu", "hexagon": "hexagon-sim"}
+GPU_TARGETS = ("cuda", "rocm", "opencl")
 
 
 @dataclass(frozen=True)
 class Machine:
     """`features` are the instruction sets that a kernel may use, as clang names them. Cache sizes are bytes a core."""
 
-    architecture: str  # "x86_64", "aarch64" or "hexagon"
+    architecture: str  # "x86_64", "aarch64", "hexagon", or a GPU's target
     features: tuple[str, ...]
     vector_bytes: int
     vector_registers: int
@@ -50,10 +51,22 @@ class Machine:
     arithmetic_ports: int = 2
     load_ports: int = 2
     arithmetic_latency: int = 4
+    # Of a GPU: what one block may have, and what one multiprocessor holds at once. Its registers are a thread's.
+    warp: int = 1
+    block_threads: int = 0
+    shared_bytes: int = 0
+    resident_threads: int = 0
+    resident_shared_bytes: int = 0
+    resident_registers: int = 0
 
     @property
     def target(self) -> str:
-        return _TARGETS[self.architecture]
+        return _TARGETS.get(self.architecture, self.architecture)
+
+    @property
+    def is_gpu(self) -> bool:
+        """Then a thread computes on scalars, and vectors are only loaded and stored."""
+        return self.architecture in GPU_TARGETS
 
     @property
     def has_hvx(self) -> bool:
@@ -74,7 +87,7 @@ class Machine:
 
     def unrolled_vectors(self, lanes: int) -> int:
         """A vector loop of up to so many is unrolled. On HVX's narrowest lanes the loop itself is much of the cost."""
-        return 32 if self.has_hvx and lanes > self.lanes(DType.i32) else 8
+        return 32 if self.has_hvx and lanes > self.lanes(DType.i32) else 16 if self.is_gpu else 8
 
     def lanes_for(self, extent: int) -> int:
         """Of the vector that holds so many iterations."""
@@ -88,3 +101,20 @@ AVX512 = Machine("x86_64", (*AVX2.features, "avx512f", "avx512bw", "avx512dq", "
 NEON = Machine("aarch64", ("neon",), 16, 32, l1_bytes=64 << 10, l2_bytes=1 << 20)
 HEXAGON = Machine("hexagon", ("hvx",), 128, 32, line_bytes=128, load_ports=1, arithmetic_latency=1)
 MACHINES = {"sse2": SSE2, "avx2": AVX2, "avx512": AVX512, "neon": NEON}
+
+
+def gpu(target: str, features: tuple[str, ...], **limits: int) -> Machine:
+    """Its features are its instruction set, "shuffle" if a warp's threads can swap values, and "mma" for `mma.sync`."""
+    usual = {"warp": 32, "block_threads": 1024, "shared_bytes": 48 << 10, "resident_threads": 2048}
+    usual |= {"resident_shared_bytes": 64 << 10, "resident_registers": 1 << 16}
+    return Machine(target, features, 16, 255, **usual | limits)
+
+
+GPUS = {
+    "sm_80": gpu("cuda", ("sm_80", "shuffle", "mma"), resident_shared_bytes=164 << 10, l2_bytes=40 << 20),
+    "sm_90": gpu("cuda", ("sm_90", "shuffle", "mma"), resident_shared_bytes=228 << 10, l2_bytes=50 << 20),
+    "gfx90a": gpu("rocm", ("gfx90a", "shuffle"), warp=64, shared_bytes=64 << 10, resident_registers=1 << 17),
+    "gfx942": gpu("rocm", ("gfx942", "shuffle"), warp=64, shared_bytes=64 << 10, resident_registers=1 << 17),
+    "opencl": gpu("opencl", (), block_threads=256, shared_bytes=32 << 10),
+}
+EXAMPLES = MACHINES | {"hexagon": HEXAGON} | GPUS

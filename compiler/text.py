@@ -20,8 +20,11 @@ from compiler.ir.loops import (
     Body,
     Broadcast,
     CallExtern,
+    Exchange,
     For,
+    FractionProduct,
     If,
+    Launch,
     Let,
     Load,
     Local,
@@ -70,6 +73,8 @@ def format_body(body: Body, depth: int = 1) -> str:
                 text += format_body(inner, depth)
             case Store(target, value) | Let(target, value):
                 text += f"{indent}{format_expr(target)} = {format_expr(value)}\n"
+            case Launch(_, _, inner):
+                text += f"{indent}launch:\n{format_body(inner, depth + 1)}" if inner else ""
             case Prefetch(place):
                 text += f"{indent}prefetch({format_expr(place)})\n"
             case CallExtern(call, buffers):
@@ -108,6 +113,10 @@ def format_expr(expr: Expr) -> str:
             return f"{_operand(then)} if {format_expr(condition)} else {_operand(otherwise)}"
         case Total(position):
             return f"total{position or ''}"
+        case FractionProduct(a, b):
+            return f"fraction_product({format_expr(a)}, {format_expr(b)})"
+        case Exchange(value, distance):
+            return f"exchange({format_expr(value)}, {distance})"
         case Local(name):
             return name
         case Broadcast(value):

@@ -41,7 +41,7 @@ def analyse(request: JobRequest, extern_folder: str | None) -> Analysis:
     if request.target == "hexagon-sim" and (reason := why_too_large(program)):
         raise Refusal(422, reason)
     schedule, start = (
-        None if given is None else _legal_steps(program, given, request.rewrites)
+        None if given is None else _legal_steps(program, given, request.target, request.rewrites)
         for given in (request.schedule, request.start)
     )
     work = frontend.work(program)
@@ -77,8 +77,8 @@ def _signature(tensor: Tensor) -> dict[str, object]:
     return {"name": tensor.name, "dtype": tensor.dtype.name, "shape": list(tensor.shape), "const": tensor.const}
 
 
-def _legal_steps(program: Program, schedule: Any, rewrites: bool) -> list[Step]:
-    steps = compiler.resolve_schedule(program, schedule)
+def _legal_steps(program: Program, schedule: Any, target: str, rewrites: bool) -> list[Step]:
+    steps = compiler.resolve_schedule(program, schedule, target)
     for position, step in enumerate(steps):
         if not rewrites and step["op"] == "rewrite" and not REWRITES[step["rule"]].exact:
             exact = [name for name, rule in REWRITES.items() if rule.exact]

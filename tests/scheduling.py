@@ -32,7 +32,8 @@ def assert_matches_reference(program, schedule, run):
         if neighbourhood := neighbourhood_for(schedule):
             sample = widened(program, sample, neighbourhood)
         results = run(*sample.inputs)
-        assert sample.mismatch(program, results if isinstance(results, tuple | list) else [results]) is None
+        mismatch = sample.mismatch(program, results if isinstance(results, tuple | list) else [results])
+        assert mismatch is None, mismatch
 
 
 def assert_right(source, params, schedule, threads=2):

@@ -132,6 +132,7 @@ def _check_manifest(manifest: dict[str, Any]) -> None:
     if not all(isinstance(text, str) for text in texts):
         raise _damaged("a name in its manifest is not a string")
     runtime = [manifest["runtime"]["binary"]] if manifest["target"] == "cpu" else []
+    runtime += [manifest["host"]["binary"]] if "host" in manifest else []
     for name in [manifest[role] for role in _FILE_ROLES] + runtime:
         _check_path(name)
         if name not in manifest["files"]:
@@ -147,6 +148,7 @@ def _interface_hash(manifest: Mapping[str, Any]) -> str:
     """Covers what decides which memory a call touches, so that an edited manifest is refused and not obeyed."""
     tensors = [[{**tensor, "name": None} for tensor in manifest[side]] for side in ("inputs", "outputs")]
     sizes = [manifest[key] for key in ("symbol", "packed_bytes", "workspace_bytes")]
+    sizes += [manifest["launches"]] if "launches" in manifest else []
     return _sha256(json.dumps([tensors, sizes], sort_keys=True).encode())
 
 

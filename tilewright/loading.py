@@ -5,6 +5,9 @@ import os
 from tilewright.bundle import Bundle, BundleError
 from tilewright.cpu import CpuKernel
 from tilewright.entry import Entry
+from tilewright.gpu.driver import TARGETS as GPU_TARGETS
+from tilewright.gpu.kernel import GpuKernel
+from tilewright.gpu.launcher import Launcher
 from tilewright.hexagon import SimulatedKernel, Simulator
 from tilewright.kernel import Kernel
 
@@ -17,5 +20,7 @@ def load(source: str | os.PathLike[str] | bytes) -> Kernel:
             return CpuKernel(bundle, Entry(bundle), {})
         case "hexagon-sim":
             return SimulatedKernel(bundle, Simulator(bundle), {})
+        case target if target in GPU_TARGETS:
+            return GpuKernel(bundle, Launcher(bundle), {})
         case other:
             raise BundleError(f"the bundle is for the target {other!r}, which this Tilewright cannot run")

@@ -3,11 +3,13 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from compiler.machine import GPU_TARGETS
+from tuner.gpu.bench import GpuBench
 from tuner.hexagon.bench import SimulatorBench
 from tuner.measure import LocalBench
 from tuner.records import Device, MissingDevice
 
-TARGETS = ("cpu", "cuda", "rocm", "opencl", "hexagon-sim")
+TARGETS = ("cpu", *GPU_TARGETS, "hexagon-sim")
 
 
 def open_bench(target: str, compiler: str | None = None, folder: Path | None = None) -> LocalBench:
@@ -17,7 +19,9 @@ def open_bench(target: str, compiler: str | None = None, folder: Path | None = N
             return LocalBench(compiler, folder)
         case "hexagon-sim":
             return SimulatorBench(compiler, folder)
-    raise MissingDevice(f"the {target} target has no back end yet")
+        case _ if target in GPU_TARGETS:
+            return GpuBench(target, folder)
+    raise MissingDevice(f"there is no target {target!r}")
 
 
 def find_devices(targets: Iterable[str], folder: Path | None) -> tuple[list[Device], dict[str, str]]:

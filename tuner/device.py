@@ -32,9 +32,7 @@ def local_device(folder: Path | None = None) -> Device:
     """The roofline is measured once, and kept in `folder`."""
     machine, name, cores = host_machine(), cpu_name(), available_cores()
     kind = device_kind(name, machine, cores)
-    peak_flops, bandwidth = (
-        _stored(folder / "devices" / f"{kind}.json", machine, cores) if folder else _roofline(machine, cores)
-    )
+    peak_flops, bandwidth = stored_roofline(folder, kind, lambda: _roofline(machine, cores))
     return Device("cpu", kind, f"{name}, {cores} core{'s' * (cores > 1)}", cores, machine, peak_flops, bandwidth)
 
 
@@ -45,11 +43,14 @@ def device_kind(name: str, machine: Machine, cores: int) -> str:
     return "-".join([*words[:5], f"{cores}c", hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:8]])
 
 
-def _stored(path: Path, machine: Machine, cores: int) -> tuple[float, float]:
+def stored_roofline(folder: Path | None, kind: str, measure: Callable[[], tuple[float, float]]) -> tuple[float, float]:
+    if folder is None:
+        return measure()
+    path = folder / "devices" / f"{kind}.json"
     with suppress(OSError, ValueError, KeyError, TypeError):
         stored = json.loads(path.read_text())
         return float(stored["peak_flops"]), float(stored["bandwidth"])
-    peak_flops, bandwidth = _roofline(machine, cores)
+    peak_flops, bandwidth = measure()
     with suppress(OSError):  # it is only a cache
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_suffix(f".{os.getpid()}")

@@ -50,7 +50,7 @@ def kernel_key(task: Task, device: Device) -> str:
 def source_digest(code: Generated) -> str:
     """The same whatever the user called things: the printer ends every name that comes from theirs in an underscore."""
     numbers: dict[str, int] = {}
-    source = code.source.replace(code.manifest["symbol"], "")
+    source = code.source.replace(code.manifest["symbol"], "") + str(code.manifest.get("launches", ""))
     plain = re.sub(r"\b[A-Za-z]\w*_\b", lambda name: f"${numbers.setdefault(name[0], len(numbers))}", source)
     return hashlib.sha256(plain.encode()).hexdigest()
 
@@ -152,7 +152,7 @@ class _Job:
         return self._seconds_left() <= 0 or self.observer.cancelled()
 
     def _resolve(self, schedule: list[Step] | str) -> list[Step]:
-        steps = compiler.resolve_schedule(self.program, schedule)
+        steps = compiler.resolve_schedule(self.program, schedule, self.task.target)
         for position, step in enumerate(steps):
             if step["op"] == "rewrite" and not self.task.rewrites and not REWRITES[step["rule"]].exact:
                 raise ScheduleError(

@@ -4,18 +4,24 @@ import json
 import sys
 import tempfile
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from importlib import resources
 from pathlib import Path
 
 from compiler.codegen import Generated
 from compiler.machine import NEON, SSE2, Machine
 from tilewright.bundle import Bundle
+from tilewright.processor import architecture
 from tuner.cache import cached_binary
 from tuner.records import Step, Task
 from tuner.toolchain import build_library
 
-_FILE_NAMES = {"cpu": ("kernel.c", "kernel.so"), "hexagon-sim": ("kernel.c", "kernel.elf")}
+_FILE_NAMES: dict[str, tuple[str, ...]] = {"cpu": ("kernel.c", "kernel.so"), "hexagon-sim": ("kernel.c", "kernel.elf")}
+_FILE_NAMES |= {
+    "cuda": ("kernel.cu", "kernel.cubin"),
+    "rocm": ("kernel.hip", "kernel.co"),
+    "opencl": ("kernel.cl",) * 2,
+}
 _RUNTIME_SOURCE, _RUNTIME_HEADER, _GLUE = "tilewright_runtime.c", "tilewright_runtime.h", "python_glue.c"
 _RUNTIME_BINARY = "tilewright_runtime.so"
 # The runtime has to work on any processor of its architecture, if only to say what that processor lacks.
@@ -48,6 +54,9 @@ def make_bundle(code: Generated, schedule: Sequence[Step], task: Task, binary: b
         files |= {f"runtime/{name}": text for name, text in _runtime_files(code.manifest["architecture"]).items()}
         roles = {"source": _RUNTIME_SOURCE, "header": _RUNTIME_HEADER, "binary": _RUNTIME_BINARY}
         description["runtime"] = {role: f"runtime/{name}" for role, name in roles.items()}
+    if code.host_source:
+        files |= {"host.c": code.host_source.encode(), "host.so": _host_binary(code.host_source)}
+        description["host"] = {"source": "host.c", "binary": "host.so"}
     return Bundle.of(description, files).to_bytes()
 
 
@@ -67,10 +76,16 @@ def _build(sources: dict[str, str], machine: Machine, compiler: str | None = Non
         return library.read_bytes()
 
 
+@lru_cache(maxsize=8)
+def _host_binary(source: str) -> bytes:
+    """The same for all of a job's candidates."""
+    return _build({"host.c": source}, _PLAINEST[architecture()])
+
+
 @cache
-def _runtime_files(architecture: str) -> dict[str, bytes]:
+def _runtime_files(processor: str) -> dict[str, bytes]:
     native = resources.files("tilewright") / "native"
     sources = {name: (native / name).read_text("utf-8") for name in (_RUNTIME_SOURCE, _RUNTIME_HEADER, _GLUE)}
     files = {name: text.encode() for name, text in sources.items()}
-    build = partial(_build, sources, _PLAINEST[architecture])
-    return files | {_RUNTIME_BINARY: cached_binary(f"runtime-{architecture}", [sources, sys.platform], build)}
+    build = partial(_build, sources, _PLAINEST[processor])
+    return files | {_RUNTIME_BINARY: cached_binary(f"runtime-{processor}", [sources, sys.platform], build)}

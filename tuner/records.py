@@ -25,10 +25,15 @@ class Device:
     target: str
     kind: str
     name: str  # for people
-    cores: int
+    cores: int  # of a GPU, its multiprocessors
     machine: Machine
     peak_flops: float  # of one core, in f32, measured; 0 on a simulator, as is the next
     bandwidth: float  # bytes read plus written a second by a large copy on all cores, measured
+
+    @staticmethod
+    def from_json(fields: dict[str, Any]) -> "Device":
+        machine = Machine(**fields["machine"] | {"features": tuple(fields["machine"]["features"])})
+        return Device(**fields | {"machine": machine})
 
 
 @dataclass(frozen=True)

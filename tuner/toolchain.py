@@ -8,14 +8,14 @@ import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
-
-import ziglang
 
 from compiler.codegen import feature_flags
 from compiler.machine import Machine
 
-ZIG = Path(ziglang.__file__).with_name("zig")
+# Found and not imported, since tuning for a GPU needs no C compiler.
+ZIG = Path(str(getattr(find_spec("ziglang"), "origin", "ziglang/__init__.py"))).with_name("zig")
 _LLD = (str(ZIG), "ld.lld", "--threads=1", "-shared")
 
 # The source spells out its own vectors and unrolling, so the passes that look for them would only cost time.

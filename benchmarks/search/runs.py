@@ -1,18 +1,17 @@
 """The jobs that the study runs."""
 
 import time
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 from random import Random
 
 import psutil
 
 from benchmarks.rows import Row
+from benchmarks.unwatched import Run, tuned
 from tests.service.processes import Server
 from tuner.bench import Bench
 from tuner.cost.analytic import AnalyticModel
-from tuner.job import run_job
-from tuner.records import Built, Cost, Device, History, Plan, Task, Trial
+from tuner.records import Device, Plan, Task
 from tuner.search import Guidance
 from tuner.search.ranking import Ranker
 from tuner.space.design import Space
@@ -22,37 +21,13 @@ _SIMILAR = (0.75, 1.25)
 _SIMILAR_SECONDS = 8
 
 
-@dataclass
-class Run:
-    bundle: bytes = b""
-    reported: float = 0
-    seconds: float = 0
-    stopped: str = ""
-    trials: list[Trial] = field(default_factory=list)
-
-    def on_baseline(self, cost: Cost, built: Built) -> None:
-        pass
-
-    def on_trial(self, trial: Trial, built: Built | None) -> None:
-        self.trials.append(replace(trial, schedule=[], choices={}))
-
-    def cancelled(self) -> bool:
-        return False
-
-
 def task_of(row: Row, device: Device) -> Task:
     return Task(row.source, row.params, threads=device.cores)
 
 
 def from_nothing(row: Row, plan: Plan, bench: Bench, guidance: Guidance = Guidance.full) -> Run:
     """A job that finds the database empty."""
-    run, start = Run(), time.perf_counter()
-    outcome = run_job(task_of(row, bench.device), plan, bench, History(), run, guidance)
-    if not outcome.best:
-        raise RuntimeError(f"{row.title}: {outcome.error}")
-    run.bundle, run.reported, run.stopped = outcome.best.bundle, outcome.best.cost.value, outcome.stopped
-    run.seconds = time.perf_counter() - start
-    return run
+    return tuned(task_of(row, bench.device), plan, bench, guidance)
 
 
 def on_a_server(rows: list[Row], home: Path) -> tuple[dict[str, Run], dict[str, Run]]:

@@ -52,7 +52,7 @@ static void {name}_task(void *closure, i64 task) {{
 """
 
 
-def _listing(opening: str, items: Sequence[str]) -> str:
+def listing(opening: str, items: Sequence[str]) -> str:
     """A call or a signature, with one item a line if it is long."""
     text = f"{opening}({', '.join(items)})"
     return text if len(text) < _LINE_WIDTH - 8 else f"{opening}(\n    " + ",\n    ".join(items) + ")"
@@ -81,13 +81,13 @@ class FunctionPrinter:
         self._define(f"tw_{name}", printer, list(passed_on.values()))
         buffers = printer.buffers.values()
         arrays = "".join(f"{memory.array(b)};\n" for b in buffers if memory.homes[b.name].space is Space.stack)
-        call = _listing(f"tw_{name}", [*map(memory.address, buffers), *passed_on])
+        call = listing(f"tw_{name}", [*map(memory.address, buffers), *passed_on])
         self._functions.append(f"{signature} {{\n{indent(arrays + call, '  ')};\n}}\n")
 
     def _define(self, name: str, printer: BodyPrinter, further_parameters: list[str]) -> None:
         printer.fence()
         parameters = printer.memory.parameters(printer.buffers.values()) + further_parameters
-        signature = _listing(f"{self._words['outlined']} void {name}", parameters or ["void"])
+        signature = listing(f"{self._words['outlined']} void {name}", parameters or ["void"])
         self._functions.append(f"{signature} {{\n{printer.text()}}}\n")
         self._externs |= printer.externs
 
@@ -116,7 +116,7 @@ class FunctionPrinter:
             else f"c->{pointer}"
             for buffer, pointer in zip(buffers, pointers, strict=True)
         ]
-        call = _listing(name, [*arguments, *(f"c->{identifier}" for identifier in captured), "start", "stop"])
+        call = listing(name, [*arguments, *(f"c->{identifier}" for identifier in captured), "start", "stop"])
         self._functions.append(
             _TASK.format(
                 name=name,

@@ -13,6 +13,7 @@ class Generated:
     source: str
     header: str
     manifest: dict[str, Any]
+    host_source: str = ""  # C for the extern stages that run between a GPU's launches
 
 
 def feature_flags(machine: Machine) -> list[str]:

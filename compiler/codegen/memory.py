@@ -29,7 +29,12 @@ class Memory:
         is_input = home.space is Space.argument and home.position < len(self._kernel.inputs)
         const = "const " if is_input or (home.space is Space.packed and not self._preparing) else ""
         table = "const *" if buffer.name in self.table_sizes else ""
-        return f"{const}{self._prelude.spell(stored_type(buffer.dtype))} *{table}"
+        return f"{self.qualifier(buffer)}{const}{self._prelude.spell(stored_type(buffer.dtype))} *{table}"
+
+    def qualifier(self, buffer: Buffer) -> str:
+        """Of a pointer into it, in a dialect that tells address spaces apart."""
+        space = self.homes[buffer.name].space
+        return self._prelude.dialect.words.get("in_shared" if space is Space.shared else "in_global", "")
 
     def array(self, buffer: Buffer) -> str:
         dialect, size = self._prelude.dialect, buffer.size or 1
@@ -62,6 +67,8 @@ class Memory:
         return f"{cast}(({byte} *){base} + {home.position})" if home.position else f"{cast}{base}"
 
     def _shares_memory(self, buffer: Buffer, others: Collection[Buffer]) -> bool:
+        if self.homes[buffer.name].space is Space.shared:  # with other threads, and `restrict` would undo barriers
+            return True
         return any(other.name != buffer.name and self._overlap(buffer, other) for other in others)
 
     def _overlap(self, a: Buffer, b: Buffer) -> bool:

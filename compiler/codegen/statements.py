@@ -11,6 +11,7 @@ from compiler.codegen.value_types import I64, TRUTH
 from compiler.ir.loops import (
     Allocate,
     Assign,
+    Barrier,
     Body,
     Buffer,
     CallExtern,
@@ -92,6 +93,8 @@ class BodyPrinter:
                     self._allocate(stmt)
                 case Prefetch():
                     self._prefetch(stmt.place)
+                case Barrier():
+                    self.line(self.operations.words["wait"])
                 case CallExtern():
                     self._call(stmt)
 

@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (gives NumPy its bfloat16)
 import numpy as np
 
 from compiler.externs.registry import ExternError, Operand, python_side

@@ -1,6 +1,7 @@
 """Element types."""
 
 from enum import Enum
+from importlib import import_module
 
 
 class DType(Enum):
@@ -35,6 +36,8 @@ class DType(Enum):
 
     @property
     def numpy_name(self) -> str:
-        """What NumPy calls it, once `ml_dtypes` is imported."""
+        """What NumPy calls it."""
+        if self is DType.bf16:
+            import_module("ml_dtypes")  # which teaches NumPy the name
         kinds = {"f": "float", "bf": "bfloat", "i": "int", "u": "uint"}
         return "bool" if self is DType.bool else f"{kinds[self.name.rstrip('0123456789')]}{self.bits}"

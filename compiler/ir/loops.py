@@ -153,17 +153,58 @@ class FractionProduct(Expr):
         return FractionProduct(change(self.a), change(self.b))
 
 
+@dataclass(frozen=True, slots=True)
+class Exchange(Expr):
+    """`value` as the thread has it whose number differs by xor with `distance`. All `width` around them ask at once."""
+
+    value: Expr
+    distance: int
+    width: int
+
+    @property
+    def dtype(self) -> DType:
+        return self.value.dtype
+
+    def children(self) -> tuple[Expr, ...]:
+        return (self.value,)
+
+    def map(self, change: Change) -> Expr:
+        return Exchange(change(self.value), self.distance, self.width)
+
+
+@dataclass(frozen=True, slots=True)
+class WarpProduct(Expr):
+    """One thread's 4 results of `mma.sync.m16n8k16`, from its fragments: 4 totals, 8 elements of A and 4 of B."""
+
+    fragments: tuple[Expr, ...]
+
+    @property
+    def dtype(self) -> DType:
+        return DType.f32
+
+    def children(self) -> tuple[Expr, ...]:
+        return self.fragments
+
+    def map(self, change: Change) -> Expr:
+        return WarpProduct(tuple(map(change, self.fragments)))
+
+
 class LoopKind(Enum):
     serial = "serial"
     parallel = "parallel"
     unrolled = "unrolled"
     vectorized = "vectorized"
     tensorized = "tensorized"
+    block = "block"
+    thread = "thread"
 
 
 @dataclass(frozen=True, slots=True)
 class For:
-    """The printer meets only serial loops, and parallel ones, which have constant bounds and never nest."""
+    """The printer meets only serial loops, and parallel ones, which have constant bounds and never nest.
+
+    On a GPU, each block or thread takes one iteration of a loop of that kind: `its number // stride % stop`.
+    """
 
     variable: str
     start: Index
@@ -171,6 +212,7 @@ class For:
     body: Body
     kind: LoopKind = LoopKind.serial
     partitioned: bool = False
+    stride: int = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -214,6 +256,8 @@ class Allocate:
     buffer: Buffer
     body: Body
     in_registers: bool = False  # a wish, granted if every access has a constant offset
+    per_thread: bool = False  # on a GPU, even if it is around thread loops
+    shared: bool = False  # by the threads of a block
 
 
 @dataclass(frozen=True, slots=True)
@@ -229,7 +273,23 @@ class CallExtern:
     buffers: tuple[Buffer, ...]  # inputs, outputs, scratch
 
 
-Stmt = For | If | Store | Let | Assign | Allocate | Prefetch | CallExtern
+@dataclass(frozen=True, slots=True)
+class Barrier:
+    """Every thread of the block waits here for the others."""
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """Every thread of every block runs `body`, in which the variable `THREAD` is its number within the block."""
+
+    blocks: int
+    threads: int
+    body: Body
+
+
+THREAD = "'thread"
+
+Stmt = For | If | Store | Let | Assign | Allocate | Prefetch | CallExtern | Barrier | Launch
 Body = tuple[Stmt, ...]
 
 
@@ -239,6 +299,7 @@ class Space(Enum):
     workspace = "workspace"  # `position` bytes into `workspace`
     task = "task"  # `position + task * Kernel.task_bytes` bytes into `workspace`, inside a parallel loop
     stack = "stack"
+    shared = "shared"  # a block's memory on a GPU
 
 
 @dataclass(frozen=True, slots=True)
@@ -275,7 +336,7 @@ def change_load(load: Load, change: Change) -> Load:
 
 def bodies(stmt: Stmt) -> tuple[Body, ...]:
     match stmt:
-        case For() | Allocate():
+        case For() | Allocate() | Launch():
             return (stmt.body,)
         case If():
             return stmt.then, stmt.otherwise
@@ -284,7 +345,7 @@ def bodies(stmt: Stmt) -> tuple[Body, ...]:
 
 def map_bodies(stmt: Stmt, change: Callable[[Body], Body]) -> Stmt:
     match stmt:
-        case For() | Allocate():
+        case For() | Allocate() | Launch():
             return replace(stmt, body=change(stmt.body))
         case If(condition, then, otherwise):
             return If(condition, change(then), change(otherwise))

@@ -4,6 +4,11 @@ from collections.abc import Callable
 
 from compiler.ir.loops import Body, Kernel
 from compiler.lower.build_loops import build_loops
+from compiler.lower.grid.distribute import distribute
+from compiler.lower.grid.map_to_grid import map_to_grid
+from compiler.lower.grid.place_barriers import place_barriers
+from compiler.lower.grid.warp_products import warp_products
+from compiler.lower.grid.widen_accesses import widen_accesses
 from compiler.lower.narrow_products import narrow_products
 from compiler.lower.order_updates import order_updates
 from compiler.lower.plan_memory import plan_memory
@@ -19,10 +24,31 @@ from compiler.lower.vectorize import vectorize
 from compiler.machine import Machine
 from compiler.schedule.state import State
 
+Pass = Callable[[Body], Body]
+
 
 def lower(state: State, machine: Machine, threads: int) -> Kernel:
     threads = threads if machine.target == "cpu" else 1
-    passes: list[Callable[[Body], Body]] = [
+    state = _fitted(state, machine)
+    prepare, run = map(simplify_loops, build_loops(state, machine, threads))
+    for lowering in _gpu_passes(state, machine) if machine.is_gpu else _vector_passes(machine):
+        prepare, run = lowering(prepare), lowering(run)
+    return plan_memory(state, prepare, run, machine, threads)
+
+
+def outline(state: State, machine: Machine, threads: int) -> tuple[Body, Body]:
+    """The bodies of `prepare` and `run`, with the schedule's loops still whole."""
+    prepare, run = build_loops(_fitted(state, machine), machine, threads)
+    return simplify_loops(prepare), simplify_loops(run)
+
+
+def _fitted(state: State, machine: Machine) -> State:
+    state = strip_mine(narrow_products(state, machine), machine)
+    return map_to_grid(state) if machine.is_gpu else state
+
+
+def _vector_passes(machine: Machine) -> list[Pass]:
+    return [
         specialize_tiles,
         unroll,
         lambda body: tensorize(body, machine),
@@ -32,13 +58,17 @@ def lower(state: State, machine: Machine, threads: int) -> Kernel:
         lambda body: order_updates(body, machine),
         split_loops,
     ]
-    prepare, run = outline(state, machine, threads)
-    for lowering in passes:
-        prepare, run = lowering(prepare), lowering(run)
-    return plan_memory(state, prepare, run, machine.alignment, threads)
 
 
-def outline(state: State, machine: Machine, threads: int) -> tuple[Body, Body]:
-    """The bodies of `prepare` and `run`, with the schedule's loops still whole."""
-    prepare, run = build_loops(strip_mine(narrow_products(state, machine), machine), machine, threads)
-    return simplify_loops(prepare), simplify_loops(run)
+def _gpu_passes(state: State, machine: Machine) -> list[Pass]:
+    return [
+        specialize_tiles,
+        unroll,
+        lambda body: warp_products(body, machine),
+        lambda body: tensorize(body, machine),
+        distribute,
+        lambda body: place_barriers(body, state),
+        lambda body: promote_registers(body, machine),
+        split_loops,
+        lambda body: widen_accesses(body, machine),
+    ]

@@ -5,13 +5,29 @@ from itertools import product
 from math import prod
 
 from compiler.ir.expr import ZERO, Index, nonnegative, variables
-from compiler.ir.loops import Allocate, Body, Broadcast, Buffer, If, Let, Load, Local, LoopKind, Shuffle, Stmt, Store
+from compiler.ir.loops import (
+    Allocate,
+    Body,
+    Broadcast,
+    Buffer,
+    Exchange,
+    For,
+    If,
+    Let,
+    Load,
+    Local,
+    LoopKind,
+    Shuffle,
+    Stmt,
+    Store,
+)
 from compiler.ir.program import Tensor
 from compiler.ir.reducers import Values, identity, merge
 from compiler.lower.addresses import place, row_major
+from compiler.lower.grid.teams import Team
 from compiler.machine import Machine
 from compiler.schedule.bounds import Nest, variable
-from compiler.schedule.state import Loop, Reduction, Stage
+from compiler.schedule.state import GRID_KINDS, Loop, Reduction, Stage
 
 
 class Accumulation:
@@ -26,6 +42,8 @@ class Accumulation:
         self.stage, self.reducer, self.machine = stage, reduction.reducer, machine
         outer, inner = stage.loops[: stage.accumulator_depth], stage.loops[stage.accumulator_depth :]
         slots = [loop for loop in inner if not loop.reduces or loop.private or loop.kind is LoopKind.vectorized]
+        slots = [loop for loop in slots if loop.kind not in GRID_KINDS]  # each block and thread has its own
+        self.team = Team.of(stage, nest, inner, machine)
         sizes = [
             machine.lanes_for(nest.extents[loop.name]) if loop.kind is LoopKind.vectorized else nest.extents[loop.name]
             for loop in slots
@@ -63,7 +81,7 @@ class Accumulation:
     def with_accumulators(self, body: Body) -> Body:
         in_registers = not self.stage.accumulators or self.stage.accumulators.scope == "register"
         for slot in self.slots:
-            body = (Allocate(slot.buffer, body, in_registers),)
+            body = (Allocate(slot.buffer, body, in_registers, per_thread=True),)
         return body
 
     def with_partials(self, body: Body) -> Body:
@@ -85,14 +103,36 @@ class Accumulation:
     def finish(self, each_element: Callable[[Body], Body], results: Callable[[Values], Body]) -> Body:
         lets: list[Stmt] = []
         own = self._across_lanes(lets)
+        if not (team := self.team):
+            return self._write(lambda body: each_element((*lets, *body)), own, results)
+        for distance in team.distances:
+            theirs = self._named(lets, tuple(Exchange(v, distance, team.width) for v in own), f"theirs{distance}")
+            own = self._named(lets, merge(self.reducer, own, theirs), f"threads{distance}")
+        if team.groups == 1:
+            return self._write(lambda body: each_element((*lets, team.by_leader(body))), own, results)
+        # Each group leaves its total in shared memory, and the team's leader adds the others' to its own.
+        held, boards = self.vectors[0], [team.board(slot.buffer) for slot in self.slots]
+        posted = team.by_group_leaders(
+            tuple(Store(board(team.group), v) for board, v in zip(boards, held, strict=True))
+        )
+        others = tuple(board(Index.of(counter := f"{self.stage.name}:'group")) for board in boards)
+        gather = For(counter, Index.of(1), Index.of(team.groups), self._stored(held, merge(self.reducer, held, others)))
+        body = each_element((*lets, *self._stored(held, own), posted))
+        body += self._write(lambda rest: each_element((team.by_leader((gather, *rest)),)), held, results)
+        for place_of in boards:
+            body = (Allocate(place_of(ZERO).buffer, body),)
+        return body
+
+    def _write(self, each_element: Callable[[Body], Body], own: Values, results: Callable[[Values], Body]) -> Body:
         if not self.last_pass:
-            return each_element((*lets, *results(own)))
+            return each_element(results(own))
         both = merge(self.reducer, self.partials, own)
         last: list[Stmt] = []
         totals = self._named(last, both, "merged") if len(both) > 1 else both
-        first_pass, later_pass = (each_element((*lets, *self._stored(self.partials, values))) for values in (own, both))
-        last_pass = each_element((*lets, *last, *results(totals)))
-        not_first = If(nonnegative(self.pass_number - self.last_pass), last_pass, later_pass)
+        first_pass, later_pass = (each_element(self._stored(self.partials, values)) for values in (own, both))
+        not_first = If(
+            nonnegative(self.pass_number - self.last_pass), each_element((*last, *results(totals))), later_pass
+        )
         return (If(nonnegative(-self.pass_number), first_pass, (not_first,)),)
 
     def _across_lanes(self, lets: list[Stmt]) -> Values:

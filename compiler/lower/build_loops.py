@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import ZERO, Expr, Index, nonnegative, transform, variables
-from compiler.ir.loops import Allocate, Body, Buffer, CallExtern, For, If, Load, LoopKind, Store
+from compiler.ir.loops import Allocate, Body, Buffer, CallExtern, For, If, Launch, Load, LoopKind, Store
 from compiler.ir.program import ExternCall
 from compiler.lower.accumulators import Accumulation
 from compiler.lower.addresses import Addresses
@@ -26,6 +26,8 @@ def build_loops(state: State, machine: Machine, threads: int) -> tuple[Body, Bod
         if isinstance(stage, ExternCall) or not stage.attached:
             early = stage.outputs[0].name in prepared
             body = _Builder(state, nests, addresses, machine, threaded=threads > 1 and not early).stage(stage)
+            if machine.is_gpu and not isinstance(stage, ExternCall):
+                body = (Launch(0, 0, body),)  # `distribute` gives it its size
             prepare, run = (prepare + body, run) if early else (prepare, run + body)
     return prepare, run
 
@@ -74,7 +76,8 @@ class _Builder:
         needed = [Index.of(nest.bind(index)) for index in stage.reduction.needed]
 
         def each_element(body: Body) -> Body:
-            return self._loops(stage, [loop for loop in inner if not loop.reduces], (), nest.guards, body, bare=True)
+            loops = [loop for loop in inner if not loop.reduces or loop.kind is LoopKind.thread]
+            return self._loops(stage, loops, (), nest.guards, body, bare=True)
 
         body = (
             *each_element(held.start()),
@@ -116,7 +119,17 @@ class _Builder:
                 )
             body = self._guarded(stage, [guard for guard in guards if name in variables(guard)], later, body)
             kind = LoopKind.serial if loop.kind is LoopKind.parallel and not self.threaded else loop.kind
-            body = (For(name, ZERO, Index.of(nest.extents[loop.name]), body, kind, loop.partitioned and not bare),)
+            body = (
+                For(
+                    name,
+                    ZERO,
+                    Index.of(nest.extents[loop.name]),
+                    body,
+                    kind,
+                    loop.partitioned and not bare,
+                    loop.stride,
+                ),
+            )
         return self._guarded(stage, guards, [*loops, *within], body)
 
     def _guarded(self, stage: Stage, guards: Sequence[Index], within: Sequence[Loop], body: Body) -> Body:

@@ -22,6 +22,8 @@ def strip_mine(state: State, machine: Machine) -> State:
 
 def vector_lanes(stage: Stage, machine: Machine) -> int:
     """How many of the stage's widest values fill a register."""
+    if machine.is_gpu:
+        return 1
     if machine.has_hvx:
         return _hvx_lanes(with_narrow_products(stage), machine)
     widths = [width for expr in stage.terms + stage.results for width in _widths(expr)]

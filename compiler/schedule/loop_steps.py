@@ -79,16 +79,20 @@ def unroll(state: State, stage: str, loop: str) -> State:
 
 
 def tensorize(state: State, stage: str, loop: str) -> State:
-    """Do a short reduction loop, just outside the vector loop, with the machine's integer dot-product instruction."""
-    target = state.stage(stage)
-    match target.terms:
-        case (Binary("*", Cast(a, DType.i32), Cast(b, DType.i32)),) if (
-            all(side.dtype.is_integer and side.dtype.bytes < 4 for side in (a, b))
-            and target.reduction
-            and target.reduction.reducer == "sum"
-        ):
-            return _mark(state, stage, loop, LoopKind.tensorized)
-    raise ScheduleError(f"stage {stage} is not an i32 sum of products of 8-bit or 16-bit integers")
+    """Do a short reduction loop, just outside the vector loop, with the machine's dot-product or matrix instruction."""
+    if not narrow_factors(state.stage(stage)):
+        raise ScheduleError(f"stage {stage} is not a sum of products of 8-bit or 16-bit integers, or of f16 or bf16")
+    return _mark(state, stage, loop, LoopKind.tensorized)
+
+
+def narrow_factors(stage: Stage) -> tuple[DType, ...]:
+    """The types of the two factors, if the stage sums in 32 bits the products of narrower numbers of that kind."""
+    match stage.terms:
+        case (Binary("*", Cast(a, DType.i32 | DType.f32 as wide), Cast(b)),) if stage.reduction:
+            is_narrow = all(s.dtype.bytes < 4 and s.dtype.is_float == wide.is_float for s in (a, b))
+            if is_narrow and DType.bool not in (a.dtype, b.dtype) and stage.reduction.reducer == "sum":
+                return a.dtype, b.dtype
+    return ()
 
 
 def bind(state: State, stage: str, loop: str, to: str) -> State:

@@ -13,6 +13,7 @@ from compiler.ir.facts import Facts
 from compiler.ir.loops import LoopKind
 from compiler.ir.program import ExternCall, Program, Tensor
 
+GRID_KINDS = (LoopKind.block, LoopKind.thread)
 TILE_KINDS = (LoopKind.unrolled, LoopKind.vectorized, LoopKind.tensorized)
 
 
@@ -45,6 +46,7 @@ class Loop:
     partitioned: bool = False
     binding: str | None = None
     private: bool = False  # a reduction loop whose iterations each have their own accumulators
+    stride: int = 1  # of a loop over blocks or threads, in their numbering
 
 
 @dataclass(frozen=True)

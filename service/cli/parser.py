@@ -4,6 +4,8 @@ from argparse import ArgumentParser, _SubParsersAction
 from pathlib import Path
 from typing import TypeAlias
 
+from compiler.machine import EXAMPLES
+
 Verbs: TypeAlias = "_SubParsersAction[ArgumentParser]"
 
 
@@ -57,7 +59,7 @@ def _tuning(verbs: Verbs) -> None:
     )
     _definition_options(show)
     show.add_argument("--only", choices=["definition", "stages", "loops", "source"], help="print this part alone")
-    show.add_argument("--machine", choices=["sse2", "avx2", "avx512", "neon"], help="default: this one")
+    show.add_argument("--machine", choices=EXAMPLES, help="default: this one")
 
     rebuild = _verb(verbs, "rebuild", "rebuild:rebuild", "build and check a bundle's schedule for this machine")
     rebuild.add_argument("bundle", type=Path, metavar="BUNDLE.zip")

@@ -6,7 +6,7 @@ from pydantic import ValidationError
 
 import compiler
 from compiler.frontend import parse
-from compiler.machine import MACHINES
+from compiler.machine import EXAMPLES
 from service.analysis import definition_of, refusing
 from service.cli import files
 from service.errors import Refusal, explain
@@ -22,12 +22,12 @@ def show(arguments: Namespace, settings: Settings) -> None:
         request = JobRequest(**fields)
     except ValidationError as error:
         raise Refusal(422, explain(error.errors())) from None
-    machine = MACHINES[arguments.machine] if arguments.machine else host_machine()
+    machine = EXAMPLES[arguments.machine] if arguments.machine else host_machine()
     threads = request.threads or available_cores()
     with files.pointing_at(arguments, fields), refusing():
         source, params = definition_of(request)
         program = parse(source, params, settings.externs)
-        steps = compiler.resolve_schedule(program, fields.get("schedule", "naive"))
+        steps = compiler.resolve_schedule(program, fields.get("schedule", "naive"), machine.target)
         parts = {
             "definition": lambda: source,
             "stages": lambda: compiler.describe(program, steps),

@@ -3,10 +3,9 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from compiler.machine import Machine
 from tuner.records import Device
 
 GREETING = "tilewright"  # the entry in a Dask worker's startup information
@@ -40,7 +39,7 @@ def workers_in(rows: Sequence[Sequence[Any]]) -> list[WorkerInfo]:
     workers = []
     for text, address, busy, last_contact in rows:
         said = json.loads(text)
-        devices = tuple(map(_device, said["devices"]))
+        devices = tuple(map(Device.from_json, said["devices"]))
         workers.append(WorkerInfo(said["name"], address, devices, "busy" if busy else "idle", last_contact))
     return sorted(workers, key=lambda worker: (worker.name, worker.address))
 
@@ -52,8 +51,3 @@ def choose_device(workers: Sequence[WorkerInfo], target: str, kind: str | None) 
     for device in devices:
         cores[device.kind] += device.cores
     return min(devices, key=lambda device: (-cores[device.kind], device.kind), default=None)
-
-
-def _device(fields: dict[str, Any]) -> Device:
-    machine = Machine(**fields["machine"] | {"features": tuple(fields["machine"]["features"])})
-    return replace(Device(**fields), machine=machine)

@@ -9,10 +9,12 @@ from pkgutil import resolve_name
 
 from compiler.frontend import parse
 from compiler.ir.program import Program
+from compiler.machine import GPU_TARGETS
 from tuner.measure.limits import become_expendable
 from tuner.records import Task
 
 _RIGS = {"cpu": "tuner.measure.cpu_rig:CpuRig", "hexagon-sim": "tuner.hexagon.rig:SimulatorRig"}
+_RIGS |= dict.fromkeys(GPU_TARGETS, "tuner.gpu.rig:GpuRig")
 
 
 def program_of(task: Task) -> Program:

@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from importlib import import_module
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from compiler.ir.dtypes import DType
@@ -44,7 +44,7 @@ def estimate(value: Array, error: Array) -> Estimate:
 
 
 def numpy_type(dtype: DType) -> Any:
-    return np.dtype(ml_dtypes.bfloat16 if dtype is DType.bf16 else dtype.numpy_name)
+    return np.dtype(dtype.numpy_name)
 
 
 def working_type(dtype: DType) -> Any:
@@ -61,7 +61,7 @@ class Precision:
 
 @cache
 def precision(dtype: DType) -> Precision:
-    limits = ml_dtypes.finfo(numpy_type(dtype))  # type: ignore[no-untyped-call]
+    limits = (import_module("ml_dtypes") if dtype is DType.bf16 else np).finfo(numpy_type(dtype))
     # In f64 the reference rounds as coarsely as the kernel does.
     unit = float(limits.eps) * (1.1 if dtype is DType.f64 else 0.55)
     return Precision(unit, float(limits.smallest_normal), float(limits.max), 2 / float(limits.eps))

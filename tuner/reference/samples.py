@@ -22,6 +22,7 @@ _CHUNK = 1 << 16
 _LONG_SUM = 1 << 16
 _SPARSE_TERMS = 12
 _GOOD_ENOUGH = 0.75
+_LIVELY, _NEIGHBOURS = 0.5, 64
 _LOOSE = 0.1  # a tolerance above this share of an output's typical size checks too little
 
 
@@ -114,16 +115,20 @@ def widened(program: Program, sample: Sample, neighbourhood: int) -> Sample:
 
 def _with_varied_outputs(program: Program, sample: Sample, rng: np.random.Generator) -> Sample:
     """Fixed-point code shifts small integers away to nothing, so each wide input is tried over all of 32 bits."""
-    gathered = _gathered_extents(program)
+    gathered, tried = _gathered_extents(program), [sample]
     for position, tensor in enumerate(program.inputs):
-        variety = min(map(_variety, sample.outputs))
-        if variety < 1 and tensor.dtype in (DType.i32, DType.i64) and tensor.name not in gathered:
+        if tensor.dtype in (DType.i32, DType.i64) and tensor.name not in gathered and _liveliness(sample) < _LIVELY:
             inputs = list(sample.inputs)
             inputs[position] = _array(tensor, _Draw("", 0, 1, integers=1 << 31), None, rng)
             wider = Sample(sample.description, tuple(inputs), Evaluator(program, inputs).run())
-            is_as_sharp = min(_checked_shares(program, wider)) >= min(_checked_shares(program, sample))
-            sample = wider if is_as_sharp and min(map(_variety, wider.outputs)) > variety else sample
-    return sample
+            tried += [wider] * (min(_checked_shares(program, wider)) >= min(_checked_shares(program, sample)))
+    return max(tried, key=_liveliness) if tried[1:] else sample
+
+
+def _liveliness(sample: Sample) -> float:
+    """The share of elements that differ from the next, along whichever axis of whichever output has the least."""
+    turned = (np.moveaxis(o.value, axis, 0)[:_NEIGHBOURS] for o in sample.outputs for axis in range(o.value.ndim))
+    return min((float(np.mean(value[1:] != value[:-1])) for value in turned if value[1:].size), default=1.0)
 
 
 def _sample(program: Program, draw: _Draw, rng: np.random.Generator) -> tuple[Sample, float]:

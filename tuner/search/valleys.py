@@ -11,7 +11,15 @@ _RESTARTS = 6
 _WORTH_DESCENDING = 5.0  # times the best so far
 _WORTH_MEASURING = 1.6
 _MOST = 6
-_FORKS = (" rewrite", " vector", " fuse", " inline", " parts")  # questions whose answers lead to different valleys
+_FORKS = (
+    " rewrite",
+    " vector",
+    " fuse",
+    " inline",
+    " parts",
+    " form",
+    " instruction",
+)  # questions whose answers lead to different valleys
 
 
 def valleys(ranker: Ranker, rng: Random) -> list[Ranked]:

@@ -27,10 +27,10 @@ def choose_groups(structure: Structure, chooser: Chooser, threads: int, fuses_bl
     groups: list[Group] = []
     group_of: dict[str | None, Group] = {}
     for name, profile in reversed(structure.profiles.items()):
-        group = _only_group(structure, profile, group_of)
+        group = only_group(structure, profile, group_of)
         if group:
             readers = [structure.profiles[reader] for reader in structure.readers[name] if reader]
-            dependence = _dependence(profile, readers, group)
+            dependence = dependence_on(profile, readers, group)
             shared = group.shared & frozenset().union(*dependence.values())
             host = structure.profiles[group.host]
             if _fits_registers(profile, readers) and group.roles[readers[0].name] is not Role.tile:
@@ -94,7 +94,7 @@ def block_box(tiling: Tiling, planned: dict[str, Tiling]) -> dict[str, int]:
     }
 
 
-def _only_group(structure: Structure, profile: Profile, group_of: dict[str | None, Group]) -> Group | None:
+def only_group(structure: Structure, profile: Profile, group_of: dict[str | None, Group]) -> Group | None:
     """The group that holds all of the stage's readers, if it could join them."""
     found = [group_of.get(reader) for reader in structure.readers[profile.name]]
     if profile.is_output or not found or not found[0] or any(group is not found[0] for group in found):
@@ -110,7 +110,7 @@ def _only_group(structure: Structure, profile: Profile, group_of: dict[str | Non
     )
 
 
-def _dependence(profile: Profile, readers: list[Profile], group: Group) -> Dependence:
+def dependence_on(profile: Profile, readers: list[Profile], group: Group) -> Dependence:
     """An axis follows the host's only if every read moves along it in the same way."""
     made = [(reader, access) for reader in readers for access in reader.accesses[:-1] if access.tensor == profile.name]
     dependence = {}

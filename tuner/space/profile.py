@@ -128,7 +128,9 @@ class Profile:
 
 def profile_stage(state: State, stage: Stage, prepared: Container[str], machine: Machine) -> Profile:
     """HVX has a choice of lanes, and takes fewer where a layout's blocks are too short for the most."""
-    profile = _profile(state, stage, prepared, vector_lanes(stage, machine))
+    profile = _profile(
+        state, stage, prepared, machine.lanes(DType.f32) if machine.is_gpu else vector_lanes(stage, machine)
+    )
     fewest = machine.lanes(DType.i32)
     if machine.has_hvx and profile.lanes > fewest and not _is_contiguous(profile):
         narrower = _profile(state, stage, prepared, fewest)

@@ -121,7 +121,10 @@ def test_against_numpy(name):
         )
         for t in program.inputs
     ]
-    arrays = [array << 24 if t.name == "scale" and t.dtype.is_integer else array for t, array in zip(program.inputs, arrays, strict=True)]
+    arrays = [
+        array << 24 if t.name == "scale" and t.dtype.is_integer else array
+        for t, array in zip(program.inputs, arrays, strict=True)
+    ]
     [result] = evaluate(program, arrays)
     expected = EXPECTED[name](*(array.astype("float64" if array.dtype.kind == "f" else "int64") for array in arrays))
     assert result.shape == expected.shape

@@ -69,7 +69,9 @@ def test_a_fixed_point_product_stays_in_vectors_and_wraps_as_the_language_says()
 @pytest.mark.parametrize("name", ["u8", "i8", "i16"])
 def test_narrow_vectors_at_every_alignment(name):
     """Rows of 37 start everywhere in a register, and end in a partial one."""
-    source = definition(f"X: {name}[131, 37]", f"Y[i:131, j:37] = {name}(X[i, j] * 3 - 7); Z[i:131, j:35] = X[i, j + 2]", "Y, Z")
+    source = definition(
+        f"X: {name}[131, 37]", f"Y[i:131, j:37] = {name}(X[i, j] * 3 - 7); Z[i:131, j:35] = X[i, j + 2]", "Y, Z"
+    )
     kernel = kernel_of(source, [step("vectorize", "Y", "j"), step("vectorize", "Z", "j")])
     x = np.random.default_rng(4).integers(-40000, 40000, (131, 37)).astype(kernel.simulator.inputs[0].dtype)
     for flush in (False, True):

@@ -1,10 +1,10 @@
 """Write a design out as schedule steps."""
 
 from compiler.schedule import Step
+from compiler.schedule.script import Script
 from tuner.space.steps.copies import copy_operand
 from tuner.space.steps.hints import add_hints
 from tuner.space.steps.loops import Landmarks, shape_loops
-from tuner.space.steps.script import Script
 from tuner.space.structure import Structure
 from tuner.space.tiling import Role, Tiling
 

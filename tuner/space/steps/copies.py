@@ -1,7 +1,7 @@
 """The steps that copy an operand: packed into panels, given its border, or widened."""
 
+from compiler.schedule.script import Script
 from tuner.space.steps.loops import Landmarks
-from tuner.space.steps.script import Script
 from tuner.space.tiling import Feed, Place, Tiling
 
 _ROW_PADDING_STRIDE = 1024  # rows a multiple of this many bytes apart crowd into a few cache sets

@@ -2,8 +2,8 @@
 
 from math import prod
 
+from compiler.schedule.script import Script
 from tuner.space.steps.loops import Landmarks
-from tuner.space.steps.script import Script
 from tuner.space.tiling import Role, Tiling
 
 _PREFETCH_BYTES = 1024  # how far ahead of a stream

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from math import prod
 
-from tuner.space.steps.script import Script
+from compiler.schedule.script import Script
 from tuner.space.tiling import Place, Role, Tiling
 
 

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from compiler.schedule import State, Step, apply_step
+from compiler.schedule.replay import Step, apply_step
+from compiler.schedule.state import State
 
 
 @dataclass

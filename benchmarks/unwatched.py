@@ -1,0 +1,37 @@
+"""A job in this process, with no server and nothing stored."""
+
+import time
+from dataclasses import dataclass, field, replace
+
+from tuner.bench import Bench
+from tuner.job import run_job
+from tuner.records import Built, Cost, History, Plan, Task, Trial
+from tuner.search import Guidance
+
+
+@dataclass
+class Run:
+    bundle: bytes = b""
+    reported: float = 0
+    seconds: float = 0
+    stopped: str = ""
+    trials: list[Trial] = field(default_factory=list)
+
+    def on_baseline(self, cost: Cost, built: Built) -> None:
+        pass
+
+    def on_trial(self, trial: Trial, built: Built | None) -> None:
+        self.trials.append(replace(trial, schedule=[], choices={}))
+
+    def cancelled(self) -> bool:
+        return False
+
+
+def tuned(task: Task, plan: Plan, bench: Bench, guidance: Guidance = Guidance.full) -> Run:
+    run, start = Run(), time.perf_counter()
+    outcome = run_job(task, plan, bench, History(), run, guidance)
+    if not outcome.best:
+        raise RuntimeError(f"{task.source.partition('(')[0]}: {outcome.error}")
+    run.bundle, run.reported, run.stopped = outcome.best.bundle, outcome.best.cost.value, outcome.stopped
+    run.seconds = time.perf_counter() - start
+    return run

@@ -1,0 +1,74 @@
+"""Prints what one thread of a launch runs."""
+
+from collections.abc import Callable
+
+from compiler.codegen.expressions import ExpressionPrinter, Scope, stored_type
+from compiler.codegen.fragments import ATOM, PREFIX, Code
+from compiler.codegen.memory import Memory
+from compiler.codegen.prelude import Prelude
+from compiler.codegen.statements import BodyPrinter
+from compiler.codegen.value_types import I32, Type, type_of
+from compiler.ir.expr import Expr, Index
+from compiler.ir.facts import Facts
+from compiler.ir.loops import THREAD, Buffer, Exchange, For, Lanes, Launch, Load, LoopKind, Shuffle, WarpProduct
+
+_BLOCK = "'block"
+
+
+class ThreadPrinter(BodyPrinter):
+    def __init__(self, prelude: Prelude, memory: Memory, launch: Launch) -> None:
+        numbers = {_BLOCK: Code("block", ATOM, I32), THREAD: Code("thread", ATOM, I32)}
+        ranges = Facts({_BLOCK: (0, launch.blocks - 1), THREAD: (0, launch.threads - 1)})
+        scope = Scope(memory.names.copy(), numbers, facts=ranges)
+        super().__init__(prelude, memory, scope, lambda *_: False)
+        self.expressions = _ScalarPrinter(prelude, scope, self.pointer, memory.qualifier)
+
+    def loop(self, loop: For, start: str, stop: str) -> None:
+        if loop.kind not in (LoopKind.block, LoopKind.thread):
+            return super().loop(loop, start, stop)
+        facts, scope = self.scope.facts, self.scope.inner()
+        number = Index.of(_BLOCK if loop.kind is LoopKind.block else THREAD)
+        value = self.expressions.index(facts.mod(facts.floordiv(number, loop.stride), loop.stop.offset))
+        variable = scope.variables[loop.variable] = Code(scope.names.fresh(loop.variable), ATOM, I32)
+        scope.facts = facts.within(loop.variable, 0, loop.stop.offset - 1)
+        self.line("{")
+        self.line(f"  const {self.prelude.spell(I32)} {variable.text} = {value};")
+        self._nested(loop.body, scope)
+        self.line("}")
+
+
+class _ScalarPrinter(ExpressionPrinter):
+    def __init__(
+        self, prelude: Prelude, scope: Scope, pointer: Callable[[Buffer], str], qualifier: Callable[[Buffer], str]
+    ) -> None:
+        super().__init__(prelude, scope, pointer)
+        self._qualifier = qualifier
+        self._printers |= {Exchange: self._exchange, WarpProduct: self._warp_product}
+
+    def store(self, place: Load, value: Expr, streaming: bool) -> str:
+        if place.lanes == 1:
+            return super().store(place, value, streaming)
+        return f"{self._whole(place, '')} = {self.print(value).text};"
+
+    def _vector_load(self, load: Load, type: Type) -> Code:
+        return Code(self._whole(load, "const "), PREFIX, type)
+
+    def _whole(self, place: Load, const: str) -> str:
+        type = self.prelude.spell(stored_type(place.dtype, place.lanes))
+        return f"*({self._qualifier(place.buffer)}{const}{type} *)&{self.element(place)}"
+
+    def _lanes(self, node: Lanes) -> Code:
+        return self.operations.call("pack", stored_type(node.dtype, len(node.values)), *map(self.print, node.values))
+
+    def _shuffle(self, node: Shuffle) -> Code:
+        vector, [lane] = self.print(node.a), node.chosen
+        return Code(f"{vector.at(ATOM)}.v[{lane}]", ATOM, vector.type.times(1))
+
+    def _exchange(self, node: Exchange) -> Code:
+        value = self.print(node.value)
+        numbers = (Code(str(number), ATOM, I32) for number in (node.distance, node.width))
+        return self.operations.call("exchange", value.type, value, *numbers)
+
+    def _warp_product(self, node: WarpProduct) -> Code:
+        fragments = [self.print(fragment) for fragment in node.fragments]
+        return self.operations.call("mma", fragments[-1].type, *fragments, result=type_of("f32", 4))

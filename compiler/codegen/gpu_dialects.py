@@ -1,0 +1,122 @@
+"""CUDA, HIP and OpenCL C. A thread computes on scalars; a vector is a struct that is loaded or stored whole."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from compiler.codegen.dialect import Dialect
+from compiler.codegen.helpers import PORTABLE, Helper
+from compiler.codegen.helpers.scalars import scalar_helper
+from compiler.codegen.value_types import Type
+from compiler.machine import Machine
+
+_CUDA = {
+    "entry": 'extern "C" __global__ void __launch_bounds__({}) ',
+    "inline": "static __device__ __forceinline__",
+    "restrict": "__restrict__",
+    "aligned": "__align__({})",
+    "shared": "__shared__",
+    "wait": "__syncthreads();",
+    "block": "blockIdx.x",
+    "thread": "threadIdx.x",
+    "long": "long long",
+    "suffix64": "LL",
+    "inf": "__uint_as_float(0x7f800000)",
+    "nan": "__uint_as_float(0x7fc00000)",
+    "as_bits": "__float_as_uint",
+    "as_float": "__uint_as_float",
+}
+_HIP = _CUDA | {"aligned": "__attribute__((aligned({})))"}
+_OPENCL = _HIP | {
+    "entry": "__kernel __attribute__((reqd_work_group_size({}, 1, 1))) void ",
+    "inline": "static inline",
+    "restrict": "",  # Oclgrind cannot run what inlining makes of it
+    "shared": "__local",
+    "in_shared": "__local ",
+    "in_global": "__global ",
+    "wait": "barrier(CLK_LOCAL_MEM_FENCE);",
+    "block": "get_group_id(0)",
+    "thread": "get_local_id(0)",
+    "long": "long",
+    "suffix64": "L",
+    "inf": "INFINITY",
+    "nan": "NAN",
+    "as_bits": "as_uint",
+    "as_float": "as_float",
+}
+_OPENCL_PREAMBLE = "#ifdef cl_khr_fp64\n#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n#endif\n"
+
+_TO_F32 = {
+    "cuda": '$f32 r;\nasm("cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(x));\nreturn r;',
+    "rocm": "return __builtin_bit_cast(_Float16, x);",
+    "opencl": "return vload_half(0, (const half *)&x);",
+}
+_TO_F16 = {
+    "cuda": '$f16 r;\nasm("cvt.rn.f16.f32 %0, %1;" : "=h"(r) : "f"(x));\nreturn r;',
+    "rocm": "return __builtin_bit_cast($f16, (_Float16)x);",
+    "opencl": "$f16 r;\nvstore_half_rte(x, 0, (half *)&r);\nreturn r;",
+}
+_EXCHANGE = {
+    "cuda": "return __shfl_xor_sync(~0u >> (32 - width) << (threadIdx.x & (32 - width)), x, distance);",
+    "rocm": "return __shfl_xor(x, distance);",
+}
+_MMA = """\
+$f32x4 d;
+$u32 a01 = a0 | ($u32)a1 << 16, a23 = a2 | ($u32)a3 << 16, a45 = a4 | ($u32)a5 << 16, a67 = a6 | ($u32)a7 << 16;
+$u32 b01 = b0 | ($u32)b1 << 16, b23 = b2 | ($u32)b3 << 16;
+asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.{0}.{0}.f32 "
+             "{{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%10, %11, %12, %13}};"
+             : "=f"(d.v[0]), "=f"(d.v[1]), "=f"(d.v[2]), "=f"(d.v[3])
+             : "r"(a01), "r"(a23), "r"(a45), "r"(a67), "r"(b01), "r"(b23), "f"(c0), "f"(c1), "f"(c2), "f"(c3));
+return d;"""
+_LIBRARY = {"round": "rint"} | {name: name for name in ("floor", "ceil", "exp", "log", "tanh", "erf")}
+
+
+def gpu_dialect(machine: Machine) -> Dialect:
+    target = machine.target
+    words = {"cuda": _CUDA, "rocm": _HIP, "opencl": _OPENCL}[target]
+    return Dialect(
+        _OPENCL_PREAMBLE if target == "opencl" else "",
+        words,
+        partial(_typedef, words),
+        lambda name, type: name + "f" * (type.bits == 32 and target != "opencl"),
+        lambda name, type: [],
+        machine,
+        (partial(_helper, target), scalar_helper, *PORTABLE),
+        narrow_indices=True,
+    )
+
+
+def _typedef(words: Mapping[str, str], type: Type) -> str:
+    if type.is_float:
+        base = "float" if type.bits == 32 else "double"
+    else:
+        size = {8: "char", 16: "short", 32: "int", 64: words["long"]}[type.bits]
+        base = f"{'signed' if type.is_mask or type.element[0] == 'i' else 'unsigned'} {size}"
+    if type.lanes > 1:
+        base = f"struct {words['aligned'].format(type.bytes)} {{ {base} v[{type.lanes}]; }}"
+    return f"typedef {base} {type.name};"
+
+
+def _helper(target: str, name: str, type: Type) -> Helper | None:
+    match name, type.element:
+        case "pack", _:
+            lanes = [f"x{lane}" for lane in range(type.lanes)]
+            return Helper(", ".join(f"$S {x}" for x in lanes), f"$T r = {{{{{', '.join(lanes)}}}}};\nreturn r;")
+        case "bits", _:
+            return Helper("$T x", "return $as_bits(x);", "$U")
+        case "from_bits", _:
+            return Helper("$U x", "return $as_float(x);")
+        case "to_f32", "f16":
+            return Helper("$T x", _TO_F32[target], "$f32")
+        case "to_f16", "f32":
+            return Helper("$T x", _TO_F16[target], "$f16")
+        case "sigmoid", _:
+            return Helper("$T x", "$T e = $exp(-$abs(x));\nreturn (x < 0 ? e : 1) / (e + 1);")
+        case "exchange", _:
+            return Helper("$T x, int distance, int width", _EXCHANGE[target])
+        case "mma", element:
+            counts = ("$f32 c", 4), ("$T a", 8), ("$T b", 4)
+            return Helper(
+                ", ".join(f"{a}{n}" for a, count in counts for n in range(count)), _MMA.format(element), "$f32x4"
+            )
+    return Helper("$T x", f"return $math_{_LIBRARY[name]}(x);") if name in _LIBRARY else None

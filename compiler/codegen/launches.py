@@ -1,0 +1,79 @@
+"""Prints a GPU kernel's launches as functions, and describes them for its loader."""
+
+from textwrap import indent
+from typing import Any
+
+from compiler.codegen.functions import listing
+from compiler.codegen.gpu_bodies import ThreadPrinter
+from compiler.codegen.interface import SYMBOL
+from compiler.codegen.memory import Memory
+from compiler.codegen.prelude import Prelude
+from compiler.codegen.value_types import I32
+from compiler.ir.loops import Allocate, Body, Buffer, CallExtern, Kernel, Launch, Space, statements
+
+
+class LaunchPrinter:
+    """A launch takes some of the kernel's memories: its arguments in order, then `packed`, then the workspace."""
+
+    def __init__(self, kernel: Kernel, prelude: Prelude) -> None:
+        self._kernel, self._prelude, self._words = kernel, prelude, prelude.dialect.words
+        self.functions: list[str] = []
+        self.host_functions: list[str] = []
+        self.launches = {"prepare": self._phase(kernel.prepare, True), "run": self._phase(kernel.run, False)}
+
+    def _phase(self, body: Body, preparing: bool) -> list[dict[str, Any]]:
+        memory = Memory(self._kernel, self._prelude, preparing)
+        return [
+            self._launch(stmt, memory) if isinstance(stmt, Launch) else self._host_call(stmt)
+            for stmt in statements(body)
+            if isinstance(stmt, Launch | CallExtern)
+        ]
+
+    def _launch(self, launch: Launch, memory: Memory) -> dict[str, Any]:
+        number, words, printer = len(self.functions), self._words, ThreadPrinter(self._prelude, memory, launch)
+        printer.body(launch.body)
+        buffers, counter = list(printer.buffers.values()), self._prelude.spell(I32)
+        shared = [buffer for buffer in buffers if memory.homes[buffer.name].space is Space.shared]
+        memories = sorted({self._place(buffer)[0] for buffer in buffers if buffer not in shared})
+
+        def address(buffer: Buffer) -> str:
+            if buffer in shared:
+                return memory.identifiers[buffer.name]
+            position, offset, _ = self._place(buffer)
+            return f"({memory.pointer_type(buffer)})(memory{position}{f' + {offset}' * bool(offset)})"
+
+        parameters = [*memory.parameters(buffers), f"{counter} block", f"{counter} thread"]
+        entry = [f"{words.get('in_global', '')}char *memory{position}" for position in memories]
+        arrays = "".join(f"{words['shared']} {memory.array(buffer)};\n" for buffer in shared)
+        call = listing(f"tw_thread{number}", [*map(address, buffers), words["block"], words["thread"]])
+        name, inline = f"{SYMBOL}_{number}", f"{words['inline']} void tw_thread{number}"
+        self.functions.append(
+            f"{listing(inline, parameters)} {{\n{printer.text()}}}\n\n"
+            f"{listing(words['entry'].format(launch.threads) + name, entry)} {{\n{indent(arrays + call, '  ')};\n}}\n"
+        )
+        private = {s.buffer for s in statements(launch.body) if isinstance(s, Allocate) and not s.shared}
+        return {
+            "function": number,
+            "blocks": launch.blocks,
+            "threads": launch.threads,
+            "memories": memories,
+            "thread_bytes": sum(buffer.size * buffer.dtype.bytes for buffer in private),
+        }
+
+    def _host_call(self, stmt: CallExtern) -> dict[str, Any]:
+        call, name = stmt.call, f"tw_host{len(self.host_functions)}"
+        arguments = ", ".join(f"buffers[{n}]" for n in range(len(stmt.buffers)))
+        self.host_functions.append(
+            f"{call.source}\nvoid {name}(void *const *buffers) {{ {call.symbol}({arguments}); }}\n"
+        )
+        places = [self._place(buffer) for buffer in stmt.buffers[:-1]]
+        count = len(call.inputs)
+        return {"host": name, "inputs": places[:count], "outputs": places[count:], "scratch_bytes": call.scratch_bytes}
+
+    def _place(self, buffer: Buffer) -> list[int]:
+        """Its memory, its offset there and its size in bytes."""
+        home, size = self._kernel.homes[buffer.name], buffer.size * buffer.dtype.bytes
+        if home.space is Space.argument:
+            return [home.position, 0, size]
+        arguments = len(self._kernel.inputs) + len(self._kernel.outputs)
+        return [arguments + (home.space is Space.workspace), home.position, size]

@@ -1,0 +1,64 @@
+"""Make bound loops into loops over blocks and threads. One whose threads could not cooperate runs in order."""
+
+from dataclasses import replace
+
+from compiler.errors import ScheduleError
+from compiler.ir.loops import LoopKind
+from compiler.ir.program import Layout, Tensor
+from compiler.schedule.bounds import infer_nests
+from compiler.schedule.legality import check_attachment
+from compiler.schedule.state import Accumulators, Loop, Stage, State
+
+
+def map_to_grid(state: State) -> State:
+    nests = infer_nests(state)
+    for name in reversed(state.scheduled):  # hosts come first
+        state = state.replacing(state.stage(name), _mapped(state, state.stage(name), nests[name].extents))
+    return replace(state, program=replace(state.program, inputs=tuple(map(_without_table, state.program.inputs))))
+
+
+def _mapped(state: State, stage: Stage, extents: dict[str, int]) -> Stage:
+    def bound(level: str) -> list[Loop]:
+        return sorted(
+            (loop for loop in stage.loops if str(loop.binding).startswith(level)), key=lambda o: str(o.binding)
+        )
+
+    blocks = bound("block") or [loop for loop in stage.loops if loop.kind is LoopKind.parallel]
+    around = (loop for host, at in state.hosts(stage) for loop in host.loops[: at + 1])
+    threads = [] if any(loop.kind is LoopKind.thread for loop in around) else bound("thread")
+    team = next((loop for loop in threads if loop.reduces), None)
+    gathered = team and _with_accumulators_around(state, stage, min(stage.position(loop.name) for loop in threads))
+    threads = [loop for loop in threads if not loop.reduces or (gathered and loop is team)]
+    stage = gathered or stage
+
+    changed = {loop.name: replace(loop, kind=LoopKind.serial) for loop in stage.loops if loop.kind is LoopKind.parallel}
+    for kind, loops in ((LoopKind.block, [] if stage.attached else blocks), (LoopKind.thread, threads)):
+        stride = 1
+        for loop in loops:
+            changed[loop.name], stride = replace(loop, kind=kind, stride=stride), stride * extents[loop.name]
+    return replace(
+        stage,
+        loops=tuple(changed.get(loop.name, loop) for loop in stage.loops),
+        outputs=tuple(map(_without_table, stage.outputs)),
+        prefetches=(),
+        streaming=False,
+    )
+
+
+def _with_accumulators_around(state: State, stage: Stage, position: int) -> Stage | None:
+    """Threads merge their totals outside all thread loops, where they can wait for each other."""
+    depth = min(stage.accumulator_depth, position)
+    scope = stage.accumulators.scope if stage.accumulators else "register"
+    moved = replace(stage, accumulators=Accumulators(stage.loops[depth - 1].name if depth else None, scope))
+    try:
+        for guest in state.guests(stage):
+            check_attachment(state.replacing(stage, moved), guest)
+    except ScheduleError:
+        return None
+    return moved
+
+
+def _without_table(tensor: Tensor) -> Tensor:
+    """On a GPU the blocks of a table follow one another."""
+    layout = tensor.layout
+    return replace(tensor, layout=Layout(layout.axes, layout.table + layout.block)) if layout else tensor

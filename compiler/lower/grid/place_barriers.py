@@ -1,0 +1,100 @@
+"""Put a barrier wherever a thread could otherwise meet another's unfinished use of shared memory."""
+
+from dataclasses import replace
+
+from compiler.ir.expr import variables, walk
+from compiler.ir.loops import (
+    THREAD,
+    Allocate,
+    Barrier,
+    Body,
+    For,
+    If,
+    Launch,
+    Load,
+    LoopKind,
+    Stmt,
+    Store,
+    bodies,
+    expressions,
+    statements,
+)
+from compiler.schedule.bounds import variable
+from compiler.schedule.state import State
+
+Uses = frozenset[tuple[str, bool]]  # since the last barrier: each buffer's name, and whether it was written
+
+
+def place_barriers(body: Body, state: State) -> Body:
+    rotations = {
+        tensor.name: variable(state.stage(stage.attached[0]), stage.attached[1])
+        for stage in state.scheduled.values()
+        for tensor in stage.outputs
+        if stage.attached and stage.storage.buffers > 1
+    }
+    result: list[Stmt] = []
+    for stmt in body:
+        shared = {inner.buffer.name for inner in statements((stmt,)) if isinstance(inner, Allocate) and inner.shared}
+        if isinstance(stmt, Launch) and shared:
+            stmt = replace(stmt, body=_Placer(shared, rotations).body(stmt.body, frozenset())[0])
+        result.append(stmt)
+    return tuple(result)
+
+
+class _Placer:
+    """`rotations` has, for each buffer with several copies, the loop whose iterations take them in turn."""
+
+    def __init__(self, shared: set[str], rotations: dict[str, str]) -> None:
+        self._shared, self._rotations = shared, rotations
+
+    def body(self, body: Body, pending: Uses) -> tuple[Body, Uses]:
+        result: list[Stmt] = []
+        for stmt in body:
+            uses = self._uses(stmt)
+            if _depends_on_thread(stmt) or not _conflict(uses, uses):
+                if _conflict(uses, pending):
+                    result, pending = [*result, Barrier()], frozenset()
+                pending |= uses
+            else:
+                stmt, pending = self._around(stmt, pending)
+            result.append(stmt)
+        return tuple(result), pending
+
+    def _around(self, stmt: Stmt, pending: Uses) -> tuple[Stmt, Uses]:
+        if isinstance(stmt, If):
+            (then, first), (otherwise, second) = (self.body(side, pending) for side in bodies(stmt))
+            return If(stmt.condition, then, otherwise), first | second
+        assert isinstance(stmt, For | Allocate)
+        body, after = self.body(stmt.body, pending)
+        while isinstance(stmt, For) and stmt.kind is not LoopKind.block:
+            # The next iteration uses another copy, and its barrier keeps the one after that waiting.
+            spared = {name for name, loop in self._rotations.items() if loop == stmt.variable and _always_waits(body)}
+            carried = frozenset(use for use in after if use[0] not in spared)
+            if carried <= pending:
+                return replace(stmt, body=body), after | pending
+            pending |= carried
+            body, after = self.body(stmt.body, pending)
+        return replace(stmt, body=body), after
+
+    def _uses(self, stmt: Stmt) -> Uses:
+        inside = list(statements((stmt,)))
+        read = (e for s in inside for e in ((s.place.offset, s.value) if isinstance(s, Store) else expressions(s)))
+        nodes = (node for expr in read for node in walk(expr))
+        uses = {(node.buffer.name, False) for node in nodes if isinstance(node, Load)}
+        uses |= {(inner.place.buffer.name, True) for inner in inside if isinstance(inner, Store)}
+        return frozenset(use for use in uses if use[0] in self._shared)
+
+
+def _conflict(uses: Uses, others: Uses) -> bool:
+    """Two writes never do, since one stage makes a buffer, and gives each of its places to the same thread every time."""
+    return any((name, not writes) in others for name, writes in uses)
+
+
+def _depends_on_thread(stmt: Stmt) -> bool:
+    if isinstance(stmt, If):
+        return THREAD in variables(stmt.condition)
+    return isinstance(stmt, For) and stmt.kind is LoopKind.thread
+
+
+def _always_waits(body: Body) -> bool:
+    return any(isinstance(s, Barrier) or (isinstance(s, Allocate) and _always_waits(s.body)) for s in body)

@@ -1,0 +1,80 @@
+"""What every GPU's driver offers. A process uses one device of each target."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pkgutil import resolve_name
+from typing import Any
+
+from tilewright.tensors import Array
+
+_DRIVERS = {"cuda": "cuda:CudaDriver", "rocm": "rocm:RocmDriver", "opencl": "opencl:OpenclDriver"}
+TARGETS = tuple(_DRIVERS)
+
+
+class DeviceError(RuntimeError):
+    """There is no such device, or a call to its driver failed."""
+
+
+@dataclass(frozen=True)
+class Description:
+    name: str
+    instructions: str  # a binary runs only on a device that has the same
+    multiprocessors: int
+    limits: dict[str, int]  # named as the compiler's description of a machine names them
+
+
+@dataclass(eq=False)
+class Held:
+    """A handle of the driver's. What it names lives as long as this object, or its owner, does."""
+
+    handle: Any
+    owner: object = None
+
+
+@dataclass(frozen=True)
+class Function:
+    handle: Any
+    module: Held
+    most_threads: int
+    thread_bytes: int  # of memory that each thread needs beyond its registers
+
+
+class Driver(ABC):
+    """Work goes onto a stream, where 0 is the device's default. Copies return once they are done."""
+
+    description: Description
+
+    @abstractmethod
+    def allocate(self, size: int) -> Held: ...
+
+    def view(self, memory: Held, offset: int, size: int) -> Held:
+        """`offset` is a multiple of 4096."""
+        return Held(memory.handle + offset, memory)
+
+    @abstractmethod
+    def upload(self, memory: Held, offset: int, array: Array, stream: int = 0) -> None: ...
+
+    @abstractmethod
+    def download(self, memory: Held, offset: int, array: Array, stream: int = 0) -> None: ...
+
+    @abstractmethod
+    def load(self, binary: bytes, names: Sequence[str]) -> list[Function]: ...
+
+    @abstractmethod
+    def launch(self, function: Function, blocks: int, threads: int, memories: Sequence[Held], stream: int) -> None: ...
+
+    @abstractmethod
+    def seconds(self, work: Callable[[], None]) -> float:
+        """Between the device's own events, before and after what `work` puts on the default stream."""
+
+
+@cache
+def open_driver(target: str) -> Driver:
+    try:
+        kind = resolve_name(f"tilewright.gpu.{_DRIVERS[target]}")
+    except ImportError as error:
+        raise DeviceError(f"Tilewright's `{target}` extra is not installed ({error})") from None
+    driver: Driver = kind()
+    return driver

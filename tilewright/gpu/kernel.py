@@ -1,0 +1,94 @@
+"""Calling a kernel on a GPU: with host arrays, which are copied, or on CUDA with tensors that are there already."""
+
+import sys
+import threading
+from collections.abc import Sequence
+from copy import copy
+from typing import Any
+
+from tilewright.bundle import Bundle
+from tilewright.gpu.dlpack import device_memory, is_on_cuda
+from tilewright.gpu.driver import Held
+from tilewright.gpu.launcher import Launcher
+from tilewright.kernel import Kernel
+from tilewright.tensors import Array
+
+_LOCK = threading.Lock()  # one call's launches stay together, and OpenCL's kernels hold their arguments as state
+
+
+class GpuKernel(Kernel):
+    def __init__(self, bundle: Bundle, launcher: Launcher, bound: dict[int, Array]) -> None:
+        super().__init__(bundle, bound)
+        self._launcher, self._driver = launcher, launcher.driver
+        self._stream: int | None = None
+        self._scratch: dict[int, list[Held]] = {}  # `packed` and the workspace, by stream
+        self._staging: list[Held] = []
+        self._consts = {position: self._driver.allocate(array.nbytes) for position, array in bound.items()}
+        for position, array in bound.items():
+            self._driver.upload(self._consts[position], 0, array)
+
+    def __call__(self, /, *inputs: Any, out: Any = None, **named: Any) -> Any:
+        inputs = self._in_order(inputs, named) if named else inputs
+        outputs = out if isinstance(out, tuple | list) else () if out is None else (out,)
+        tensor = next(filter(is_on_cuda, (*inputs, *outputs)), None)
+        if tensor is None or self._bundle.manifest["target"] != "cuda":
+            return super().__call__(*inputs, out=out)
+        torch = sys.modules.get("torch")
+        torch = torch if torch and isinstance(tensor, torch.Tensor) else None
+        if out is None:
+            if not torch:
+                raise TypeError(f"{self.name} can make outputs on the GPU only for PyTorch, so it needs `out`")
+            outputs = [tensor.new_empty(s.physical_shape, dtype=getattr(torch, s.dtype.name)) for s in self._outputs]
+            out = outputs[0] if len(outputs) == 1 else tuple(outputs)
+        stream = (
+            torch.cuda.current_stream(tensor.device).cuda_stream if torch and self._stream is None else self._stream
+        )
+        self._call_on_device(inputs, outputs, stream or 0)
+        return out
+
+    def on_stream(self, stream: int) -> "GpuKernel":
+        """The same kernel, whose calls with device tensors go onto the CUDA stream that has this handle."""
+        other = copy(self)
+        other._stream = stream
+        return other
+
+    def __copy__(self) -> "GpuKernel":
+        other = object.__new__(GpuKernel)
+        vars(other).update(vars(self))
+        return other
+
+    def _with(self, bundle: Bundle, bound: dict[int, Array]) -> Kernel:
+        other = GpuKernel(bundle, self._launcher, bound)
+        other._stream = self._stream
+        return other
+
+    def _run(self, inputs: list[Array], outputs: list[Array]) -> None:
+        with _LOCK:
+            self._staging = self._staging or [self._driver.allocate(array.nbytes) for array in inputs + outputs]
+            for memory, array in zip(self._staging, inputs, strict=False):
+                self._driver.upload(memory, 0, array)
+            self._start(self._staging, 0)
+            for memory, array in zip(self._staging[len(inputs) :], outputs, strict=True):
+                self._driver.download(memory, 0, array)
+
+    def _call_on_device(self, inputs: Sequence[Any], outputs: Sequence[Any], stream: int) -> None:
+        self._check_counts(inputs, outputs)
+        specs = self._unbound + self._outputs
+        memories = [device_memory(value, spec, stream) for value, spec in zip((*inputs, *outputs), specs, strict=True)]
+        spans = [range(m.handle, m.handle + spec.block_bytes) for m, spec in zip(memories, specs, strict=True)]
+        for position in range(len(inputs), len(specs)):
+            for spec, other in zip(specs, spans[:position], strict=False):
+                if max(other.start, spans[position].start) < min(other.stop, spans[position].stop):
+                    raise ValueError(f"output {specs[position].name} overlaps {spec.name} in memory")
+        with _LOCK:
+            self._start(memories, stream)
+
+    def _start(self, given: Sequence[Held], stream: int) -> None:
+        """`given` are the unbound inputs and the outputs. Each stream packs the bound inputs once."""
+        is_new, rest = stream not in self._scratch, iter(given)
+        if is_new:
+            self._scratch[stream] = [self._driver.allocate(size) for size in self._launcher.sizes[-2:]]
+        memories = [self._consts.get(n) or next(rest) for n in range(len(self._inputs) + len(self._outputs))]
+        if is_new or not self._is_fully_bound:
+            self._launcher.start("prepare", memories + self._scratch[stream], stream)
+        self._launcher.start("run", memories + self._scratch[stream], stream)

@@ -1,0 +1,92 @@
+"""AMD's HIP runtime, through hip-python, on the current device."""
+
+import ctypes
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from hip import hip
+
+from tilewright.gpu.driver import Description, DeviceError, Driver, Function, Held
+from tilewright.tensors import Array, address
+
+_LIMITS = {
+    "warp": "warpSize",
+    "block_threads": "maxThreadsPerBlock",
+    "shared_bytes": "sharedMemPerBlock",
+    "resident_threads": "maxThreadsPerMultiProcessor",
+    "resident_shared_bytes": "maxSharedMemoryPerMultiProcessor",
+    "resident_registers": "regsPerBlock",
+    "l2_bytes": "l2CacheSize",
+}
+
+
+def _call(function: Callable[..., tuple[Any, ...]], *arguments: Any) -> Any:
+    status, *results = function(*arguments)
+    if status != hip.hipError_t.hipSuccess:
+        raise DeviceError(f"{function.__name__} failed with {status.name}")
+    return results[0] if results else None
+
+
+class RocmDriver(Driver):
+    """It has only the default stream."""
+
+    def __init__(self) -> None:
+        try:
+            _call(hip.hipGetDeviceCount)
+        except RuntimeError as error:
+            raise DeviceError(f"there is no HIP runtime with a device ({error})") from None
+        properties = hip.hipDeviceProp_t()
+        _call(hip.hipGetDeviceProperties, properties, _call(hip.hipGetDevice))
+        self.description = Description(
+            properties.name.decode(),
+            properties.gcnArchName.decode(),
+            properties.multiProcessorCount,
+            {ours: int(getattr(properties, theirs)) for ours, theirs in _LIMITS.items()},
+        )
+
+    def allocate(self, size: int) -> Held:
+        return _held(int(_call(hip.hipMalloc, max(size, 1))), hip.hipFree)
+
+    def upload(self, memory: Held, offset: int, array: Array, stream: int = 0) -> None:
+        _call(
+            hip.hipMemcpy, memory.handle + offset, address(array), array.nbytes, hip.hipMemcpyKind.hipMemcpyHostToDevice
+        )
+
+    def download(self, memory: Held, offset: int, array: Array, stream: int = 0) -> None:
+        _call(
+            hip.hipMemcpy, address(array), memory.handle + offset, array.nbytes, hip.hipMemcpyKind.hipMemcpyDeviceToHost
+        )
+
+    def load(self, binary: bytes, names: Sequence[str]) -> list[Function]:
+        module = _held(_call(hip.hipModuleLoadData, binary), hip.hipModuleUnload)
+        module.owner = binary  # the runtime may load it lazily
+        handles = [_call(hip.hipModuleGetFunction, module.handle, name.encode()) for name in names]
+        kinds = hip.hipFunction_attribute
+        wanted = kinds.HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, kinds.HIP_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES
+        return [Function(h, module, *(_call(hip.hipFuncGetAttribute, name, h) for name in wanted)) for h in handles]
+
+    def launch(self, function: Function, blocks: int, threads: int, memories: Sequence[Held], stream: int) -> None:
+        extra = tuple(ctypes.c_void_p(memory.handle) for memory in memories)
+        _call(hip.hipModuleLaunchKernel, function.handle, blocks, 1, 1, threads, 1, 1, 0, None, None, extra)
+
+    def seconds(self, work: Callable[[], None]) -> float:
+        start, stop = (_held(_call(hip.hipEventCreate), hip.hipEventDestroy) for _ in range(2))
+        _call(hip.hipEventRecord, start.handle, None)
+        work()
+        _call(hip.hipEventRecord, stop.handle, None)
+        _call(hip.hipEventSynchronize, stop.handle)
+        return float(_call(hip.hipEventElapsedTime, start.handle, stop.handle)) / 1e3
+
+
+def _held(handle: Any, release: Callable[..., tuple[Any, ...]]) -> Held:
+    held = Held(handle)
+    weakref.finalize(held, _release, release, handle).atexit = False
+    return held
+
+
+def _release(release: Callable[..., tuple[Any, ...]], handle: Any) -> None:
+    with suppress(DeviceError):  # after a fault the device's state is lost anyway
+        _call(hip.hipDeviceSynchronize)
+        _call(release, handle)

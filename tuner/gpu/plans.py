@@ -1,0 +1,51 @@
+"""How one launch is arranged. The steps and the cost model are both read off this."""
+
+from dataclasses import dataclass, field
+
+from tuner.space.profile import Access, Profile
+
+MMA_ROWS, MMA_COLUMNS, MMA_TERMS = 16, 8, 16
+
+
+@dataclass(frozen=True, eq=False)
+class Share:
+    """Each thread takes runs of `vector` elements. With a team, so many share each result, along that axis."""
+
+    profile: Profile
+    vector: int = 1
+    team: tuple[str, int] | None = None
+
+
+@dataclass(frozen=True)
+class Side:
+    """Of a block's tile: so many threads with so many elements each, or for `mma.sync`, warps and their elements."""
+
+    axis: str
+    workers: int
+    each: int
+
+    @property
+    def size(self) -> int:
+        return self.workers * self.each
+
+
+@dataclass(frozen=True)
+class Product:
+    """A contraction whose operands pass through shared memory, `depth` terms at a time."""
+
+    rows: Side
+    columns: Side
+    axis: str
+    depth: int
+    buffers: int
+    uses_mma: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    host: Share
+    threads: int
+    block: dict[str, int] = field(default_factory=dict)  # its size along the axes that it cuts; flat if there are none
+    guests: tuple[Share, ...] = ()  # computed into shared memory for each block, readers first
+    staged: tuple[Access, ...] = ()  # copied into shared memory
+    product: Product | None = None

@@ -77,7 +77,8 @@ CASES = [
     case(
         "variance far from zero",
         "X: f32[3, 45]",
-        "M[i:3] = sum[j:45](X[i, j]) / 45; V[i:3] = sum[j:45]((X[i, j] - M[i]) ** 2) / 45; Y[i:3, j:45] = (X[i, j] - M[i]) * rsqrt(V[i])",
+        "M[i:3] = sum[j:45](X[i, j]) / 45; V[i:3] = sum[j:45]((X[i, j] - M[i]) ** 2) / 45; "
+        "Y[i:3, j:45] = (X[i, j] - M[i]) * rsqrt(V[i])",
         [normal(3, 45) + 100],
         normalised,
     ),

@@ -1,6 +1,6 @@
 """What the tuner is given and what it hands back. Plain data, which crosses processes and goes into the database."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
@@ -33,7 +33,7 @@ class Device:
     @staticmethod
     def from_json(fields: dict[str, Any]) -> "Device":
         machine = Machine(**fields["machine"] | {"features": tuple(fields["machine"]["features"])})
-        return Device(**fields | {"machine": machine})
+        return replace(Device(**fields), machine=machine)
 
 
 @dataclass(frozen=True)

@@ -158,8 +158,8 @@ class ExpressionPrinter:
             return self.scope.variables[atom]
         if isinstance(atom, Opaque):
             match atom.value:
-                case Binary("min" | "max" as op, Index() as a, Index() as b) if self.index_type(a, b) is I32:
-                    return self.operations.call(op, I32, *(Code(self.index(side), SUM, I32) for side in (a, b)))
+                case Binary("min" | "max" as extreme, Index() as a, Index() as b) if self.index_type(a, b) is I32:
+                    return self.operations.call(extreme, I32, *(Code(self.index(side), SUM, I32) for side in (a, b)))
             return self.print(atom.value)
         value = self._index(atom.value)
         if atom.divisor >= DType.i32.limits[1]:

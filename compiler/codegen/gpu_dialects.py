@@ -29,7 +29,7 @@ _HIP = _CUDA | {"aligned": "__attribute__((aligned({})))"}
 _OPENCL = _HIP | {
     "entry": "__kernel __attribute__((reqd_work_group_size({}, 1, 1))) void ",
     "inline": "static inline",
-    "restrict": "",  # Oclgrind cannot run what inlining makes of it
+    "restrict": "restrict",
     "shared": "__local",
     "in_shared": "__local ",
     "in_global": "__global ",

@@ -73,7 +73,7 @@ class CudaDriver(Driver):
     def launch(self, function: Function, blocks: int, threads: int, memories: Sequence[Held], stream: int) -> None:
         # The driver takes the address of each parameter, and has copied them all by the time that it returns.
         values = np.array([memory.handle for memory in memories], np.uint64)
-        places = np.arange(address(values), address(values) + values.nbytes, 8, np.uint64)
+        places = np.arange(address(values), address(values) + values.nbytes, 8, dtype=np.uint64)
         self._call(cu.cuLaunchKernel, function.handle, blocks, 1, 1, threads, 1, 1, 0, stream, address(places), 0)
 
     def seconds(self, work: Callable[[], None]) -> float:

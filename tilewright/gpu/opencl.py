@@ -62,7 +62,7 @@ class OpenclDriver(Driver):
         is_exact = self._device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         options = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(is_exact)]
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-            program = Held(cl.Program(self._context, binary.decode()).build(options, cache_dir=False))
+            program = Held(cl.Program(self._context, binary.decode()).build(options))
         kernels, wanted = [cl.Kernel(program.handle, name) for name in names], cl.kernel_work_group_info
         return [Function(k, program, k.get_work_group_info(wanted.WORK_GROUP_SIZE, self._device), 0) for k in kernels]
 

@@ -86,7 +86,7 @@ class _Placer:
 
 
 def _conflict(uses: Uses, others: Uses) -> bool:
-    """Two writes never do, since one stage makes a buffer, and gives each of its places to the same thread every time."""
+    """Two writes never do: one stage makes a buffer, and always gives each of its places to the same thread."""
     return any((name, not writes) in others for name, writes in uses)
 
 

@@ -1,6 +1,6 @@
 """Random programs and GPU schedules, all run in this process, so that Oclgrind or the fibers can watch them.
 
-oclgrind --data-races --log oclgrind.log python -m tests.tuner.gpu.in_one_process --pairs 500
+oclgrind --data-races --build-options -cl-opt-disable --log log python -m tests.tuner.gpu.in_one_process
 python -m tests.tuner.gpu.in_one_process --pairs 500 --machine sm_90
 """
 

@@ -21,9 +21,8 @@ from tuner.packaging import make_bundle
 def under_oclgrind(tmp_path, *arguments):
     """Gives its log, since it exits with 0 whatever it finds."""
     log = tmp_path / "oclgrind.log"
-    done = subprocess.run(
-        [require("oclgrind"), "--data-races", "--log", log, sys.executable, *arguments], capture_output=True, text=True
-    )
+    options = ["--data-races", "--build-options", "-cl-opt-disable", "--log", log]  # it lacks some of LLVM's intrinsics
+    done = subprocess.run([require("oclgrind"), *options, sys.executable, *arguments], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return log.read_text()
 

@@ -70,7 +70,7 @@ class Attempt:
         try:
             with self._writing() as (session, job):
                 if job.searches or not job.trials_done:  # a lone measurement is repeated when its job resumes
-                    leases.add_trial(session, job, stored.trial_row(trial))
+                    leases.add_trial(session, job, stored.trial_row(trial, job.target))
                     leases.keep(session, job, stored.checkpoint(built))
         except (LeaseLost, StorageError) as error:
             self.interrupt(error)

@@ -55,10 +55,15 @@ class JobRequest(BaseModel):
     trials: int | None = Field(None, ge=0, description="A ceiling. 0 takes the cost model's first choice.")
     seconds: float | None = Field(None, gt=0, allow_inf_nan=False, description="A ceiling on running time.")
     seed: int = Field(0, ge=0, lt=2**32)
-    threads: int | None = Field(None, ge=1, le=1024, description="Every core of the device unless given.")
+    threads: int | None = Field(None, ge=1, le=1024, description="For a CPU: every core unless given.")
     rewrites: bool = Field(True, description="Whether inexact algebraic rewrites are allowed.")
     schedule: Schedule | None = Field(None, description="Build, check and time this schedule; do not search.")
     start: Schedule | None = Field(None, description="Search from this schedule.")
+
+    @property
+    def chosen_threads(self) -> int | None:
+        """Only a CPU has the choice, so on other targets it must not tell kernels apart."""
+        return self.threads if self.target == "cpu" else None
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 from sqlalchemy.orm import Session
 
 from db import endings, history, tables
-from tuner.records import Built, Cost, Device, History, Plan, Task, Trial, TrialState
+from tuner.records import Built, Cost, Device, History, Plan, Task, Trial, TrialState, unit_of
 
 ERROR_CHARACTERS = 2000
 
@@ -44,9 +44,10 @@ def trial(row: tables.Trial) -> Trial:
     return Trial(row.schedule, row.source_digest, state, cost, row.error, row.predicted, row.choices, row.features)
 
 
-def trial_row(trial: Trial) -> tables.Trial:
+def trial_row(trial: Trial, target: str) -> tables.Trial:
     row = tables.Trial(
         state=trial.state.value,
+        unit=unit_of(target),  # of the prediction too, which a failed trial still has
         predicted=trial.predicted if trial.predicted is not None and isfinite(trial.predicted) else None,
         error=trial.error and trial.error[:ERROR_CHARACTERS],
         source_digest=trial.source_digest,
@@ -55,7 +56,7 @@ def trial_row(trial: Trial) -> tables.Trial:
         features=trial.features,
     )
     if trial.cost:
-        row.cost, row.unit, row.spread = trial.cost.value, trial.cost.unit, trial.cost.spread
+        row.cost, row.spread = trial.cost.value, trial.cost.spread
     return row
 
 

@@ -43,7 +43,7 @@ def job_row(request: JobRequest, analysis: Analysis, settings: Settings) -> tabl
         short=analysis.schedule is not None or trials <= SHORT_TRIALS or seconds <= SHORT_SECONDS,
         shared=all(step["op"] != "set_layout" for step in analysis.schedule or analysis.start or ()),
         device_kind=request.device,
-        threads=request.threads,
+        threads=request.chosen_threads,
     )
 
 

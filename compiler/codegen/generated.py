@@ -19,7 +19,8 @@ class Generated:
 def feature_flags(machine: Machine) -> list[str]:
     """The flags with which gcc and clang may use the machine's instruction sets, and no others."""
     if machine.has_hvx:
-        return ["-mcpu=hexagonv66", "-mhvx=v66", "-mhvx-length=128b"]
+        # The pass that is left out merges unaligned loads, and reads past their end to do so.
+        return ["-mcpu=hexagonv66", "-mhvx=v66", "-mhvx-length=128b", "-mllvm", "-hexagon-vector-combine=false"]
     if machine.architecture == "aarch64":
         extensions = "".join(f"+{feature}" for feature in machine.features if feature != "neon")
         return [f"-march=armv8.2-a{extensions}"] if extensions else []

@@ -87,7 +87,8 @@ def run_signature(symbol: str) -> str:
 
 
 def build_line(machine: Machine) -> str:
-    return " ".join(["cc -O2 -ffp-contract=fast -fno-math-errno", *feature_flags(machine), "-c"])
+    compiler = "clang --target=hexagon-unknown-linux-musl" if machine.has_hvx else "cc"
+    return " ".join([compiler, "-O2 -ffp-contract=fast -fno-math-errno", *feature_flags(machine), "-c"])
 
 
 def make_manifest(kernel: Kernel, machine: Machine, symbol: str) -> dict[str, Any]:

@@ -58,7 +58,7 @@ async def lookup_kernel(service: Context, request: JobRequest) -> Kernel:
             rows = kernels.find(session, Slice(1000), True, compiler_version=analysis.compiler_version, **same).items
         for kind in kinds or [request.device]:
             for row in rows:
-                if kind in (None, row.device_kind) and row.threads == (request.threads or row.device["cores"]):
+                if kind in (None, row.device_kind) and row.threads == (request.chosen_threads or row.device["cores"]):
                     return row
         raise Refusal(404, f"no kernel is stored for this {analysis.subject['name']} on {request.target}")
 

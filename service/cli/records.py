@@ -47,7 +47,7 @@ def jobs(arguments: Namespace, settings: Settings) -> None:
                         t.number,
                         t.state,
                         cost(t.cost, t.unit),
-                        cost(t.predicted, t.unit or "seconds"),
+                        cost(t.predicted, t.unit),
                         t.error and t.error[:100],
                     ),
                 )
@@ -72,7 +72,7 @@ def kernels(arguments: Namespace, settings: Settings) -> None:
                         k.id,
                         k.name,
                         shapes(k),
-                        k.threads,
+                        k.threads if k.target == "cpu" else None,
                         cost_of(k),
                         figure(k.gflops),
                         figure(k.gbps),

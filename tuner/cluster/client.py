@@ -43,9 +43,6 @@ class Cluster:
         except OSError as error:
             raise self._unreachable(error) from None
 
-    def choose_device(self, target: str, kind: str | None = None) -> Device | None:
-        return roster.choose_device(self.workers(), target, kind)
-
     def bench(self, device: Device, on_waiting: Callable[[str | None], None] = lambda _: None) -> DaskBench:
         """`on_waiting` is told what is lacking when no worker has such a device, and `None` once one has again."""
         return DaskBench(self, device, on_waiting)

@@ -1,7 +1,6 @@
 """Who has joined, and what they can serve."""
 
 import json
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
@@ -42,12 +41,3 @@ def workers_in(rows: Sequence[Sequence[Any]]) -> list[WorkerInfo]:
         devices = tuple(map(Device.from_json, said["devices"]))
         workers.append(WorkerInfo(said["name"], address, devices, "busy" if busy else "idle", last_contact))
     return sorted(workers, key=lambda worker: (worker.name, worker.address))
-
-
-def choose_device(workers: Sequence[WorkerInfo], target: str, kind: str | None) -> Device | None:
-    """Unless a kind is asked for, the kind with the most cores in the cluster."""
-    devices = [d for worker in workers for d in worker.devices if d.target == target and kind in (None, d.kind)]
-    cores = Counter[str]()
-    for device in devices:
-        cores[device.kind] += device.cores
-    return min(devices, key=lambda device: (-cores[device.kind], device.kind), default=None)

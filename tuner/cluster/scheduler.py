@@ -7,7 +7,6 @@ from typing import Any
 from tuner.cluster import roster
 from tuner.cluster.network import BackgroundLoop, ClusterError, Endpoint, import_distributed
 from tuner.cluster.roster import WorkerInfo
-from tuner.records import Device
 
 _SILENCE = "20s"  # after which a worker is given up, and its work goes to others
 _WORKERS_LOST = 20  # after which a task is given up; a kernel runs in a child, so it cannot be the cause
@@ -33,9 +32,6 @@ class Scheduler:
             return roster.rows_of(self._scheduler)
 
         return roster.workers_in(self._loop.start(rows()).result())
-
-    def choose_device(self, target: str, kind: str | None = None) -> Device | None:
-        return roster.choose_device(self.workers(), target, kind)
 
     def close(self) -> None:
         if not self._loop.closed:

@@ -14,8 +14,7 @@ _TARGET = ("--target=hexagon-unknown-linux-musl", "-G0", "-fno-pic", "-ffreestan
 # QEMU 7.2 gives a load the old value if a store in its packet is meant to come first.
 _IN_ORDER = ("-mllvm", "-slot1-store-slot0-load=false")
 _CLANG = (str(ZIG), "clang", *FLAGS, *_TARGET, *_IN_ORDER, f"-isystem{ZIG.parent / 'lib' / 'include'}")
-# The first takes minutes on long scalar code. The second merges unaligned loads, and reads past their end to do so.
-_LEFT_OUT = ("-mllvm", "-hexagon-insert=false", "-mllvm", "-hexagon-vector-combine=false")
+_QUICKLY = ("-mllvm", "-hexagon-insert=false")  # that pass gains little, and takes minutes on long scalar code
 _PARTS = ("simulator", "support")
 
 
@@ -27,7 +26,7 @@ def build_command(code: Generated, output: Path) -> list[str]:
     aliases = [f"--defsym=kernel_{entry}={code.manifest['symbol']}_{entry}" for entry in ("prepare", "run")]
     objects = [f"{name}.o" for name in ("kernel", *_PARTS)]
     link = [str(ZIG), "ld.lld", "--threads=1", "-static", "-e", "_start", *aliases, *objects, "-o", str(output)]
-    return in_folder(output.parent, [[*_CLANG, *feature_flags(HEXAGON), *_LEFT_OUT, "-c", "kernel.c"], link])
+    return in_folder(output.parent, [[*_CLANG, *feature_flags(HEXAGON), *_QUICKLY, "-c", "kernel.c"], link])
 
 
 @cache

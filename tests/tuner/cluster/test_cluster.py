@@ -14,7 +14,6 @@ import pytest
 import tilewright
 from tests.tuner.measure.planted import DOUBLE, candidate, eventually, followed_by, hanging, is_gone, never, results
 from tuner.cluster import Cluster, ClusterError, Scheduler, make_certificates, run_worker
-from tuner.cluster.roster import WorkerInfo, choose_device
 from tuner.device import local_device
 from tuner.measure import UncheckableError
 from tuner.records import Task, TrialState
@@ -76,15 +75,14 @@ def test_a_worker_serves_two_servers_over_tls_and_rejoins(stack, start_worker, f
     before = listening(None)
     first, second = (stack.enter_context(Scheduler("127.0.0.1:0", keys)) for _ in range(2))
     assert {f"{ip}:{port}" for ip, port in listening(None) - before} == {first.address, second.address}
-    assert first.choose_device("cpu") is None
+    assert first.workers() == []
 
     process = start_worker("one", first.address, second.address, certificates=keys)
     eventually(lambda: names(first) == names(second) == ["one"])
     assert [address.ip for address in listening(process.pid)] == ["127.0.0.1"] * 2
     cluster = stack.enter_context(Cluster(first.address, keys))
-    device = cluster.choose_device("cpu")
-    assert device == local_device(folder) == first.choose_device("cpu", device.kind)
-    assert cluster.choose_device("cuda") is cluster.choose_device("cpu", "another-kind") is None
+    [device] = cluster.workers()[0].devices
+    assert device == local_device(folder) == first.workers()[0].devices[0]
 
     task = Task((EXTERNS / "gated_average.tw").read_text(), {"B": 2, "T": 9}, extern_folder=str(EXTERNS))
     bench, right = cluster.bench(device), candidate(task)
@@ -111,7 +109,7 @@ def test_no_trial_is_lost_or_repeated_when_workers_die_leave_and_join(stack, sta
     doomed, leaving = start_worker("doomed", scheduler.address), start_worker("leaving", scheduler.address)
     eventually(lambda: len(names(scheduler)) == 2)
     cluster, reports, ended = stack.enter_context(Cluster(scheduler.address)), [], []
-    bench = cluster.bench(cluster.choose_device("cpu"), reports.append)
+    bench = cluster.bench(cluster.workers()[0].devices[0], reports.append)
     assert bench.width == 2 * bench.device.cores
 
     started, go = tmp_path / "started", tmp_path / "go"
@@ -188,13 +186,6 @@ def test_a_taken_port_and_a_missing_device_are_named():
         Scheduler(scheduler.address)
     with pytest.raises(ClusterError, match="no device for the target 'cuda'"):
         run_worker("127.0.0.1:8786", ["cuda"])
-
-
-def test_the_kind_with_most_cores_is_chosen(folder):
-    small, large = (replace(local_device(folder), kind=kind, cores=n) for kind, n in (("small", 2), ("large", 5)))
-    workers = [WorkerInfo("w", "", (device,), "idle", 0) for device in (small, small, large, small)]
-    assert choose_device(workers[:3], "cpu", None) == choose_device(workers, "cpu", "large") == large
-    assert choose_device(workers, "cpu", None) == small
 
 
 def test_importing_does_not_import_dask():

@@ -37,7 +37,7 @@ def test_a_job_over_http_counts_packets_and_gives_a_right_kernel(tmp_path):
         record, trials = client.kernel(job.kernel_id), list(client.items(f"jobs/{job.id}/trials"))
         assert {job.best.unit, job.baseline.unit, record.unit, *(trial.unit for trial in trials)} == {"packets"}
         assert (job.gflops, record.roofline, record.spread) == (None, None, 0)
-        kernel = client.lookup(operator="matmul_int8", params=sizes, target="hexagon-sim")
+        kernel = client.lookup(operator="matmul_int8", params=sizes, target="hexagon-sim", threads=4)
         a, b = np.random.default_rng(0).integers(0, 256, (2, 128, 128))
         a, b = a[:64].astype("u1"), b.astype("i1")
         np.testing.assert_array_equal(kernel(a, b), a.astype("i4") @ b)

@@ -76,7 +76,11 @@ export const params = (values) =>
     .join(", ");
 
 /** Where a job or a kernel runs. */
-export const placement = ({ device, target, threads, rewrites }) =>
-  [device?.name ?? target, threads && plural(threads, "thread"), !rewrites && "no rewrites"]
-    .filter(Boolean)
-    .join(" · ");
+export const placement = (record) =>
+  [record.device?.name ?? record.target, threads(record), !record.rewrites && "no rewrites"].filter(Boolean).join(" · ");
+
+/** Only a CPU has a choice of them. */
+export const threads = (record) => record.target === "cpu" && record.threads && plural(record.threads, "thread");
+
+/** A count of packets is exact. */
+export const spread = (cost) => (cost.unit === "packets" ? "exact" : `spread ${percent(cost.spread)}`);

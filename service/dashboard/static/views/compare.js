@@ -90,10 +90,11 @@ function verdict(a, b) {
     return ui.notice("warn", `One cost is in ${a.unit} and the other in ${b.unit}, so they do not compare.`);
   const [fast, slow] = a.cost <= b.cost ? [a, b] : [b, a];
   const ratio = slow.cost / fast.cost;
+  const [timed, times] = [a.unit === "seconds", format.ratio(ratio)];
   return ui.notice(
     "plain",
-    h("b", `${fast.title} is ${format.ratio(ratio)} as fast.`),
-    ratio - 1 <= Math.max(a.spread, b.spread) && " That is within the spread of the timings.",
+    h("b", `${fast.title} ${timed ? `is ${times} as fast` : `takes ${times} fewer packets`}.`),
+    timed && ratio - 1 <= Math.max(a.spread, b.spread) && " That is within the spread of the timings.",
     (a.device?.kind !== b.device?.kind || a.threads !== b.threads) && " They differ in device or threads.",
   );
 }

@@ -21,7 +21,7 @@ export function trialDialog(page, series) {
       h("button", { autofocus: true, onclick: () => element.close() }, "Close"),
     );
     const measures = facts([
-      trial.cost != null && ["Measured", `${format.cost(trial.cost, unit)}, spread ${format.percent(trial.spread)}`],
+      trial.cost != null && ["Measured", `${format.cost(trial.cost, unit)}, ${format.spread({ ...trial, unit })}`],
       ["Predicted", format.cost(trial.predicted, unit)],
       ["Ended after", format.duration(trial.seconds)],
     ]);

@@ -128,7 +128,7 @@ function figures(job, { trials, best }) {
     [
       "Best",
       format.costOf(job.best),
-      job.best && `${retimed ? "on re-timing, " : ""}spread ${format.percent(job.best.spread)}`,
+      job.best && `${retimed ? "on re-timing, " : ""}${format.spread(job.best)}`,
     ],
     ["Speed-up", format.ratio(job.speedup), job.baseline && `over a baseline of ${format.costOf(job.baseline)}`],
     ["Throughput", ui.rate(job.gflops, "FLOP"), `${format.amount(job.flops, "FLOP")} per call`],

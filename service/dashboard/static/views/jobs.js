@@ -18,7 +18,7 @@ const COLUMNS = [
   {
     title: "Target",
     style: "wide",
-    cell: (job) => [job.target, job.threads && h("small", format.plural(job.threads, "thread"))],
+    cell: (job) => [job.target, format.threads(job) && h("small", format.threads(job))],
   },
   { title: "State", style: "state", cell: (job) => [badge(job.state), detail(job)] },
   { title: "Trials", style: "number wide", cell: (job) => format.count(job.trials_done) },

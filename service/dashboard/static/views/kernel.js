@@ -25,6 +25,7 @@ export async function kernel(page, id) {
         "C",
         async () => {
           const manifest = await page.api.get(`${path}/manifest`);
+          if (!manifest.runtime) return ui.notice("plain", "In the bundle, kernel.h says how to call this kernel.");
           const commands = code("the build commands", cCommands(kernel, manifest), "shell", plain);
           return [code("the C program", cUsage(manifest), "c", plain), commands];
         },
@@ -88,7 +89,7 @@ const header = (page, kernel) =>
 function figures(kernel) {
   const { baseline, roofline } = kernel;
   return ui.stats([
-    ["Cost", format.costOf(kernel), `spread ${format.percent(kernel.spread)}`],
+    ["Cost", format.costOf(kernel), format.spread(kernel)],
     ["Speed-up", format.ratio(kernel.speedup), baseline && `over a baseline of ${format.costOf(baseline)}`],
     ["Throughput", ui.rate(kernel.gflops, "FLOP"), `${format.amount(kernel.flops, "FLOP")} per call`],
     ["Traffic", ui.rate(kernel.gbps, "B"), `at least ${format.amount(kernel.bytes_moved, "B")} per call`],

@@ -18,7 +18,10 @@ const COLUMNS = [
   {
     title: "Device",
     style: "wide",
-    cell: ({ device, target, threads }) => [device.name, h("small", `${target} · ${format.plural(threads, "thread")}`)],
+    cell: (kernel) => [
+      kernel.device.name,
+      h("small", [kernel.target, format.threads(kernel)].filter(Boolean).join(" · ")),
+    ],
   },
   {
     title: "Cost",

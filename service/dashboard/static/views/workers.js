@@ -22,9 +22,13 @@ const WORKERS = [
   {
     title: "Peak, f32",
     style: "number wide",
-    cell: ({ device }) => format.amount(device.peak_flops * device.cores, "FLOP/s"),
+    cell: ({ device }) => (device.peak_flops ? format.amount(device.peak_flops * device.cores, "FLOP/s") : "–"),
   },
-  { title: "Bandwidth", style: "number wide", cell: ({ device }) => format.amount(device.bandwidth, "B/s") },
+  {
+    title: "Bandwidth",
+    style: "number wide",
+    cell: ({ device }) => (device.bandwidth ? format.amount(device.bandwidth, "B/s") : "–"),
+  },
   { title: "Last contact", style: "number wide", cell: (worker) => muted(when(worker.last_contact)) },
 ];
 

@@ -91,8 +91,12 @@ def check_library(bench: Bench) -> int:
     failed = 0
     for name, operator in operators().items():
         params = {key: _AWKWARD.get(key, usual) for key, usual in operator.defaults.items()}
-        run = tuned(Task(operator.source, params, bench.device.target), Plan(2, None), bench)
-        if faults := [trial.error for trial in run.trials if trial.error and "spills" not in trial.error]:
+        try:
+            trials = tuned(Task(operator.source, params, bench.device.target), Plan(2, None), bench).trials
+            faults = [trial.error for trial in trials if trial.error and "spills" not in trial.error]
+        except RuntimeError as error:
+            faults = [str(error)]
+        if faults:
             failed += 1
             print(f"{name}: {faults[0]}", flush=True)
     print(f"{len(operators()) - failed} operators passed, {failed} failed\n", flush=True)
@@ -149,7 +153,11 @@ def main() -> int:
             "| Row | Tilewright, ms | PyTorch, ms | Speed-up | Share of a copy's bandwidth |\n|---|---:|---:|---:|---:|"
         )
         for row, source in gpu_rows(options.megabytes):
-            print(compare(row, source, options.seconds, bench), flush=True)
+            try:
+                print(compare(row, source, options.seconds, bench), flush=True)
+            except RuntimeError as error:
+                failed += 1
+                print(f"| {row.title} | failed: {error} | | | |", flush=True)
     print(f"\n{time.monotonic() - start:.0f} s in all")
     return int(failed > 0)
 

@@ -110,6 +110,8 @@ def _helper(target: str, name: str, type: Type) -> Helper | None:
             return Helper("$T x", _TO_F32[target], "$f32")
         case "to_f16", "f32":
             return Helper("$T x", _TO_F16[target], "$f16")
+        case "max" | "min", "f32" | "f64":
+            return Helper("$T a, $T b", f"return (a != a) | (a {'>' if name == 'max' else '<'} b) ? a : b;")
         case "sigmoid", _:
             return Helper("$T x", "$T e = $exp(-$abs(x));\nreturn (x < 0 ? e : 1) / (e + 1);")
         case "exchange", _:

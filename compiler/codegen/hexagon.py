@@ -39,6 +39,10 @@ def hexagon_dialect(machine: Machine) -> Dialect:
 
 
 class _HvxOperations(Operations):
+    def compare(self, op: str, a: Code, b: Code) -> Code:
+        result = super().compare(op, a, b)
+        return self.call("opaque", I32, result, result=result.type) if a.type.is_float else result
+
     def convert(self, value: Code, type: Type) -> Code:
         """Lanes keep their width, so only a value that the new type cannot hold needs any work."""
         source = value.type

@@ -11,6 +11,7 @@ from cuda.bindings import driver as cu
 from tilewright.gpu.driver import Description, DeviceError, Driver, Function, Held
 from tilewright.tensors import Array, address
 
+_OLDEST_DRIVER = 13000
 _LIMITS = {
     "warp": "WARP_SIZE",
     "block_threads": "MAX_THREADS_PER_BLOCK",
@@ -35,6 +36,8 @@ class CudaDriver(Driver):
             _call(cu.cuInit, 0)
         except RuntimeError as error:
             raise DeviceError(f"there is no NVIDIA driver with a device ({str(error).splitlines()[0]})") from None
+        if (version := _call(cu.cuDriverGetVersion)) < _OLDEST_DRIVER:
+            raise DeviceError(f"the NVIDIA driver is for CUDA {version // 1000}, and Tilewright needs one for CUDA 13")
         device = _call(cu.cuDeviceGet, 0)
         self._context = _call(cu.cuDevicePrimaryCtxRetain, device)
 

@@ -13,6 +13,7 @@ from tilewright.gpu.launcher import Launcher
 from tilewright.kernel import Kernel
 from tilewright.tensors import Array
 
+_PER_THREAD_STREAM = 2
 _LOCK = threading.Lock()  # one call's launches stay together, and OpenCL's kernels hold their arguments as state
 
 
@@ -44,10 +45,16 @@ class GpuKernel(Kernel):
             torch.cuda.current_stream(tensor.device).cuda_stream if torch and self._stream is None else self._stream
         )
         self._call_on_device(inputs, outputs, stream or 0)
+        if torch and self._stream is not None:  # or its allocator would reuse their memory while the kernel runs
+            elsewhere = torch.cuda.ExternalStream(self._stream) if self._stream else torch.cuda.default_stream()
+            for each in (each for each in (*inputs, *outputs) if isinstance(each, torch.Tensor)):
+                each.record_stream(elsewhere)
         return out
 
     def on_stream(self, stream: int) -> "GpuKernel":
         """The same kernel, whose calls with device tensors go onto the CUDA stream that has this handle."""
+        if stream == _PER_THREAD_STREAM:
+            raise ValueError("the handle 2 names a stream for each thread, and those would share one workspace")
         other = copy(self)
         other._stream = stream
         return other
@@ -85,10 +92,10 @@ class GpuKernel(Kernel):
 
     def _start(self, given: Sequence[Held], stream: int) -> None:
         """`given` are the unbound inputs and the outputs. Each stream packs the bound inputs once."""
-        is_new, rest = stream not in self._scratch, iter(given)
-        if is_new:
-            self._scratch[stream] = [self._driver.allocate(size) for size in self._launcher.sizes[-2:]]
+        rest, scratch = iter(given), self._scratch.get(stream)
         memories = [self._consts.get(n) or next(rest) for n in range(len(self._inputs) + len(self._outputs))]
-        if is_new or not self._is_fully_bound:
-            self._launcher.start("prepare", memories + self._scratch[stream], stream)
-        self._launcher.start("run", memories + self._scratch[stream], stream)
+        memories += scratch or [self._driver.allocate(size) for size in self._launcher.sizes[-2:]]
+        if not (scratch and self._is_fully_bound):
+            self._launcher.start("prepare", memories, stream)
+            self._scratch[stream] = memories[-2:]  # only now, in case that was interrupted
+        self._launcher.start("run", memories, stream)

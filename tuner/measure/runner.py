@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from tilewright import BundleError
+from tilewright.gpu.driver import DeviceError
+from tilewright.hexagon import SimulatorError
 from tuner.measure.processes import Nursery, Process
 from tuner.records import Task, TrialState
 from tuner.turns import Stop, Stopped
@@ -58,6 +60,8 @@ class Runner:
         if not isinstance(reply, Exception):
             return reply
         self.retire()
+        if isinstance(reply, DeviceError | SimulatorError):
+            raise Failure(TrialState.crashed, str(reply))
         if isinstance(reply, MemoryError):
             raise Failure(TrialState.crashed, f"out of memory: {reply}")
         raise Failure(TrialState.build_failed, str(reply)) if isinstance(reply, BundleError) else reply

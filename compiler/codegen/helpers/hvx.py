@@ -66,6 +66,10 @@ def hvx_helper(name: str, type: Type) -> Helper | None:
         return Helper("$T x", "return __builtin_bit_cast($U, x);", "$U")
     if name == "from_bits":
         return Helper("$U x", "return __builtin_bit_cast($T, x);")
+    if name == "opaque":  # or clang makes `a > b ? a : b` into an instruction that drops NaN
+        return Helper("$T x", '__asm__("" : "+r"(x));\nreturn x;')
+    if type.is_float and name in ("at_least", "at_most", "max", "min"):
+        return _extreme(name, type)
     if not is_register(type):
         return None
     match name:
@@ -90,6 +94,14 @@ def hvx_helper(name: str, type: Type) -> Helper | None:
         case _ if name.endswith("_word"):
             return Helper("$T total, $T a, $S b", f"return HVX({name.removesuffix('_word')}_acc)(total, a, b);")
     return None
+
+
+def _extreme(name: str, type: Type) -> Helper:
+    if type.lanes > 1:
+        lanes = ", ".join(f"${name}@S(a[{lane}], b[{lane}])" for lane in range(type.lanes))
+        return Helper("$T a, $T b", f"return ($T){{{lanes}}};")
+    beats = ">" if name in ("at_least", "max") else "<"
+    return Helper("$T a, $T b", f"return $opaque@i32((a != a) | (a {beats} b)) ? a : b;")
 
 
 def _widths(type: Type) -> list[int]:

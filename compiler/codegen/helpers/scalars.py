@@ -1,4 +1,4 @@
-"""Helpers for machines whose floats are never in vectors. The dialect supplies `bits` and `from_bits`."""
+"""Conversions for machines whose floats are never in vectors. The dialect supplies `bits` and `from_bits`."""
 
 from compiler.codegen.helpers.helper import Helper
 from compiler.codegen.value_types import Type
@@ -35,8 +35,4 @@ _CONVERSIONS = {
 
 
 def scalar_helper(name: str, type: Type) -> Helper | None:
-    if type.lanes > 1:
-        return None
-    if name in ("max", "min") and type.is_float:
-        return Helper("$T a, $T b", f"return (a != a) | (a {'>' if name == 'max' else '<'} b) ? a : b;")
-    return _CONVERSIONS.get((type.element, name))
+    return _CONVERSIONS.get((type.name, name))

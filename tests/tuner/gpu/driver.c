@@ -20,6 +20,7 @@ int cuGetProcAddress_v2(const char *name, void **found, int version, long flags,
     return *found ? SUCCESS : NOT_FOUND;
 }
 int cuInit(int flags) { return SUCCESS; }
+int cuDriverGetVersion(int *version) { return *version = 13000, SUCCESS; }
 int cuDeviceGet(int *device, int ordinal) { return *device = SUCCESS; }
 int cuDeviceGetName(char *name, int size, int device) { return strcpy(name, "Fibers"), SUCCESS; }
 int cuDeviceGetAttribute(int *value, int attribute, int device) {

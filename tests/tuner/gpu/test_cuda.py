@@ -7,8 +7,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import compiler
 import tilewright
+from compiler.frontend import parse
 from compiler.machine import GPUS
+from tests.edge_values import assert_edge_values_survive
 from tests.scheduling import assert_matches_reference
 from tests.tools import require
 from tests.tuner.gpu import in_one_process
@@ -16,7 +19,7 @@ from tests.tuner.gpu.designs import DESIGNS, designed
 from tests.tuner.gpu.emulation import emulated_bundle, stand_in
 from tilewright.gpu.dlpack import tensor_in
 from tuner.gpu.rig import GpuRig
-from tuner.records import TrialState
+from tuner.records import Task, TrialState
 
 
 @pytest.fixture(scope="module")
@@ -35,6 +38,14 @@ def test_the_source_is_right(name, folder):
     program, schedule, kernel = loaded(name, folder)
     assert DESIGNS[name][-1] in kernel.source
     assert_matches_reference(program, schedule, kernel)
+
+
+def test_infinities_and_nans_survive(folder):
+    def kernel_of(source):
+        code = compiler.generate(parse(source, {}), [], GPUS["sm_90"], 1)
+        return tilewright.load(emulated_bundle(code, [], Task(source), folder))
+
+    assert_edge_values_survive(kernel_of, "f32")
 
 
 def test_random_programs_are_right_under_fibers(folder):

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+from tests.edge_values import assert_edge_values_survive
 from tests.scheduling import definition, step
 from tests.tuner.hexagon.building import kernel_of
 
@@ -32,6 +33,11 @@ def test_products_quotients_roots_and_remainders_are_exact(name, dtype):
     found = outputs_of(["A[i] * B[i]", "A[i] / B[i]", "sqrt(A[i])", "A[i] % B[i]"], name, a, b)
     for result, expected in zip(found, [a * b, a / b, np.sqrt(a), a % b], strict=True):
         np.testing.assert_array_equal(result, expected)
+
+
+@pytest.mark.parametrize("name", ["f32", "f64"])
+def test_infinities_and_nans_survive(name):
+    assert_edge_values_survive(kernel_of, name)
 
 
 @np.errstate(all="ignore")

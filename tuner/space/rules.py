@@ -162,10 +162,22 @@ def _choose_feeds(
         if dtype in (DType.f16, DType.bf16) and place in (Place.block, Place.panel):
             dtype = DType.f32
         feed = Feed(access, place)
-        feeds[access.tensor] = (
-            Feed(access, place, packed, None if dtype is access.dtype else dtype) if feed.is_copied else feed
-        )
+        if feed.is_copied:
+            feed = Feed(access, place, packed, None if dtype is access.dtype else dtype)
+            if len(counts := _stream_counts(profile, tile, feed, machine)) > 1:
+                feed = replace(feed, streams=ask(f"streams {number}", counts))
+        feeds[access.tensor] = feed
     return tuple(feeds.values())
+
+
+def _stream_counts(profile: Profile, tile: Tile, feed: Feed, machine: Machine) -> list[int]:
+    """Weights that are read once come faster in several streams, since the hardware prefetches each by itself."""
+    access = feed.access
+    is_read_once = all(dim.tiles == 1 for dim in tile.dims if access.strides.keys().isdisjoint(dim.axes))
+    is_far = access.elements * access.dtype.bytes > 4 * machine.l2_bytes
+    if feed.packed_dim is None or not (access.prepared and is_read_once and is_far):
+        return [1]
+    return [count for count in (4, 2) if tile.dims[feed.packed_dim].tile % (count * profile.lanes) == 0] + [1]
 
 
 def packed_dim(profile: Profile, tile: Tile, access: Access) -> int | None:

@@ -65,6 +65,7 @@ class Feed:
     dtype: DType | None = None
     vector_length: int | None = None  # of the copy's vector loop, if not a whole row
     row_multiple: int = 1  # the copy's rows are padded to one
+    streams: int = 1  # panels that one tile reads side by side
 
     @property
     def is_copied(self) -> bool:

@@ -16,7 +16,7 @@ def copy_operand(script: Script, tiling: Tiling, loops: Landmarks, feed: Feed, t
     names = [f"d{n}" for n in range(len(access.subscripts))]
     fields: dict[str, object] = {"dtype": feed.dtype.name} if feed.dtype else {}
     packed = None if feed.packed_dim is None else access.subscript_of(tile.dims[feed.packed_dim].axes[0])
-    width = 0 if feed.packed_dim is None else tile.dims[feed.packed_dim].tile
+    width = 0 if feed.packed_dim is None else tile.dims[feed.packed_dim].tile // feed.streams
     if packed is not None:
         fields["layout"] = _panel_layout(tiling, feed, packed, width)
     elif feed.row_multiple > 1:

@@ -42,7 +42,9 @@ class CudaDriver(Driver):
         self._context = _call(cu.cuDevicePrimaryCtxRetain, device)
 
         def attribute(name: str) -> int:
-            return int(_call(cu.cuDeviceGetAttribute, cu.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"], device))
+            return int(
+                _call(cu.cuDeviceGetAttribute, getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), device)
+            )
 
         self.description = Description(
             _call(cu.cuDeviceGetName, 256, device).partition(b"\0")[0].decode(),
@@ -69,7 +71,8 @@ class CudaDriver(Driver):
         module = self._held(self._call(cu.cuModuleLoadData, address(image)), cu.cuModuleUnload)
         handles = [self._call(cu.cuModuleGetFunction, module.handle, name.encode()) for name in names]
         wanted = [
-            cu.CUfunction_attribute[f"CU_FUNC_ATTRIBUTE_{n}"] for n in ("MAX_THREADS_PER_BLOCK", "LOCAL_SIZE_BYTES")
+            getattr(cu.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{n}")
+            for n in ("MAX_THREADS_PER_BLOCK", "LOCAL_SIZE_BYTES")
         ]
         return [Function(h, module, *(self._call(cu.cuFuncGetAttribute, name, h) for name in wanted)) for h in handles]
 

@@ -98,6 +98,15 @@ def test_the_first_tile_fills_the_register_file_without_spilling(machine):
     assert machine.vector_registers / 2 < accumulators < machine.vector_registers - 1
 
 
+@pytest.mark.parametrize(("rows", "streams"), [(1, 4), (200, 1)])
+def test_only_weights_that_are_read_once_come_in_several_streams(rows, streams):
+    operator, machine = library("dense_relu", M=rows, K=67, N=251), replace(host_machine(), l2_bytes=4096)
+    space = Space(parse(*operator), machine, 2)
+    design = space.design({"0 vector": "axis 1", "0 tile along axis 1": "0:1x4"})
+    assert max(feed.streams for tiling in design.tilings.values() for feed in tiling.feeds) == streams
+    assert_right(*operator, space.schedule(design))
+
+
 def test_attention_never_holds_its_whole_score_matrix():
     program = parse(*library("causal_attention", B=4, L=1024, D=64))
     assert (

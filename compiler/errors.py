@@ -1,4 +1,4 @@
-"""The two ways in which a user's input can be wrong. Any other exception from the compiler is a bug."""
+"""The ways in which a user's input can be wrong. Any other exception from the compiler is a bug."""
 
 from collections.abc import Iterable
 
@@ -26,3 +26,14 @@ class ScheduleError(ValueError):
     def __str__(self) -> str:
         where = "" if self.position is None else f"step {self.position + 1}{f' ({self.step})' if self.step else ''}: "
         return where + self.reason + (f"; legal choices: {', '.join(self.choices)}" if self.choices else "")
+
+
+class ModelError(ValueError):
+    """A model that is corrupt, past a limit or not supported. `unsupported` has a line for each node of that kind."""
+
+    def __init__(self, cause: str, unsupported: Iterable[str] = ()) -> None:
+        self.cause, self.unsupported = cause, tuple(unsupported)
+        super().__init__(cause, self.unsupported)
+
+    def __str__(self) -> str:
+        return "\n  ".join([self.cause, *self.unsupported])

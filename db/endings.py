@@ -5,7 +5,7 @@ from sqlalchemy.orm import Session
 
 from db import kernels
 from db.columns import Now
-from db.tables import SUBJECT, UNFINISHED, Checkpoint, Job, Kernel
+from db.tables import SUBJECT, UNFINISHED, Checkpoint, Job, Kernel, Upload
 
 _PLACEMENT = ("key", "device_kind", "device", "threads", "compiler_version", "baseline")
 
@@ -20,6 +20,13 @@ def succeed(session: Session, job: Job, found: Checkpoint | None, beat_rival: bo
     own = _store(session, job, found, incumbent, beat_rival) if found else None
     keeps_own = own is not None and (beat_rival or not job.searches)
     _end(session, job, "succeeded", stopped, own, own if keeps_own else incumbent or own)
+
+
+def offer(session: Session, job: Job, found: Checkpoint | None, beaten_id: int | None) -> None:
+    """Store one of a model's kernels if its key has no best, or if it has beaten the one that is the best now."""
+    incumbent = rival(session, job)
+    if found and (incumbent is None or incumbent.id == beaten_id):
+        _store(session, job, found, incumbent, beat_rival=True)
 
 
 def cancel(session: Session, job: Job) -> None:
@@ -62,6 +69,7 @@ def _end(
     job.state, job.stopped, job.finished_at = state, stopped, Now()
     job.own_kernel_id = own.id if own else None
     job.kernel_id, job.best = (answer.id, answer.cost) if answer else (None, None)
-    session.execute(delete(Checkpoint).filter_by(job_id=job.id))
+    for table in (Checkpoint, Upload):
+        session.execute(delete(table).filter_by(job_id=job.id))
     session.flush()
     session.refresh(job)

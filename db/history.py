@@ -15,8 +15,8 @@ RELATIVES = 500  # how many of a family's latest keys are weighed as seeds
 TRAINING = 1500
 
 
-def own(session: Session, job: Job) -> Sequence[Trial]:
-    return session.scalars(select(Trial).filter_by(job_id=job.id).order_by(Trial.number)).all()
+def own(session: Session, job: Job, part: int | None = None) -> Sequence[Trial]:
+    return session.scalars(select(Trial).filter_by(job_id=job.id, part=part).order_by(Trial.number)).all()
 
 
 def earlier(session: Session, job: Job) -> Sequence[Trial]:
@@ -49,11 +49,12 @@ def seeds(session: Session, job: Job) -> Sequence[Trial]:
 
 
 def training(session: Session, job: Job) -> Sequence[Trial]:
-    """Other jobs' latest successes on this kind of device, oldest first."""
+    """The latest successes of other jobs, and of a model's other kernels, on this kind of device. Oldest first."""
     query = select(Trial).filter_by(
         device_kind=job.device_kind, compiler_version=job.compiler_version, state="succeeded"
     )
-    return session.scalars(query.where(Trial.job_id != job.id).order_by(Trial.id.desc()).limit(TRAINING)).all()[::-1]
+    others = (Trial.job_id != job.id) | (Trial.part.is_not(None) & (Trial.key != job.key))
+    return session.scalars(query.where(others).order_by(Trial.id.desc()).limit(TRAINING)).all()[::-1]
 
 
 def _distance(ours: Sequence[int], theirs: Sequence[int]) -> float:

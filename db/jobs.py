@@ -74,6 +74,7 @@ def remove(session: Session, ids: Collection[int]) -> None:
     """
     pairs = session.execute(select(Job.kernel_id, Job.own_kernel_id).where(Job.id.in_(ids)))
     kernel_ids = {kernel_id for pair in pairs for kernel_id in pair if kernel_id is not None}
+    kernel_ids.update(session.scalars(select(Kernel.id).where(Kernel.job_id.in_(ids))))  # a model's job makes many
     session.execute(delete(Job).where(Job.id.in_(ids)))
     session.execute(update(Kernel).where(Kernel.job_id.in_(ids)).values(job_id=None))
     in_use = exists().where(Job.kernel_id == Kernel.id) | exists().where(Job.own_kernel_id == Kernel.id)

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from db.database import Database, StorageError, Unreachable
 
-REVISION = "0001"  # the newest in migrations/versions; named here so that a usual start need not import Alembic
+REVISION = "0002"  # the newest in migrations/versions; named here so that a usual start need not import Alembic
 MIGRATIONS = Path(__file__).with_name("migrations")
 
 

@@ -39,6 +39,7 @@ class Numbered(Base):
 class Subject:
     """What is computed, and how. A kernel copies these columns from the job that made it."""
 
+    kind: Mapped[str] = mapped_column(default="operator", server_default="operator")  # or "model"
     name: Mapped[str]
     definition: Mapped[str]
     params: Mapped[dict[str, Any]]
@@ -89,6 +90,7 @@ class Job(Subject, Numbered):
 
     trials_done: Mapped[int] = mapped_column(default=0)
     seconds_used: Mapped[float] = mapped_column(default=0.0)
+    parts: Mapped[list[Any] | None]  # how far each of a model's kernels has come
     baseline: Mapped[dict[str, Any] | None]
     best: Mapped[dict[str, Any] | None]
     kernel_id: Mapped[int | None] = mapped_column(Identifier, ForeignKey("kernels.id"), index=True)
@@ -118,6 +120,7 @@ class Trial(Numbered):
 
     job_id: Mapped[int] = mapped_column(Identifier, ForeignKey("jobs.id", ondelete="CASCADE"))
     number: Mapped[int]  # from 1 within the job
+    part: Mapped[int | None]  # which of a model's kernels it tried; `key` is then that kernel's
     key: Mapped[str | None]  # none if the job is not shared
     device_kind: Mapped[str]
     compiler_version: Mapped[int]
@@ -143,6 +146,15 @@ class Checkpoint(Base):
     cost: Mapped[dict[str, Any]]
     schedule: Mapped[list[Any]]
     bundle: Mapped[bytes]
+
+
+class Upload(Base):
+    """An unfinished job's ONNX file."""
+
+    __tablename__ = "uploads"
+
+    job_id: Mapped[int] = mapped_column(Identifier, ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+    content: Mapped[bytes]
 
 
 class Kernel(Subject, Numbered):

@@ -8,13 +8,14 @@ from typing import Any
 import compiler
 from compiler import frontend
 from compiler.errors import DefinitionError, ScheduleError
-from compiler.ir.program import Program, Tensor
+from compiler.ir.program import Program
 from compiler.library import operators
 from compiler.machine import Machine
 from compiler.rewrites import REWRITES
 from service.analysts import Analysis
 from service.errors import Refusal
-from service.models import JobRequest, Operator
+from service.model_analysis import analyse_model
+from service.models import JobRequest, Operator, signature
 from service.settings import Settings
 from tuner.hexagon.limits import why_too_large
 from tuner.records import Step
@@ -44,22 +45,27 @@ def analyse(request: JobRequest, extern_folder: str | None) -> Analysis:
         None if given is None else _legal_steps(program, given, request.target, request.rewrites)
         for given in (request.schedule, request.start)
     )
+    subject = subject_of(program, source, params, request.target, request.rewrites)
+    return Analysis(subject, schedule, start, compiler.describe(program, schedule or []), compiler.VERSION)
+
+
+def subject_of(program: Program, source: str, params: dict[str, Any], target: str, rewrites: bool) -> dict[str, Any]:
     work = frontend.work(program)
-    subject = {
+    return {
+        "kind": "operator",
         "name": program.name,
         "definition": source,
         "params": params,
-        "inputs": [_signature(tensor) for tensor in program.inputs],
-        "outputs": [_signature(program.tensors[name]) for name in program.outputs],
+        "inputs": [signature(tensor) for tensor in program.inputs],
+        "outputs": [signature(program.tensors[name]) for name in program.outputs],
         "computation": frontend.computation_key(program),
         "family": frontend.family_key(program),
         "sizes": [size for tensor in program.tensors.values() for size in tensor.shape],
         "flops": float(work.flops),
         "bytes_moved": float(work.bytes),
-        "target": request.target,
-        "rewrites": request.rewrites,
+        "target": target,
+        "rewrites": rewrites,
     }
-    return Analysis(subject, schedule, start, compiler.describe(program, schedule or []), compiler.VERSION)
 
 
 def loop_nest(
@@ -71,10 +77,6 @@ def loop_nest(
 def library() -> list[Operator]:
     listed = sorted(operators().items())
     return [Operator(name=name, summary=op.summary, source=op.source, params=dict(op.defaults)) for name, op in listed]
-
-
-def _signature(tensor: Tensor) -> dict[str, object]:
-    return {"name": tensor.name, "dtype": tensor.dtype.name, "shape": list(tensor.shape), "const": tensor.const}
 
 
 def _legal_steps(program: Program, schedule: Any, target: str, rewrites: bool) -> list[Step]:
@@ -103,6 +105,7 @@ def refusing() -> Iterator[None]:
 def analyst(_: Settings) -> Iterator[Callable[[tuple[str, tuple[Any, ...]]], object]]:
     """The entry of an analyst process."""
     questions: dict[str, Callable[..., object]] = {"analyse": analyse, "loop_nest": loop_nest, "library": library}
+    questions["analyse_model"] = analyse_model
 
     def answer(question: tuple[str, tuple[Any, ...]]) -> object:
         name, arguments = question

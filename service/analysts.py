@@ -20,10 +20,10 @@ REMEMBERED = 256
 @dataclass(frozen=True)
 class Analysis:
     subject: dict[str, Any]  # the columns of db.tables.Subject
-    schedule: list[Step] | None
-    start: list[Step] | None
-    stages: str
-    compiler_version: int
+    schedule: list[Step] | None = None
+    start: list[Step] | None = None
+    stages: str = ""
+    compiler_version: int = 0
 
 
 class Analysts:
@@ -40,7 +40,7 @@ class Analysts:
     async def ask(self, name: str, *arguments: object, remember: bool = True) -> Any:
         """Call a function of `service.analysis`."""
         question = (name, arguments)
-        key = pickle.dumps(question)
+        key = pickle.dumps(question) if remember else b""
         if key in self._answers:
             answer = self._answers.pop(key)
         else:

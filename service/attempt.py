@@ -11,7 +11,7 @@ from dataclasses import asdict
 from sqlalchemy.orm import Session
 
 import compiler
-from compiler.errors import DefinitionError, ScheduleError
+from compiler.errors import DefinitionError, ModelError, ScheduleError
 from db import endings, leases, tables
 from db.database import Database, StorageError, Unreachable
 from db.leases import Lease, LeaseLost
@@ -32,35 +32,36 @@ class Attempt:
     """Also the tuner's observer. Once it is interrupted it writes nothing more, and a later attempt may take over."""
 
     def __init__(self, database: Database, lease: Lease, extern_folder: str | None) -> None:
-        self._database, self._lease = database, lease
+        self.database, self._lease = database, lease
         self._interruption: LeaseLost | StorageError | None = None
         with database.write() as session:
             job = leases.hold(session, lease)
         self._origin = time.monotonic() - job.seconds_used
+        self.is_for_model = job.kind == "model"
         self.task = stored.task(job, extern_folder)
         self.device = stored.device(job.device)
 
     def run(self, bench: Bench, run_job: RunJob, kernel_key: Callable[[Task, Device], str]) -> None:
         """End the job, or raise what interrupted the attempt."""
-        with self._heartbeat():
+        with self.heartbeat():
             key = kernel_key(self.task, self.device)
-            with self._writing() as (_, job):
+            with self.writing() as (_, job):
                 job.key, job.compiler_version = key, compiler.VERSION
-            with self._database.read() as session:
+            with self.database.read() as session:
                 history, rival_id = stored.history_of(session, job)
                 saved = session.get(tables.Checkpoint, job.id)
             outcome = run_job(self.task, stored.plan(job), bench, history, self)
             if saved and not outcome.best:  # an earlier attempt's best, which has yet to meet the incumbent
-                self._succeed(bench, stored.built(saved), None, False, outcome)
+                self.succeed(bench, stored.built(saved), None, False, outcome)
             elif outcome.error or not (outcome.best or history.incumbent):
-                with self._writing(exclusive=True) as (session, job):
+                with self.writing(exclusive=True) as (session, job):
                     endings.fail(session, job, outcome.error or "the budget ran out before any kernel was checked")
             else:
-                self._succeed(bench, outcome.best, rival_id, outcome.beat_incumbent, outcome)
+                self.succeed(bench, outcome.best, rival_id, outcome.beat_incumbent, outcome)
 
     def on_baseline(self, cost: Cost, built: Built | None = None) -> None:
         try:
-            with self._writing() as (session, job):
+            with self.writing() as (session, job):
                 job.baseline = asdict(cost)
                 leases.keep(session, job, stored.checkpoint(built))
         except (LeaseLost, StorageError) as error:
@@ -68,7 +69,7 @@ class Attempt:
 
     def on_trial(self, trial: Trial, built: Built | None) -> None:
         try:
-            with self._writing() as (session, job):
+            with self.writing() as (session, job):
                 if job.searches or not job.trials_done:  # a lone measurement is repeated when its job resumes
                     leases.add_trial(session, job, stored.trial_row(trial, job.target))
                     leases.keep(session, job, stored.checkpoint(built))
@@ -81,28 +82,36 @@ class Attempt:
     def interrupt(self, cause: LeaseLost | StorageError) -> None:
         self._interruption = self._interruption or cause
 
-    def _succeed(self, bench: Bench, best: Built | None, rival_id: int | None, won: bool, outcome: Outcome) -> None:
+    def succeed(
+        self,
+        bench: Bench,
+        best: Built | None,
+        rival_id: int | None,
+        won: bool,
+        outcome: Outcome,
+        seconds: float = HEAD_TO_HEAD_SECONDS,
+    ) -> None:
         """If another job stored a new best meanwhile, meet that one too."""
         while True:
-            with self._writing(exclusive=True) as (session, job):
+            with self.writing(exclusive=True) as (session, job):
                 rival = endings.rival(session, job)
                 if best is None or rival is None or rival.id == rival_id:
                     job.baseline = asdict(outcome.baseline) if outcome.baseline else job.baseline
                     endings.succeed(session, job, stored.checkpoint(best), won, outcome.stopped)
                     return
                 rival_id, bundles = rival.id, [best.bundle, rival.bundle]
-            ours, theirs = bench.compare(self.task, bundles, HEAD_TO_HEAD_SECONDS, self.cancelled)
+            ours, theirs = bench.compare(self.task, bundles, seconds, self.cancelled)
             won = ours is not None and (theirs is None or ours.value < theirs.value)
 
     @contextmanager
-    def _writing(self, exclusive: bool = False) -> Iterator[tuple[Session, tables.Job]]:
+    def writing(self, exclusive: bool = False) -> Iterator[tuple[Session, tables.Job]]:
         if self._interruption:
             raise self._interruption
-        with self._database.write(exclusive) as session:
+        with self.database.write(exclusive) as session:
             yield session, leases.hold(session, self._lease, time.monotonic() - self._origin)
 
     @contextmanager
-    def _heartbeat(self) -> Iterator[None]:
+    def heartbeat(self) -> Iterator[None]:
         done = threading.Event()
         thread = threading.Thread(target=self._beat, args=[done], daemon=True)
         thread.start()
@@ -116,10 +125,10 @@ class Attempt:
         renewed = time.monotonic()
         while not done.wait(WATCH_SECONDS) and not self._interruption:
             try:
-                with self._database.read() as session:
+                with self.database.read() as session:
                     held = leases.is_held(session, self._lease)
                 if not held or time.monotonic() - renewed >= RENEW_SECONDS:
-                    with self._writing():
+                    with self.writing():
                         renewed = time.monotonic()
             except Unreachable:
                 continue  # if it lasts, the next trial's write fails
@@ -137,7 +146,7 @@ def attempt_job(
         pass
     except Unreachable as error:
         log.warning("search interrupted", extra={"job": lease.job_id, "cause": str(error)})
-    except (DefinitionError, ScheduleError, StorageError) as error:
+    except (DefinitionError, ModelError, ScheduleError, StorageError) as error:
         return str(error)
     except Exception as error:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):

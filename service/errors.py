@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+NEEDS_ONNX = "models need the `onnx` extra: pip install '.[onnx]' in Tilewright's checkout"
+
 
 class Refusal(Exception):
     """A message for the user, with the HTTP status and any further fields of its problem document."""

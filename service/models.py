@@ -6,6 +6,7 @@ from typing import Annotated, Any, Generic, Literal, Self, TypeVar, get_args
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, WithJsonSchema, model_validator
 from pydantic_core import PydanticCustomError
 
+from compiler.ir import program
 from tuner.records import TrialState
 
 T = TypeVar("T")
@@ -36,19 +37,10 @@ Schedule = Annotated[
 ]
 
 
-class JobRequest(BaseModel):
-    """Exactly one of `source`, `operator` and `einsum` says what to compute."""
+class JobOptions(BaseModel):
+    # Any limit on length makes pydantic refuse text that is not Unicode.
+    model_config = ConfigDict(extra="forbid", strict=True, str_max_length=1 << 24)
 
-    model_config = ConfigDict(
-        extra="forbid",
-        strict=True,
-        str_max_length=1 << 24,  # any limit makes pydantic refuse text that is not Unicode
-        json_schema_extra={"examples": [{"einsum": "ik,kj->ij", "params": {"i": 8, "j": 8, "k": 8}, "trials": 0}]},
-    )
-
-    source: str | None = Field(None, description="A definition.")
-    operator: str | None = Field(None, description="The name of a library operator.")
-    einsum: str | None = Field(None, description='Such as "ik,kj->ij", its letters sized by `params`.')
     params: dict[str, Number] = {}
     target: TargetName = "cpu"
     device: str | None = Field(None, min_length=1, max_length=200, description="A kind of device, from /v1/workers.")
@@ -57,13 +49,31 @@ class JobRequest(BaseModel):
     seed: int = Field(0, ge=0, lt=2**32)
     threads: int | None = Field(None, ge=1, le=1024, description="For a CPU: every core unless given.")
     rewrites: bool = Field(True, description="Whether inexact algebraic rewrites are allowed.")
-    schedule: Schedule | None = Field(None, description="Build, check and time this schedule; do not search.")
-    start: Schedule | None = Field(None, description="Search from this schedule.")
 
     @property
     def chosen_threads(self) -> int | None:
         """Only a CPU has the choice, so on other targets it must not tell kernels apart."""
         return self.threads if self.target == "cpu" else None
+
+
+class ModelRequest(JobOptions):
+    """`params` fixes the model's symbolic dimensions."""
+
+    target: Literal["cpu"] = "cpu"
+
+
+class JobRequest(JobOptions):
+    """Exactly one of `source`, `operator` and `einsum` says what to compute."""
+
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"einsum": "ik,kj->ij", "params": {"i": 8, "j": 8, "k": 8}, "trials": 0}]}
+    )
+
+    source: str | None = Field(None, description="A definition.")
+    operator: str | None = Field(None, description="The name of a library operator.")
+    einsum: str | None = Field(None, description='Such as "ik,kj->ij", its letters sized by `params`.')
+    schedule: Schedule | None = Field(None, description="Build, check and time this schedule; do not search.")
+    start: Schedule | None = Field(None, description="Search from this schedule.")
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -103,6 +113,10 @@ class Tensor(BaseModel):
     const: bool
 
 
+def signature(tensor: program.Tensor) -> dict[str, object]:
+    return {"name": tensor.name, "dtype": tensor.dtype.name, "shape": list(tensor.shape), "const": tensor.const}
+
+
 class Device(BaseModel):
     kind: str = Field(description="Devices of one kind share their timings and kernels.")
     name: str
@@ -113,7 +127,8 @@ class Device(BaseModel):
 
 
 class Subject(BaseModel):
-    name: str = Field(description="The name of the definition's function.")
+    kind: Literal["operator", "model"]
+    name: str = Field(description="The name of the definition's function, or of the model's file.")
     params: Params
     inputs: list[Tensor]
     outputs: list[Tensor]
@@ -125,6 +140,20 @@ class Subject(BaseModel):
 class Definition(Subject):
     definition: str
     stages: str = Field(description="Stages and loops by the names that a schedule uses.")
+
+
+class Part(BaseModel):
+    """One of a model's distinct kernels. Costs are in seconds, for one call."""
+
+    name: str
+    uses: int = Field(description="Calls in one run of the model.")
+    state: Literal["waiting", "tuning", "ready", "finished"] = Field(description="Finished: its search found no more.")
+    kernel_id: Id | None
+    reused: bool = Field(description="Whether the job found it stored.")
+    first: float | None = Field(description="Its cost before any search.")
+    cost: float | None
+    trials: int
+    seconds: float
 
 
 class Job(Subject):
@@ -141,6 +170,7 @@ class Job(Subject):
     trials_done: int
     seconds_used: float
     progress: float = Field(description="From 0 to 1.")
+    parts: list[Part] | None = Field(description="A model's kernels.")
     best: Cost | None = Field(description="The job's best so far; once it has ended, that of `kernel_id`.")
     baseline: Cost | None
     speedup: float | None
@@ -158,6 +188,7 @@ class Job(Subject):
 class Trial(BaseModel):
     id: Id
     number: int = Field(description="From 1 within the job.")
+    part: int | None = Field(description="For a model: the position of the kernel among its job's `parts`.")
     state: TrialState
     cost: float | None
     unit: str | None

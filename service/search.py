@@ -8,7 +8,9 @@ from compiler.frontend import einsum_source
 from db.database import Database
 from db.leases import Lease, LeaseLost
 from service.attempt import Attempt, attempt_job
+from service.model_attempt import ModelAttempt
 from service.settings import Settings
+from tuner.bench import Bench
 from tuner.benches import open_bench
 from tuner.job import kernel_key, run_job
 from tuner.measure import LocalBench
@@ -32,9 +34,16 @@ def searcher(settings: Settings, warm: bool) -> Iterator[Callable[[Lease], str |
             if settings.cluster:
                 _run_on_cluster(attempt, settings)
             else:
-                attempt.run(local_bench(attempt.task.target), run_job, kernel_key)
+                _run(attempt, local_bench(attempt.task.target))
 
         yield lambda lease: attempt_job(database, lease, settings.externs, run)
+
+
+def _run(attempt: Attempt, bench: Bench) -> None:
+    if attempt.is_for_model:
+        ModelAttempt(attempt).run(bench)
+    else:
+        attempt.run(bench, run_job, kernel_key)
 
 
 def _warm_up(bench: LocalBench) -> None:
@@ -66,6 +75,6 @@ def _run_on_cluster(attempt: Attempt, settings: Settings) -> None:
             Cluster(settings.cluster, settings.certificates) as cluster,
             closing(cluster.bench(attempt.device, on_waiting)) as bench,
         ):
-            attempt.run(bench, run_job, kernel_key)
+            _run(attempt, bench)
     except ClusterError as error:
         raise SystemExit(f"the search lost its cluster: {error}") from None  # a death, so the job is tried again

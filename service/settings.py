@@ -9,6 +9,8 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from service.models import TargetName
 
+MODEL_BYTES = 500_000_000  # PostgreSQL sends bytes as hexadecimal, and at most 1 GiB of that
+
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
 
 
@@ -31,6 +33,7 @@ class Settings(BaseSettings):
     searches: PositiveInt = 4
     warm_searches: PositiveInt = 2
     max_body_bytes: PositiveInt = 1 << 20
+    max_model_bytes: int = Field(MODEL_BYTES, ge=1, le=MODEL_BYTES)
     max_queued_jobs: PositiveInt = 1000
     max_trials: int = Field(100_000, ge=1, lt=2**31)
     max_seconds: PositiveFloat = 24 * 3600.0

@@ -1,6 +1,7 @@
 """The tuner's records as rows of the database, and back."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from functools import partial
 from math import isfinite
 from typing import Any
 
@@ -8,6 +9,7 @@ from pydantic import TypeAdapter
 from sqlalchemy.orm import Session
 
 from db import endings, history, tables
+from db.leases import LeaseLost
 from tuner.records import Built, Cost, Device, History, Plan, Task, Trial, TrialState, unit_of
 
 ERROR_CHARACTERS = 2000
@@ -22,6 +24,13 @@ def device(stored: dict[str, Any] | None) -> Device:
 def task(job: tables.Job, extern_folder: str | None) -> Task:
     assert job.threads is not None
     return Task(job.definition, job.params, job.target, job.threads, job.rewrites, extern_folder)
+
+
+def model_task(session: Session, job: tables.Job) -> Task:
+    upload = session.get(tables.Upload, job.id)
+    if upload is None:  # it goes when the job ends
+        raise LeaseLost
+    return replace(task(job, None), model=upload.content)
 
 
 def plan(job: tables.Job) -> Plan:
@@ -60,9 +69,9 @@ def trial_row(trial: Trial, target: str) -> tables.Trial:
     return row
 
 
-def history_of(session: Session, job: tables.Job) -> tuple[History, int | None]:
+def history_of(session: Session, job: tables.Job, part: int | None = None) -> tuple[History, int | None]:
     """What the database knows for a job, and the id of the incumbent in it."""
-    queries = (history.own, history.earlier, history.seeds, history.training)
+    queries = (partial(history.own, part=part), history.earlier, history.seeds, history.training)
     own, earlier, seeds, training = ([trial(row) for row in query(session, job)] for query in queries)
     rival = endings.rival(session, job)
     incumbent, rival_id = (built(rival), rival.id) if rival else (None, None)

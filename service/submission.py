@@ -7,14 +7,14 @@ from db.database import Database
 from service import targets
 from service.analysts import Analysis
 from service.errors import Refusal
-from service.models import JobRequest
+from service.models import JobOptions, JobRequest, ModelRequest
 from service.settings import Settings
 
 DEFAULT_TRIALS, DEFAULT_SECONDS = 100, 60.0
 SHORT_TRIALS, SHORT_SECONDS = 32, 15.0
 
 
-def budget(request: JobRequest, settings: Settings) -> tuple[int, float]:
+def budget(request: JobOptions, settings: Settings) -> tuple[int, float]:
     """Giving only one ceiling lifts the other to the server's limit."""
     if request.trials is None and request.seconds is None:
         return min(DEFAULT_TRIALS, settings.max_trials), min(DEFAULT_SECONDS, settings.max_seconds)
@@ -27,20 +27,22 @@ def budget(request: JobRequest, settings: Settings) -> tuple[int, float]:
     return trials, seconds
 
 
-def job_row(request: JobRequest, analysis: Analysis, settings: Settings) -> tables.Job:
+def job_row(request: JobOptions, analysis: Analysis, settings: Settings) -> tables.Job:
     trials, seconds = budget(request, settings)
     subject = analysis.subject
     shapes = (tensor["dtype"] + " " + "x".join(map(str, tensor["shape"])) for tensor in subject["inputs"])
+    words = [subject["name"], *(getattr(request, field, None) for field in ("operator", "einsum")), request.target]
+    is_brief = trials <= SHORT_TRIALS or seconds <= SHORT_SECONDS
     return tables.Job(
         **subject,
         request=request.model_dump(exclude_unset=True),
-        label=" ".join(filter(None, [subject["name"], request.operator, request.einsum, request.target, *shapes])),
+        label=" ".join(filter(None, [*words, *shapes])),
         max_trials=trials,
         max_seconds=seconds,
         seed=request.seed,
         schedule=analysis.schedule,
         start=analysis.start,
-        short=analysis.schedule is not None or trials <= SHORT_TRIALS or seconds <= SHORT_SECONDS,
+        short=analysis.schedule is not None or (is_brief and subject["kind"] == "operator"),
         shared=all(step["op"] != "set_layout" for step in analysis.schedule or analysis.start or ()),
         device_kind=request.device,
         threads=request.chosen_threads,
@@ -48,12 +50,17 @@ def job_row(request: JobRequest, analysis: Analysis, settings: Settings) -> tabl
 
 
 def submit(
-    database: Database, settings: Settings, job: tables.Job, reserve: bool, missing: Mapping[str, str]
+    database: Database,
+    settings: Settings,
+    job: tables.Job,
+    reserve: bool,
+    missing: Mapping[str, str],
+    model: bytes | None = None,
 ) -> tables.Job:
     """`reserve` keeps servers on the same database from taking the job."""
     with database.write(exclusive=True) as session:
         if job.idempotency_key and (first := jobs.with_idempotency_key(session, job.idempotency_key)):
-            if JobRequest(**first.request) != JobRequest(**job.request):
+            if _asked(first) != _asked(job):
                 raise Refusal(422, f"this Idempotency-Key made job {first.id}, from a different request")
             return first
         if jobs.queue_length(session) >= settings.max_queued_jobs:
@@ -61,6 +68,8 @@ def submit(
         if reserve:
             job.lease_until = leases.expiry()
         jobs.add(session, job)
+        if model:
+            session.add(tables.Upload(job_id=job.id, content=model))
         # This server's own processor is always there, even if its last report has lapsed while the machine slept.
         may_wait = settings.cluster or (job.target, job.device_kind) == ("cpu", None)
         if not may_wait and (
@@ -68,3 +77,7 @@ def submit(
         ):
             endings.fail(session, job, reason)
         return job
+
+
+def _asked(job: tables.Job) -> object:
+    return (ModelRequest(**job.request), job.computation) if job.kind == "model" else JobRequest(**job.request)

@@ -34,6 +34,8 @@ def _standing(row: tables.Job | tables.Kernel, cost: dict[str, Any] | None) -> d
 
 def job(row: tables.Job, online: Sequence[tables.Worker]) -> models.Job:
     spent = max(row.trials_done / max(row.max_trials, 1), row.seconds_used / row.max_seconds)
+    if row.parts and not row.max_trials:
+        spent = sum(part["cost"] is not None for part in row.parts) / (len(row.parts) + 1)
     return _view(
         models.Job,
         row,
@@ -41,11 +43,19 @@ def job(row: tables.Job, online: Sequence[tables.Worker]) -> models.Job:
         seconds=row.max_seconds,
         progress=1.0 if row.state == "succeeded" else min(spent, 1.0),
         best=row.best and _cost(row.best),
+        parts=_parts(row),
         waiting_for=targets.waiting_for(online, row.target, row.device_kind)
         if row.state in tables.UNFINISHED
         else None,
         **_standing(row, row.best),
     )
+
+
+def _parts(row: tables.Job) -> list[dict[str, Any]] | None:
+    """A job that has ended tunes nothing, whatever it was doing."""
+    if row.parts is None or row.state == "running":
+        return row.parts
+    return [p | {"state": "ready" if p["cost"] else "waiting"} if p["state"] == "tuning" else p for p in row.parts]
 
 
 def trial(row: tables.Trial) -> models.Trial:

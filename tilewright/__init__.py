@@ -7,6 +7,7 @@ from tilewright.bundle import BundleError
 from tilewright.cores import available_cores
 from tilewright.kernel import Kernel
 from tilewright.loading import load
+from tilewright.model import Model
 from tilewright.runtime import set_parallel_for
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ __all__ = [
     "Client",
     "JobFailed",
     "Kernel",
+    "Model",
     "ServiceError",
     "available_cores",
     "load",

@@ -68,13 +68,15 @@ class Bundle:
 
     def renamed(self, input_names: Sequence[str]) -> "Bundle":
         inputs = self.manifest["inputs"]
+        if self.manifest["kind"] == "model":
+            input_names = [*input_names, inputs[-1]["name"]]  # its weights
         if len(input_names) != len(inputs) or len(set(input_names)) != len(inputs):
             raise ValueError(f"expected {len(inputs)} different input names, got {list(input_names)}")
         inputs = [{**tensor, "name": name} for tensor, name in zip(inputs, input_names, strict=True)]
         return Bundle({**self.manifest, "inputs": inputs}, self.files)
 
     def file(self, role: str) -> bytes:
-        """The "schedule", "source", "header" or "binary"."""
+        """The "schedule", "source", "header" or "binary", or a model's "weights"."""
         return self.files[self.manifest[role]]
 
     @property
@@ -123,7 +125,7 @@ def _check_manifest(manifest: dict[str, Any]) -> None:
         raise BundleError(
             f"the bundle has format {manifest['format']}, and this Tilewright reads up to {FORMAT}: upgrade Tilewright"
         )
-    if manifest["kind"] != "operator":
+    if manifest["kind"] not in ("operator", "model"):
         raise BundleError(f"this Tilewright cannot read a bundle of kind {manifest['kind']!r}: upgrade Tilewright")
     if manifest["interface"] != _interface_hash(manifest):
         raise _damaged("the shapes, types or sizes in its manifest do not match their hash")
@@ -133,6 +135,7 @@ def _check_manifest(manifest: dict[str, Any]) -> None:
         raise _damaged("a name in its manifest is not a string")
     runtime = [manifest["runtime"]["binary"]] if manifest["target"] == "cpu" else []
     runtime += [manifest["host"]["binary"]] if "host" in manifest else []
+    runtime += [manifest["weights"]] if manifest["kind"] == "model" else []
     for name in [manifest[role] for role in _FILE_ROLES] + runtime:
         _check_path(name)
         if name not in manifest["files"]:

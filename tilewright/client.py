@@ -1,16 +1,21 @@
 """A client for a Tilewright server."""
 
+import json
 import os
 import time
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
 
 import httpx
 import numpy as np
 
+from tilewright.bundle import Bundle
 from tilewright.kernel import Kernel
 from tilewright.loading import load
+
+ModelFile = str | os.PathLike[str] | bytes
 
 _UNFINISHED = ("queued", "running")
 _POLL_SECONDS = 30.0
@@ -69,15 +74,26 @@ class Client:
 
     def tune(self, source: str | None = None, params: Mapping[str, float] | None = None, **fields: Any) -> Kernel:
         """Submit a job, wait for it and load its kernel. Ctrl-C cancels the job, whose best kernel stays stored."""
-        job = self.submit(source, params, **fields)
-        try:
-            job = self.wait(job)
-        except KeyboardInterrupt:
-            self.cancel(job)
-            raise
-        if job.state == "failed" or job.kernel_id is None:
-            raise JobFailed(job)
-        return self._load(job.kernel_id, job)
+        return self._result(self.submit(source, params, **fields))
+
+    def tune_model(self, model: ModelFile, params: Mapping[str, int] | None = None, **fields: Any) -> Kernel:
+        """Like `tune`, for an ONNX file's path or bytes. `params` fixes its symbolic dimensions."""
+        return self._result(self.submit_model(model, params, **fields))
+
+    def submit_model(
+        self,
+        model: ModelFile,
+        params: Mapping[str, int] | None = None,
+        *,
+        name: str | None = None,
+        idempotency_key: str | None = None,
+        **fields: Any,
+    ) -> Record:
+        """The file must hold its weights. `name` defaults to the file's."""
+        content, stem = (model, "model") if isinstance(model, bytes) else (Path(model).read_bytes(), Path(model).stem)
+        headers = {"Idempotency-Key": idempotency_key} if idempotency_key else {}
+        files, options = {"model": (f"{name or stem}.onnx", content)}, json.dumps(_body(None, params, fields))
+        return self._record("POST", "models", files=files, data={"options": options}, headers=headers)
 
     def submit(
         self,
@@ -166,9 +182,19 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _result(self, job: Record) -> Kernel:
+        try:
+            job = self.wait(job)
+        except KeyboardInterrupt:
+            self.cancel(job)
+            raise
+        if job.state == "failed" or job.kernel_id is None:
+            raise JobFailed(job)
+        return self._load(job.kernel_id, job)
+
     def _load(self, kernel_id: str, asked: Record) -> Kernel:
         """The kernel may have been tuned under other names."""
-        return load(self.bundle(kernel_id)).renamed([tensor.name for tensor in asked.inputs])
+        return load(Bundle.read(self.bundle(kernel_id)).renamed([tensor.name for tensor in asked.inputs]).to_bytes())
 
     def _record(self, method: str, path: str, **options: Any) -> Record:
         reply = self._send(method, path, **options)

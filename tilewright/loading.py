@@ -10,12 +10,15 @@ from tilewright.gpu.kernel import GpuKernel
 from tilewright.gpu.launcher import Launcher
 from tilewright.hexagon import SimulatedKernel, Simulator
 from tilewright.kernel import Kernel
+from tilewright.model import Model
 
 
 def load(source: str | os.PathLike[str] | bytes) -> Kernel:
     """Load a bundle from its path or its bytes. This runs the bundle's code, so load only what you trust."""
     bundle = Bundle.read(source)
     match bundle.manifest["target"]:
+        case "cpu" if bundle.manifest["kind"] == "model":
+            return Model(bundle, Entry(bundle))
         case "cpu":
             return CpuKernel(bundle, Entry(bundle), {})
         case "hexagon-sim":

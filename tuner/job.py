@@ -43,7 +43,11 @@ class Observer(Protocol):
 
 def kernel_key(task: Task, device: Device) -> str:
     """Kernels with one key compute the same thing under the same conditions, so the fastest serves for all."""
-    parts = [computation_key(_program(task)), task.target, device.kind, task.threads, task.rewrites, compiler.VERSION]
+    return key_for(computation_key(_program(task)), task, device)
+
+
+def key_for(computation: str, task: Task, device: Device) -> str:
+    parts = [computation, task.target, device.kind, task.threads, task.rewrites, compiler.VERSION]
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
 

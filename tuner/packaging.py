@@ -37,10 +37,11 @@ def make_bundle(code: Generated, schedule: Sequence[Step], task: Task, binary: b
         source_name: code.source.encode(),
         "kernel.h": code.header.encode(),
         binary_name: binary,
+        **code.files,
     }
     description = {
-        **code.manifest,
         "kind": "operator",
+        **code.manifest,
         "system": sys.platform,
         "definition": task.source,
         "params": task.params,
@@ -64,9 +65,7 @@ def build_bundle(
     code: Generated, schedule: Sequence[Step], task: Task, machine: Machine, compiler: str | None = None
 ) -> bytes:
     """Build a kernel and bundle it, unchecked. Raises `BuildError`."""
-    return make_bundle(
-        code, schedule, task, _build({"kernel.c": code.source, "kernel.h": code.header}, machine, compiler)
-    )
+    return make_bundle(code, schedule, task, _build(code.units, machine, compiler))
 
 
 def _build(sources: dict[str, str], machine: Machine, compiler: str | None = None) -> bytes:

@@ -2,9 +2,13 @@
 
 import compiler
 from compiler.frontend import parse
+from compiler.network import Network
 from tilewright.bundle import Bundle, BundleError
 from tuner.bench import Bench, Candidate
-from tuner.records import Task
+from tuner.network.job import kernel_tasks
+from tuner.network.linking import linked
+from tuner.packaging import build_bundle
+from tuner.records import Step, Task
 
 
 def rebuild(bundle: bytes, bench: Bench, threads: int | None = None, extern_folder: str | None = None) -> bytes:
@@ -19,10 +23,25 @@ def rebuild(bundle: bytes, bench: Bench, threads: int | None = None, extern_fold
         raise BundleError(f"a schedule for {manifest['target']} cannot be rebuilt for {device.target}; tune it afresh")
     threads = threads or min(manifest["threads"], device.cores)
     task = Task(manifest["definition"], manifest["params"], device.target, threads, manifest["rewrites"], extern_folder)
-    program = parse(task.source, task.params, extern_folder)
-    steps = compiler.resolve_schedule(program, old.schedule)
-    candidate = Candidate(steps, compiler.generate(program, steps, device.machine, threads))
+    if manifest["kind"] == "model":
+        return _rebuild_model(old, task, bench)
+    new = _checked(task, old.schedule, bench)
+    return Bundle.read(new).renamed([tensor["name"] for tensor in manifest["inputs"]]).to_bytes()
+
+
+def _rebuild_model(old: Bundle, task: Task, bench: Bench) -> bytes:
+    """Each kernel is checked. They are called as before, when the whole was checked against its ONNX file."""
+    network, machine = Network.of(old.manifest, old.file("weights")), bench.device.machine
+    pairs = zip(kernel_tasks(task, network), old.schedule, strict=True)
+    whole = linked(network, [_checked(kernel, entry["steps"], bench) for kernel, entry in pairs], machine, task.threads)
+    return build_bundle(whole.code, whole.schedule, task, machine)
+
+
+def _checked(task: Task, schedule: list[Step], bench: Bench) -> bytes:
+    program = parse(task.source, task.params, task.extern_folder)
+    steps = compiler.resolve_schedule(program, schedule)
+    candidate = Candidate(steps, compiler.generate(program, steps, bench.device.machine, task.threads))
     [(_, result)] = bench.measure(task, [candidate], None, lambda: False)
     if result.bundle is None:
         raise BundleError(f"the rebuilt kernel was refused ({result.state}): {result.error}")
-    return Bundle.read(result.bundle).renamed([tensor["name"] for tensor in manifest["inputs"]]).to_bytes()
+    return result.bundle

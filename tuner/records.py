@@ -46,6 +46,7 @@ class Task:
     threads: int = 1
     rewrites: bool = True
     extern_folder: str | None = None
+    model: bytes | None = field(default=None, repr=False)  # an ONNX file; `source` then only describes it
 
 
 @dataclass(frozen=True)

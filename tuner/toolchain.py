@@ -82,6 +82,7 @@ def build_command(
     folder = (folder or output.with_name(f"{output.name}.build")).absolute()
     folder.mkdir(parents=True, exist_ok=True)
     for name, text in sources.items():
+        (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(text, encoding="utf-8")
     units = [f"./{name}" for name in sources if name.endswith(".c")]
     if compiler:

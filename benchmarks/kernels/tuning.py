@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,20 +17,27 @@ TVM_OPERATORS = {"matmul", "dense_relu", "conv2d_bias_relu", "conv2d_depthwise",
 
 
 def tuned_bundle(row: Row, seconds: float, threads: int, folder: Path) -> tuple[Path, dict[str, Any]]:
+    stem = folder / _stem(row, threads, f"{seconds:g}s")
+    bundle, record = tuned_by_command(row.operator, row.params, ["--seconds", f"{seconds:g}"], threads, stem)
+    return bundle, record | {"seconds": seconds}
+
+
+def tuned_by_command(
+    what: str, params: Mapping[str, float], budget: list[str], threads: int, stem: Path
+) -> tuple[Path, dict[str, Any]]:
     """The bundle that the command line makes from an empty database, and the record of its tuning."""
-    stem = _stem(row, threads, f"{seconds:g}s")
-    bundle, record = folder / f"{stem}.zip", folder / f"{stem}.json"
+    bundle, record = Path(f"{stem}.zip"), Path(f"{stem}.json")
     if not (bundle.exists() and record.exists()):
-        command = [sys.executable, "-P", "-m", "service.cli", "tune", row.operator]
-        command += [word for name, value in row.params.items() for word in ("-p", f"{name}={value}")]
-        command += ["--seconds", f"{seconds:g}", "--threads", str(threads), "--out", str(bundle), "--json"]
+        command = [sys.executable, "-P", "-m", "service.cli", "tune", what]
+        command += [word for name, value in params.items() for word in ("-p", f"{name}={value}")]
+        command += [*budget, "--threads", str(threads), "--out", str(bundle), "--json"]
         with tempfile.TemporaryDirectory() as home:
             settings = environment() | {"TILEWRIGHT_HOME": home}
             for shared_state in "TILEWRIGHT_DATABASE_URL", "TILEWRIGHT_SERVER":
                 settings.pop(shared_state, None)
             start = time.perf_counter()
             job = json.loads(_run(command, settings))
-            record.write_text(json.dumps({"seconds": seconds, "wall_seconds": time.perf_counter() - start, "job": job}))
+            record.write_text(json.dumps({"wall_seconds": time.perf_counter() - start, "job": job}))
     return bundle, json.loads(record.read_text())
 
 

@@ -1,6 +1,6 @@
 """What the printer makes, and the flags that it is meant to be built with."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from compiler.machine import Machine
@@ -8,12 +8,18 @@ from compiler.machine import Machine
 
 @dataclass(frozen=True)
 class Generated:
-    """`source` needs no other file. `header` is for programs that call it, and `manifest` for loaders."""
+    """An operator's `source` needs no other file. `header` is for programs that call it, and `manifest` for loaders."""
 
     source: str
     header: str
     manifest: dict[str, Any]
     host_source: str = ""  # C for the extern stages that run between a GPU's launches
+    files: dict[str, bytes] = field(default_factory=dict, repr=False)  # a model's kernels and weights
+
+    @property
+    def units(self) -> dict[str, str]:
+        """All of the C, by file name."""
+        return {"kernel.c": self.source} | {n: text.decode() for n, text in self.files.items() if n.endswith(".c")}
 
 
 def feature_flags(machine: Machine) -> list[str]:

@@ -69,22 +69,24 @@ def _refuse_foreigners(headers: Headers) -> None:
 
 
 class BodyLimit:
-    def __init__(self, app: ASGIApp, limit: int) -> None:
-        self._app, self._limit = app, limit
+    def __init__(self, app: ASGIApp, limit: int, larger: dict[str, int]) -> None:
+        """`larger` has the limits of paths that take files."""
+        self._app, self._limit, self._larger = app, limit, larger
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         size = int(Headers(scope=scope).get("content-length", 0))
+        limit = self._larger.get(scope["path"], self._limit)
         body, more = bytearray(), True
-        while more and size <= self._limit:
+        while more and size <= limit:
             message = await receive()
             if message["type"] == "http.disconnect":
                 return None
             body += message.get("body", b"")
             size, more = len(body), message.get("more_body", False)
-        if size > self._limit:
-            refusal = Refusal(413, f"the body passes this server's limit of {self._limit} bytes")
+        if size > limit:
+            refusal = Refusal(413, f"the body passes this server's limit of {limit} bytes")
             return await problem(refusal)(scope, receive, send)
         pending: list[Message] = [{"type": "http.request", "body": bytes(body)}]
 

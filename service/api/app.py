@@ -11,7 +11,7 @@ from prometheus_client import CollectorRegistry
 from db.database import Database
 from service import dashboard
 from service.analysts import Analysts
-from service.api import catalog, jobs, kernels, monitoring, problems
+from service.api import catalog, jobs, kernels, monitoring, problems, uploads
 from service.api.access import Access, BodyLimit
 from service.api.context import Service
 from service.api.waiting import Waiters
@@ -52,7 +52,7 @@ def create_app(
         lifespan=lifespan, docs_url=None, redoc_url=None, generate_unique_id_function=lambda route: route.name
     )
     problems.install(app)
-    for routes in (jobs, kernels, catalog):
+    for routes in (jobs, uploads, kernels, catalog):
         app.include_router(routes.router)
     if embedded:
         return app
@@ -60,7 +60,8 @@ def create_app(
     app.include_router(dashboard.router)
     app.state.metrics = CollectorRegistry()
     app.state.metrics.register(monitoring.Contents(database))
-    app.add_middleware(BodyLimit, limit=settings.max_body_bytes)
+    larger = {uploads.PATH: settings.max_model_bytes + settings.max_body_bytes}
+    app.add_middleware(BodyLimit, limit=settings.max_body_bytes, larger=larger)
     app.add_middleware(Access, settings=settings, database=database)
     app.add_middleware(monitoring.Observed, registry=app.state.metrics)
     app.openapi = lambda: _openapi(app)  # type: ignore[method-assign]

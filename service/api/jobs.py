@@ -9,7 +9,7 @@ from fastapi import APIRouter, Header, Path, Query, Response
 from db import endings, jobs, tables, workers
 from db.paging import Slice
 from service import submission, views
-from service.api.context import Context, Filter, Paging, fetch, paged
+from service.api.context import Context, Filter, Paging, Service, fetch, paged
 from service.errors import Refusal
 from service.models import Job, JobRequest, Page, Pruned, Series, State, TargetName, Trial
 from tuner.records import TrialState, unit_of
@@ -21,18 +21,24 @@ log = logging.getLogger(__name__)
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
 
+IdempotencyKey = Annotated[str | None, Header(min_length=1, max_length=255)]
+
+
 @router.post("", status_code=202)
 async def submit_job(
-    service: Context,
-    request: JobRequest,
-    response: Response,
-    idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
+    service: Context, request: JobRequest, response: Response, idempotency_key: IdempotencyKey = None
 ) -> Job:
     """Tune a computation. A request repeated with the same `Idempotency-Key` gives the same job."""
     row = submission.job_row(request, await service.analyse(request), service.settings)
+    return await accept(service, row, idempotency_key, response)
+
+
+async def accept(
+    service: Service, row: tables.Job, idempotency_key: str | None, response: Response, model: bytes | None = None
+) -> Job:
     row.idempotency_key = idempotency_key
     row = await asyncio.to_thread(
-        submission.submit, service.database, service.settings, row, service.reserved is not None, service.missing
+        submission.submit, service.database, service.settings, row, service.reserved is not None, service.missing, model
     )
     if service.reserved is not None:
         service.reserved.append(row.id)

@@ -82,6 +82,8 @@ async def get_loops(service: Context, id: str) -> str:
     """The loop nest that the schedule makes."""
     row = await asyncio.to_thread(_row, service, id)
     machine = stored.device(row.device).machine
+    if row.kind == "model":
+        raise Refusal(404, f"kernel {row.id} is a whole model; each of its kernels has a loop nest of its own")
     arguments = (row.definition, row.params, row.schedule, machine, row.threads, service.settings.externs)
     return str(await service.analysts.ask("loop_nest", *arguments))
 

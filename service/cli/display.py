@@ -56,7 +56,7 @@ def print_job(job: Mapping[str, Any]) -> None:
     print_facts(
         {
             "job": f"{job['id']}, {job['state']}: {spent}" + (f", {why}" if why else ""),
-            "operator": f"{job['name']} {shapes(job)}",
+            job["kind"]: f"{job['name']} {shapes(job)}",
             "waits for": job["waiting_for"],
             "error": job["error"],
             "baseline": job["baseline"] and cost_of(job["baseline"]),
@@ -64,6 +64,21 @@ def print_job(job: Mapping[str, Any]) -> None:
             and cost_of(job["best"]) + (f", {figure(job['speedup'])}× the baseline" if job["speedup"] else ""),
         }
     )
+    if job["parts"]:
+        print()
+        print_table("NAME CALLS COST SHARE GAIN TRIALS KERNEL", _part_rows(job["parts"]))
+        print()
+
+
+def _part_rows(parts: Sequence[Mapping[str, Any]]) -> Iterable[Sequence[object]]:
+    total = sum(part["uses"] * (part["cost"] or 0) for part in parts)
+    for part in parts:
+        seconds, origin = part["cost"], part["kernel_id"] and part["kernel_id"] + ", stored" * part["reused"]
+        share, gain = (
+            seconds and f"{part['uses'] * seconds / total:.0%}",
+            seconds and figure(part["first"] / seconds, "×"),
+        )
+        yield part["name"], part["uses"], cost(seconds, "seconds"), share, gain, part["trials"], origin
 
 
 def print_kernel(kernel: Mapping[str, Any]) -> None:

@@ -23,7 +23,7 @@ _JOB_FIELDS = ("params", "target", "threads", "rewrites", "schedule")
 def export_records(arguments: Namespace, settings: Settings) -> None:
     with connect(settings) as client:
         kernels = client.items("kernels", best=True, name=arguments.name, target=arguments.target, page_size=1000)
-        lines = [json.dumps(_record(kernel)) + "\n" for kernel in kernels]
+        lines = [json.dumps(_record(kernel)) + "\n" for kernel in kernels if kernel.kind == "operator"]
     if arguments.out:
         files.write(arguments.out, "".join(lines).encode())
         print(f"exported {len(lines)} record{'s' * (len(lines) != 1)} to {arguments.out}")

@@ -6,10 +6,12 @@ import os
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from service.errors import Refusal
+from service.errors import NEEDS_ONNX, Refusal
+from service.settings import MODEL_BYTES
 
 
 def read_text(path: Path) -> str:
@@ -27,6 +29,23 @@ def read_json(text: str, place: object) -> Any:
         return json.loads(text, parse_constant=refuse)
     except (ValueError, RecursionError) as error:
         raise Refusal(422, f"{place} is not JSON: {error}") from None
+
+
+def read_model(path: Path) -> bytes:
+    """With the weights of its external files inside it. ONNX keeps those to the model's own folder."""
+    if not find_spec("onnx"):
+        raise Refusal(422, NEEDS_ONNX)
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    if path.stat().st_size > MODEL_BYTES:
+        raise Refusal(422, f"{path} passes the limit of {MODEL_BYTES:,} bytes")
+    try:
+        return bytes(onnx.load(path, "protobuf").SerializeToString())
+    except DecodeError:
+        raise Refusal(422, f"{path} is damaged, or is not an ONNX model") from None
+    except (onnx.checker.ValidationError, ValueError) as error:
+        raise Refusal(422, f"{path}: its external weights cannot be read: {error}") from None
 
 
 def check_writable(path: Path) -> None:
@@ -56,7 +75,7 @@ def job_fields(arguments: Namespace) -> dict[str, Any]:
     if arguments.definition is None and words and "=" not in words[-1]:
         arguments.definition = words.pop()  # -p took it for one more parameter
     if arguments.definition is None:
-        raise Refusal(422, "say what to compute: a .tw file, an einsum, or one of `tilewright operators`")
+        raise Refusal(422, "say what to compute: a .tw or .onnx file, an einsum, or one of `tilewright operators`")
     options = vars(arguments)
     fields = {
         name: options.get(name) for name in ("target", "device", "trials", "seconds", "seed", "threads", "rewrites")
@@ -85,10 +104,10 @@ def pointing_at(arguments: Namespace, fields: dict[str, Any]) -> Iterator[None]:
         raise Refusal(422, f"{arguments.definition}: {error}{excerpt}") from None
 
 
-def _definition(word: str) -> dict[str, str]:
+def _definition(word: str) -> dict[str, Any]:
     path = Path(word)
-    if path.suffix == ".onnx":
-        raise Refusal(422, "ONNX models cannot be tuned yet; give a .tw file, an einsum or an operator")
+    if path.suffix.lower() == ".onnx":
+        return {"model": read_model(path), "name": path.stem}
     if path.suffix or path.is_file() or os.sep in word:
         return {"source": read_text(path)}
     return {"operator" if word.isidentifier() else "einsum": word}

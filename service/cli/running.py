@@ -13,7 +13,7 @@ Verb = Callable[[Namespace, Settings], int | None]
 
 # Named, because importing them all would cost every verb the start-up time of all the others.
 _EXPECTED = {"Refusal", "ServiceError", "StorageError", "BundleError", "BuildError", "ClusterError", "UncheckableError"}
-_EXPECTED |= {"DefinitionError", "ScheduleError", "MissingDevice", "OSError"}
+_EXPECTED |= {"DefinitionError", "ModelError", "ScheduleError", "MissingDevice", "OSError"}
 
 
 def run(verb: Verb, arguments: Namespace) -> int:

@@ -2,6 +2,8 @@
 
 from argparse import Namespace
 
+from typing import Any
+
 from pydantic import ValidationError
 
 import compiler
@@ -10,6 +12,7 @@ from compiler.machine import EXAMPLES
 from service.analysis import definition_of, refusing
 from service.cli import files
 from service.errors import Refusal, explain
+from service.model_analysis import network_of
 from service.models import JobRequest
 from service.settings import Settings
 from tilewright import available_cores
@@ -18,6 +21,8 @@ from tuner.host import host_machine
 
 def show(arguments: Namespace, settings: Settings) -> None:
     fields = files.job_fields(arguments)
+    if "model" in fields:
+        return _show_model(fields, arguments.only)
     try:
         request = JobRequest(**fields)
     except ValidationError as error:
@@ -38,3 +43,9 @@ def show(arguments: Namespace, settings: Settings) -> None:
             print(parts[arguments.only or "stages"]().rstrip())
         else:
             print("\n\n".join(f"# {name.title()}\n{parts[name]().rstrip()}" for name in ("stages", "loops", "source")))
+
+
+def _show_model(fields: dict[str, Any], only: str | None) -> None:
+    if "schedule" in fields or only not in (None, "definition"):
+        raise Refusal(422, "a model has only its definitions to show; save one as a .tw file to see more of it")
+    print(network_of(fields["model"], fields["params"], fields["name"]).text().rstrip())

@@ -27,7 +27,7 @@ def tune(arguments: Namespace, settings: Settings) -> int:
     with connect(settings, runs_jobs=True) as client:
         with _noting_signals() as signals:
             with files.pointing_at(arguments, fields):
-                job = client.submit(**fields)
+                job = client.submit_model(**fields) if "model" in fields else client.submit(**fields)
             job = _follow(client, job, signals)
         if arguments.json:
             display.print_json(job)
@@ -93,9 +93,18 @@ def _status(job: Record) -> str:
     if job.state == "queued":
         return f"waiting for {job.waiting_for}" if job.waiting_for else "queued"
     parts = [
+        job.parts and _kernel_status(job.parts),
         f"{job.trials_done} trial{'s' * (job.trials_done != 1)}",
         job.best and f"best {display.cost_of(job.best)}",
         job.gflops and display.figure(job.gflops, " GFLOP/s"),
         job.speedup and display.figure(job.speedup, "× speed-up"),
     ]
     return ", ".join(filter(None, parts))
+
+
+def _kernel_status(parts: list[Record]) -> str:
+    built = f"{sum(part.cost is not None for part in parts)}/{len(parts)} kernels"
+    for part in parts:
+        if part.state == "tuning":
+            return f"{built}, tuning {part.name}" + f" from {display.cost(part.cost, 'seconds')}" * bool(part.cost)
+    return f"{built}, checking the model" if all(part.cost for part in parts) else built

@@ -12,7 +12,7 @@ from tuner.packaging import make_bundle
 from tuner.records import Measurement, Task, TrialState
 from tuner.turns import Stop, Stopped, turn
 
-BUILD_SECONDS = 120
+BUILD_SECONDS = 120  # for each file
 
 BuildCommand = Callable[[Generated, Path], list[str]]  # makes a binary at the path, and may use the folder around it
 
@@ -27,15 +27,14 @@ def build(
     with turn(stop, alone=False), tempfile.TemporaryDirectory(dir=nursery.folder, ignore_cleanup_errors=True) as name:
         binary, log = Path(name, "kernel.bin"), Path(name, "log")
         command = command_for(candidate.code, binary)
-        process, deadline = nursery.start(command, log), time.monotonic() + BUILD_SECONDS
+        limit = BUILD_SECONDS * len(candidate.code.units)
+        process, deadline = nursery.start(command, log), time.monotonic() + limit
         try:
             while process.poll() is None:
                 if stop():
                     raise Stopped
                 if time.monotonic() > deadline:
-                    return Measurement(
-                        TrialState.build_failed, error=f"the build took more than {BUILD_SECONDS} seconds"
-                    )
+                    return Measurement(TrialState.build_failed, error=f"the build took more than {limit} seconds")
                 time.sleep(_POLL_SECONDS)
         finally:
             status = nursery.end(process)

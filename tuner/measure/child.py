@@ -5,7 +5,9 @@ import sys
 import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from pathlib import Path
 from pkgutil import resolve_name
+from typing import Any
 
 from compiler.frontend import parse
 from compiler.ir.program import Program
@@ -21,6 +23,12 @@ def program_of(task: Task) -> Program:
     return parse(task.source, task.params, task.extern_folder)
 
 
+def _rig(task: Task, folder: Path) -> Any:
+    if task.model:
+        return resolve_name("tuner.network.rig:ModelRig")(task, folder)
+    return resolve_name(_RIGS[task.target])(program_of(task), folder)
+
+
 def main() -> None:
     become_expendable()
     connection, rig = Connection(int(sys.argv[1])), None
@@ -29,7 +37,7 @@ def main() -> None:
             task, folder, method, arguments = connection.recv()
             try:
                 if rig is None or rig.folder != folder:
-                    rig = resolve_name(_RIGS[task.target])(program_of(task), folder)
+                    rig = _rig(task, folder)
                 reply = getattr(rig, method)(*arguments)
             except Exception as error:
                 exhausted = isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM

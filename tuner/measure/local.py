@@ -39,7 +39,8 @@ class LocalBench:
 
     def __init__(self, compiler: str | None = None, folder: Path | None = None) -> None:
         self._compiler, self._folder = compiler, folder
-        self._sample_folders: list[Path] = []  # the latest used comes last
+        # Those of operators and those of models, since a model's kernels must not push its own out. The latest is last.
+        self._sample_folders: dict[bool, list[Path]] = {}
 
     @cached_property
     def device(self) -> Device:
@@ -101,7 +102,7 @@ class LocalBench:
         return Runner(self._nursery)
 
     def _build_command(self, machine: Machine, code: Generated, output: Path) -> list[str]:
-        return build_command({"kernel.c": code.source}, output, machine, self._compiler, folder=output.parent)
+        return build_command(code.units, output, machine, self._compiler, folder=output.parent)
 
     def _build(self, task: Task, folder: Path, candidates: Iterable[Candidate], stop: Stop) -> list[Build]:
         """Build all, and meanwhile have the reference worked out. Only this thread calls `stop`."""
@@ -157,11 +158,14 @@ class LocalBench:
     def _sample_folder(self, task: Task) -> Path:
         if not self._nursery.folder.exists():  # systems sweep the temporary folder, and a worker may idle for weeks
             self.close()
-        folder = self._nursery.folder / hashlib.sha256(repr(program_of(task)).encode()).hexdigest()[:32]
+        digest = hashlib.sha256(task.model or b"")
+        digest.update(repr(task.params if task.model else program_of(task)).encode())
+        folder, is_model = self._nursery.folder / digest.hexdigest()[:32], bool(task.model)
         folder.mkdir(exist_ok=True)
-        self._sample_folders = [*(other for other in self._sample_folders if other != folder), folder]
-        if len(self._sample_folders) > _CACHED_TASKS:
-            shutil.rmtree(self._sample_folders.pop(0))
+        others = (other for other in self._sample_folders.get(is_model, ()) if other != folder)
+        kept = self._sample_folders[is_model] = [*others, folder]
+        if len(kept) > _CACHED_TASKS:
+            shutil.rmtree(kept.pop(0))
         return folder
 
 

@@ -52,12 +52,16 @@ def trial_cost(run: Run, to_beat: float | None) -> Cost:
 
 def round_seconds(run: Run, budget: float) -> float:
     """The median call of one turn in a comparison."""
+    return float(np.median(batch_times(run, budget)))
+
+
+def batch_times(run: Run, budget: float) -> list[float]:
     times = []
     for seconds, used in batches(run):
         times.append(seconds)
         if used >= budget:
             break
-    return float(np.median(times))
+    return times
 
 
 def summary(times: Sequence[float], percentile: int = 50) -> Cost:

@@ -1,0 +1,19 @@
+"""From an ONNX model to a network of ordinary definitions. Only this package and the model's check need `onnx`."""
+
+from collections.abc import Mapping
+
+from onnx import ModelProto
+
+from compiler.network import Network
+from compiler.onnx.fusion import fuse
+from compiler.onnx.placing import place
+from compiler.onnx.reading import read_model
+from compiler.onnx.translation import SUPPORTED, translate
+
+__all__ = ["SUPPORTED", "import_model", "read_model"]
+
+
+def import_model(model: ModelProto, params: Mapping[str, float], name: str) -> Network:
+    """`params` fixes the symbolic dimensions. Raises `ModelError`."""
+    inputs, outputs = translate(model, params)
+    return place(name, inputs, outputs, fuse(list(outputs.values())))

@@ -1,0 +1,95 @@
+"""From fused kernels to a network: each distinct definition once, and a place in memory for every tensor."""
+
+from collections import Counter
+
+import numpy as np
+
+from compiler.errors import DefinitionError, ModelError
+from compiler.frontend import computation_key, parse
+from compiler.frontend.limits import GIB
+from compiler.ir import program
+from compiler.network import Call, Network, Place, aligned
+from compiler.onnx.printing import Definition
+from compiler.onnx.terms import Tensor
+
+MOST_KERNELS = 1000
+WEIGHT_BYTES = 500_000_000
+ACTIVATION_BYTES = 16 * GIB
+
+
+def place(name: str, inputs: dict[str, Tensor], outputs: dict[str, Tensor], kernels: list[list[Tensor]]) -> Network:
+    printed, library, memory = [Definition(stages) for stages in kernels], _Library(), _Memory()
+    memory.places = {tensor: Place("argument", n) for n, tensor in enumerate([*inputs.values(), *outputs.values()])}
+    last_use = {tensor: step for step, definition in enumerate(printed) for tensor in definition.arguments}
+    calls = []
+    for step, (stages, definition) in enumerate(zip(kernels, printed, strict=True)):
+        calls.append(Call(library.number(definition), tuple(map(memory.place, [*definition.arguments, stages[-1]]))))
+        memory.live = [tensor for tensor in memory.live if last_use[tensor] > step]
+    ins, outs = (tuple(program.Tensor(n, t.dtype, t.shape) for n, t in side.items()) for side in (inputs, outputs))
+    return Network(name, ins, outs, library.definitions, tuple(calls), memory.peak, bytes(memory.weights))
+
+
+class _Library:
+    def __init__(self) -> None:
+        self.definitions: dict[str, str] = {}
+        self._by_text: dict[str, int] = {}
+        self._by_computation: dict[str, int] = {}
+        self._counts: Counter[str] = Counter()
+
+    def number(self, definition: Definition) -> int:
+        text = definition.text("kernel")
+        if text not in self._by_text:
+            try:
+                key = computation_key(parse(text, {}))
+            except DefinitionError as error:
+                raise ModelError(f"the kernel for {definition.name} cannot be compiled: {error.cause}") from error
+            if key not in self._by_computation:
+                self._by_computation[key] = self._add(definition)
+            self._by_text[text] = self._by_computation[key]
+        return self._by_text[text]
+
+    def _add(self, definition: Definition) -> int:
+        if len(self.definitions) == MOST_KERNELS:
+            raise ModelError(f"the model is past the limit of {MOST_KERNELS:,} different kernels")
+        self._counts[definition.name] += 1
+        name = f"{definition.name}_{self._counts[definition.name]}"
+        self.definitions[name] = definition.text(name)
+        return len(self.definitions) - 1
+
+
+class _Memory:
+    """An activation takes the first gap that holds it, so that a few buffers are used over and over, and stay cached."""
+
+    def __init__(self) -> None:
+        self.places: dict[Tensor, Place] = {}
+        self.live: list[Tensor] = []
+        self.weights = bytearray()
+        self.peak = 0
+
+    def place(self, tensor: Tensor) -> Place:
+        if tensor not in self.places:
+            self.places[tensor] = self._activation(tensor) if tensor.data is None else self._weight(tensor)
+        return self.places[tensor]
+
+    def _weight(self, tensor: Tensor) -> Place:
+        start = len(self.weights)
+        if start + _bytes(tensor) > WEIGHT_BYTES:
+            raise ModelError(f"the model's weights are past the limit of {WEIGHT_BYTES:,} bytes")
+        self.weights += np.asarray(tensor.data).tobytes().ljust(_bytes(tensor), b"\0")
+        return Place("weights", start)
+
+    def _activation(self, tensor: Tensor) -> Place:
+        start = 0
+        for other in sorted(self.live, key=self.places.__getitem__):
+            if self.places[other].at - start >= _bytes(tensor):
+                break
+            start = self.places[other].at + _bytes(other)
+        self.live.append(tensor)
+        self.peak = max(self.peak, start + _bytes(tensor))
+        if self.peak > ACTIVATION_BYTES:
+            raise ModelError(f"the model's intermediate tensors are past the limit of {ACTIVATION_BYTES // GIB} GiB")
+        return Place("workspace", start)
+
+
+def _bytes(tensor: Tensor) -> int:
+    return aligned(tensor.size * tensor.dtype.bytes)

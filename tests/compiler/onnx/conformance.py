@@ -1,0 +1,95 @@
+"""ONNX's own node tests, compiled and run: `python -m tests.compiler.onnx.conformance` prints the manual's table."""
+
+import copy
+import sys
+import warnings
+from collections import Counter, defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache
+
+import numpy as np
+from onnx import TensorProto, numpy_helper
+from onnx.backend.test.case.node import collect_testcases
+
+from compiler.errors import ModelError
+from compiler.onnx import SUPPORTED
+from tests.compiler.onnx.building import loaded
+
+# The tests feed these as inputs. Exporters make them constants, and static shapes need them so.
+_STATIC_FROM = dict.fromkeys(["Reshape", "Squeeze", "Unsqueeze", "Expand", "Tile", "Slice", "Split", "Pad"], 1)
+_STATIC_FROM |= {"Resize": 1, "CumSum": 1, "Dropout": 1, "Range": 0, "ConstantOfShape": 0}
+_STATIC_FROM |= {name: 1 for name in SUPPORTED if name.startswith("Reduce")}
+
+
+@cache
+def cases():
+    """By operator, for each that is supported."""
+    with warnings.catch_warnings(action="ignore"):
+        every = collect_testcases(None)
+    found = defaultdict(list)
+    for case in every:
+        nodes = case.model.graph.node
+        if len(nodes) == 1 and nodes[0].op_type in SUPPORTED and not nodes[0].domain and "expanded" not in case.name:
+            found[nodes[0].op_type].append(case)
+    return {name: found[name] for name in SUPPORTED}
+
+
+def _array(value):
+    return numpy_helper.to_array(value) if isinstance(value, TensorProto) else value
+
+
+def run(case):
+    """Gives the refusal if there is one, and raises if a result is wrong."""
+    model, [(inputs, outputs)] = copy.deepcopy(case.model), case.data_sets
+    node, feeds = (
+        model.graph.node[0],
+        dict(zip((value.name for value in model.graph.input), map(_array, inputs), strict=True)),
+    )
+    for name in filter(None, node.input[_STATIC_FROM.get(node.op_type, len(node.input)) :]):
+        model.graph.initializer.append(numpy_helper.from_array(np.asarray(feeds.pop(name)), name))
+    sizes = {
+        size.dim_param or f"{value.name}_{axis}": np.shape(feeds[value.name])[axis]
+        for value in model.graph.input
+        for axis, size in enumerate(value.type.tensor_type.shape.dim)
+        if value.name in feeds and not size.HasField("dim_value")
+    }
+    try:
+        network = loaded(model, **sizes)
+    except ModelError as error:
+        if "not supported" in str(error) or "only those are supported" in str(error):
+            return str(error)
+        raise
+    for result, expected in zip(network(feeds).values(), map(np.asarray, map(_array, outputs)), strict=True):
+        assert (result.dtype, result.shape) == (expected.dtype, expected.shape)
+        if expected.dtype.kind in "iub":
+            np.testing.assert_array_equal(result, expected)
+        else:
+            rtol = 2**-6 if expected.dtype.name == "bfloat16" else case.rtol  # as ONNX's own runner has it
+            np.testing.assert_allclose(result.astype("f8"), expected.astype("f8"), rtol, case.atol)
+    return None
+
+
+def _verdict(case):
+    try:
+        refusal = run(case)
+    except Exception as error:
+        print(f"FAILED {case.name}: {type(error).__name__} {' '.join(str(error).split())[:400]}", file=sys.stderr)
+        return "failed"
+    if refusal:
+        print(f"refused {case.name}: {refusal.splitlines()[-1].strip()}", file=sys.stderr)
+    return "refused" if refusal else "passed"
+
+
+def main():
+    chosen = {name: found for name, found in cases().items() if name in sys.argv[1:] or not sys.argv[1:]}
+    with ProcessPoolExecutor() as pool:
+        pending = {name: pool.map(_verdict, found) for name, found in chosen.items()}
+        counts = {name: Counter(verdicts) for name, verdicts in pending.items()}
+    total = sum(counts.values(), Counter())
+    print(", ".join(f"{name} {count['passed']}/{count.total()}" for name, count in counts.items()))
+    print(f"\n{len(counts)} operators: {total['passed']} passed, {total['refused']} refused, {total['failed']} failed")
+    return bool(total["failed"])
+
+
+if __name__ == "__main__":
+    sys.exit(main())

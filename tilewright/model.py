@@ -1,0 +1,49 @@
+"""A whole network. It is one kernel whose weights come in its bundle, and whose arguments go by name."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tilewright.bundle import Bundle
+from tilewright.cpu import CpuKernel
+from tilewright.entry import Entry
+from tilewright.kernel import Kernel
+from tilewright.tensors import Array
+
+
+class Model(CpuKernel):
+    """Made by `load`. Any number of threads may call it at once."""
+
+    def __init__(self, bundle: Bundle, entry: Entry) -> None:
+        weights = entry.inputs[-1].to_physical(np.frombuffer(bundle.file("weights"), np.uint8))
+        # The bundle keeps the aligned copy in place of its own.
+        files: dict[str, Any] = bundle.files | {bundle.manifest["weights"]: weights.data}
+        super().__init__(Bundle(bundle.manifest, files), entry, {len(entry.inputs) - 1: weights}, packs=True)
+        self.input_names = [spec.name for spec in self._unbound]
+        self.output_names = [spec.name for spec in self._outputs]
+
+    def __call__(self, /, *inputs: Any, **named: Any) -> dict[str, Any]:
+        """Take inputs by name, in order, or as one mapping. `out` is a mapping with an array for every output."""
+        out = None if "out" in self.input_names and "out" in named and not inputs else named.pop("out", None)
+        if len(inputs) == 1 and isinstance(inputs[0], Mapping):
+            inputs, named = (), {**inputs[0], **named}
+        if out is not None and not (isinstance(out, Mapping) and out.keys() == set(self.output_names)):
+            raise TypeError(f"`out` must be a dict with an array for each of {', '.join(self.output_names)}")
+        results = super().__call__(
+            *self._in_order(inputs, named), out=None if out is None else tuple(out[name] for name in self.output_names)
+        )
+        return dict(zip(self.output_names, results if isinstance(results, tuple) else [results], strict=True))
+
+    def bind(self, /, **consts: Any) -> Kernel:
+        if consts:
+            raise TypeError(f"cannot bind {', '.join(consts)}: a model's weights are bound already")
+        return self
+
+    def _with(self, bundle: Bundle, bound: dict[int, Array]) -> Kernel:
+        return Model(bundle, self.entry)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from tilewright.loading import load
+
+        return load, (self._bundle.to_bytes(),)

@@ -1,0 +1,1 @@
+"""Tuning a whole model: its kernels under one budget, and then the network that they make."""

@@ -1,0 +1,152 @@
+"""A model's job: a first kernel for each definition, turns of search, and checks of the whole network in between."""
+
+from dataclasses import dataclass, replace
+from math import inf
+from time import monotonic
+from typing import Protocol
+
+from compiler.frontend import parse, work
+from compiler.network import Network
+from tuner.bench import Bench
+from tuner.job import run_job
+from tuner.network.budget import Part, next_turn, roofline_seconds
+from tuner.network.linking import linked
+from tuner.records import Built, Cost, History, Outcome, Plan, Task, Trial
+from tuner.reference import UncheckableError
+
+_WORTH_LINKING = 0.95  # of the time of the kernels that were last linked
+_LINKING_SHARE = 0.04  # of the job's time, at most, between the first link and the last
+
+
+class Ledger(Protocol):
+    """Where the job keeps all that a later attempt needs. Kernels go by their position."""
+
+    def history(self, part: int) -> History: ...
+
+    def best(self, part: int) -> tuple[int, Built] | None:
+        """The stored best, with its id."""
+
+    def store(self, part: int, found: Built, beat_incumbent: bool) -> None: ...
+
+    def on_trial(self, part: int, trial: Trial, parts: list[Part]) -> None: ...
+
+    def on_progress(self, parts: list[Part]) -> None: ...
+
+    def on_linked(self, model: Built) -> None: ...
+
+    def cancelled(self) -> bool: ...
+
+
+class _Failed(Exception):
+    pass
+
+
+def kernel_tasks(task: Task, network: Network) -> list[Task]:
+    return [Task(text, {}, task.target, task.threads, task.rewrites) for text in network.definitions.values()]
+
+
+def run_model_job(
+    task: Task, network: Network, plan: Plan, bench: Bench, ledger: Ledger, parts: list[Part], seconds_used: float = 0
+) -> Outcome:
+    """`parts` are as an earlier attempt left them, or new."""
+    try:
+        return _ModelJob(task, network, plan, bench, ledger, parts, monotonic() - seconds_used).run()
+    except (_Failed, UncheckableError) as error:
+        return Outcome(None, False, None, "cancelled" if ledger.cancelled() else "single", str(error))
+
+
+@dataclass
+class _ModelJob:
+    task: Task
+    network: Network
+    plan: Plan
+    bench: Bench
+    ledger: Ledger
+    parts: list[Part]
+    started: float
+
+    def run(self) -> Outcome:
+        self.tasks, self.bundles = kernel_tasks(self.task, self.network), [b""] * len(self.parts)
+        for number in range(len(self.parts)):
+            self._begin(number)
+        self._link()
+        if self.plan.trials == 0:
+            return Outcome(self.model, False, None, "single")
+        while not isinstance(turn := next_turn(self.parts, self.plan, self._seconds_left()), str):
+            self._search(*turn)
+            is_due = (monotonic() - self.linked_at) * _LINKING_SHARE > self.link_seconds
+            if is_due and self._total() < _WORTH_LINKING * self.linked_total:
+                self._link()  # so that a job that is cancelled has a recent model to give
+        if self.bundles != self.linked_bundles:
+            self._link()
+        return Outcome(self.model, False, None, turn)
+
+    def _seconds_left(self) -> float:
+        """The last link's are kept back."""
+        return (self.plan.seconds or inf) - (monotonic() - self.started) - self.link_seconds
+
+    def _total(self) -> float:
+        return sum(part.uses * (part.cost or 0) for part in self.parts)
+
+    def _begin(self, number: int) -> None:
+        """With the stored best, or else the cost model's first choice."""
+        part, history = self.parts[number], self.ledger.history(number)
+        if part.first is None:
+            floor = roofline_seconds(work(parse(self.tasks[number].source, {})), self.bench.device, self.task.threads)
+            known = len(history.earlier)
+            self.parts[number] = replace(part, floor=floor, reused=bool(history.incumbent), known_trials=known)
+        if history.incumbent:
+            self._settle(number, "finished" if part.state == "finished" else "ready")
+        else:
+            self._search(number, replace(self.plan, trials=0), history)
+
+    def _search(self, number: int, turn: Plan, history: History | None = None) -> None:
+        start, history = monotonic(), history or self.ledger.history(number)
+        self.parts[number] = replace(self.parts[number], state="tuning")
+        self.ledger.on_progress(self.parts)
+        plan = replace(turn, trials=turn.trials and turn.trials + len(history.own))
+        outcome = run_job(self.tasks[number], plan, self.bench, history, _Watcher(self, number))
+        if self.ledger.cancelled() or not (outcome.best or history.incumbent):
+            raise _Failed(f"kernel {self.parts[number].name}: {outcome.error}")
+        if outcome.best:
+            self.ledger.store(number, outcome.best, outcome.beat_incumbent)
+        self.parts[number] = replace(self.parts[number], seconds=self.parts[number].seconds + monotonic() - start)
+        is_over = outcome.stopped in ("exhausted", "converged") or outcome.error
+        self._settle(number, "finished" if is_over else "ready")
+
+    def _settle(self, number: int, state: str) -> None:
+        stored = self.ledger.best(number)
+        assert stored
+        (kernel_id, best), part = stored, self.parts[number]
+        self.bundles[number], cost = best.bundle, best.cost.value
+        self.parts[number] = replace(part, state=state, kernel_id=kernel_id, cost=cost, first=part.first or cost)
+        self.ledger.on_progress(self.parts)
+
+    def _link(self) -> None:
+        start = monotonic()
+        candidate = linked(self.network, self.bundles, self.bench.device.machine, self.task.threads)
+        results = [result for _, result in self.bench.measure(self.task, [candidate], None, self.ledger.cancelled)]
+        if not results or results[0].cost is None or results[0].bundle is None:
+            cause = f"{results[0].state.replace('_', ' ')}: {results[0].error}" if results else "cancelled"
+            raise _Failed(f"the whole model failed its check; {cause}")
+        self.model = Built(candidate.schedule, results[0].cost, results[0].bundle)
+        self.ledger.on_linked(self.model)
+        self.linked_bundles, self.linked_total, self.linked_at = list(self.bundles), self._total(), monotonic()
+        self.link_seconds = self.linked_at - start
+
+
+@dataclass
+class _Watcher:
+    job: _ModelJob
+    number: int
+
+    def on_baseline(self, cost: Cost, built: Built) -> None:
+        pass
+
+    def on_trial(self, trial: Trial, built: Built | None) -> None:
+        parts, part = self.job.parts, self.job.parts[self.number]
+        parts[self.number] = replace(part, trials=part.trials + 1, known_trials=part.known_trials + 1)
+        self.job.ledger.on_trial(self.number, trial, parts)
+
+    def cancelled(self) -> bool:
+        return self.job.ledger.cancelled()

@@ -26,7 +26,7 @@ class ModelAttempt:
     def __init__(self, attempt: Attempt) -> None:
         self._attempt, self.cancelled = attempt, attempt.cancelled
         self._stand_ins: list[tables.Job] = []
-        self._rivals: dict[int, int | None] = {}
+        self._rivals: dict[int, int | None] = {}  # the stored bests that the tuner last saw
 
     def run(self, bench: Bench) -> None:
         """End the job, or raise what interrupted the attempt."""
@@ -60,6 +60,7 @@ class ModelAttempt:
     def best(self, part: int) -> tuple[int, Built] | None:
         with self._attempt.database.read() as session:
             row = kernels.best_for(session, self._stand_ins[part].key)
+            self._rivals[part] = row.id if row else None
             return (row.id, stored.built(row)) if row else None
 
     def store(self, part: int, found: Built, beat_incumbent: bool) -> None:

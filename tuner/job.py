@@ -5,8 +5,8 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from math import inf
 from time import monotonic
@@ -30,6 +30,7 @@ _FINALISTS = 8
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000  # lowering makes many small objects, and hardly any cycles
 _BARREN_ROUNDS = 12  # batches in a row with no new source, after which the space counts as exhausted
 _FINAL_SHARE, _SHORTEST_FINAL, _LONGEST_FINAL = 0.06, 0.25, 3.0
+_TURN_FINALISTS, _TURN_FINAL = 2, 0.4
 
 
 class Observer(Protocol):
@@ -62,14 +63,22 @@ def source_digest(code: Generated) -> str:
 def run_job(
     task: Task, plan: Plan, bench: Bench, history: History, observer: Observer, guidance: Guidance = Guidance.full
 ) -> Outcome:
-    job, thresholds = _Job(task, plan, bench, history, observer, guidance), gc.get_threshold()
-    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    job = Job(task, plan, bench, history, observer, guidance)
     try:
-        if plan.schedule is not None:
-            return job.given(plan.schedule)
-        return job.guess() if plan.trials == 0 else job.search()
+        with few_collections():
+            if plan.schedule is not None:
+                return job.given(plan.schedule)
+            return job.guess() if plan.trials == 0 else job.search()
     except UncheckableError as error:
         return Outcome(None, False, None, "single", str(error))
+
+
+@contextmanager
+def few_collections() -> Iterator[None]:
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    try:
+        yield
     finally:
         gc.set_threshold(*thresholds)
 
@@ -81,9 +90,15 @@ class _Attempt:
     digest: str
 
 
-class _Job:
+class Job:
     def __init__(
-        self, task: Task, plan: Plan, bench: Bench, history: History, observer: Observer, guidance: Guidance
+        self,
+        task: Task,
+        plan: Plan,
+        bench: Bench,
+        history: History,
+        observer: Observer,
+        guidance: Guidance = Guidance.full,
     ) -> None:
         self.started = monotonic() - history.seconds_used
         self.task, self.plan, self.bench, self.history, self.observer = task, plan, bench, history, observer
@@ -101,6 +116,8 @@ class _Job:
         self.leaders: list[Built] = []  # fastest first
         self.lag = 0.0  # from the last batch's last candidate to its last result
         self.last_error: str | None = None
+        self.baseline: Built | None = None
+        self.has_begun = False
 
     def given(self, schedule: list[Step] | str) -> Outcome:
         for attempt, result in self._measure([self._attempt(Proposal(self._resolve(schedule)))]):
@@ -118,11 +135,28 @@ class _Job:
         return self._final("single", None, _SHORTEST_FINAL)
 
     def search(self) -> Outcome:
-        for trial in self.history.earlier + self.history.own:
-            self.explorer.tell(trial, trial.cost)
-        self.explorer.renew_patience()
-        baseline = self._open()
-        self._rebuild_leaders()
+        stopped = self._explore()
+        seconds = min(max(_FINAL_SHARE * (monotonic() - self.started), _SHORTEST_FINAL), _LONGEST_FINAL)
+        return self._final(stopped, self.baseline, seconds)
+
+    def take_turn(self, trials: int, seconds: float | None, incumbent: Built) -> Outcome:
+        """Search on for so many more. There is a final, and so a best, only if a newcomer might win it."""
+        self.started, self.plan = monotonic(), replace(self.plan, trials=self.trials_done + trials, seconds=seconds)
+        self.history, before = replace(self.history, incumbent=incumbent), self.leaders[:_TURN_FINALISTS]
+        stopped = self._explore()
+        self.leaders = self.leaders[:_TURN_FINALISTS]
+        if self.leaders == before:
+            return Outcome(None, False, None, stopped)
+        return self._final(stopped, self.baseline, _TURN_FINAL)
+
+    def _explore(self) -> str:
+        """Gives the reason why it stopped."""
+        if not self.has_begun:
+            for trial in self.history.earlier + self.history.own:
+                self.explorer.tell(trial, trial.cost)
+            self.explorer.renew_patience()
+            self.baseline, self.has_begun = self._open(), True
+            self._rebuild_leaders()
         barren = 0
         while not (stopped := self._reason_to_stop(barren)):
             before, left = self.trials_done, inf if self.plan.trials is None else self.plan.trials - self.trials_done
@@ -134,8 +168,7 @@ class _Job:
             ):
                 self._record(attempt, result)
             barren = 0 if self.trials_done > before else barren + 1
-        seconds = min(max(_FINAL_SHARE * (monotonic() - self.started), _SHORTEST_FINAL), _LONGEST_FINAL)
-        return self._final(stopped, baseline, seconds)
+        return stopped
 
     def _reason_to_stop(self, barren: int) -> str | None:
         reasons = {

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from compiler.codegen import feature_flags
 from compiler.machine import Machine
+from tilewright import available_cores
 
 # Found and not imported, since tuning for a GPU needs no C compiler.
 ZIG = Path(str(getattr(find_spec("ziglang"), "origin", "ziglang/__init__.py"))).with_name("zig")
@@ -91,13 +92,23 @@ def build_command(
     else:
         system = "macos" if platform.system() == "Darwin" else "linux"
         steps = [[*clang_command(machine, system), *flags, "-c", unit, "-o", f"{unit}.o"] for unit in units]
+        if len(steps) > 1:  # should one fail, the link misses its object
+            lanes = min(available_cores(), len(steps))
+            (folder / "compile.sh").write_text(
+                "".join(f"({_in_turn(steps[n::lanes])}) &\n" for n in range(lanes)) + "wait\n"
+            )
+            steps = [["/bin/sh", "compile.sh"]]
         steps.append(link_command([f"{unit}.o" for unit in units], output, machine, folder, system))
     return in_folder(folder, steps)
 
 
 def in_folder(folder: Path, steps: Sequence[Sequence[str]]) -> list[str]:
     """One command that runs each of `steps` there, until one fails."""
-    return ["/bin/sh", "-c", " && ".join(shlex.join(step) for step in [["cd", str(folder)], *steps])]
+    return ["/bin/sh", "-c", _in_turn([["cd", str(folder)], *steps])]
+
+
+def _in_turn(steps: Sequence[Sequence[str]]) -> str:
+    return " && ".join(map(shlex.join, steps))
 
 
 def clang_command(machine: Machine, system: str = "linux") -> list[str]:

@@ -27,7 +27,8 @@ from tuner.reference import UncheckableError, neighbourhood_for
 from tuner.toolchain import build_command
 from tuner.turns import Stop, Stopped, turn
 
-_CACHED_TASKS = 4
+# Samples are kept for many tasks, since a model's kernels take turns.
+_FEWEST_TASKS, _MOST_TASKS, _SAMPLE_BYTES = 4, 64, 1 << 30
 _ROUNDS, _FEWEST_ROUNDS = 9, 3
 _POLL_SECONDS = 0.05
 
@@ -39,8 +40,7 @@ class LocalBench:
 
     def __init__(self, compiler: str | None = None, folder: Path | None = None) -> None:
         self._compiler, self._folder = compiler, folder
-        # Those of operators and those of models, since a model's kernels must not push its own out. The latest is last.
-        self._sample_folders: dict[bool, list[Path]] = {}
+        self._sample_folders: list[Path] = []  # the latest used comes last
 
     @cached_property
     def device(self) -> Device:
@@ -160,11 +160,11 @@ class LocalBench:
             self.close()
         digest = hashlib.sha256(task.model or b"")
         digest.update(repr(task.params if task.model else program_of(task)).encode())
-        folder, is_model = self._nursery.folder / digest.hexdigest()[:32], bool(task.model)
+        folder = self._nursery.folder / digest.hexdigest()[:32]
         folder.mkdir(exist_ok=True)
-        others = (other for other in self._sample_folders.get(is_model, ()) if other != folder)
-        kept = self._sample_folders[is_model] = [*others, folder]
-        if len(kept) > _CACHED_TASKS:
+        kept = self._sample_folders = [*(other for other in self._sample_folders if other != folder), folder]
+        sizes = [sum(file.stat().st_size for file in each.iterdir()) for each in kept]
+        while len(kept) > _MOST_TASKS or (len(kept) > _FEWEST_TASKS and sum(sizes[-len(kept) :]) > _SAMPLE_BYTES):
             shutil.rmtree(kept.pop(0))
         return folder
 

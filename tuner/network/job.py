@@ -1,5 +1,6 @@
 """A model's job: a first kernel for each definition, turns of search, and checks of the whole network in between."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import inf
 from time import monotonic
@@ -8,12 +9,13 @@ from typing import Protocol
 from compiler.frontend import parse, work
 from compiler.network import Network
 from tuner.bench import Bench
-from tuner.job import run_job
+from tuner.job import Job, few_collections, run_job
 from tuner.network.budget import Part, next_turn, roofline_seconds
 from tuner.network.linking import linked
 from tuner.records import Built, Cost, History, Outcome, Plan, Task, Trial
 from tuner.reference import UncheckableError
 
+_KEPT_SEARCHES = 32  # between their turns; another is set up again from its trials
 _WORTH_LINKING = 0.95  # of the time of the kernels that were last linked
 _LINKING_SHARE = 0.04  # of the job's time, at most, between the first link and the last
 
@@ -50,7 +52,8 @@ def run_model_job(
 ) -> Outcome:
     """`parts` are as an earlier attempt left them, or new."""
     try:
-        return _ModelJob(task, network, plan, bench, ledger, parts, monotonic() - seconds_used).run()
+        with few_collections():
+            return _ModelJob(task, network, plan, bench, ledger, parts, monotonic() - seconds_used).run()
     except (_Failed, UncheckableError) as error:
         return Outcome(None, False, None, "cancelled" if ledger.cancelled() else "single", str(error))
 
@@ -67,23 +70,19 @@ class _ModelJob:
 
     def run(self) -> Outcome:
         self.tasks, self.bundles = kernel_tasks(self.task, self.network), [b""] * len(self.parts)
+        self.searches: dict[int, Job] = {}  # the latest comes last
         for number in range(len(self.parts)):
             self._begin(number)
         self._link()
         if self.plan.trials == 0:
             return Outcome(self.model, False, None, "single")
-        while not isinstance(turn := next_turn(self.parts, self.plan, self._seconds_left()), str):
-            self._search(*turn)
+        while not (stopped := self._take_turn()):
             is_due = (monotonic() - self.linked_at) * _LINKING_SHARE > self.link_seconds
             if is_due and self._total() < _WORTH_LINKING * self.linked_total:
                 self._link()  # so that a job that is cancelled has a recent model to give
         if self.bundles != self.linked_bundles:
             self._link()
-        return Outcome(self.model, False, None, turn)
-
-    def _seconds_left(self) -> float:
-        """The last link's are kept back."""
-        return (self.plan.seconds or inf) - (monotonic() - self.started) - self.link_seconds
+        return Outcome(self.model, False, None, stopped)
 
     def _total(self) -> float:
         return sum(part.uses * (part.cost or 0) for part in self.parts)
@@ -98,26 +97,44 @@ class _ModelJob:
         if history.incumbent:
             self._settle(number, "finished" if part.state == "finished" else "ready")
         else:
-            self._search(number, replace(self.plan, trials=0), history)
+            guess = replace(self.plan, trials=0)
+            self._tune(number, lambda: run_job(self.tasks[number], guess, self.bench, history, _Watcher(self, number)))
 
-    def _search(self, number: int, turn: Plan, history: History | None = None) -> None:
-        start, history = monotonic(), history or self.ledger.history(number)
-        self.parts[number] = replace(self.parts[number], state="tuning")
+    def _take_turn(self) -> str | None:
+        """Gives the reason to stop, if there is one."""
+        if isinstance(turn := next_turn(self.parts, self.plan.trials), str):
+            return turn
+        # The last link's seconds are kept back.
+        seconds = (self.plan.seconds or inf) - (monotonic() - self.started) - self.link_seconds
+        if seconds <= 0:
+            return "seconds"
+        number, trials = turn
+        search = self.searches.pop(number, None) or Job(
+            self.tasks[number], self.plan, self.bench, self.ledger.history(number), _Watcher(self, number)
+        )
+        self.searches = dict([*self.searches.items(), (number, search)][-_KEPT_SEARCHES:])
+        outcome = self._tune(number, lambda: search.take_turn(trials, seconds, self._stored(number)[1]))
+        return "seconds" if outcome.stopped == "seconds" else None
+
+    def _tune(self, number: int, run: Callable[[], Outcome]) -> Outcome:
+        start, self.parts[number] = monotonic(), replace(self.parts[number], state="tuning")
         self.ledger.on_progress(self.parts)
-        plan = replace(turn, trials=turn.trials and turn.trials + len(history.own))
-        outcome = run_job(self.tasks[number], plan, self.bench, history, _Watcher(self, number))
-        if self.ledger.cancelled() or not (outcome.best or history.incumbent):
-            raise _Failed(f"kernel {self.parts[number].name}: {outcome.error}")
+        outcome, part = run(), self.parts[number]
+        if self.ledger.cancelled() or not (outcome.best or self.bundles[number]):
+            raise _Failed(f"kernel {part.name}: {outcome.error}")
         if outcome.best:
             self.ledger.store(number, outcome.best, outcome.beat_incumbent)
-        self.parts[number] = replace(self.parts[number], seconds=self.parts[number].seconds + monotonic() - start)
-        is_over = outcome.stopped in ("exhausted", "converged") or outcome.error
-        self._settle(number, "finished" if is_over else "ready")
+        self.parts[number] = replace(part, seconds=part.seconds + monotonic() - start)
+        self._settle(number, "finished" if outcome.stopped in ("exhausted", "converged") else "ready")
+        return outcome
+
+    def _stored(self, number: int) -> tuple[int, Built]:
+        stored = self.ledger.best(number)
+        assert stored, "a key's best is only ever replaced"
+        return stored
 
     def _settle(self, number: int, state: str) -> None:
-        stored = self.ledger.best(number)
-        assert stored
-        (kernel_id, best), part = stored, self.parts[number]
+        (kernel_id, best), part = self._stored(number), self.parts[number]
         self.bundles[number], cost = best.bundle, best.cost.value
         self.parts[number] = replace(part, state=state, kernel_id=kernel_id, cost=cost, first=part.first or cost)
         self.ledger.on_progress(self.parts)

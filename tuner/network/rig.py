@@ -17,7 +17,7 @@ from tuner.measure.rig import JUNK
 from tuner.network.reference import Expectation, Reference
 from tuner.records import Measurement, Task, TrialState
 
-_TIMING_SECONDS = 0.3
+_TIMING_SECONDS = 1.0
 
 
 class ModelRig:

@@ -56,10 +56,10 @@ def trials(session: Session, job_id: int, part: Slice, **filters: object) -> Row
     return page(session, query, Trial.number, part, newest_first=False)
 
 
-def series(session: Session, job_id: int, after: int, size: int) -> dict[str, Sequence[Any]]:
+def series(session: Session, job_id: int, after: int, size: int, **filters: object) -> dict[str, Sequence[Any]]:
     """A job's trials as columns, without their bulky parts."""
     query = select(*SERIES).where(Trial.job_id == job_id, Trial.number > after).order_by(Trial.number).limit(size)
-    rows = session.connection().execute(query).all()
+    rows = session.connection().execute(query.filter_by(**given(**filters))).all()
     return {column.key: [row[position] for row in rows] for position, column in enumerate(SERIES)}
 
 

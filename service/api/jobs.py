@@ -136,11 +136,16 @@ def get_trial(service: Context, id: str, number: Annotated[int, Path(ge=1, lt=2*
 
 
 @router.get("/{id}/series")
-def get_series(service: Context, id: str, after: Annotated[int, Query(ge=0, lt=2**31)] = 0) -> Series:
+def get_series(
+    service: Context,
+    id: str,
+    after: Annotated[int, Query(ge=0, lt=2**31)] = 0,
+    part: Annotated[int | None, Query(ge=0, lt=2**31, description="Only those of this kernel of a model.")] = None,
+) -> Series:
     """Up to 20,000 trials with numbers above `after`, as columns and without their schedules."""
     with service.database.read() as session:
         job = fetch(session, tables.Job, id)
-        columns = jobs.series(session, job.id, after, SERIES_SIZE)
+        columns = jobs.series(session, job.id, after, SERIES_SIZE, part=part)
     return Series.model_validate(
         {"unit": unit_of(job.target), "more": len(columns["number"]) == SERIES_SIZE, **columns}
     )

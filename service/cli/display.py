@@ -74,10 +74,9 @@ def _part_rows(parts: Sequence[Mapping[str, Any]]) -> Iterable[Sequence[object]]
     total = sum(part["uses"] * (part["cost"] or 0) for part in parts)
     for part in parts:
         seconds, origin = part["cost"], part["kernel_id"] and part["kernel_id"] + ", stored" * part["reused"]
-        share, gain = (
-            seconds and f"{part['uses'] * seconds / total:.0%}",
-            seconds and figure(part["first"] / seconds, "×"),
-        )
+        share = seconds and f"{part['uses'] * seconds / total:.0%}"
+        # A kernel is only replaced by one that beats it, so a rise says that the machine was busier.
+        gain = figure(part["first"] / seconds, "×") if seconds and seconds < part["first"] else None
         yield part["name"], part["uses"], cost(seconds, "seconds"), share, gain, part["trials"], origin
 
 

@@ -1,25 +1,46 @@
 """From an ONNX model to a loaded bundle, under the default schedule and with no search."""
 
+import numpy as np
+from onnx import numpy_helper, parser
+
 import compiler
 import tilewright
 from compiler.codegen.network import link
 from compiler.frontend import parse
 from compiler.onnx import import_model, read_model
+from tuner.bench import Candidate
 from tuner.host import host_machine
 from tuner.packaging import build_bundle
 from tuner.records import Task
+
+
+def written(text, opset=17, **weights):
+    """A graph in ONNX's own notation. A weight that is given as a shape is random, and from 0.5 to 1.5 if a vector."""
+    model = parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}, "com.acme" : 1]>\n{text}')
+    rng = np.random.default_rng(0)
+    for name, value in weights.items():
+        if isinstance(value, tuple):
+            drawn = rng.uniform(0.5, 1.5, value) if len(value) == 1 else rng.standard_normal(value) / 4
+            value = drawn.astype("f4")
+        model.graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
+    return model
 
 
 def imported(model, **params):
     return import_model(read_model(model.SerializeToString()), params, "net")
 
 
-def bundled(network, threads=2):
-    machine = host_machine()
-    kernels = [
-        compiler.generate(parse(text, {}), "injective", machine, threads) for text in network.definitions.values()
-    ]
-    return build_bundle(link(network, kernels, machine, threads), [], Task(network.text()), machine)
+def candidate_of(network, machine=None):
+    machine, programs = machine or host_machine(), [parse(text, {}) for text in network.definitions.values()]
+    steps = [compiler.resolve_schedule(program, "injective") for program in programs]
+    kernels = [compiler.generate(*pair, machine, 2) for pair in zip(programs, steps, strict=True)]
+    schedule = [{"kernel": name, "steps": own} for name, own in zip(network.definitions, steps, strict=True)]
+    return Candidate(schedule, link(network, kernels, machine, 2))
+
+
+def bundled(network, machine=None):
+    whole = candidate_of(network, machine)
+    return build_bundle(whole.code, whole.schedule, Task(network.text(), threads=2), machine or host_machine())
 
 
 def loaded(model, **params):

@@ -2,6 +2,7 @@
 
 import copy
 import sys
+import textwrap
 import warnings
 from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
@@ -19,6 +20,12 @@ from tests.compiler.onnx.building import loaded
 _STATIC_FROM = dict.fromkeys(["Reshape", "Squeeze", "Unsqueeze", "Expand", "Tile", "Slice", "Split", "Pad"], 1)
 _STATIC_FROM |= {"Resize": 1, "CumSum": 1, "Dropout": 1, "Range": 0, "ConstantOfShape": 0}
 _STATIC_FROM |= {name: 1 for name in SUPPORTED if name.startswith("Reduce")}
+
+KNOWN_DIFFERENCES = {
+    "test_attention_4d_causal_fp16",  # by two units in the last place of an f16
+    # Its data counts the window's overhang past the padding. PyTorch does not; test_exports.py holds us to PyTorch.
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+}
 
 
 @cache
@@ -74,7 +81,7 @@ def _verdict(case):
         refusal = run(case)
     except Exception as error:
         print(f"FAILED {case.name}: {type(error).__name__} {' '.join(str(error).split())[:400]}", file=sys.stderr)
-        return "failed"
+        return "differ" if case.name in KNOWN_DIFFERENCES and isinstance(error, AssertionError) else "failed"
     if refusal:
         print(f"refused {case.name}: {refusal.splitlines()[-1].strip()}", file=sys.stderr)
     return "refused" if refusal else "passed"
@@ -86,8 +93,9 @@ def main():
         pending = {name: pool.map(_verdict, found) for name, found in chosen.items()}
         counts = {name: Counter(verdicts) for name, verdicts in pending.items()}
     total = sum(counts.values(), Counter())
-    print(", ".join(f"{name} {count['passed']}/{count.total()}" for name, count in counts.items()))
-    print(f"\n{len(counts)} operators: {total['passed']} passed, {total['refused']} refused, {total['failed']} failed")
+    listed = ", ".join(f"{name}_{count['passed']}/{count.total()}" for name, count in counts.items())
+    print(textwrap.fill(listed, 120).replace("_", " "))
+    print(f"\n{len(counts)} operators:", ", ".join(f"{count} {verdict}" for verdict, count in total.most_common()))
     return bool(total["failed"])
 
 

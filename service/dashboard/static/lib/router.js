@@ -58,10 +58,10 @@ async function render() {
   }
 }
 
-export async function navigate(href) {
+export async function navigate(href, inPlace = false) {
   history.pushState(null, "", href);
   main.focus({ preventScroll: true });
-  scrollTo(0, 0);
+  if (!inPlace) scrollTo(0, 0);
   await render();
 }
 
@@ -69,10 +69,11 @@ export function route(table) {
   routes = table;
   addEventListener("popstate", () => shown !== location.pathname + location.search && render());
   addEventListener("click", (event) => {
-    const href = event.target.closest("a")?.getAttribute("href");
+    const link = event.target.closest("a");
+    const href = link?.getAttribute("href");
     if (!href?.startsWith("/") || event.metaKey || event.ctrlKey || event.shiftKey || event.altKey) return;
     event.preventDefault();
-    navigate(href);
+    navigate(href, "inPlace" in link.dataset);
   });
   // An action or a poll that the server refuses says why; one that was abandoned says nothing.
   addEventListener("unhandledrejection", (event) => {

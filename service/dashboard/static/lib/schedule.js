@@ -11,7 +11,10 @@ function stepText({ op, stage, tensor, host, loop, loops, ...options }) {
   return `${op}(${[...subjects, ...given.sort().map((name) => `${name}=${valueText(options[name])}`)].join(", ")})`;
 }
 
-export const scheduleText = (steps) => steps.map(stepText).join("\n");
+/** A model's schedule lists those of its kernels. */
+const entryText = (entry) => (entry.op ? stepText(entry) : `# ${entry.kernel}\n${scheduleText(entry.steps)}`);
+
+export const scheduleText = (steps) => steps.map(entryText).join("\n");
 export const scheduleJson = (steps) => `[${steps.map((step) => `\n  ${JSON.stringify(step)}`).join(",")}\n]`;
 
 export const scheduleView = (steps) =>

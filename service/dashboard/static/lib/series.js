@@ -6,31 +6,34 @@ export class Series {
   records = [];
   unit;
 
-  constructor(api, jobId) {
+  /** `part` picks one of a model's kernels. */
+  constructor(api, jobId, part) {
     this.api = api;
     this.jobId = jobId;
+    this.part = part;
   }
 
   /** Fetch the trials that have ended since the last call, and say whether there were any. */
   async extend() {
     const known = this.trials.length;
     for (let more = true; more;) {
-      const part = await this.api.get(`/jobs/${this.jobId}/series`, { after: this.trials.at(-1)?.number });
-      part.number.forEach((number, i) => {
+      const query = { after: this.trials.at(-1)?.number, part: this.part };
+      const batch = await this.api.get(`/jobs/${this.jobId}/series`, query);
+      batch.number.forEach((number, i) => {
         if (number <= this.trials.at(-1)?.number) return; // two calls overlapped
         const trial = {
           number,
-          state: part.state[i],
-          cost: part.cost[i],
-          spread: part.spread[i],
-          predicted: part.predicted[i],
-          seconds: part.seconds[i],
-          error: part.error[i],
+          state: batch.state[i],
+          cost: batch.cost[i],
+          spread: batch.spread[i],
+          predicted: batch.predicted[i],
+          seconds: batch.seconds[i],
+          error: batch.error[i],
         };
         this.trials.push(trial);
         if (trial.cost != null && trial.cost < (this.best?.cost ?? Infinity)) this.records.push(trial);
       });
-      ({ unit: this.unit, more } = part);
+      ({ unit: this.unit, more } = batch);
     }
     return this.trials.length > known;
   }

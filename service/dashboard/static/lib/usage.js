@@ -1,6 +1,7 @@
 // Getting a kernel out of the dashboard: its bundle, and programs that call it.
 import { h, saveFile } from "./dom.js";
 import { tensorType } from "./format.js";
+import { isModel, noun } from "./widgets.js";
 
 const NUMPY_TYPES = { f: "np.float", i: "np.int", u: "np.uint", bf: "ml_dtypes.bfloat", bool: "np.bool_" };
 const RESERVED = ["np", "ml_dtypes", "tilewright", "kernel"];
@@ -10,38 +11,58 @@ const bundleName = ({ name, id }) => `${name.replace(/\W/g, "_").slice(0, 80)}-$
 /** A link would not carry the token. */
 export function downloadButton(api, kernel) {
   const onclick = async () => saveFile(await api.blob(`/kernels/${kernel.id}/bundle`), bundleName(kernel));
-  return h("button.primary", { onclick }, "Download kernel");
+  return h("button.primary", { onclick }, `Download ${noun(kernel)}`);
 }
 
-export function pythonUsage(kernel) {
-  const variable = ({ name }) => (RESERVED.includes(name) ? `${name}_` : name);
-  const list = (tensors) => tensors.map(variable).join(", ");
-  const array = (tensor) => {
-    const type = tensor.dtype.replace(/^[a-z]+/, (kind) => NUMPY_TYPES[kind]);
-    return `${variable(tensor)} = np.ones((${tensor.shape.join(", ")}${tensor.shape.length === 1 ? "," : ""}), ${type})`;
-  };
-  const bound = kernel.inputs.filter((tensor) => tensor.const).map((tensor) => `${tensor.name}=${variable(tensor)}`);
-  return [
+/** A model's names are any text. In quotes, with nothing but ASCII, they are safe in Python and in a C comment. */
+const quoted = (name) => `"${Array.from(name, (c) => (/[\w .:/-]/.test(c) ? c : escaped(c))).join("")}"`;
+const escaped = (character) => `\\U${character.codePointAt(0).toString(16).padStart(8, "0")}`;
+
+function ones({ dtype, shape }) {
+  const type = dtype.replace(/^[a-z]+/, (kind) => NUMPY_TYPES[kind]);
+  return `np.ones((${shape.join(", ")}${shape.length === 1 ? "," : ""}), ${type})`;
+}
+
+export const pythonUsage = (kernel) =>
+  [
     ...(kernel.inputs.some((tensor) => tensor.dtype === "bf16") ? ["import ml_dtypes"] : []),
     "import numpy as np",
     "import tilewright",
     "",
-    ...kernel.inputs.map(array),
+    ...(isModel(kernel) ? modelCall(kernel) : kernelCall(kernel)),
+  ].join("\n");
+
+const modelCall = (model) => [
+  "inputs = {",
+  ...model.inputs.map((tensor) => `    ${quoted(tensor.name)}: ${ones(tensor)},`),
+  "}",
+  "",
+  `model = tilewright.load("${bundleName(model)}")`,
+  `outputs = model(inputs)  # by name: ${model.outputs.map(({ name }) => quoted(name)).join(", ")}`,
+];
+
+function kernelCall(kernel) {
+  const variable = ({ name }) => (RESERVED.includes(name) ? `${name}_` : name);
+  const list = (tensors) => tensors.map(variable).join(", ");
+  const bound = kernel.inputs.filter((tensor) => tensor.const).map((tensor) => `${tensor.name}=${variable(tensor)}`);
+  return [
+    ...kernel.inputs.map((tensor) => `${variable(tensor)} = ${ones(tensor)}`),
     "",
     `kernel = tilewright.load("${bundleName(kernel)}")`,
     ...(bound.length ? [`kernel = kernel.bind(${bound.join(", ")})  # repacks once`] : []),
     `${list(kernel.outputs)} = kernel(${list(kernel.inputs.filter((tensor) => !tensor.const))})`,
-  ].join("\n");
+  ];
 }
 
-export function cUsage({ symbol, inputs, outputs, header, runtime, packed_bytes, workspace_bytes, alignment }) {
+export function cUsage(manifest) {
+  const { symbol, inputs, outputs, header, runtime, weights, packed_bytes, workspace_bytes, alignment } = manifest;
   const tensors = [...inputs, ...outputs];
   const product = (sizes) => sizes.reduce((a, b) => a * b, 1);
   const inBlocks = (tensor) => tensor.layout?.table.length > 0;
   const argument = (tensor) => {
     const sizes = `${product(tensor.layout?.block_shape ?? tensor.shape)}, ${(tensor.dtype.match(/\d+/) ?? 8) / 8}`;
     const memory = inBlocks(tensor) ? `blocks(${product(tensor.layout.table_shape)}, ${sizes})` : `calloc(${sizes})`;
-    return `        ${memory}, // ${tensor.name}: ${tensorType(tensor)}${tensor.layout ? `, laid out as ${header} says` : ""}`;
+    return `        ${memory}, // ${weights ? quoted(tensor.name) : tensor.name}: ${tensorType(tensor)}${tensor.layout ? `, laid out as ${header} says` : ""}`;
   };
   const aligned = (bytes) => `aligned_alloc(${alignment}, ${Math.max(1, Math.ceil(bytes / alignment)) * alignment})`;
   const consts = inputs.flatMap((tensor, position) => (tensor.const ? [`args[${position}]`] : []));
@@ -52,7 +73,12 @@ export function cUsage({ symbol, inputs, outputs, header, runtime, packed_bytes,
 }
 
 `;
-  return `#include <stdlib.h>
+  const size = weights && inputs.at(-1).shape[0];
+  const reading = `    FILE *file = fopen("${weights}", "rb");
+    if (!file || fread(args[${inputs.length - 1}], 1, ${size}, file) != ${size}) return 1;
+    fclose(file);
+`;
+  return `${weights ? "#include <stdio.h>\n" : ""}#include <stdlib.h>
 #include "${header}"
 #include "${runtime.header}"
 
@@ -60,7 +86,7 @@ ${tensors.some(inBlocks) ? blocks : ""}int main(void) {
     void *args[] = {
 ${tensors.map(argument).join("\n")}
     };
-    const void *consts[] = {${consts.join(", ") || "NULL"}};
+${weights ? reading : ""}    const void *consts[] = {${consts.join(", ") || "NULL"}};
     void *packed = ${aligned(packed_bytes)};
     void *workspace = ${aligned(workspace_bytes)};
 
@@ -71,4 +97,4 @@ ${tensors.map(argument).join("\n")}
 
 export const cCommands = (kernel, { source, runtime }) => `unzip ${bundleName(kernel)}
 cc -O2 -march=native -ffp-contract=fast -fno-math-errno \\
-  main.c ${source} ${runtime.source} -lm -pthread`;
+  main.c ${source}${isModel(kernel) ? " kernels/*.c" : ""} ${runtime.source} -lm -pthread`;

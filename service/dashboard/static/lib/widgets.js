@@ -4,6 +4,8 @@ import { h, update } from "./dom.js";
 import * as format from "./format.js";
 
 export const isLive = (job) => job.state === "queued" || job.state === "running";
+export const isModel = (record) => record.kind === "model";
+export const noun = (record) => (isModel(record) ? "model" : "kernel");
 export const jobLink = (id, text = `Job ${id}`) => h("a", { href: `/jobs/${id}` }, text);
 export const kernelLink = (id, text = `Kernel ${id}`) => h("a", { href: `/kernels/${id}` }, text);
 export const historyAddress = ({ name, computation }) =>

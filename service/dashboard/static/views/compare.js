@@ -44,7 +44,7 @@ export async function compare(page) {
     const sides = await Promise.all(SIDES.map((name) => load(page.api, page.query(name))));
     const computation = sides.find(Boolean)?.computation;
     const related = computation ? (await page.api.get("/kernels", { computation })).items.map(fromKernel) : [];
-    const isKernel = (side) => side?.reference.startsWith("kernel");
+    const isKernel = (side) => side?.reference.startsWith("kernel") && !ui.isModel(side);
     const loops =
       sides.every(isKernel) && (await Promise.all(sides.map(({ id }) => page.api.text(`/kernels/${id}/loops`))));
     if (turn !== latest) return;

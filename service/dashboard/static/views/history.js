@@ -27,6 +27,7 @@ export async function history(page, name) {
   function chosen() {
     const ids = page.query("jobs")?.split(",");
     if (ids) return runs.filter(({ job }) => ids.includes(job.id)).slice(0, COLOURS.length);
+    if (ui.isModel(runs[0].job)) return [];
     return runs.filter(({ job }) => job.trials_done > 1).slice(-OVERLAID_AT_FIRST);
   }
 
@@ -40,6 +41,7 @@ export async function history(page, name) {
   async function drawOverlay() {
     update(listed, runTable(runs, chosen(), toggle), runs.some(({ gain }) => gain < 1) && h("p.muted", RISE));
     update(tools, compareLink(chosen()));
+    if (ui.isModel(runs[0].job)) return; // its trials are of many kernels, and make no one curve
     await Promise.all(
       chosen().map(({ job }) => {
         if (!series.has(job.id)) series.set(job.id, new Series(page.api, job.id));
@@ -88,6 +90,7 @@ export async function history(page, name) {
   const { job: latest } = runs.findLast((run) => run.standing) ?? runs.at(-1);
   const variants = new Map([latest, ...named].map((job) => [job.computation, variantName(job)]));
   const pick = (computation) => navigate(ui.historyAddress({ name, computation }));
+  const best = ui.card(`Best ${ui.noun(latest)}, job by job`, ui.muted("Dots are each job’s own"), progressCharts.element);
   page.show(
     `${name}, history`,
     ui.heading({
@@ -96,14 +99,10 @@ export async function history(page, name) {
       about: ui.signature(latest),
       actions: [
         variants.size > 1 && ui.select("Variant", [...variants], computation, pick),
-        h("a.button", { href: `/new?job=${latest.id}` }, "Tune further"),
+        !ui.isModel(latest) && h("a.button", { href: `/new?job=${latest.id}` }, "Tune further"),
       ],
     }),
-    h(
-      ".columns",
-      ui.card("Best kernel, job by job", ui.muted("Dots are each job’s own"), progressCharts.element),
-      ui.card("Searches overlaid", by.element, overlayCharts.element),
-    ),
+    ui.isModel(latest) ? best : h(".columns", best, ui.card("Searches overlaid", by.element, overlayCharts.element)),
     ui.card("Jobs", tools, listed),
   );
   page.poll(3000, refresh);

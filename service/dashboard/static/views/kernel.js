@@ -13,10 +13,11 @@ export async function kernel(page, id) {
   const kernel = await page.api.get(`/kernels/${encodeURIComponent(id)}`);
   const path = `/kernels/${kernel.id}`;
   const plain = { numbered: false };
+  const loops = ["Loop nest", async () => code("the loop nest", await page.api.text(`${path}/loops`), "python")];
   const [implementation, usage] = await Promise.all([
     tabs(page, "Implementation", "code", {
       schedule: ["Schedule", () => scheduleView(kernel.schedule)],
-      loops: ["Loop nest", async () => code("the loop nest", await page.api.text(`${path}/loops`), "python")],
+      ...(!ui.isModel(kernel) && { loops }),
       source: ["Source", async () => code("the source", await page.api.text(`${path}/source`), "c")],
     }),
     tabs(page, "Use it", "use", {
@@ -81,7 +82,7 @@ const header = (page, kernel) =>
     actions: [
       h("a.button", { href: ui.historyAddress(kernel) }, "History"),
       h("a.button", { href: `/compare?a=kernel-${kernel.id}` }, "Compare"),
-      h("a.button", { href: `/new?kernel=${kernel.id}` }, "Edit schedule"),
+      !ui.isModel(kernel) && h("a.button", { href: `/new?kernel=${kernel.id}` }, "Edit schedule"),
       downloadButton(page.api, kernel),
     ],
   });
@@ -90,7 +91,9 @@ function figures(kernel) {
   const { baseline, roofline } = kernel;
   return ui.stats([
     ["Cost", format.costOf(kernel), format.spread(kernel)],
-    ["Speed-up", format.ratio(kernel.speedup), baseline && `over a baseline of ${format.costOf(baseline)}`],
+    ui.isModel(kernel)
+      ? ["Kernels", format.count(kernel.schedule.length), "each tuned by itself"]
+      : ["Speed-up", format.ratio(kernel.speedup), baseline && `over a baseline of ${format.costOf(baseline)}`],
     ["Throughput", ui.rate(kernel.gflops, "FLOP"), `${format.amount(kernel.flops, "FLOP")} per call`],
     ["Traffic", ui.rate(kernel.gbps, "B"), `at least ${format.amount(kernel.bytes_moved, "B")} per call`],
     ["Of roofline", format.percent(roofline?.share), roofline && `${roofline.bound}-bound`],

@@ -15,6 +15,9 @@ const KINDS = { operator: "Library", source: "Definition", einsum: "Einsum" };
 async function startingPoint(page, library) {
   const fetched = (kind) => page.query(kind) && page.api.exact(`/${kind}s/${encodeURIComponent(page.query(kind))}`);
   const [job, kernel] = await Promise.all([fetched("job"), fetched("kernel")]);
+  if (ui.isModel(job || kernel || {})) {
+    throw new Problem({ status: 422, detail: "a model is tuned further by sending its file again" });
+  }
   if (job) {
     const { request, params, threads, device } = job;
     return { ...request, params, threads, device: device?.kind, trials: request.trials || null, schedule: null };

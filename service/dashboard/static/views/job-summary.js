@@ -1,0 +1,84 @@
+// The head of a job's page: what it is, what can be done with it, and its figures.
+import { h } from "../lib/dom.js";
+import * as format from "../lib/format.js";
+import { downloadButton } from "../lib/usage.js";
+import * as ui from "../lib/widgets.js";
+
+const STOPPED = {
+  trials: "used all its trials",
+  seconds: "used all its time",
+  exhausted: "no schedules were left",
+  converged: "the search converged",
+  cancelled: "cancelled",
+  single: "one schedule, no search",
+};
+
+export const jobSummary = (page, job, series, cancel) => [header(page, job, cancel), figures(job, series), remark(job)];
+
+function header(page, job, cancel) {
+  const link = (href, text) => h("a.button", { href, "data-key": text }, text);
+  return ui.heading({
+    trail: [h("a", { href: "/" }, "Jobs"), ` / ${job.id} · ${format.placement(job)} · `, ui.when(job.created_at)],
+    title: job.name,
+    mark: h("span", { role: "status", "aria-label": "State" }, ui.badge(job.state)),
+    about: ui.signature(job),
+    actions: [
+      link(ui.historyAddress(job), "History"),
+      ui.isLive(job)
+        ? h("button.danger", { onclick: cancel }, "Cancel job")
+        : !ui.isModel(job) && link(`/new?job=${job.id}`, "Tune further"),
+      job.kernel_id && link(`/kernels/${job.kernel_id}`, `View ${ui.noun(job)}`),
+      job.kernel_id && downloadButton(page.api, { ...job, id: job.kernel_id }),
+    ],
+  });
+}
+
+/** For a model, `trials` are those of only one of its kernels. */
+function figures(job, { trials, best }) {
+  const isOperator = !ui.isModel(job);
+  const retimed = isOperator && best && job.kernel_id && job.kernel_id === job.own_kernel_id && job.best.cost !== best.cost;
+  const failed = trials.filter((trial) => trial.cost == null).length;
+  // A request that gives one ceiling has the other lifted out of sight.
+  const binds = (ceiling, other) => !job.request.schedule && (job.request[ceiling] || job.request[other] == null);
+  const ceiling = (text) => ui.isLive(job) && h("small", ` of ${text}`);
+  return ui.stats([
+    ["Best", format.costOf(job.best), job.best && `${retimed ? "on re-timing, " : ""}${format.spread(job.best)}`],
+    isOperator
+      ? ["Speed-up", format.ratio(job.speedup), job.baseline && `over a baseline of ${format.costOf(job.baseline)}`]
+      : kernelCount(job.parts),
+    ["Throughput", ui.rate(job.gflops, "FLOP"), `${format.amount(job.flops, "FLOP")} per call`],
+    [
+      "Trials",
+      [format.count(isOperator ? trials.length : job.trials_done), binds("trials", "seconds") && ceiling(format.count(job.trials))],
+      isOperator && trials.length > 0 && `${failed ? format.count(failed) : "none"} failed`,
+    ],
+    [
+      "Running time",
+      [format.duration(job.seconds_used), binds("seconds", "trials") && ceiling(format.duration(job.seconds))],
+      ui.isLive(job) ? ui.progress(job.progress, "Progress") : (STOPPED[job.stopped] ?? job.stopped),
+    ],
+  ]);
+}
+
+function kernelCount(parts) {
+  const built = parts.filter((part) => part.cost != null).length;
+  const calls = parts.reduce((sum, part) => sum + part.uses, 0);
+  return [
+    "Kernels",
+    [format.count(built), built < parts.length && h("small", ` of ${format.count(parts.length)}`)],
+    `in ${format.plural(calls, "call")}`,
+  ];
+}
+
+function remark({ error, waiting_for, kernel_id, own_kernel_id }) {
+  if (error) return ui.notice("bad", error);
+  if (waiting_for) return ui.notice("warn", `Waiting for ${waiting_for}.`);
+  if (!kernel_id || kernel_id === own_kernel_id) return null;
+  const href = `/compare?a=kernel-${kernel_id}&b=kernel-${own_kernel_id}`;
+  return ui.notice(
+    "plain",
+    ui.kernelLink(kernel_id),
+    ", from an earlier job, is still the best. ",
+    own_kernel_id && h("a", { href }, "Compare it with this job’s own"),
+  );
+}

@@ -68,7 +68,8 @@ class Kernel(ABC):
         return self._bundle.schedule
 
     def __repr__(self) -> str:
-        return f"<{'Model' if self._bundle.manifest['kind'] == 'model' else 'Kernel'} {self.name}({_signature(self._unbound)}) -> {_signature(self._outputs)}>"
+        kind = "Model" if self._bundle.manifest["kind"] == "model" else "Kernel"
+        return f"<{kind} {self.name}({_signature(self._unbound)}) -> {_signature(self._outputs)}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Addresses and handles mean nothing to another process or to a copy.

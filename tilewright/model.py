@@ -26,8 +26,8 @@ class Model(CpuKernel):
     def __call__(self, /, *inputs: Any, **named: Any) -> dict[str, Any]:
         """Take inputs by name, in order, or as one mapping. `out` is a mapping with an array for every output."""
         out = None if "out" in self.input_names and "out" in named and not inputs else named.pop("out", None)
-        if len(inputs) == 1 and isinstance(inputs[0], Mapping):
-            inputs, named = (), {**inputs[0], **named}
+        if len(inputs) == 1 and isinstance(mapping := inputs[0], Mapping):
+            inputs, named = (), {**mapping, **named}
         if out is not None and not (isinstance(out, Mapping) and out.keys() == set(self.output_names)):
             raise TypeError(f"`out` must be a dict with an array for each of {', '.join(self.output_names)}")
         results = super().__call__(

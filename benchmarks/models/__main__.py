@@ -1,4 +1,4 @@
-"""Tune real models from an empty database, and time their bundles beside ONNX Runtime: `python -m benchmarks.models`."""
+"""Tune real models from an empty database, and time them beside ONNX Runtime: `python -m benchmarks.models`."""
 
 import argparse
 import sys

@@ -58,7 +58,7 @@ class _Library:
 
 
 class _Memory:
-    """An activation takes the first gap that holds it, so that a few buffers are used over and over, and stay cached."""
+    """An activation takes the first gap that holds it, so that a few buffers are reused, and stay cached."""
 
     def __init__(self) -> None:
         self.places: dict[Tensor, Place] = {}

@@ -88,7 +88,8 @@ class _Translation:
         schema, inferred = defs.get_schema(node.op_type, self.opset), {}
         if len(types) == len(operands):
             small = {name: numpy_helper.from_array(data) for name, data in known.items() if data.size <= _SHAPE_LIKE}
-            inferred = infer_node_outputs(schema, node, types, small, [helper.make_opsetid("", self.opset)])
+            opsets = [helper.make_opsetid("", self.opset)]
+            inferred = infer_node_outputs(schema, node, types, small, opset_imports=opsets)
         shapes = [_shape_of(inferred.get(name)) for name in node.output]
         values |= {
             name: _Unknown(inferred[name]) for name, shape in zip(node.output, shapes, strict=True) if shape is not None
@@ -155,9 +156,7 @@ class _Translation:
             values[name] = result
             _credit(result, node.op_type)
 
-    def _expand(
-        self, node: NodeProto, schema: defs.OpSchema, types: dict[str, TypeProto], values: dict[str, Value]
-    ) -> None:
+    def _expand(self, node: NodeProto, schema: Any, types: dict[str, TypeProto], values: dict[str, Value]) -> None:
         described = [types.get(name, TypeProto()).SerializeToString() for name in node.input]
         version = max(v for v in schema.context_dependent_function_opset_versions if v <= self.opset)
         body = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), described)

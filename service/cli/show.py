@@ -1,7 +1,6 @@
 """`tilewright show`."""
 
 from argparse import Namespace
-
 from typing import Any
 
 from pydantic import ValidationError

@@ -13,8 +13,8 @@ from db.database import Database
 from service.cli import main
 from tests.compiler.onnx.building import written
 from tests.compiler.onnx.samples import classified, classifier
-from tests.service.processes import Server, Worker, eventually
 from tests.postgres import free_port, new_database
+from tests.service.processes import Server, Worker, eventually
 from tilewright.client import ServiceError
 
 BATCH = {"batch": 3}

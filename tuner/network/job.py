@@ -18,6 +18,7 @@ from tuner.reference import UncheckableError
 _KEPT_SEARCHES = 32  # between their turns; another is set up again from its trials
 _WORTH_LINKING = 0.95  # of the time of the kernels that were last linked
 _LINKING_SHARE = 0.04  # of the job's time, at most, between the first link and the last
+_LAST_LINK = 1.25  # times the latest link's seconds are kept back for it
 
 
 class Ledger(Protocol):
@@ -104,8 +105,7 @@ class _ModelJob:
         """Gives the reason to stop, if there is one."""
         if isinstance(turn := next_turn(self.parts, self.plan.trials), str):
             return turn
-        # The last link's seconds are kept back.
-        seconds = (self.plan.seconds or inf) - (monotonic() - self.started) - self.link_seconds
+        seconds = (self.plan.seconds or inf) - (monotonic() - self.started) - _LAST_LINK * self.link_seconds
         if seconds <= 0:
             return "seconds"
         number, trials = turn

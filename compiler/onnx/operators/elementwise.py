@@ -16,7 +16,7 @@ _SOFTPLUS = "(max({0}, 0) + log(1 + exp(-abs({0}))))"
 _FORMULAS: dict[str, tuple[str, ...]] = {
     **{
         name: (f"{name.lower()}({{0}})",)
-        for name in "Abs Ceil Cos Erf Exp Floor Log Round Sigmoid Sin Sqrt Tanh".split()
+        for name in ["Abs", "Ceil", "Cos", "Erf", "Exp", "Floor", "Log", "Round", "Sigmoid", "Sin", "Sqrt", "Tanh"]
     },
     "Add": ("{0} + {1}",),
     "Sub": ("{0} - {1}",),

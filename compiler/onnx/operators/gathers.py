@@ -1,5 +1,8 @@
 """Operators that read at indices from a tensor."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from compiler.ir.dtypes import DType
@@ -9,7 +12,7 @@ from compiler.onnx.operators.elementwise import pointwise
 from compiler.onnx.operators.views import looked_up, replaced
 from compiler.onnx.terms import Array, Kind, Tensor, Term, constant, define, formula
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Any], Any]] = {
     "round_prefer_floor": lambda places: np.ceil(places - 0.5),
     "round_prefer_ceil": lambda places: np.floor(places + 0.5),
     "floor": np.floor,

@@ -106,7 +106,9 @@ def image(tensor: Tensor) -> Tensor:
     """The operand of a sliding window, with its channels last."""
     if tensor.shape[1] == 1 or (innermost(tensor) == 1 and linear(tensor) is tensor):
         return linear(tensor)
-    return stored(tensor, channels_last(tensor.rank))
+    copy = stored(tensor, channels_last(tensor.rank))
+    copy.origins.append("Transpose")
+    return copy
 
 
 def _digits(coordinate: Coordinate, facts: Facts) -> list[Coordinate]:

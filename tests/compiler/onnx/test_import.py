@@ -33,15 +33,14 @@ def test_layers_that_differ_only_in_their_weights_share_one_readable_definition(
 
 def test_norms_and_residuals_join_their_convolution_and_nothing_is_transposed_between_two():
     network = imported(residual_blocks(3))
-    stem, *blocks, pooling = called(network)[1:]  # the first call puts the image's channels last
-    assert (stem, pooling.startswith("globalaveragepool")) == ("conv_1", True)
-    assert blocks == ["conv_batchnormalization_add_relu_1"] * 3
-    assert parse(network.definitions[blocks[0]], {}).inputs[0].shape == (10, 10, 8)
+    block = "conv_batchnormalization_add_relu_1"
+    assert called(network) == ["transpose_1", "conv_1", block, block, block, "globalaveragepool_1"]
+    assert parse(network.definitions[block], {}).inputs[0].shape == (10, 10, 8)
     assert_right(residual_blocks(3))
 
 
 def test_the_workspace_does_not_grow_with_depth():
-    assert imported(residual_blocks(12)).activation_bytes == 2 * 10 * 10 * 8 * 4
+    assert imported(residual_blocks(12)).activation_bytes == imported(residual_blocks(2)).activation_bytes
 
 
 def test_shape_arithmetic_and_constants_leave_no_kernel():

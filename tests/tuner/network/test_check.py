@@ -30,7 +30,7 @@ def test_faults_between_kernels_are_caught(bench):
     network = imported(model, batch=3)
     first, second, last = network.calls
     weights = np.frombuffer(network.weights, "f4").copy()
-    weights[-20] += 0.01  # in the last bias
+    weights[-13] += 0.01  # in the last bias, where the ReLU lets it through
     faulty = {
         "one weight is off": replace(network, weights=weights.tobytes()),
         "a call is missing": replace(network, calls=(first, last)),

@@ -56,7 +56,7 @@ def rows(name: str, options: argparse.Namespace) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.models", description=__doc__)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
-    parser.add_argument("--seconds", type=float, default=290, help="of tuning; the default ends within five minutes")
+    parser.add_argument("--seconds", type=float, default=275, help="of tuning; the default ends within five minutes")
     parser.add_argument("--threads", type=int, default=tilewright.available_cores())
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--out", type=Path, default=Path("build/models"), help="bundles that are here are reused")

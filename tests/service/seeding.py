@@ -16,6 +16,7 @@ STEPS = [{"op": "split", "stage": "Y", "loop": "i", "factor": 8}]
 
 def job_columns(size=64, **changes):
     return {
+        "kind": "operator",
         "name": "double",
         "definition": "def double(A: f32[N]):\n    Y[i:N] = A[i] * 2\n    return Y",
         "params": {"N": size},

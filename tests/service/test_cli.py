@@ -102,7 +102,7 @@ def test_a_faulty_definition_is_pointed_at(cli, server, verb):
         ("tune", "say what to compute"),
         ("tune missing.tw", "missing.tw: No such file"),
         ("tune binary.tw", "not UTF-8"),
-        ("tune model.onnx", "ONNX models cannot be tuned yet"),
+        ("tune model.onnx", "model.onnx: No such file"),
         ("tune matmul -p M=big", "NAME=NUMBER"),
         ("tune matmul --seconds inf", "finite"),
         ("tune matmul --out nowhere/k.zip", "cannot write nowhere/k.zip"),

@@ -33,6 +33,7 @@ class Load(Expr):
     block: Index | None = None
     lanes: int = 1
     active: int | None = None
+    has_room: bool = False  # the lanes past `active` lie in the buffer too
 
     @property
     def dtype(self) -> DType:
@@ -43,7 +44,7 @@ class Load(Expr):
 
     def map(self, change: Change) -> Load:
         block = None if self.block is None else Index.of(change(self.block))
-        return Load(self.buffer, Index.of(change(self.offset)), block, self.lanes, self.active)
+        return Load(self.buffer, Index.of(change(self.offset)), block, self.lanes, self.active, self.has_room)
 
 
 @dataclass(frozen=True, slots=True)

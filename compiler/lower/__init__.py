@@ -21,6 +21,7 @@ from compiler.lower.tensorize import tensorize
 from compiler.lower.transpose_loads import transpose_loads
 from compiler.lower.unroll import unroll
 from compiler.lower.vectorize import vectorize
+from compiler.lower.widen_tails import widen_tails
 from compiler.machine import Machine
 from compiler.schedule.state import State
 
@@ -31,7 +32,7 @@ def lower(state: State, machine: Machine, threads: int) -> Kernel:
     threads = threads if machine.target == "cpu" else 1
     state = _fitted(state, machine)
     prepare, run = map(simplify_loops, build_loops(state, machine, threads))
-    for lowering in _gpu_passes(state, machine) if machine.is_gpu else _vector_passes(machine):
+    for lowering in _gpu_passes(state, machine) if machine.is_gpu else _vector_passes(state, machine):
         prepare, run = lowering(prepare), lowering(run)
     return plan_memory(state, prepare, run, machine, threads)
 
@@ -47,7 +48,8 @@ def _fitted(state: State, machine: Machine) -> State:
     return map_to_grid(state) if machine.is_gpu else state
 
 
-def _vector_passes(machine: Machine) -> list[Pass]:
+def _vector_passes(state: State, machine: Machine) -> list[Pass]:
+    inputs = {tensor.name for tensor in state.program.inputs}
     return [
         specialize_tiles,
         unroll,
@@ -56,6 +58,7 @@ def _vector_passes(machine: Machine) -> list[Pass]:
         lambda body: transpose_loads(body, machine),
         lambda body: promote_registers(body, machine),
         lambda body: order_updates(body, machine),
+        lambda body: widen_tails(body, inputs, machine),
         split_loops,
     ]
 

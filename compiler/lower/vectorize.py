@@ -161,8 +161,10 @@ class _Vectorizer:
     def _load(self, load: Load) -> Expr:
         stride, first = lane_stride(load, self.lane), self._first(load)
         if stride == 1:
-            whole = self.active == self.lanes or stays_inside(first, self.around, self.lanes)
-            return replace(first, lanes=self.lanes, active=None if whole else self.active)
+            if self.active == self.lanes:
+                return replace(first, lanes=self.lanes)
+            has_room = stays_inside(first, self.around, self.lanes)
+            return replace(first, lanes=self.lanes, active=self.active, has_room=has_room)
         if stride == 2 and self.active == self.lanes and load.block is None:
             # The second vector starts one early, so that it ends on the last element wanted.
             low, high = (replace(first, offset=first.offset + start, lanes=self.lanes) for start in (0, self.lanes - 1))

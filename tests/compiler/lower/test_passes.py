@@ -1,11 +1,17 @@
 """What makes kernels fast, seen in the lowered loops."""
 
+import ctypes.util
+
+import numpy as np
+import pytest
+
 from compiler.frontend import parse
 from compiler.ir.expr import Select, walk
 from compiler.ir.loops import Allocate, Assign, Dot, For, If, Lanes, Let, Load, Space, Store, expressions, statements
 from compiler.lower import lower
 from compiler.machine import AVX2, AVX512, NEON
 from compiler.schedule import apply_schedule
+from tests.compiler.codegen.harness import HOST
 from tests.scheduling import MATMUL, assert_right, definition, step, tiled_matmul
 
 
@@ -108,3 +114,17 @@ def test_a_large_local_buffer_is_not_on_the_stack_and_const_work_is_not_in_run()
     assert (kernel.homes["B.cache"].space, kernel.homes["A.cache"].space) == (Space.task, Space.packed)
     assert kernel.workspace_bytes == 2 * 512 * 16 * 4
     assert "A.cache" not in {stmt.place.buffer.name for stmt in statements(kernel.run) if isinstance(stmt, Store)}
+
+
+@pytest.mark.parametrize("kind", ["const[f32[K, N]]", "f32[K, N]"])
+def test_junk_in_the_padding_of_a_copy_takes_no_part_in_arithmetic(kind):
+    """Products of small integers are exact, so only junk can raise a floating-point flag."""
+    steps = [*tiled_matmul(), step("cache_read", "C", tensor="B", layout="lambda k, j: (j // 16, k, j % 16)")]
+    source = MATMUL.replace("B: f32[K, N]", f"B: {kind}")
+    call = HOST.load(lowered(source, {"M": 6, "K": 8, "N": 29}, steps, HOST.machine))
+    a, b, c = np.full((6, 8), 3, np.float32), np.ones((8, 29), np.float32), np.zeros((6, 29), np.float32)
+    libm, every_flag = ctypes.CDLL(ctypes.util.find_library("m")), -1
+    libm.feclearexcept(every_flag)
+    call([a, b, c])
+    assert libm.fetestexcept(every_flag) == 0
+    assert (c == 24).all()

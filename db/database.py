@@ -28,16 +28,18 @@ class Database:
     def __init__(self, url: str) -> None:
         self.engine = _engine(url)
         self.sqlite = self.engine.dialect.name == "sqlite"
+        # PostgreSQL gives each statement its own snapshot anyway, so a transaction would only add two round trips.
+        self._reader = self.engine if self.sqlite else self.engine.execution_options(isolation_level="AUTOCOMMIT")
 
     @contextmanager
     def read(self) -> Iterator[Session]:
-        with _explained(), Session(self.engine, expire_on_commit=False) as session:
+        with _explained(), Session(self._reader, autoflush=False) as session:
             yield session
 
     @contextmanager
     def write(self, exclusive: bool = False) -> Iterator[Session]:
         """One transaction. Those that are `exclusive` run one at a time, across all servers; on SQLite all do."""
-        with self.read() as session, session.begin():
+        with _explained(), Session(self.engine, expire_on_commit=False) as session, session.begin():
             if self.sqlite:
                 session.execute(text("BEGIN IMMEDIATE"))
             elif exclusive:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import PlainTextResponse
 
-from db import kernels, tables
+from db import kernels, tables, workers
 from db.paging import Slice
 from service import stored, targets, views
 from service.api.context import ID_PATTERN, Context, Filter, Paging, Service, fetch, paged
@@ -49,13 +49,13 @@ async def lookup_kernel(service: Context, request: JobRequest) -> Kernel:
     same = {column: analysis.subject[column] for column in ("computation", "target", "rewrites")}
 
     def find() -> tables.Kernel:
-        online = service.online_workers()
+        with service.database.read() as session:
+            online = workers.online(session)
+            rows = kernels.find(session, Slice(1000), True, compiler_version=analysis.compiler_version, **same).items
         # With no worker at hand any kind of device will do, so that kernels can be fetched while a cluster is down.
         kinds: list[str | None] = [
             worker.device_kind for worker in targets.serving(online, request.target, request.device)
         ]
-        with service.database.read() as session:
-            rows = kernels.find(session, Slice(1000), True, compiler_version=analysis.compiler_version, **same).items
         for kind in kinds or [request.device]:
             for row in rows:
                 if kind in (None, row.device_kind) and row.threads == (request.chosen_threads or row.device["cores"]):

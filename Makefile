@@ -8,7 +8,7 @@ demo: $(VENV)/has-tilewright
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/has-dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .

@@ -58,7 +58,7 @@ def test_no_frequent_query_scans_a_growing_table(database):
         event.remove(database.engine, "before_cursor_execute", note)
         connection = session.connection()
         if not database.sqlite:
-            connection.exec_driver_sql("SET LOCAL enable_seqscan = off")
+            connection.exec_driver_sql("SET enable_seqscan = off")
         explain = "EXPLAIN QUERY PLAN" if database.sqlite else "EXPLAIN"
         plans = [
             row[-1] for sql, values in statements for row in connection.exec_driver_sql(f"{explain} {sql}", values)

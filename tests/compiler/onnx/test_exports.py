@@ -61,6 +61,7 @@ NETWORKS = {
     ("name", "opset"),
     [("mobilenet", 13), ("efficientnet", None), ("encoder", 14), ("encoder", None), ("pools", 17)],
 )
+@torch.enable_grad()  # without it an encoder takes a fused path that the older exporter refuses
 def test_an_export_computes_what_pytorch_does(name, opset):
     """With an opset it is the older exporter's, and otherwise the default one's."""
     torch.manual_seed(0)

@@ -369,6 +369,11 @@ def expressions(stmt: Stmt) -> tuple[Expr, ...]:
     return ()
 
 
+def blend(first: Expr, rest: Expr, count: int, lanes: int) -> Shuffle:
+    """The leading `count` lanes of `first`, and the others of `rest`."""
+    return Shuffle(first, rest, tuple(n if n < count else lanes + n for n in range(lanes)))
+
+
 def map_expressions(stmt: Stmt, change: Change) -> Stmt:
     match stmt:
         case Store(place, value, streaming):

@@ -16,6 +16,7 @@ from compiler.ir.loops import (
     Shuffle,
     Stmt,
     Store,
+    blend,
     expressions,
     map_expressions,
     rewrite,
@@ -58,7 +59,7 @@ def _promote(allocation: Allocate, machine: Machine) -> Body:
             stmt.place.active,
         )
         if active is not None:
-            value = Shuffle(value, register, tuple(n if n < active else lanes + n for n in range(lanes)))
+            value = blend(value, register, active, lanes)
         return (Assign(register, value),)
 
     body = list(rewrite(allocation.body, to_register))

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from compiler.ir.expr import Expr, constant, transform
-from compiler.ir.loops import Body, Broadcast, Load, Shuffle, map_expressions, rewrite
+from compiler.ir.loops import Body, Broadcast, Load, blend, map_expressions, rewrite
 from compiler.machine import Machine
 
 
@@ -20,6 +20,6 @@ def widen_tails(body: Body, inputs: Collection[str], machine: Machine) -> Body:
         if buffer.name in inputs or buffer.spare_lanes or not buffer.dtype.is_float or machine.has_hvx:
             return whole
         zeros = Broadcast(constant(0, buffer.dtype), lanes)
-        return Shuffle(whole, zeros, tuple(n if n < node.active else lanes + n for n in range(lanes)))
+        return blend(whole, zeros, node.active, lanes)
 
     return rewrite(body, lambda stmt: (map_expressions(stmt, lambda expr: transform(expr, widened)),))

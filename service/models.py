@@ -142,6 +142,14 @@ class Definition(Subject):
     stages: str = Field(description="Stages and loops by the names that a schedule uses.")
 
 
+class Approximation(BaseModel):
+    """An inexact rewrite in use. It rounds differently, and holds for finite inputs only."""
+
+    rewrite: str
+    stage: str = Field(description="By its name in the kernel's `definition`.")
+    kernel: str | None = Field(description="For a model: the name of the kernel that has the stage.")
+
+
 class Part(BaseModel):
     """One of a model's distinct kernels. Costs are in seconds, for one call."""
 
@@ -176,6 +184,7 @@ class Job(Subject):
     speedup: float | None
     gflops: float | None
     kernel_id: Id | None
+    approximations: list[Approximation] | None = Field(description="Those of `kernel_id`, once the job has one.")
     own_kernel_id: Id | None = Field(description="The best that this job built, even if a stored one is better.")
     stopped: str | None = Field(description="trials, seconds, exhausted, converged, cancelled or single.")
     waiting_for: str | None
@@ -233,6 +242,7 @@ class Kernel(Subject, Cost):
     device: Device
     threads: int
     rewrites: bool
+    approximations: list[Approximation] = Field(description='Empty if it has none. `"rewrites": false` forbids them.')
     compiler_version: int
     baseline: Cost | None
     speedup: float | None

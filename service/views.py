@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
+from compiler.rewrites import Approximation, approximations
 from db import tables
 from service import models, targets
 
@@ -32,7 +33,10 @@ def _standing(row: tables.Job | tables.Kernel, cost: dict[str, Any] | None) -> d
     }
 
 
-def job(row: tables.Job, online: Sequence[tables.Worker]) -> models.Job:
+def job(
+    row: tables.Job, online: Sequence[tables.Worker], delivered: Sequence[Approximation] | None = None
+) -> models.Job:
+    """`delivered` are the approximations of the kernel that the job answers with."""
     spent = max(row.trials_done / max(row.max_trials, 1), row.seconds_used / row.max_seconds)
     if row.parts and not row.max_trials:
         spent = sum(part["cost"] is not None for part in row.parts) / (len(row.parts) + 1)
@@ -44,6 +48,7 @@ def job(row: tables.Job, online: Sequence[tables.Worker]) -> models.Job:
         progress=1.0 if row.state == "succeeded" else min(spent, 1.0),
         best=row.best and _cost(row.best),
         parts=_parts(row),
+        approximations=delivered,
         waiting_for=targets.waiting_for(online, row.target, row.device_kind)
         if row.state in tables.UNFINISHED
         else None,
@@ -67,6 +72,7 @@ def kernel(row: tables.Kernel) -> models.Kernel:
         models.Kernel,
         row,
         is_best=row.best_for is not None,
+        approximations=approximations(row.schedule),
         gbps=_billions_a_second(row.bytes_moved, row.cost),
         roofline=_roofline(row),
         **_cost(row.cost),

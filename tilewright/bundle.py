@@ -85,6 +85,13 @@ class Bundle:
         return steps
 
 
+def stated_manifest(bundle: bytes) -> dict[str, Any]:
+    """The manifest of a trusted bundle, unverified, so that a model's weights are not read for it."""
+    with zipfile.ZipFile(io.BytesIO(bundle)) as archive:
+        manifest: dict[str, Any] = json.loads(archive.read(_MANIFEST))
+    return manifest
+
+
 def _unpack(archive: zipfile.ZipFile) -> Bundle:
     entries = archive.infolist()
     if len(entries) > MAX_FILES or sum(entry.file_size for entry in entries) > MAX_BYTES:

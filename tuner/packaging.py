@@ -10,7 +10,8 @@ from pathlib import Path
 
 from compiler.codegen import Generated
 from compiler.machine import NEON, SSE2, Machine
-from tilewright.bundle import Bundle
+from compiler.rewrites import approximations
+from tilewright.bundle import Bundle, stated_manifest
 from tilewright.processor import architecture
 from tuner.cache import cached_binary
 from tuner.records import Step, Task
@@ -46,6 +47,7 @@ def make_bundle(code: Generated, schedule: Sequence[Step], task: Task, binary: b
         "definition": task.source,
         "params": task.params,
         "rewrites": task.rewrites,
+        "approximations": approximations(schedule),
         "schedule": "schedule.json",
         "source": source_name,
         "header": "kernel.h",
@@ -66,6 +68,14 @@ def build_bundle(
 ) -> bytes:
     """Build a kernel and bundle it, unchecked. Raises `BuildError`."""
     return make_bundle(code, schedule, task, _build(code.units, machine, compiler))
+
+
+def labelled(bundle: bytes, schedule: Sequence[Step]) -> bytes:
+    """A stored bundle with its `approximations`, which older ones lack. Any other is not unpacked."""
+    if "approximations" in stated_manifest(bundle):
+        return bundle
+    old = Bundle.read(bundle)
+    return Bundle(old.manifest | {"approximations": approximations(schedule)}, old.files).to_bytes()
 
 
 def _build(sources: dict[str, str], machine: Machine, compiler: str | None = None) -> bytes:

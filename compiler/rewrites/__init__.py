@@ -1,22 +1,7 @@
 """Rewrites from program to program, which a schedule or the search may choose. They match on structure alone."""
 
-from functools import partial
-
-from compiler.rewrites.phases import split_into_phases
+from compiler.rewrites.approximations import Approximation, approximations
 from compiler.rewrites.rewrite import Rewrite
-from compiler.rewrites.transforms import FOUR_BY_THREE, TWO_BY_THREE
-from compiler.rewrites.unsigned import unsigned_weights
-from compiler.rewrites.winograd import winograd
+from compiler.rewrites.rules import REWRITES
 
-__all__ = ["REWRITES", "Rewrite"]
-
-REWRITES = {
-    rewrite.name: rewrite
-    for rewrite in (
-        Rewrite("winograd2", exact=False, replace_sum=partial(winograd, TWO_BY_THREE)),
-        Rewrite("winograd4", exact=False, replace_sum=partial(winograd, FOUR_BY_THREE)),
-        # It multiplies by zeros that the definition skips, and 0 × inf is NaN.
-        Rewrite("phases", exact=False, replace_sum=split_into_phases),
-        Rewrite("unsigned", exact=True, replace_sum=unsigned_weights),
-    )
-}
+__all__ = ["REWRITES", "Approximation", "Rewrite", "approximations"]

@@ -2,24 +2,28 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Query, Request
 from sqlalchemy.orm import Session
 
+from compiler.rewrites import Approximation, approximations
 from db import tables, workers
 from db.database import Database
 from db.paging import Rows, Slice
+from service import views
 from service.analysts import Analysis, Analysts
 from service.api.waiting import Waiters
 from service.errors import Refusal
-from service.models import JobRequest, Page
+from service.models import Job, JobRequest, Page
 from service.settings import Settings
 from service.supervisor import Supervisor
 
 T = TypeVar("T")
 Row = TypeVar("Row", tables.Job, tables.Kernel)
 
+_REMEMBERED_KERNELS = 16_384
 ID_PATTERN = r"^[0-9]{1,18}$"
 Filter = Annotated[str | None, Query(max_length=200)]
 
@@ -37,6 +41,22 @@ class Service:
     def online_workers(self) -> Sequence[tables.Worker]:
         with self.database.read() as session:
             return workers.online(session)
+
+    def job_view(self, row: tables.Job, online: Sequence[tables.Worker]) -> Job:
+        """It may read the database, so call it with no session open."""
+        return views.job(row, online, None if row.kernel_id is None else self._approximations(row.kernel_id))
+
+    @cached_property
+    def _approximations(self) -> Callable[[int], list[Approximation] | None]:
+        """By a kernel's id, which is never reused. Lists of jobs are polled, and a model's schedule is long."""
+
+        @lru_cache(_REMEMBERED_KERNELS)
+        def read(kernel_id: int) -> list[Approximation] | None:
+            with self.database.read() as session:
+                kernel = session.get(tables.Kernel, kernel_id)
+            return approximations(kernel.schedule) if kernel else None
+
+        return read
 
     async def analyse(self, request: JobRequest) -> Analysis:
         externs = self.settings.externs

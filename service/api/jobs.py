@@ -46,7 +46,7 @@ async def accept(
         service.supervisor.wake()
     log.info("job accepted", extra={"job": row.id, "operator": row.name, "target": row.target})
     response.headers["Location"] = f"/v1/jobs/{row.id}"
-    return views.job(row, await asyncio.to_thread(service.online_workers))
+    return await asyncio.to_thread(lambda: service.job_view(row, service.online_workers()))
 
 
 @router.get("")
@@ -66,7 +66,7 @@ def list_jobs(
     with service.database.read() as session:
         rows = jobs.find(session, part, q.replace("×", "x").split(), device_kind=device, **filters)
         online = workers.online(session)
-    return paged(rows, lambda row: views.job(row, online))
+    return paged(rows, lambda row: service.job_view(row, online))
 
 
 @router.post("/prune")
@@ -91,7 +91,8 @@ async def get_job(
     def read() -> Job:
         with service.database.read() as session:
             row = fetch(session, tables.Job, id)
-            return views.job(row, workers.online(session) if row.state in tables.UNFINISHED else ())
+            online = workers.online(session) if row.state in tables.UNFINISHED else ()
+        return service.job_view(row, online)
 
     job = await asyncio.to_thread(read)
     if not wait or job.state not in tables.UNFINISHED:
@@ -107,7 +108,7 @@ def cancel_job(service: Context, id: str) -> Job:
         row = fetch(session, tables.Job, id)
         endings.cancel(session, row)
     service.waiters.look_again()
-    return views.job(row, ())
+    return service.job_view(row, ())
 
 
 @router.delete("/{id}", status_code=204)

@@ -12,7 +12,8 @@ from service import stored, targets, views
 from service.api.context import ID_PATTERN, Context, Filter, Paging, Service, fetch, paged
 from service.errors import Refusal
 from service.models import JobRequest, Kernel, Page, Steps, TargetName
-from tilewright.bundle import Bundle
+from tilewright.bundle import Bundle, stated_manifest
+from tuner.packaging import labelled
 
 router = APIRouter(prefix="/v1/kernels", tags=["kernels"])
 
@@ -91,22 +92,20 @@ async def get_loops(service: Context, id: str) -> str:
 @router.get("/{id}/source", response_class=PlainTextResponse)
 def get_source(service: Context, id: str) -> str:
     """The generated source."""
-    return _bundle(service, id).file("source").decode()
+    return Bundle.read(_bundle(service, id)[1]).file("source").decode()
 
 
 @router.get("/{id}/manifest")
 def get_manifest(service: Context, id: str) -> dict[str, Any]:
     """The bundle's manifest.json."""
-    return _bundle(service, id).manifest
+    return stated_manifest(_bundle(service, id)[1])
 
 
 @router.get("/{id}/bundle", response_class=ZipResponse)
 def get_bundle(service: Context, id: str) -> Response:
     """A zip of the manifest, schedule, source, header and binary."""
-    with service.database.read() as session:
-        row = fetch(session, tables.Kernel, id)
-        filename = f"{row.name[:80] if row.name.isascii() else 'kernel'}-{row.id}.zip"
-        return ZipResponse(row.bundle, headers={"Content-Disposition": f'attachment; filename="{filename}"'})
+    filename, content = _bundle(service, id)
+    return ZipResponse(content, headers={"Content-Disposition": f'attachment; filename="{filename}"'})
 
 
 def _row(service: Service, id: str) -> tables.Kernel:
@@ -114,6 +113,8 @@ def _row(service: Service, id: str) -> tables.Kernel:
         return fetch(session, tables.Kernel, id)
 
 
-def _bundle(service: Service, id: str) -> Bundle:
+def _bundle(service: Service, id: str) -> tuple[str, bytes]:
+    """Its file's name and content."""
     with service.database.read() as session:
-        return Bundle.read(fetch(session, tables.Kernel, id).bundle)
+        row = fetch(session, tables.Kernel, id)
+        return f"{row.name[:80] if row.name.isascii() else 'kernel'}-{row.id}.zip", labelled(row.bundle, row.schedule)

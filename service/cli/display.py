@@ -49,6 +49,18 @@ def print_facts(facts: Mapping[str, object]) -> None:
             print(f"{name:<9} {value}")
 
 
+def print_approximations(record: Mapping[str, Any]) -> None:
+    """Of a job or a kernel. An older server does not say."""
+    places: dict[str, dict[str, None]] = {}
+    for found in record.get("approximations") or ():
+        places.setdefault(found["rewrite"], {})[found["kernel"] or found["stage"]] = None
+    if places:
+        uses = "; ".join(f"{rewrite} in {', '.join(names)}" for rewrite, names in places.items())
+        print_facts({"result": f"approximate, since it uses {uses}"})
+        print_facts({"": "It rounds differently, and a NaN or an infinity may spoil more outputs than it should."})
+        print_facts({"": "Tune with --no-rewrites to turn that off."})
+
+
 def print_job(job: Mapping[str, Any]) -> None:
     stopped = {"trials": "out of trials", "seconds": "out of time", "exhausted": "the space is exhausted"}
     why = stopped.get(job["stopped"], job["stopped"] if job["stopped"] == "converged" else None)
@@ -64,6 +76,7 @@ def print_job(job: Mapping[str, Any]) -> None:
             and cost_of(job["best"]) + (f", {figure(job['speedup'])}× the baseline" if job["speedup"] else ""),
         }
     )
+    print_approximations(job)
     if job["parts"]:
         print()
         print_table("NAME CALLS COST SHARE GAIN TRIALS KERNEL", _part_rows(job["parts"]))

@@ -85,6 +85,7 @@ def kernels(arguments: Namespace, settings: Settings) -> None:
                 kernel = client.kernel(arguments.id)
                 display.print_facts({"operator": f"{kernel.name} {shapes(kernel)}"})
                 display.print_kernel(kernel)
+                display.print_approximations(kernel)
             case "schedule":
                 print("[" + ",".join(f"\n {json.dumps(step)}" for step in client.kernel(arguments.id).schedule) + "\n]")
             case "source":

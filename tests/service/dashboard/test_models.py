@@ -8,6 +8,7 @@ import numpy as np
 from playwright.sync_api import expect
 
 from tests.compiler.onnx.samples import classified, classifier
+from tests.service.convolving import convolving_model
 from tests.service.dashboard.reading import button, card, column, download
 from tests.tools import require
 
@@ -46,3 +47,17 @@ def test_a_model_is_followed_kernel_by_kernel_and_its_programs_run(page, server,
 
     page.get_by_role("main").get_by_role("link", name="History").click()
     expect(card(page, "Best model, job by job").locator("canvas")).to_be_visible()
+
+
+def test_an_approximate_model_and_its_kernel_say_so(page, server):
+    job = server.client.wait(server.client.submit_model(convolving_model(), trials=0))
+    [found] = job.approximations
+    notice = page.locator(".notice", has_text="Approximate")
+    page.goto(f"{server.url}/jobs/{job.id}")
+    expect(notice).to_contain_text(f"This model uses {found['rewrite']} in {found['kernel']}.")
+    expect(notice).to_contain_text("--no-rewrites")
+    expect(card(page, "Kernels").get_by_role("row").filter(has_text="approximate")).to_contain_text([found["kernel"]])
+    for part in job.parts:
+        page.goto(f"{server.url}/kernels/{part.kernel_id}")
+        expect(card(page, "Definition")).to_be_visible()
+        expect(notice).to_have_count(int(part.name == found["kernel"]))

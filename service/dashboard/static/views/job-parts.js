@@ -12,7 +12,7 @@ export function chosenPart(page, parts) {
   return asked >= 0 ? asked : times.indexOf(Math.max(...times));
 }
 
-export function partTable({ id, parts }, chosen) {
+export function partTable({ id, parts, approximations }, chosen) {
   const total = parts.reduce((sum, part) => sum + timeIn(part), 0);
   const name = (part) => {
     const href = `/jobs/${id}?kernel=${encodeURIComponent(part.name)}`;
@@ -24,9 +24,15 @@ export function partTable({ id, parts }, chosen) {
   const cost = ({ cost, kernel_id }) => (kernel_id ? kernelLink(kernel_id, format.cost(cost, "seconds")) : format.NONE);
   // A kernel is only replaced by one that beats it, so a rise says that the machine was busier.
   const gain = ({ first, cost }) => format.ratio(cost < first ? first / cost : null);
+  const isApproximate = (part) => approximations?.some(({ kernel }) => kernel === part.name);
+  const state = (part) => [
+    badge(part.state),
+    isApproximate(part) && [" ", badge("approximate")],
+    part.reused && h("span.wide.muted", " · was stored"),
+  ];
   const columns = [
     { title: "Kernel", style: "subject", cell: name },
-    { title: "State", cell: (part) => [badge(part.state), part.reused && h("span.wide.muted", " · was stored")] },
+    { title: "State", cell: state },
     { title: "Share of the time", style: "wide", cell: share },
     { title: "Calls", style: "number wide", cell: (part) => format.count(part.uses) },
     { title: "Cost", style: "number", cell: cost },

@@ -1,4 +1,5 @@
 // The head of a job's page: what it is, what can be done with it, and its figures.
+import { approximateNotice } from "../lib/approximate.js";
 import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
 import { downloadButton } from "../lib/usage.js";
@@ -13,7 +14,12 @@ const STOPPED = {
   single: "one schedule, no search",
 };
 
-export const jobSummary = (page, job, series, cancel) => [header(page, job, cancel), figures(job, series), remark(job)];
+export const jobSummary = (page, job, series, cancel) => [
+  header(page, job, cancel),
+  figures(job, series),
+  remark(job),
+  approximateNotice(job),
+];
 
 function header(page, job, cancel) {
   const link = (href, text) => h("a.button", { href, "data-key": text }, text);

@@ -2,6 +2,7 @@
 import { Chart } from "../charts/chart.js";
 import { rooflineFigure } from "../charts/figures.js";
 import { Problem } from "../lib/api.js";
+import { approximateNotice } from "../lib/approximate.js";
 import { code } from "../lib/code.js";
 import { h, update } from "../lib/dom.js";
 import * as format from "../lib/format.js";
@@ -39,6 +40,7 @@ export async function kernel(page, id) {
     `${kernel.name}, kernel ${kernel.id}`,
     header(page, kernel),
     figures(kernel),
+    approximateNotice(kernel),
     h(".columns.uneven", h(".stack", definition, implementation), h(".stack", roofline(page, kernel), usage)),
   );
 }

@@ -1,7 +1,8 @@
-"""Packets under QEMU, for tuned kernels and for their scalar loop nests: `python -m benchmarks.hexagon`."""
+"""Tuned kernels' packets under QEMU, beside scalar code and the issue-rate limit: `python -m benchmarks.hexagon`."""
 
 import argparse
 
+from benchmarks.hexagon.limit import issue_limit
 from benchmarks.unwatched import tuned
 from compiler.frontend import parse
 from compiler.library import operators
@@ -20,13 +21,16 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.hexagon", description=__doc__)
     parser.add_argument("--trials", type=int, default=60)
     search = Plan(parser.parse_args().trials, None)
-    print("| Operator | First input | Scalar | Tuned | Fewer by |\n|---|---|---:|---:|---:|")
+    print("| Operator | First input | Scalar | Tuned | Limit | Set by | Limit ÷ tuned |")
+    print("|---|---|---:|---:|---:|---|---:|")
     with open_bench("hexagon-sim") as bench:
         for name, params in ROWS:
             task = Task(operators()[name].source, operators()[name].defaults | params, "hexagon-sim")
             scalar, best = (tuned(task, plan, bench).reported for plan in (Plan(schedule="naive"), search))
-            shape = "×".join(map(str, parse(task.source, task.params).inputs[0].shape))
-            print(f"| `{name}` | {shape} | {scalar:,.0f} | {best:,.0f} | {scalar / best:.0f}× |", flush=True)
+            program = parse(task.source, task.params)
+            shape, (limit, busiest) = "×".join(map(str, program.inputs[0].shape)), issue_limit(program)
+            counts = f"{scalar:,.0f} | {best:,.0f} | {limit:,}"
+            print(f"| `{name}` | {shape} | {counts} | {busiest} | {limit / best:.0%} |", flush=True)
 
 
 if __name__ == "__main__":

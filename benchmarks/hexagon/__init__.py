@@ -1,0 +1,1 @@
+"""Hexagon kernels beside the machine's issue rate."""

@@ -1,7 +1,8 @@
-"""Outside programs that some tests need."""
+"""Outside programs and packages that some tests need."""
 
 import os
 import shutil
+from importlib.util import find_spec
 
 import pytest
 
@@ -13,3 +14,7 @@ def missing(reason):
 
 def require(program):
     return shutil.which(program) or missing(f"{program} is not installed")
+
+
+def require_module(name):
+    return find_spec(name) or missing(f"the Python package `{name}` is not installed")

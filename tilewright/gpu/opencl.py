@@ -1,6 +1,5 @@
-"""OpenCL 1.2 or later, through pyopencl. It takes the first GPU, or else the first device of any kind."""
+"""OpenCL 1.2 or later, through pyopencl."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -8,6 +7,7 @@ import numpy as np
 import pyopencl as cl
 
 from tilewright.gpu.driver import Description, DeviceError, Driver, Function, Held
+from tilewright.gpu.opencl_devices import build, chosen_context
 from tilewright.tensors import Array
 
 
@@ -23,14 +23,11 @@ def _checked() -> Iterator[None]:
 class OpenclDriver(Driver):
     """It has one queue, in order. A binary is source text, which the platform compiles."""
 
+    @_checked()
     def __init__(self) -> None:
-        try:
-            devices = [device for platform in cl.get_platforms() for device in platform.get_devices()]
-            self._device = device = min(devices, key=lambda device: not device.type & cl.device_type.GPU)
-            self._context = cl.Context([device])
-            self._queue = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-        except (cl.Error, ValueError) as error:
-            raise DeviceError(f"no OpenCL platform has a device; install one, such as PoCL ({error})") from None
+        self._context = chosen_context()
+        self._device = device = self._context.devices[0]
+        self._queue = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
         is_cpu = device.type & cl.device_type.CPU
         limits = {"block_threads": min(device.max_work_group_size, device.max_work_item_sizes[0], 1024)}
         limits |= {"shared_bytes": min(device.local_mem_size, 64 << 10), "l2_bytes": device.global_mem_cache_size}
@@ -59,10 +56,7 @@ class OpenclDriver(Driver):
     def load(self, binary: bytes, names: Sequence[str]) -> list[Function]:
         if not names:
             return []
-        is_exact = self._device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
-        options = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(is_exact)]
-        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-            program = Held(cl.Program(self._context, binary.decode()).build(options))
+        program = Held(build(self._context, binary.decode()))
         kernels, wanted = [cl.Kernel(program.handle, name) for name in names], cl.kernel_work_group_info
         return [Function(k, program, k.get_work_group_info(wanted.WORK_GROUP_SIZE, self._device), 0) for k in kernels]
 

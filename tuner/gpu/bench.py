@@ -32,7 +32,10 @@ class GpuBench(LocalBench):
             raise MissingDevice(f"its driver did not answer within {_PROBE_SECONDS} seconds") from None
         if done.returncode:
             raise MissingDevice(done.stderr.strip()[-500:] or f"looking for it ended with status {done.returncode}")
-        return Device.from_json(json.loads(done.stdout.splitlines()[-1]))
+        found = json.loads(done.stdout.splitlines()[-1])
+        if "missing" in found:
+            raise MissingDevice(found["missing"])
+        return Device.from_json(found)
 
     def _build_command(self, machine: Machine, code: Generated, output: Path) -> list[str]:
         (source := output.with_name("source")).write_text(code.source, encoding="utf-8")

@@ -55,4 +55,4 @@ if __name__ == "__main__":
     try:
         print(json.dumps(asdict(probe(sys.argv[1], Path(sys.argv[2]) if sys.argv[2:] else None))))
     except (DeviceError, ImportError, RuntimeError, ValueError) as error:
-        sys.exit(str(error))
+        print(json.dumps({"missing": str(error)}))  # not on stderr, where a platform's compiler also writes

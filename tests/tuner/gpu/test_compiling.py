@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from compiler.machine import GPUS
-from tests.tools import missing
+from tests.tools import missing, require_module
 from tests.tuner.gpu.designs import DESIGNS, designed
 
 SCRIPT = """
@@ -21,6 +21,7 @@ for path in sys.argv[3:]:
 @pytest.mark.parametrize("instructions", ["sm_80", "sm_90", "gfx90a", "gfx942"])
 def test_every_design_compiles(instructions, tmp_path):
     machine, environment = GPUS[instructions], dict(os.environ)
+    require_module("hip" if machine.target == "rocm" else "cuda")
     if machine.target == "rocm":
         environment["LD_LIBRARY_PATH"] = f"{os.environ.get('ROCM_PATH') or missing('ROCM_PATH is not set')}/lib"
     for name in DESIGNS:
@@ -30,6 +31,7 @@ def test_every_design_compiles(instructions, tmp_path):
 
 
 def test_a_compilers_complaint_is_passed_on(tmp_path):
+    require_module("cuda")
     (source := tmp_path / "source").write_text("nonsense x;")
     command = [sys.executable, "-m", "tuner.gpu.compiling", "cuda", "sm_90", source, tmp_path / "binary"]
     done = subprocess.run(command, capture_output=True, text=True)

@@ -13,13 +13,18 @@ from compiler.frontend import parse
 from compiler.machine import GPUS
 from tests.edge_values import assert_edge_values_survive
 from tests.scheduling import assert_matches_reference
-from tests.tools import require
+from tests.tools import require, require_module
 from tests.tuner.gpu import in_one_process
 from tests.tuner.gpu.designs import DESIGNS, designed
 from tests.tuner.gpu.emulation import emulated_bundle, stand_in
 from tilewright.gpu.dlpack import tensor_in
 from tuner.gpu.rig import GpuRig
 from tuner.records import Task, TrialState
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _needs_the_bindings():
+    require_module("cuda")
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ from compiler.errors import ScheduleError
 from compiler.frontend import parse
 from compiler.machine import GPUS
 from tests.scheduling import MATMUL, SOFTMAX, step
-from tests.service.processes import Server
+from tests.service.processes import COMMAND, Server, environment
 from tests.tools import require
 from tests.tuner.gpu.designs import designed
 from tuner.packaging import make_bundle
@@ -27,7 +27,7 @@ def under_oclgrind(tmp_path, *arguments):
     return log.read_text()
 
 
-def test_a_job_over_http_gives_a_right_kernel_and_missing_devices_are_named(tmp_path):
+def test_a_job_over_http_gives_a_right_kernel_and_missing_devices_are_named(tmp_path, opencl_device):
     with Server(tmp_path, targets="opencl,cuda,rocm") as server:
         kernel = server.client.tune(SOFTMAX, params={"M": 37, "N": 101}, target="opencl", trials=2)
         x = np.random.default_rng(0).standard_normal((37, 101), np.float32)
@@ -39,6 +39,23 @@ def test_a_job_over_http_gives_a_right_kernel_and_missing_devices_are_named(tmp_
             job = server.client.submit(operator="softmax", target=name)
             assert job.state == "failed" and job.error == targets[name].reason
             assert any(cause in job.error for cause in ("extra is not installed", "no NVIDIA driver", "no HIP runtime"))
+
+
+@pytest.mark.parametrize(
+    ("variables", "sentence"),
+    [
+        ({"PYOPENCL_BUILD_OPTIONS": "-Dint=nonsense"}, "no OpenCL device can build a kernel, so install"),
+        ({"TILEWRIGHT_OPENCL_DEVICE": "abacus"}, "TILEWRIGHT_OPENCL_DEVICE is 'abacus', but OpenCL has only device 0"),
+    ],
+)
+def test_tuning_and_loading_give_one_sentence_without_a_usable_device(variables, sentence, tmp_path, opencl_device):
+    task, _, schedule, code = designed("softmax", GPUS["opencl"])
+    (bundle := tmp_path / "k.zip").write_bytes(make_bundle(code, schedule, task, code.source.encode()))
+    options = {"env": environment(tmp_path, targets="opencl") | variables, "capture_output": True, "text": True}
+    tuning = subprocess.run([*COMMAND, "tune", "softmax", "--target", "opencl"], cwd=tmp_path, **options)
+    loading = subprocess.run([sys.executable, "-c", f"import tilewright; tilewright.load({str(bundle)!r})"], **options)
+    assert tuning.returncode == 1 and f"no worker has an opencl device: {sentence}" in tuning.stderr.splitlines()[-1]
+    assert sentence in loading.stderr.splitlines()[-1]
 
 
 def test_random_programs_leave_oclgrinds_log_empty(tmp_path):

@@ -9,6 +9,7 @@ from sqlalchemy import Engine, create_engine, event, exc, make_url, text
 from sqlalchemy.orm import Session
 
 _EXCLUSIVE_LOCK = 0x74696C65  # any number, as long as every server uses the same
+_OLDEST_SQLITE = (3, 35)  # the first with RETURNING, by which a job is claimed
 _POOL: dict[str, Any] = {"pool_size": 8, "max_overflow": 16, "pool_use_lifo": True}
 
 
@@ -57,6 +58,11 @@ def _engine(address: str) -> Engine:
         raise StorageError("the database URL is not of the form postgresql://USER:PASSWORD@HOST/NAME") from None
     match url.get_backend_name():
         case "sqlite" if url.database not in (None, "", ":memory:"):
+            if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+                raise StorageError(
+                    f"this Python has SQLite {sqlite3.sqlite_version}, and Tilewright needs "
+                    f"{'.'.join(map(str, _OLDEST_SQLITE))} or later: use a Python with a newer one, or PostgreSQL"
+                )
             engine = create_engine(url, connect_args={"timeout": 30}, **_POOL)
             event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA foreign_keys = ON"))
         case "postgresql" | "postgres":

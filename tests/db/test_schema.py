@@ -94,3 +94,13 @@ def test_a_database_that_is_not_one_or_not_there_is_explained(tmp_path):
     with pytest.raises(Unreachable, match="unavailable") as raised:
         schema.open_database(f"postgresql://someone:hush@127.0.0.1:{free_port()}/name")
     assert "hush" not in str(raised.value)
+
+
+def test_a_sqlite_without_returning_is_refused_before_a_file_is_made(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+    monkeypatch.setattr(sqlite3, "sqlite_version", "3.34.1")
+    with pytest.raises(StorageError, match=r"has SQLite 3\.34\.1, and Tilewright needs 3\.35 or later"):
+        schema.open_database(f"sqlite:///{tmp_path}/old.db")
+    assert not list(tmp_path.iterdir())
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 35, 0))
+    schema.open_database(f"sqlite:///{tmp_path}/new.db").close()

@@ -54,6 +54,8 @@ def simplify(expr: Expr, facts: Facts) -> Expr:
                 return a if (low >= 0) == (op == "max") else b
         case Binary(_, a, b) | Compare(_, a, b) if _is_constant(a) and _is_constant(b):
             return fold(expr)
+        case Unary("rounded" | "hidden" as op, a):
+            return a if op == "rounded" and _is_constant(a) else expr
         case Cast(a) | Unary(_, a) if _is_constant(a):
             return fold(expr)
     return expr

@@ -59,6 +59,17 @@ _EXCHANGE = {
     "cuda": "return __shfl_xor_sync(~0u >> (32 - width) << (threadIdx.x & (32 - width)), x, distance);",
     "rocm": "return __shfl_xor(x, distance);",
 }
+# ptxas sees through empty assembly and through `__fmul_rn(x, 1)`, but keeps an add that names its rounding.
+# OpenCL has no assembly. Its launches have one dimension, so the second group number is a 0 that no compiler knows.
+_ROUNDED = {
+    "cuda": "#ifdef __CUDA_ARCH__\nx = __{letter}add_rn(x, -0.0f);\n#endif\nreturn x;",
+    "rocm": '__asm__("" : "+v"(x));\nreturn x;',
+    "opencl": "return as_{float}(as_{bits}(x) ^ ($U)get_group_id(1));",
+}
+_FLOAT_WORDS = {
+    "f32": {"letter": "f", "float": "float", "bits": "uint"},
+    "f64": {"letter": "d", "float": "double", "bits": "ulong"},
+}
 _MMA = """\
 $f32x4 d;
 $u32 a01 = a0 | ($u32)a1 << 16, a23 = a2 | ($u32)a3 << 16, a45 = a4 | ($u32)a5 << 16, a67 = a6 | ($u32)a7 << 16;
@@ -114,6 +125,8 @@ def _helper(target: str, name: str, type: Type) -> Helper | None:
             return Helper("$T a, $T b", f"return (a != a) | (a {'>' if name == 'max' else '<'} b) ? a : b;")
         case "sigmoid", _:
             return Helper("$T x", "$T e = $exp(-$abs(x));\nreturn (x < 0 ? e : 1) / (e + 1);")
+        case "rounded", element:
+            return Helper("$T x", _ROUNDED[target].format_map(_FLOAT_WORDS[element]))
         case "exchange", _:
             return Helper("$T x, int distance, int width", _EXCHANGE[target])
         case "mma", element:

@@ -44,6 +44,11 @@ def _pin(test: str, register: str) -> Variant:
     return Variant(test, f'__asm__ volatile("" : "+{register}"(x));\nreturn x;')
 
 
+def _rounded(test: str, register: str) -> Variant:
+    """Not volatile, so that it can still be shared, and moved out of a loop."""
+    return Variant(test, f'__asm__("" : "+{register}"(x));\nreturn x;')
+
+
 def _widen_half(test: str) -> Variant:
     body = "typedef __fp16 half __attribute__((vector_size(sizeof x)));\nreturn $convert((half)x, $f32);"
     return Variant(f"{test} && {_CLANG}", body)
@@ -57,6 +62,8 @@ def _x86(machine: Machine, name: str, type: Type) -> list[Variant]:
         return (
             _x86_half(name, type.lanes) if "f16c" in machine.features and type.lanes * 4 <= machine.vector_bytes else []
         )
+    if name == "rounded" and type.lanes == 1:
+        return [_rounded(_SSE2, "v")]
     if not 16 <= type.bytes <= machine.vector_bytes:
         return []
     widest = type.bytes == 64
@@ -73,6 +80,8 @@ def _x86(machine: Machine, name: str, type: Type) -> list[Variant]:
             ]
         case "pin":
             return [_pin(test, "v" if widest else "x")]
+        case "rounded":
+            return [_rounded(test, "v")]
         case "accumulate" if "fma" in machine.features:
             # Spelled out, or clang moves totals into their factors' registers, and spills to put them back.
             kind = "v" if widest else "x"
@@ -158,6 +167,8 @@ _ARM_FLOAT_INSTRUCTIONS = {  # by helper: clang's name, the instruction's, and t
 def _arm(name: str, type: Type) -> list[Variant]:
     if (name, type.name) == ("to_f32", "f16x4"):
         return [_widen_half(_ARM), _assembly(_ARM, "$f32", "fcvtl %0.4s, %1.4h", "w", "x")]
+    if name == "rounded" and (type.lanes == 1 or type.bytes == 16):
+        return [_rounded(_ARM, "w")]
     if type.bytes != 16:
         return []
     match name:

@@ -117,7 +117,7 @@ class Operations:
                 return self.negate(value) if type.is_float else self._signed(self.negate(self._unsigned(value)))
             case "not" | "invert":
                 return Code(f"{'!' if type is TRUTH else '~'}{value.at(PREFIX)}", PREFIX, type)
-        return self.call(op, type, value)
+        return self.call("rounded" if op == "hidden" else op, type, value)
 
     def binary(self, op: str, a: Code, b: Code) -> Code:
         """Either operand of a float's `+ - * /` may be a scalar that stands for its broadcast."""

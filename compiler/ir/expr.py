@@ -232,10 +232,15 @@ class Cast(Expr):
 @dataclass(frozen=True, slots=True)
 class Unary(Expr):
     """`neg abs floor ceil round` on i32, i64, f32, f64 (the last three on floats only); `invert` on i32, i64;
-    `not` on bool; `exp log sqrt rsqrt tanh erf sigmoid sin cos` on f32, f64."""
+    `not` on bool; `exp log sqrt rsqrt tanh erf sigmoid sin cos` on f32, f64.
+
+    Lowering adds two that change no float: `rounded`, across which nothing is fused, and `hidden`, which is the same
+    but also keeps a constant from being folded.
+    """
 
     op: str
     value: Expr
+    unfused: bool = field(default=False, kw_only=True, repr=False)  # as in `Binary`
 
     @property
     def dtype(self) -> DType:
@@ -245,7 +250,7 @@ class Unary(Expr):
         return (self.value,)
 
     def map(self, change: Change) -> Expr:
-        return Unary(self.op, change(self.value))
+        return Unary(self.op, change(self.value), unfused=self.unfused)
 
 
 @dataclass(frozen=True, slots=True)
@@ -256,6 +261,7 @@ class Binary(Expr):
     op: str
     a: Expr
     b: Expr
+    unfused: bool = field(default=False, kw_only=True, repr=False)  # it is to be rounded before anything is added to it
 
     @property
     def dtype(self) -> DType:
@@ -265,7 +271,7 @@ class Binary(Expr):
         return self.a, self.b
 
     def map(self, change: Change) -> Expr:
-        return Binary(self.op, change(self.a), change(self.b))
+        return Binary(self.op, change(self.a), change(self.b), unfused=self.unfused)
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,7 @@ from compiler.ir.expr import Axis, Expr, Index, Pad, Read, accesses, substitute,
 from compiler.ir.loops import LoopKind
 from compiler.ir.program import ExternCall
 from compiler.schedule.legality import check_attachment
+from compiler.schedule.repeats import is_copied_by_inlining, is_shared, marked_as_recomputed, marked_as_shared
 from compiler.schedule.state import Loop, Reduction, Stage, State, fresh
 from compiler.simplify import reads_stay_inside
 
@@ -21,11 +22,14 @@ def inline(state: State, stage: str) -> State:
     readers = _scheduled_readers(state, producer)
     if state.guests(producer) or len(producer.outputs) > 1:
         raise ScheduleError(f"stage {stage} has several outputs, or other stages are computed at its loops")
+    formula = producer
+    if is_shared(state, producer):
+        formula = (marked_as_recomputed if is_copied_by_inlining(state, producer) else marked_as_shared)(producer)
     for reader in readers:
         merged = (
-            _absorb_reduction(state, reader, producer, producer.reduction)
-            if producer.reduction
-            else _absorb(reader, producer)
+            _absorb_reduction(state, reader, formula, formula.reduction)
+            if formula.reduction
+            else _absorb(reader, formula)
         )
         merged = replace(merged, prefetches=tuple(plan for plan in merged.prefetches if plan.tensor != stage))
         state = state.replacing(reader, merged)

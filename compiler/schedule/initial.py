@@ -21,6 +21,7 @@ from compiler.ir.expr import (
 from compiler.ir.facts import Facts, implied
 from compiler.ir.program import ExternCall, Program, Tensor
 from compiler.ir.reducers import identity
+from compiler.schedule.repeats import mark_repeated_formulas
 from compiler.schedule.state import Reduction, Stage, State, Total, fresh
 from compiler.simplify import reads_stay_inside
 
@@ -32,7 +33,7 @@ def initial_state(program: Program) -> State:
             splitter.add_extern(stage)
         else:
             splitter.add(stage.tensor, stage.axes, transform(stage.body, _without_empty_reduction), stage.tensor.name)
-    return State(program, tuple(splitter.stages))
+    return mark_repeated_formulas(State(program, tuple(splitter.stages)))
 
 
 def copy_axes(shape: tuple[int, ...]) -> tuple[tuple[Axis, ...], tuple[Index, ...]]:

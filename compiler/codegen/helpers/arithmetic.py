@@ -80,6 +80,8 @@ def _float_helper(name: str, type: Type) -> Helper | None:
     match name:
         case "at_least" | "at_most":  # `x` if either is NaN, or any NaN
             return Helper("$T x, $T bound", f"return $select(bound {'>' if name == 'at_least' else '<'} x, bound, x);")
+        case "rounded":  # the compiler cannot see where the result came from, so it fuses nothing with that
+            return Helper(_ONE, "volatile $T stored = x;\nreturn stored;")
         case "abs" if type.lanes == 1:
             return Helper(_ONE, "return $math_fabs(x);")
         case "abs":

@@ -66,7 +66,8 @@ def hvx_helper(name: str, type: Type) -> Helper | None:
         return Helper("$T x", "return __builtin_bit_cast($U, x);", "$U")
     if name == "from_bits":
         return Helper("$U x", "return __builtin_bit_cast($T, x);")
-    if name == "opaque":  # or clang makes `a > b ? a : b` into an instruction that drops NaN
+    # Without `opaque`, clang makes `a > b ? a : b` into an instruction that drops NaN.
+    if name in ("opaque", "rounded") and type.lanes == 1:
         return Helper("$T x", '__asm__("" : "+r"(x));\nreturn x;')
     if type.is_float and name in ("at_least", "at_most", "max", "min"):
         return _extreme(name, type)

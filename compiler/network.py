@@ -30,6 +30,8 @@ class Network:
     calls: tuple[Call, ...]
     activation_bytes: int
     weights: bytes
+    # For each input `None`, or the lengths of the axes that its elements index: see `compiler.onnx.indices`.
+    index_limits: tuple[Any, ...] = ()
 
     @staticmethod
     def of(manifest: dict[str, Any], weights: bytes) -> "Network":
@@ -42,9 +44,8 @@ class Network:
             Call(int(kernel), tuple(Place(m, int(at)) for m, at in places)) for kernel, places in manifest["calls"]
         )
         definitions = {kernel["name"]: kernel["definition"] for kernel in manifest["kernels"]}
-        return Network(
-            manifest["name"], inputs, outputs, definitions, tuple(calls), int(manifest["activation_bytes"]), weights
-        )
+        activation_bytes, limits = int(manifest["activation_bytes"]), tuple(manifest.get("index_limits", ()))
+        return Network(manifest["name"], inputs, outputs, definitions, tuple(calls), activation_bytes, weights, limits)
 
     def uses(self, kernel: int) -> int:
         return sum(call.kernel == kernel for call in self.calls)

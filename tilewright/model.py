@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.arguments import checked_input
 from tilewright.bundle import Bundle
 from tilewright.cpu import CpuKernel
 from tilewright.entry import Entry
 from tilewright.kernel import Kernel
-from tilewright.tensors import Array
+from tilewright.tensors import Array, TensorSpec
 
 
 class Model(CpuKernel):
@@ -22,6 +23,8 @@ class Model(CpuKernel):
         super().__init__(Bundle(bundle.manifest, files), entry, {len(entry.inputs) - 1: weights}, packs=True)
         self.input_names = [spec.name for spec in self._unbound]
         self.output_names = [spec.name for spec in self._outputs]
+        limits = enumerate(bundle.manifest.get("index_limits", ()))
+        self._index_limits = {position: np.array(each) for position, each in limits if each is not None}
 
     def __call__(self, /, *inputs: Any, **named: Any) -> dict[str, Any]:
         """Take inputs by name, in order, or as one mapping. `out` is a mapping with an array for every output."""
@@ -30,9 +33,10 @@ class Model(CpuKernel):
             inputs, named = (), {**mapping, **named}
         if out is not None and not (isinstance(out, Mapping) and out.keys() == set(self.output_names)):
             raise TypeError(f"`out` must be a dict with an array for each of {', '.join(self.output_names)}")
-        results = super().__call__(
-            *self._in_order(inputs, named), out=None if out is None else tuple(out[name] for name in self.output_names)
-        )
+        inputs = self._in_order(inputs, named)
+        for position, limits in self._index_limits.items():
+            _check_indices(inputs[position], self._unbound[position], limits)
+        results = super().__call__(*inputs, out=None if out is None else tuple(out[name] for name in self.output_names))
         return dict(zip(self.output_names, results if isinstance(results, tuple) else [results], strict=True))
 
     def bind(self, /, **consts: Any) -> Kernel:
@@ -47,3 +51,16 @@ class Model(CpuKernel):
         from tilewright.loading import load
 
         return load, (self._bundle.to_bytes(),)
+
+
+def _check_indices(value: Any, spec: TensorSpec, limits: Array) -> None:
+    """A negative index counts from the end, and a limit of 0 marks an element that is no index."""
+    indices = checked_input(value, spec)
+    outside = ~((indices > -limits - 1) & (indices < limits)) & (limits > 0)
+    if outside.any():
+        at = tuple(map(int, np.argwhere(outside)[0]))
+        limit = np.broadcast_to(limits, indices.shape)[at]
+        raise ValueError(
+            f"{spec.name}{list(at)} is {indices[at]}, but it indexes a table of {limit} rows, "
+            f"so it must be from {-limit} to {limit - 1}"
+        )

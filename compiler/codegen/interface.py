@@ -51,7 +51,7 @@ extern "C" {{
 /* `workspace` holds WORKSPACE_BYTES, is aligned to ALIGNMENT and needs no initial value. Calls that overlap in time
  * may share `packed`, but each needs a workspace of its own. A null `parallel_for` runs everything on this thread. */
 {run};
-
+{check}
 #ifdef __cplusplus
 }}
 #endif
@@ -73,6 +73,11 @@ _GPU_HEADER = """\
 {macros}
 #endif
 """
+_CHECK = """
+/* Gives 0 if each input that the model uses as indices, such as token ids, stays inside its table. Otherwise it gives
+ * 1 + the position of the first that does not. Running the model clamps such an index, and reports nothing. */
+{};
+"""
 _HVX_ALIGNMENT = """\
 Each argument, and each block of a table, is aligned to ALIGNMENT. It may be read, but is never written, from its end
  * up to the next such boundary."""
@@ -84,6 +89,10 @@ def prepare_signature(symbol: str) -> str:
 
 def run_signature(symbol: str) -> str:
     return f"void {symbol}_run(void *const *args, const void *packed, void *workspace, tw_parallel_for parallel_for)"
+
+
+def check_signature(symbol: str) -> str:
+    return f"int {symbol}_check(void *const *args)"
 
 
 def build_line(machine: Machine) -> str:
@@ -134,6 +143,7 @@ def make_header(manifest: dict[str, Any], machine: Machine) -> str:
         task_types=TASK_TYPES.format(int64="int64_t"),
         prepare=prepare_signature(symbol),
         run=run_signature(symbol),
+        check=_CHECK.format(check_signature(symbol)) if "index_limits" in manifest else "",
     )
 
 

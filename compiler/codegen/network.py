@@ -5,6 +5,7 @@ from dataclasses import replace
 from hashlib import sha256
 
 from compiler.codegen.generated import Generated
+from compiler.codegen.index_check import index_check
 from compiler.codegen.interface import (
     SYMBOL,
     TASK_TYPES,
@@ -38,7 +39,8 @@ _SOURCE = """\
     char *weights = args[{weights}], *activations = workspace, *scratch = activations + {activation_bytes};
     (void)weights, (void)scratch, (void)packed, (void)parallel_for;
 {runs}}}
-"""
+
+{check}"""
 
 
 def link(network: Network, kernels: Sequence[Generated], machine: Machine, threads: int) -> Generated:
@@ -74,6 +76,7 @@ def link(network: Network, kernels: Sequence[Generated], machine: Machine, threa
         activation_bytes=network.activation_bytes,
         prepares=prepares,
         runs=runs,
+        check=index_check(network.inputs, network.index_limits),
     )
     # Renamed, so that two models that have a kernel in common can share a program.
     units = {
@@ -97,6 +100,7 @@ def link(network: Network, kernels: Sequence[Generated], machine: Machine, threa
         "kind": "model",
         "weights": WEIGHTS_FILE,
         "activation_bytes": network.activation_bytes,
+        "index_limits": network.index_limits,
         "calls": network.calls,
         "kernels": [
             {"name": name, "definition": text, "source": unit}

@@ -1,6 +1,7 @@
 """From an ONNX model to a network of ordinary definitions. Only this package and the model's check need `onnx`."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from onnx import ModelProto
 
@@ -15,5 +16,6 @@ __all__ = ["SUPPORTED", "import_model", "read_model"]
 
 def import_model(model: ModelProto, params: Mapping[str, float], name: str) -> Network:
     """`params` fixes the symbolic dimensions. Raises `ModelError`."""
-    inputs, outputs = translate(model, params)
-    return place(name, inputs, outputs, fuse(list(outputs.values())))
+    graph = translate(model, params)
+    network = place(name, graph.inputs, graph.outputs, fuse(list(graph.outputs.values())))
+    return replace(network, index_limits=graph.index_limits)

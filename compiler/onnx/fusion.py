@@ -8,20 +8,31 @@ holds all of its readers if that gives one of these:
 - two products without weights around such work, if what lies between them is larger than their result: attention.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
 
 from compiler.ir.expr import Index
 from compiler.onnx.layouts import coordinates, innermost, order_of
-from compiler.onnx.terms import Fold, Kind, Load, Tensor, Term, axis_name, children, loads, rewrite, walk
+from compiler.onnx.terms import (
+    Fold,
+    Kind,
+    Load,
+    Readers,
+    Tensor,
+    Term,
+    axis_name,
+    children,
+    loads,
+    reachable,
+    rewrite,
+    sources,
+    walk,
+)
 
 _LARGEST_FORMULA = 48  # operations and reads, with repeats
 _MOST_STAGES = 12
 _MOST_READS = 60
-
-Readers = dict[Tensor, list[Tensor]]
 
 
 @dataclass
@@ -32,18 +43,18 @@ class _Group:
 
 def fuse(outputs: list[Tensor]) -> list[list[Tensor]]:
     """Kernels in an order in which they can run. The last stage of each is its result."""
-    stages, readers = _reachable(outputs)
+    stages, readers = reachable(outputs)
     for stage in stages:
         stage.order = order_of(stage)  # a view that is still read has to be stored
     epilogues = _epilogues(stages, readers)
     for stage in reversed(stages):
         if len(readers[stage]) == 1 and _inline(stage, reader := readers[stage][0], stage in epilogues):
-            for source in _sources(stage):
+            for source in sources(stage):
                 readers[source] = list(dict.fromkeys(reader if r is stage else r for r in readers[source]))
             if stage in epilogues:
                 epilogues.add(reader)
 
-    stages, readers = _reachable(outputs)
+    stages, readers = reachable(outputs)
     groups: list[_Group] = []
     group_of: dict[Tensor, _Group] = {}
     for stage in reversed(stages):
@@ -58,27 +69,11 @@ def fuse(outputs: list[Tensor]) -> list[list[Tensor]]:
     return [group.stages[::-1] for group in reversed(groups)]
 
 
-def _sources(stage: Tensor) -> list[Tensor]:
-    return list(dict.fromkeys(load.tensor for load in loads(stage.body)))
-
-
-def _reachable(outputs: list[Tensor]) -> tuple[list[Tensor], Readers]:
-    readers: Readers = defaultdict(list)
-    pending, seen = list(outputs), set(outputs)
-    while pending:
-        stage = pending.pop()
-        for source in _sources(stage):
-            readers[source].append(stage)
-            pending += [source] * (source not in seen)
-            seen.add(source)
-    return sorted((tensor for tensor in seen if tensor.body is not None), key=lambda tensor: tensor.serial), readers
-
-
 def _epilogues(stages: list[Tensor], readers: Readers) -> set[Tensor]:
     """Products, and the elementwise tensors that have one to themselves."""
     found: set[Tensor] = set()
     for stage in stages:
-        follows = (s in found and len(readers[s]) == 1 and s.size == stage.size for s in _sources(stage))
+        follows = (s in found and len(readers[s]) == 1 and s.size == stage.size for s in sources(stage))
         if stage.kind is Kind.product or (stage.kind is Kind.pointwise and any(follows)):
             found.add(stage)
     return found
@@ -108,7 +103,7 @@ def _keeps_rows(load: Load, reader: Tensor) -> bool:
 
 def _inline(stage: Tensor, reader: Tensor, is_epilogue: bool) -> bool:
     reads = list(_reads(reader.body, stage))
-    if stage.kind not in (Kind.pointwise, Kind.view) or reader.kind is Kind.product:
+    if stage.kind not in (Kind.pointwise, Kind.view) or reader.kind in (Kind.product, Kind.extern):
         return False
     if not all(_is_plain(load, reader) and reader.size * times == stage.size for load, times in reads):
         return False
@@ -130,6 +125,8 @@ def _has_weights(stage: Tensor) -> bool:
 
 
 def _joins(stage: Tensor, readers: list[Tensor], group: _Group, epilogues: set[Tensor]) -> bool:
+    if Kind.extern in (stage.kind, group.stages[0].kind):
+        return False
     reads = [(load, reader) for reader in readers for load, _ in _reads(reader.body, stage)]
     every = {load for member in (stage, *group.stages) for load in loads(member.body)}
     if len(group.stages) == _MOST_STAGES or len(every) > _MOST_READS or not all(_is_plain(*read) for read in reads):

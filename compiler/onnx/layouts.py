@@ -5,9 +5,10 @@ from functools import reduce
 from math import prod
 from typing import NamedTuple
 
+from compiler.ir.dtypes import DType
 from compiler.ir.expr import Index, variables
 from compiler.ir.facts import Facts
-from compiler.onnx.terms import Kind, Load, Shape, Tensor, Term, axis_name, define
+from compiler.onnx.terms import Kind, Load, Shape, Tensor, Term, axis_name, cast, define
 from compiler.simplify import simplify_index
 
 
@@ -92,6 +93,14 @@ def channels_last(rank: int) -> Shape:
 def stored(tensor: Tensor, order: Shape | None = None) -> Tensor:
     """A copy that is no view."""
     return define(Kind.pointwise, tensor.dtype, tensor.shape, tensor.at, order)
+
+
+def stored_as(tensor: Tensor, dtype: DType) -> Tensor:
+    """A row-major copy in just that type, even a 16-bit one."""
+    copy = stored(tensor)
+    if copy.dtype is not dtype:
+        copy.dtype, copy.body = dtype, copy.body and cast(copy.body, dtype)
+    return copy
 
 
 def linear(tensor: Tensor) -> Tensor:

@@ -24,6 +24,7 @@ class Node:
     attributes: dict[str, Any]  # with their defaults
     wanted: list[bool]  # which outputs are named
     inferred: list[Shape | None]  # their shapes, by ONNX's own inference
+    element_type: int  # of the first, likewise
 
     def __getitem__(self, position: int) -> Tensor:
         tensor = self.inputs[position]
@@ -82,7 +83,3 @@ def dtype_of(element_type: int) -> DType:
     if name not in _ELEMENT_TYPES:
         raise Unsupported(f"the element type {name.lower()}")
     return DType(_ELEMENT_TYPES[name])
-
-
-def element_type_of(dtype: DType) -> int:
-    return int(TensorProto.DataType.Value(next(name for name, ours in _ELEMENT_TYPES.items() if ours == dtype.value)))

@@ -8,6 +8,7 @@ from compiler.errors import DefinitionError, ModelError
 from compiler.frontend import computation_key, parse
 from compiler.frontend.limits import GIB
 from compiler.ir import program
+from compiler.ir.dtypes import DType
 from compiler.network import Call, Network, Place, aligned
 from compiler.onnx.printing import Definition
 from compiler.onnx.terms import Tensor
@@ -23,7 +24,8 @@ def place(name: str, inputs: dict[str, Tensor], outputs: dict[str, Tensor], kern
     last_use = {tensor: step for step, definition in enumerate(printed) for tensor in definition.arguments}
     calls = []
     for step, (stages, definition) in enumerate(zip(kernels, printed, strict=True)):
-        calls.append(Call(library.number(definition), tuple(map(memory.place, [*definition.arguments, stages[-1]]))))
+        places = tuple(map(memory.place, [*definition.arguments, stages[-1]]))
+        calls.append(Call(library.number(definition, stages[-1].dtype), places))
         memory.live = [tensor for tensor in memory.live if last_use[tensor] > step]
     ins, outs = (tuple(program.Tensor(n, t.dtype, t.shape) for n, t in side.items()) for side in (inputs, outputs))
     return Network(name, ins, outs, library.definitions, tuple(calls), memory.peak, bytes(memory.weights))
@@ -36,14 +38,15 @@ class _Library:
         self._by_computation: dict[str, int] = {}
         self._counts: Counter[str] = Counter()
 
-    def number(self, definition: Definition) -> int:
+    def number(self, definition: Definition, dtype: DType) -> int:
         text = definition.text("kernel")
         if text not in self._by_text:
             try:
-                key = computation_key(parse(text, {}))
+                parsed = parse(text, {})
             except DefinitionError as error:
                 raise ModelError(f"the kernel for {definition.name} cannot be compiled: {error.cause}") from error
-            if key not in self._by_computation:
+            assert parsed.tensors["Y"].dtype is dtype, f"the result must be {dtype.name} to fit its place:\n{text}"
+            if (key := computation_key(parsed)) not in self._by_computation:
                 self._by_computation[key] = self._add(definition)
             self._by_text[text] = self._by_computation[key]
         return self._by_text[text]

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from compiler.ir.expr import Atom, Axis, Index, Opaque, Quotient
 from compiler.onnx.layouts import coordinates, plainest
-from compiler.onnx.terms import Fold, Formula, Load, Tensor, Term
+from compiler.onnx.terms import Fold, Formula, Kind, Load, Tensor, Term, sources
 
 _AXES, _FOLDED_AXES = "ijklmnopqabc", "rstuvwxyzdef"
 _NAMED_OPERATORS = 4
@@ -37,6 +37,8 @@ class Definition:
 
     def _stage(self, stage: Tensor, is_result: bool) -> str:
         assert stage.body
+        if stage.kind is Kind.extern:
+            return self._extern(stage)
         axes = [stage.axes[axis] for axis in stage.order if stage.shape[axis] > 1]
         self._facts, self._loops = stage.facts, dict(zip((axis.name for axis in axes), _AXES, strict=False))
         self._folded = iter(_FOLDED_AXES)
@@ -44,6 +46,18 @@ class Definition:
         body = ast.unparse(ast.parse(self._term(stage.body), mode="eval"))
         self._stages[stage] = "Y" if is_result else self._fresh((stage.origins or ["Copy"])[-1])
         return f"{self._stages[stage]}[{self._ranges(axes)}] = {body}"
+
+    def _extern(self, stage: Tensor) -> str:
+        """It is alone in its kernel."""
+        assert isinstance(stage.body, Formula)
+        [source] = sources(stage)
+        call = stage.body.template.format(self._input(source, source.shape))
+        return f"Y: {stage.dtype.name}[{_listed(map(str, stage.shape))}]\n    Y = {call}"
+
+    def _input(self, tensor: Tensor, shape: tuple[int, ...]) -> str:
+        if (tensor, shape) not in self._inputs:
+            self._inputs[tensor, shape] = self._fresh("X" if tensor.data is None else "W")
+        return self._inputs[tensor, shape]
 
     def _ranges(self, axes: Iterable[Axis]) -> str:
         return _listed(f"{self._loops[axis.name]}:{axis.extent}" for axis in axes)
@@ -64,10 +78,7 @@ class Definition:
             name, found = self._stages[load.tensor], coordinates(load)
         else:
             found = plainest(load, self._facts)
-            key = load.tensor, tuple(extent for extent, _ in found)
-            if key not in self._inputs:
-                self._inputs[key] = self._fresh("X" if load.tensor.data is None else "W")
-            name = self._inputs[key]
+            name = self._input(load.tensor, tuple(extent for extent, _ in found))
         read = f"{name}[{_listed(self._term(index) for _, index in found)}]"
         return f"pad({read}, {self._term(load.fill)})" if load.fill else read
 

@@ -1,10 +1,10 @@
 """From bytes to a valid model in a known opset. Nothing here opens a file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import onnx
 from google.protobuf.message import DecodeError, Message
-from onnx import ModelProto, TensorProto, checker, inliner, version_converter
+from onnx import ModelProto, NodeProto, TensorProto, checker, inliner, version_converter
 
 from compiler.errors import ModelError
 
@@ -14,6 +14,11 @@ STANDARD_DOMAINS = ("", "ai.onnx")
 
 
 def read_model(content: bytes) -> ModelProto:
+    return upgraded(read_original(content))
+
+
+def read_original(content: bytes) -> ModelProto:
+    """In the opset that the file has."""
     try:
         model = ModelProto.FromString(content)
     except DecodeError:
@@ -31,19 +36,46 @@ def read_model(content: bytes) -> ModelProto:
         raise ModelError(f"the model has opset {opset}, which is newer than onnx {onnx.__version__}: upgrade that")
     try:
         checker.check_model(model)
-        model = inliner.inline_local_functions(model) if model.functions else model
+        return inliner.inline_local_functions(model) if model.functions else model
     except (checker.ValidationError, RuntimeError, ValueError) as error:
         raise ModelError(f"the model is not valid ONNX: {brief(error)}") from None
+
+
+def upgraded(model: ModelProto, oldest: int = OLDEST_OPSET) -> ModelProto:
+    if (opset := opset_of(model)) >= oldest:
+        return model
     try:
-        return version_converter.convert_version(model, OLDEST_OPSET) if opset < OLDEST_OPSET else model
+        return version_converter.convert_version(model, oldest)
     except Exception as error:  # the converter has no one exception
-        raise ModelError(
-            f"the model has opset {opset}, and cannot be raised to {OLDEST_OPSET}: {brief(error)}"
-        ) from None
+        raise ModelError(f"the model has opset {opset}, and cannot be raised to {oldest}: {brief(error)}") from None
 
 
 def opset_of(model: ModelProto) -> int:
     return next((entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS), OLDEST_OPSET)
+
+
+def needed_nodes(nodes: Iterable[NodeProto], wanted: set[str]) -> list[tuple[int, NodeProto]]:
+    """Those that the outputs depend on, with their positions."""
+    kept = []
+    for position, node in reversed(list(enumerate(nodes))):
+        if not wanted.isdisjoint(node.output):
+            kept.append((position, node))
+            wanted.update(names_read(node))
+    return kept[::-1]
+
+
+def names_read(node: NodeProto) -> Iterator[str]:
+    """By the node, and by the graphs in its attributes."""
+    yield from filter(None, node.input)
+    for attribute in node.attribute:
+        yield from (output.name for output in attribute.g.output)
+        for inner in attribute.g.node:
+            yield from names_read(inner)
+
+
+def node_label(node: NodeProto, position: int) -> str:
+    name = ascii(node.name[:80]) if node.name else f"(node {position + 1})"
+    return f"{node.domain}{'.' * bool(node.domain)}{node.op_type} {name}"
 
 
 def brief(error: Exception) -> str:

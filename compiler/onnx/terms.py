@@ -6,6 +6,7 @@ nothing. Indices are always logical; a tensor's `order` alone says how it lies i
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
@@ -33,6 +34,7 @@ class Kind(Enum):
     pointwise = auto()
     reduction = auto()  # that reads each element once
     product = auto()  # a reduction that reads elements many times: a matrix product, or a sliding window
+    extern = auto()  # an extern function of one tensor, which is whole and row-major
 
 
 @dataclass(frozen=True)
@@ -127,6 +129,9 @@ class Tensor:
         return found
 
 
+Readers = dict[Tensor, list[Tensor]]
+
+
 def axis_name(position: int) -> str:
     return f"axis {position:02}"
 
@@ -151,14 +156,23 @@ def define(
         return constant(np.zeros(shape), dtype)
     tensor = Tensor(dtype, tuple(shape), order or tuple(range(len(shape))), kind)
     body = element(points(tensor.axes))
-    if dtype.bits < 32 and dtype is not DType.bool and not isinstance(body, Load):
-        body = cast(body, dtype)  # the language widens narrow types, and ONNX does not
+    if isinstance(body, Load):
+        tensor.dtype = body.tensor.dtype
+    elif dtype.bits < 32 and dtype is not DType.bool:
+        tensor.dtype = held_as(dtype)
+        if kind is not Kind.extern:
+            body = cast(body, tensor.dtype)  # the language widens narrow integers, and ONNX does not
     tensor.body, tensor.serial = body, next(_serials)
     facts = tensor.facts
     tensor.body = rewrite(body, lambda term: simplify_index(term, facts) if isinstance(term, Index) else term)
     if kind is Kind.view and not isinstance(tensor.body, Load):
         tensor.kind = Kind.pointwise
     return tensor
+
+
+def held_as(dtype: DType) -> DType:
+    """A 16-bit float that is computed stays in `f32` up to the model's outputs, so that `x * x` cannot overflow."""
+    return DType.f32 if dtype.is_float and dtype.bits < 32 else dtype
 
 
 def formula(template: str, *parts: Term | float) -> Formula:
@@ -204,6 +218,23 @@ def walk(term: Term | None) -> Iterator[Term]:
 
 def loads(term: Term | None) -> list[Load]:
     return [part for part in walk(term) if isinstance(part, Load)]
+
+
+def sources(stage: Tensor) -> list[Tensor]:
+    return list(dict.fromkeys(load.tensor for load in loads(stage.body)))
+
+
+def reachable(outputs: list[Tensor]) -> tuple[list[Tensor], Readers]:
+    """The stages that the outputs need, each after those that it reads, and the readers of every tensor."""
+    readers: Readers = defaultdict(list)
+    pending, seen = list(outputs), set(outputs)
+    while pending:
+        stage = pending.pop()
+        for source in sources(stage):
+            readers[source].append(stage)
+            pending += [source] * (source not in seen)
+            seen.add(source)
+    return sorted((tensor for tensor in seen if tensor.body is not None), key=lambda tensor: tensor.serial), readers
 
 
 def rewrite(term: Term, change: Callable[[Term], Term]) -> Term:

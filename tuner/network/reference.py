@@ -1,96 +1,103 @@
-"""What a model must compute, from ONNX's own evaluator. It shares none of the translation, fusion or layout."""
+"""The check of a whole model: inputs to try it on, and whether its outputs are those of its original file."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from onnx import ModelProto, numpy_helper
-from onnx.reference import ReferenceEvaluator
+from onnx import ModelProto
 
 from compiler.ir.dtypes import DType
-from compiler.onnx.reading import brief
+from compiler.onnx.indices import MOVING
+from compiler.onnx.reading import brief, node_label
 from compiler.onnx.signature import input_types
-from tuner.network.evaluators import REPLACEMENTS
+from tuner.network.agreement import HALF_TOLERANCE, TOLERANCE, first_difference, floats, gap, margins
+from tuner.network.corrections import Noise
+from tuner.network.diagnosis import first_divergence
+from tuner.network.oracle import Oracle, OracleError, Visit
 from tuner.reference import UncheckableError
 from tuner.reference.estimate import Array
 
-# Of an element's size plus the output's root mean square.
-_TOLERANCE, _HALF_TOLERANCE = 1e-3, 3e-2
 _NUDGE = 2.0**-16
+_NUDGES = [(seed, sign) for seed in range(3) for sign in (1, -1)]
 _MOSTLY = 0.5
-_KEEP_INDICES = {
-    "Cast",
-    "Concat",
-    "Expand",
-    "Flatten",
-    "Identity",
-    "Reshape",
-    "Slice",
-    "Squeeze",
-    "Transpose",
-    "Unsqueeze",
-}
+_NEXT_STEPS = (
+    "No bundle was made. This is a fault in Tilewright or in ONNX Runtime, so please report it with this message. "
+    "Meanwhile `tilewright show` prints the kernels, and writing that layer with other operators may avoid it."
+)
 
 
 @dataclass(frozen=True)
 class Expectation:
     inputs: dict[str, Array]
     outputs: dict[str, Array]
+    tolerance: float = TOLERANCE
 
 
 class Reference:
     def __init__(self, model: ModelProto, params: Mapping[str, float]) -> None:
-        self._model, self._types = model, input_types(model, params)
+        self._model, self._types, self._oracle = model, input_types(model, params), Oracle(model)
 
     def draw(self) -> Expectation:
-        """The first kind of input on which most of each output is finite."""
-        cause = "most of an output is infinite or NaN"
+        """The first kind of input on which most of each output is finite, or failing that some of each."""
+        cause, best = "an output is all infinite or NaN", None
         for inputs in self._draws():
             try:
-                outputs = self._evaluate(inputs)
-            except Exception as error:  # the evaluator has no one exception
-                cause = f"ONNX's evaluator failed: {brief(error)}"
+                expected = self.expect(inputs)
+            except OracleError as error:
+                cause = brief(error)
                 continue
-            if all(np.isfinite(_floats(y)).mean() > _MOSTLY for y in outputs.values() if y.size):
-                return Expectation(inputs, outputs)
+            share = min((np.isfinite(floats(y)).mean() for y in expected.outputs.values() if y.size), default=1)
+            if share > _MOSTLY:
+                return expected
+            best = (share, expected) if share > (best[0] if best else 0) else best
+        if best:
+            return best[1]
         raise UncheckableError(f"the model cannot be checked on any of the random inputs that were tried: {cause}")
 
+    def expect(self, inputs: dict[str, Array]) -> Expectation:
+        """The tolerance follows the narrowest float to which anything is rounded on the way."""
+        rounds_to_half = False
+
+        def observe(visit: Visit) -> None:
+            nonlocal rounds_to_half
+            if visit.node.op_type in ("Cast", "CastLike"):
+                rounds_to_half |= any(value and value.half and value.varies for value in visit.outputs)
+
+        outputs = self._oracle.run(inputs, observe=observe)
+        return Expectation(inputs, outputs, HALF_TOLERANCE if rounds_to_half else TOLERANCE)
+
     def mismatch(self, expected: Expectation, results: Sequence[Array]) -> str | None:
-        """Near a tie or a step either side is right, so an element may also be what a nudge of the inputs makes it."""
-        nudged: list[dict[str, Array]] = []
-        for (name, wanted), result in zip(expected.outputs.items(), results, strict=True):
-            if result.shape != wanted.shape:
-                return f"{name} has shape {result.shape}, expected {wanted.shape}"
-            if (right := _agrees(result, wanted)).all():
-                continue
-            nudged = nudged or [self._evaluate(self._nudged(expected.inputs, sign)) for sign in (1, -1)]
-            if right.mean() > _MOSTLY or right.size == 1:
-                right |= _agrees(result, nudged[0][name]) | _agrees(result, nudged[1][name])
-            if not right.all():
-                at = tuple(map(int, np.unravel_index(right.argmin(), right.shape)))
-                return (
-                    f"{name}{list(at)} is {result[at]}, expected {wanted[at]}; {(~right).sum()} of {right.size} differ"
-                )
+        """Near a tie or after a cancellation, rounding decides a result. So the margins grow by as much as the outputs
+        move when every node's result is nudged."""
+        wanted = expected.outputs
+        tolerances = {name: HALF_TOLERANCE if y.itemsize == 2 else expected.tolerance for name, y in wanted.items()}
+        allowed = {name: margins(y, tolerances[name]) for name, y in wanted.items()}
+        spread, nudged = dict.fromkeys(wanted, np.zeros(())), self._nudged(expected)
+        for (name, y), result in zip(wanted.items(), results, strict=True):
+            while difference := first_difference(name, result, y, allowed[name] + spread[name]):
+                if (moved := next(nudged, None)) is None:
+                    return self._explained(expected, name, difference, tolerances[name])
+                spread = {key: np.maximum(spread[key], gap(moved[key], value)) for key, value in wanted.items()}
         return None
 
-    def _evaluate(self, feeds: dict[str, Array]) -> dict[str, Array]:
-        evaluator = ReferenceEvaluator(self._model, new_ops=REPLACEMENTS)
-        with np.errstate(all="ignore"):
-            return dict(zip(evaluator.output_names, map(np.asarray, evaluator.run(None, feeds)), strict=True))
+    def _nudged(self, expected: Expectation) -> Iterator[dict[str, Array]]:
+        for seed, sign in _NUDGES:
+            try:
+                yield self._oracle.run(expected.inputs, _noise(seed, sign))
+            except OracleError:  # an index that is computed from floats may have left its table
+                continue
 
-    def _nudged(self, inputs: dict[str, Array], sign: int) -> dict[str, Array]:
-        """Weights too, since a model's inputs may all be integers."""
-        rng, weights = (
-            np.random.default_rng(1),
-            {t.name: numpy_helper.to_array(t) for t in self._model.graph.initializer},
-        )
-        large = {name: array for name, array in weights.items() if array.size > 16}  # the others may decide shapes
-        return {
-            name: np.asarray(x * (1 + sign * _NUDGE * rng.standard_normal(x.shape)), x.dtype)
-            if x.dtype.kind == "f"
-            else x
-            for name, x in (large | inputs).items()
-        }
+    def _explained(self, expected: Expectation, output: str, difference: str, tolerance: float) -> str:
+        if node := first_divergence(self._oracle, expected.inputs, TOLERANCE):
+            blame = f"the first node that diverges from ONNX Runtime is {node}"
+        else:
+            makers = (node_label(n, at) for at, n in enumerate(self._model.graph.node) if output in n.output)
+            blame = (
+                "each node agrees with ONNX Runtime when it is alone, so the fault came in as they were fused and "
+                f"linked, and first shows at {next(makers, 'a copy')}"
+            )
+        rule = f"A float's tolerance is {tolerance:g} of its size plus its tensor's root mean square"
+        return f"{blame}. In the result, {difference}. {rule}. {_NEXT_STEPS}"
 
     def _draws(self) -> Iterator[dict[str, Array]]:
         rng = np.random.default_rng(0)
@@ -114,25 +121,13 @@ class Reference:
     def _rows_indexed_by(self, name: str) -> int | None:
         tables, carriers, rows = {t.name: t.dims for t in self._model.graph.initializer}, {name}, []
         for node in self._model.graph.node:
-            if node.op_type in _KEEP_INDICES and node.input[0] in carriers:
+            if node.op_type in {*MOVING, "Cast"} and node.input[0] in carriers:
                 carriers.update(node.output)
             elif node.op_type == "Gather" and node.input[1] in carriers and node.input[0] in tables:
                 rows.append(tables[node.input[0]][next((a.i for a in node.attribute if a.name == "axis"), 0)])
         return min(rows, default=None)
 
 
-def _floats(array: Array) -> Array:
-    return array.astype(np.float64)
-
-
-def _agrees(result: Array, wanted: Array) -> Array:
-    if result.dtype.kind in "iub":
-        return np.asarray(result == wanted)
-    tolerance, finite = (
-        _HALF_TOLERANCE if result.itemsize == 2 else _TOLERANCE,
-        _floats(wanted)[np.isfinite(_floats(wanted))],
-    )
-    # A mask's huge values must not excuse the others.
-    usual = finite[np.abs(finite) <= 1e6 * np.median(np.abs(finite[finite != 0]))] if finite.any() else np.zeros(1)
-    typical = np.sqrt(np.mean(np.square(usual)))
-    return np.asarray(np.isclose(_floats(result), _floats(wanted), tolerance, tolerance * typical, equal_nan=True))
+def _noise(seed: int, sign: int) -> Noise:
+    rng = np.random.default_rng(seed)
+    return lambda shape: sign * _NUDGE * rng.standard_normal(shape, np.float32)

@@ -9,7 +9,7 @@ from compiler.ir.dtypes import DType
 from compiler.ir.expr import Index
 from compiler.onnx.layouts import inherited_order
 from compiler.onnx.node import Node, Unsupported, dtype_of, translates
-from compiler.onnx.terms import Kind, Load, Tensor, constant, define, formula
+from compiler.onnx.terms import Kind, Load, Tensor, constant, define, formula, held_as
 
 _SOFTPLUS = "(max({0}, 0) + log(1 + exp(-abs({0}))))"
 # Each has the node's inputs, and then the attributes that are listed.
@@ -140,9 +140,9 @@ def _divide(node: Node) -> Tensor:
     if not a.dtype.is_float:
         return pointwise("-(-{0} // {1}) if ({0} < 0) != ({1} < 0) else {0} // {1}", a, b)
     # Multiplying is faster and rounds once more. That is kept to roots and fractions, whose quotients are never exact.
-    if a.dtype is DType.f32 and b.size < a.size:
+    if held_as(a.dtype) is DType.f32 and a.data is None and b.size < a.size:
         if b.data is not None and b.size == 1 and 1 < (divisor := b.data.item()) < 1e6 and divisor * 1024 % 1:
-            return pointwise("{0} * {1}", a, constant(1 / b.data, b.dtype))
+            return pointwise("{0} * {1}", a, constant(np.full(b.shape, 1 / divisor), DType.f32))
         if b.origins == ["Sqrt"]:
             return pointwise("{0} * {1}", a, pointwise("1 / {0}", b))
     return pointwise("{0} / {1}", a, b)
@@ -162,9 +162,9 @@ def _power(node: Node) -> Tensor:
             return pointwise("{0} ** {1}", base, int(power))
         if power == 0.5 and base.dtype.is_float:
             return pointwise("sqrt({0})", base)
-    if base.dtype is exponent.dtype:
+    if held_as(base.dtype) is held_as(exponent.dtype):
         return pointwise("{0} ** {1}", base, exponent)
-    return pointwise(f"{base.dtype.name}(f64({{0}}) ** f64({{1}}))", base, exponent)
+    return pointwise(f"{held_as(base.dtype).name}(f64({{0}}) ** f64({{1}}))", base, exponent)
 
 
 @translates("Clip")
@@ -183,7 +183,9 @@ def _variadic(node: Node) -> Tensor:
 
 @translates("Cast", "CastLike")
 def _cast(node: Node) -> Tensor:
-    return converted(node[0], dtype_of(node.attributes["to"]) if node.op == "Cast" else node[1].dtype)
+    x, dtype = node[0], dtype_of(node.element_type)
+    # ONNX leaves a float that does not fit undefined. PyTorch and ONNX Runtime wrap it into a narrow integer.
+    return converted(converted(x, DType.i32) if x.dtype.is_float and dtype.is_integer and dtype.bits < 32 else x, dtype)
 
 
 @translates("Identity")
@@ -207,10 +209,10 @@ def _batch_normalisation(node: Node) -> Tensor:
     if len(known) < 4:
         statistics = (per_channel(node[n], x) for n in range(1, 5))
         return pointwise(
-            f"{x.dtype.name}(({{0}} - {{3}}) * rsqrt({{4}} + {{5}}) * {{1}} + {{2}})", x, *statistics, epsilon
+            f"{held_as(x.dtype).name}(({{0}} - {{3}}) * rsqrt({{4}} + {{5}}) * {{1}} + {{2}})", x, *statistics, epsilon
         )
     gain, bias, mean, variance = known
-    scale, dtype = gain / np.sqrt(variance + epsilon), x.dtype if x.dtype.bits >= 32 else DType.f32
+    scale, dtype = gain / np.sqrt(variance + epsilon), held_as(x.dtype)
     return pointwise("{0} * {1} + {2}", x, *(per_channel(constant(v, dtype), x) for v in (scale, bias - mean * scale)))
 
 

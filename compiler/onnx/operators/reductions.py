@@ -8,11 +8,11 @@ import numpy as np
 
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Index
-from compiler.onnx.layouts import order_of
+from compiler.onnx.layouts import order_of, stored
 from compiler.onnx.node import Node, normalised, translates
 from compiler.onnx.operators.elementwise import converted, per_channel, pointwise
-from compiler.onnx.operators.views import replaced, reshaped, sliced
-from compiler.onnx.terms import Kind, Load, Tensor, Term, constant, define, fold, formula
+from compiler.onnx.operators.views import replaced, reshaped, sliced, transposed
+from compiler.onnx.terms import Kind, Load, Tensor, Term, constant, define, fold, formula, held_as, literal
 
 # The reducer, its term, and the result from the total and the number of terms.
 _REDUCTIONS = {
@@ -51,10 +51,6 @@ def _shaped(node: Node, kept: Tensor, axes: Sequence[int]) -> Tensor:
     )
 
 
-def _widened(x: Tensor) -> Tensor:
-    return converted(x, DType.f32) if x.dtype.bits < 32 else x
-
-
 @translates(*(f"Reduce{name}" for name in _REDUCTIONS))
 def _reduce(node: Node) -> Tensor:
     x, (reducer, term, result) = node[0], _REDUCTIONS[node.op.removeprefix("Reduce")]
@@ -66,6 +62,18 @@ def _reduce(node: Node) -> Tensor:
     if not x.dtype.is_float and result != "{0}":
         result = f"{x.dtype.name}({result.format('f64({0})', '{1}')})"
     return _shaped(node, _reduced(x, axes, reducer, term, result), axes)
+
+
+def norm_formulas(power: int) -> tuple[str, str]:
+    """The term and the result of a p-norm."""
+    return {1: ("abs({0})", "{0}"), 2: ("{0} ** 2", "sqrt({0})")}.get(
+        power, (f"abs({{0}}) ** {power}", f"{{0}} ** (1 / {power})")
+    )
+
+
+@translates("GlobalLpPool")
+def _global_norm(node: Node) -> Tensor:
+    return _reduced(node[0], range(2, node[0].rank), "sum", *norm_formulas(node.attributes["p"]))
 
 
 @translates("GlobalAveragePool", "GlobalMaxPool")
@@ -84,13 +92,21 @@ def _position_of_extreme(node: Node) -> Tensor:
 @translates("CumSum")
 def _running_sum(node: Node) -> Tensor:
     x, [axis] = node[0], normalised(node.integers(1) or [], node[0].rank)
-    test = "<>"[bool(node.attributes["reverse"])] + "=" * (not node.attributes["exclusive"])
+    if not x.size:
+        return x
+    direction = {axis: range(x.shape[axis])[:: -1 if node.attributes["reverse"] else 1]}
+    axes = [*(n for n in range(x.rank) if n != axis), axis]
+    if node.attributes["reverse"] or node.attributes["exclusive"] or axis != x.rank - 1 or x.kind is not Kind.given:
+        x = sliced(x, direction)
+        x = stored(transposed(_delayed(x, axis) if node.attributes["exclusive"] else x, axes))
+    sums = define(Kind.extern, x.dtype, x.shape, lambda i: formula("extern.cumsum({0})", Load(x, tuple(i))))
+    return sliced(transposed(sums, np.argsort(axes).tolist()), direction)
 
-    def element(i: list[Index]) -> Term:
-        template = f"{{0}} if {{1}} {test} {{2}} else 0"
-        return fold("sum", [x.shape[axis]], lambda r: formula(template, x.at(replaced(i, axis, *r)), *r, i[axis]))
 
-    return define(Kind.product, x.dtype, x.shape, element)
+def _delayed(x: Tensor, axis: int) -> Tensor:
+    """One place further along the axis, behind a zero."""
+    zero = literal(0, x.dtype)
+    return define(Kind.view, x.dtype, x.shape, lambda i: x.at(replaced(i, axis, i[axis] - 1), zero, [axis]))
 
 
 @translates("Softmax", "LogSoftmax")
@@ -104,24 +120,20 @@ def _softmax(node: Node) -> Tensor:
 
 
 def _softmax_along(node: Node, x: Tensor, axes: list[int]) -> Tensor:
-    x = _widened(x)
     top = _reduced(x, axes, "max")
     powers = pointwise("exp({0} - {1})", x, top)
     if node.op == "Softmax":
-        result = pointwise("{0} * {1}", powers, _reduced(powers, axes, "sum", result="1 / {0}"))
-    else:
-        # The largest term is 1. It is left out of the sum, and log(1 + rest) keeps its digits when the rest is tiny.
-        others = _reduced(pointwise("{0} if {1} < {2} else 0", powers, x, top), axes, "sum")
-        ties = _reduced(pointwise("0 if {1} < {2} else {0}", powers, x, top), axes, "sum", result="{0} - 1")
-        rest = pointwise("{0} + {1}", others, ties)
-        logarithm = pointwise("log(1 + {0}) * {0} / (1 + {0} - 1) if 1 + {0} > 1 else {0}", rest)
-        result = pointwise("{0} - {1} - {2}", x, top, logarithm)
-    return converted(result, node[0].dtype)
+        return pointwise("{0} * {1}", powers, _reduced(powers, axes, "sum", result="1 / {0}"))
+    # The largest term is 1. It is left out of the sum, and log(1 + rest) keeps its digits when the rest is tiny.
+    others = _reduced(pointwise("{0} if {1} < {2} else 0", powers, x, top), axes, "sum")
+    ties = _reduced(pointwise("0 if {1} < {2} else {0}", powers, x, top), axes, "sum", result="{0} - 1")
+    rest = pointwise("{0} + {1}", others, ties)
+    logarithm = pointwise("log(1 + {0}) * {0} / (1 + {0} - 1) if 1 + {0} > 1 else {0}", rest)
+    return pointwise("{0} - {1} - {2}", x, top, logarithm)
 
 
 def _standardised(node: Node, x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
     """With the mean, and the inverse of the standard deviation."""
-    x = _widened(x)
     mean = _reduced(x, axes, *_REDUCTIONS["Mean"])
     scale = _inverse_rms(node, pointwise("{0} - {1}", x, mean), axes)
     return pointwise("({0} - {1}) * {2}", x, mean, scale), mean, scale
@@ -132,7 +144,8 @@ def _inverse_rms(node: Node, x: Tensor, axes: Sequence[int]) -> Tensor:
 
 
 def _affine(x: Tensor, gain: Tensor, bias: Tensor | None, dtype: DType) -> Tensor:
-    return converted(pointwise("{0} * {1} + {2}", x, gain, bias) if bias else pointwise("{0} * {1}", x, gain), dtype)
+    x = converted(x, held_as(dtype))
+    return pointwise("{0} * {1} + {2}", x, gain, bias) if bias else pointwise("{0} * {1}", x, gain)
 
 
 @translates("LayerNormalization")
@@ -143,7 +156,7 @@ def _layer_normalisation(node: Node) -> list[Tensor]:
 
 @translates("RMSNormalization")
 def _rms_normalisation(node: Node) -> Tensor:
-    x = _widened(node[0])
+    x = node[0]
     scaled = pointwise("{0} * {1}", x, _inverse_rms(node, x, range(node.axis(), x.rank)))
     return _affine(scaled, node[1], None, node[1].dtype)
 

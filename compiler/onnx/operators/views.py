@@ -31,7 +31,8 @@ def reshaped(x: Tensor, shape: Sequence[int]) -> Tensor:
 def transposed(x: Tensor, axes: Sequence[int]) -> Tensor:
     if x.data is not None:
         return constant(x.data.transpose(axes), x.dtype)
-    if x.kind not in (Kind.given, Kind.view) and is_row_major(x.order, x.shape) and innermost(x) == axes[-1]:
+    is_free = x.kind not in (Kind.given, Kind.view, Kind.extern)
+    if is_free and is_row_major(x.order, x.shape) and innermost(x) == axes[-1]:
         x.order = tuple(axes)  # whole rows move, so their maker can as well write them where they are wanted
     return define(Kind.view, x.dtype, [x.shape[a] for a in axes], lambda i: x.at([i[n] for n in np.argsort(axes)]))
 

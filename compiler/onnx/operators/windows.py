@@ -11,6 +11,7 @@ from compiler.ir.dtypes import DType
 from compiler.ir.expr import Index
 from compiler.onnx.layouts import channels_last, image, linear
 from compiler.onnx.node import Node, Unsupported, translates
+from compiler.onnx.operators.reductions import norm_formulas
 from compiler.onnx.operators.views import quotient, remainder, reshaped, transposed
 from compiler.onnx.terms import Kind, Tensor, Term, constant, define, fold, formula, literal
 
@@ -132,7 +133,7 @@ def _transposed_convolution(node: Node) -> Tensor:
     return _convolved(node, weights, [slide.count for slide in slides], read, counts if is_strided else None)
 
 
-@translates("MaxPool", "AveragePool")
+@translates("MaxPool", "AveragePool", "LpPool")
 def _pool(node: Node) -> Tensor:
     if any(node.wanted[1:]):
         raise Unsupported("its indices are asked for")
@@ -141,6 +142,9 @@ def _pool(node: Node) -> Tensor:
     read = _reader(x, slides, 0 if not is_maximum else -inf if x.dtype.is_float else x.dtype.limits[0])
 
     def element(i: list[Index]) -> Term:
+        if node.op == "LpPool":
+            term, result = norm_formulas(node.attributes["p"])
+            return formula(result, fold("sum", taps, lambda r: formula(term, read(i[0], i[1], i[2:], r))))
         total = fold("max" if is_maximum else "sum", taps, lambda r: read(i[0], i[1], i[2:], r))
         return total if is_maximum else formula("{0} / {1}", total, _window_sizes(node, slides).at(i))
 

@@ -1,6 +1,7 @@
 """From an ONNX model to a loaded bundle, under the default schedule and with no search."""
 
 import numpy as np
+import onnxruntime
 from onnx import numpy_helper, parser
 
 import compiler
@@ -26,20 +27,28 @@ def written(text, opset=17, **weights):
     return model
 
 
+def by_onnx_runtime(model, feeds):
+    """The outputs of the whole file, with its graph rewrites off."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"]).run(None, feeds)
+
+
 def imported(model, **params):
     return import_model(read_model(model.SerializeToString()), params, "net")
 
 
-def candidate_of(network, machine=None):
+def candidate_of(network, machine=None, schedule_of=lambda program: "injective"):
     machine, programs = machine or host_machine(), [parse(text, {}) for text in network.definitions.values()]
-    steps = [compiler.resolve_schedule(program, "injective") for program in programs]
+    steps = [compiler.resolve_schedule(program, schedule_of(program)) for program in programs]
     kernels = [compiler.generate(*pair, machine, 2) for pair in zip(programs, steps, strict=True)]
     schedule = [{"kernel": name, "steps": own} for name, own in zip(network.definitions, steps, strict=True)]
     return Candidate(schedule, link(network, kernels, machine, 2))
 
 
-def bundled(network, machine=None):
-    whole = candidate_of(network, machine)
+def bundled(network, machine=None, **options):
+    whole = candidate_of(network, machine, **options)
     return build_bundle(whole.code, whole.schedule, Task(network.text(), threads=2), machine or host_machine())
 
 

@@ -1,0 +1,67 @@
+"""What the translation knows about each of a model's named values."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from onnx import NodeProto, TypeProto, helper
+
+from compiler.onnx.node import dtype_of
+from compiler.onnx.terms import Array, Shape, Tensor, given
+
+
+@dataclass(eq=False)
+class Value:
+    """One that comes of an unsupported node has no content. If it has a type, later nodes can still be judged.
+
+    `type` is as ONNX declares it. The content of a 16-bit float may be an `f32`.
+    """
+
+    type: TypeProto | None = None
+    content: Tensor | Array | None = None
+
+    @staticmethod
+    def of(content: Tensor | Array, element_type: int = 0) -> "Value":
+        own = np.dtype(content.dtype.numpy_name) if isinstance(content, Tensor) else content.dtype
+        element_type = element_type or helper.np_dtype_to_tensor_dtype(own)
+        return Value(helper.make_tensor_type_proto(element_type, content.shape), content)
+
+    @property
+    def element_type(self) -> int:
+        return int(self.type.tensor_type.elem_type) if self.type else 0
+
+    @property
+    def shape(self) -> Shape | None:
+        if self.type is None or not self.type.tensor_type.HasField("shape"):
+            return None
+        dimensions = self.type.tensor_type.shape.dim
+        if not all(dimension.HasField("dim_value") for dimension in dimensions):
+            return None
+        if any(dimension.dim_value < 0 for dimension in dimensions):
+            raise ValueError("its result would have a negative size")
+        return tuple(dimension.dim_value for dimension in dimensions)
+
+    @property
+    def data(self) -> Array | None:
+        """Its elements, if it is a constant."""
+        return self.content.data if isinstance(self.content, Tensor) else self.content
+
+    def declared_data(self) -> Array:
+        assert self.data is not None
+        return self.data.astype(helper.tensor_dtype_to_np_dtype(self.element_type), copy=False)
+
+    def tensor(self) -> Tensor:
+        """Always the same one, so that shared weights are stored once."""
+        if self.content is None:
+            return given(dtype_of(self.element_type), self.shape or ())
+        if not isinstance(self.content, Tensor):
+            self.content = given(dtype_of(self.element_type), self.content.shape, self.content)
+        return self.content
+
+
+@dataclass(frozen=True)
+class Step:
+    """A node that was met, with the values that its names stood for. An input that is left out is `None`."""
+
+    node: NodeProto
+    operands: list[Value | None]
+    results: list[Value]

@@ -11,6 +11,7 @@ from compiler.lower.grid.warp_products import warp_products
 from compiler.lower.grid.widen_accesses import widen_accesses
 from compiler.lower.narrow_products import narrow_products
 from compiler.lower.order_updates import order_updates
+from compiler.lower.pin_roundings import pin_roundings
 from compiler.lower.plan_memory import plan_memory
 from compiler.lower.promote_registers import promote_registers
 from compiler.lower.simplify_loops import simplify_loops
@@ -44,7 +45,7 @@ def outline(state: State, machine: Machine, threads: int) -> tuple[Body, Body]:
 
 
 def _fitted(state: State, machine: Machine) -> State:
-    state = strip_mine(narrow_products(state, machine), machine)
+    state = pin_roundings(strip_mine(narrow_products(state, machine), machine))
     return map_to_grid(state) if machine.is_gpu else state
 
 

@@ -1,106 +1,83 @@
 """The three parts of a reduction's loop nest: start the accumulators, update them, and write them back."""
 
-from collections.abc import Callable
-from itertools import product
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from math import prod
 
-from compiler.ir.expr import ZERO, Index, nonnegative, variables
-from compiler.ir.loops import (
-    Allocate,
-    Body,
-    Broadcast,
-    Buffer,
-    Exchange,
-    For,
-    If,
-    Let,
-    Load,
-    Local,
-    LoopKind,
-    Shuffle,
-    Stmt,
-    Store,
-)
+from compiler.ir.expr import ZERO, Binary, Index, nonnegative
+from compiler.ir.loops import Allocate, Body, Exchange, For, If, Let, Load, Local, Shuffle, Stmt, Store
 from compiler.ir.program import Tensor
-from compiler.ir.reducers import Values, identity, merge
+from compiler.ir.reducers import Values, merge
 from compiler.lower.addresses import place, row_major
 from compiler.lower.grid.teams import Team
+from compiler.lower.sum_blocks import block_sizes, cut, longest_chain, longest_chain_in_registers
+from compiler.lower.totals import Totals, has_own_totals
 from compiler.machine import Machine
 from compiler.schedule.bounds import Nest, variable
-from compiler.schedule.state import GRID_KINDS, Loop, Reduction, Stage
+from compiler.schedule.state import Loop, Reduction, Stage
+
+Wrapper = Callable[[Body], Body]
 
 
 class Accumulation:
-    """Accumulators are indexed by the loops inside them, so tiles of any shape are dense.
+    """Reduction loops outside the accumulators make passes, whose totals meet in the output if it can hold them.
 
-    Reduction loops outside them make several passes, whose totals meet in the output if it can hold them.
+    In a long float sum, blocks of terms have accumulators of their own, and blocks of passes have tensors of their own.
     """
 
     def __init__(
         self, stage: Stage, reduction: Reduction, nest: Nest, outputs: tuple[Load, ...], machine: Machine
     ) -> None:
-        self.stage, self.reducer, self.machine = stage, reduction.reducer, machine
+        self.stage, self.reducer, self.nest, self.machine = stage, reduction.reducer, nest, machine
         outer, inner = stage.loops[: stage.accumulator_depth], stage.loops[stage.accumulator_depth :]
-        slots = [loop for loop in inner if not loop.reduces or loop.private or loop.kind is LoopKind.vectorized]
-        slots = [loop for loop in slots if loop.kind not in GRID_KINDS]  # each block and thread has its own
         self.team = Team.of(stage, nest, inner, machine)
-        sizes = [
-            machine.lanes_for(nest.extents[loop.name]) if loop.kind is LoopKind.vectorized else nest.extents[loop.name]
-            for loop in slots
-        ]
-        vector = variable(stage, stage.loops[-1].name) if stage.loops else ""
-        spare_lanes = not any(loop.reduces for loop in slots) and not any(
-            vector in variables(g) for g in nest.term_guards
+        self.totals = Totals("total", stage, nest, inner, machine)
+        self.cuts = block_sizes(
+            {loop.name: nest.extents[loop.name] for loop in inner if not has_own_totals(loop)},
+            longest_chain_in_registers(stage, self.totals.slots[0].buffer.size, machine),
         )
-        buffers = [
-            Buffer(f"{stage.name}'total{n or ''}", t.dtype, prod(sizes), spare_lanes)
-            for n, t in enumerate(reduction.terms)
-        ]
-        self.slots = tuple(Load(buffer, row_major([self._index(loop) for loop in slots], sizes)) for buffer in buffers)
+        self.levels = (
+            [  # terms are added to the first, and each is added to the next
+                Totals(f"block{level}", stage, nest, stage.loops[stage.position(name) :], machine)
+                for level, (name, _) in enumerate(self.cuts)
+            ]
+            + [self.totals]
+        )
 
-        # The vectors that belong to one element: several if a reduction loop is vectorized.
-        self.lanes = sizes[-1] if slots and slots[-1].reduces else 1
-        choices = [
-            [self._index(loop)] if not loop.reduces else [Index.of(n) for n in range(size if loop.private else 1)]
-            for loop, size in zip(slots, sizes, strict=True)
+        self.passes = [loop for loop in outer if loop.reduces]
+        self.pass_count = prod(nest.extents[loop.name] for loop in self.passes)
+        self.pass_blocks = [
+            (size, self._tensors(f"passes{level}"))
+            for level, (_, size) in enumerate(block_sizes({"": self.pass_count}, longest_chain(stage)))
         ]
-        self.vectors = [
-            tuple(Load(b, row_major(at, sizes), lanes=self.lanes) for b in buffers) for at in product(*choices)
-        ]
-
-        passes = [loop for loop in outer if loop.reduces]
-        self.pass_number = sum(map(self._index, passes), ZERO)
-        self.last_pass = sum(nest.extents[loop.name] - 1 for loop in passes)
-        self.partials, self.in_place = outputs, [o.dtype for o in outputs] == [b.dtype for b in buffers]
-        if not self.in_place:
-            tensors = (Tensor(f"{buffer.name}'partial", buffer.dtype, nest.shape) for buffer in buffers)
-            self.partials = tuple(
-                place(t, origin=nest.origin).element([nest.values[a.name] for a in stage.axes]) for t in tensors
-            )
-
-    def with_accumulators(self, body: Body) -> Body:
-        in_registers = not self.stage.accumulators or self.stage.accumulators.scope == "register"
-        for slot in self.slots:
-            body = (Allocate(slot.buffer, body, in_registers, per_thread=True),)
-        return body
+        self.in_place = [output.dtype for output in outputs] == [term.dtype for term in reduction.terms]
+        self.partials = outputs if self.in_place else self._tensors("partial")
 
     def with_partials(self, body: Body) -> Body:
-        for partial in self.partials if self.last_pass and not self.in_place else ():
+        if self.machine.is_gpu and not self.stage.attached:
+            return body  # which leaves them in the workspace: a block's memory could not hold a whole tensor
+        partials = [*self.partials] if self.pass_count > 1 and not self.in_place else []
+        for partial in partials + [partial for _, held in self.pass_blocks for partial in held]:
             body = (Allocate(partial.buffer, body),)
         return body
 
-    def start(self) -> Body:
-        values = identity(self.reducer, self.slots[0].dtype)
-        filled = [Broadcast(value, self.lanes) if self.lanes > 1 else value for value in values]
-        return tuple(Store(slot, value) for vector in self.vectors for slot, value in zip(vector, filled, strict=True))
-
     def update(self, terms: Values) -> Body:
         lets: list[Stmt] = []
+        slots = self.levels[0].slots
         if len(terms) > 1:  # an argmax mentions each term many times
             terms = self._named(lets, terms, "term")
-        return (*lets, *self._stored(self.slots, merge(self.reducer, self.slots, terms)))
+        return (*lets, *self._stored(slots, merge(self.reducer, slots, terms)))
 
-    def finish(self, each_element: Callable[[Body], Body], results: Callable[[Values], Body]) -> Body:
+    def in_blocks(self, loop: Loop, built: For, each_element: Wrapper) -> For:
+        """The loop, cut if it must be. `each_element` spans the loops within it."""
+        for (name, size), block, total in zip(self.cuts, self.levels, self.levels[1:], strict=False):
+            if name == loop.name:
+                built, terms = cut(built, size)
+                body = (*each_element(block.start()), *terms, *each_element(total.add(block)))
+                built = replace(built, body=block.around(body))
+        return built
+
+    def finish(self, each_element: Wrapper, results: Callable[[Values], Body]) -> Body:
         lets: list[Stmt] = []
         own = self._across_lanes(lets)
         if not (team := self.team):
@@ -111,49 +88,92 @@ class Accumulation:
         if team.groups == 1:
             return self._write(lambda body: each_element((*lets, team.by_leader(body))), own, results)
         # Each group leaves its total in shared memory, and the team's leader adds the others' to its own.
-        held, boards = self.vectors[0], [team.board(slot.buffer) for slot in self.slots]
+        held, boards = self.totals.vectors[0], [team.board(slot.buffer) for slot in self.totals.slots]
         posted = team.by_group_leaders(
             tuple(Store(board(team.group), v) for board, v in zip(boards, held, strict=True))
         )
-        others = tuple(board(Index.of(counter := f"{self.stage.name}:'group")) for board in boards)
-        gather = For(counter, Index.of(1), Index.of(team.groups), self._stored(held, merge(self.reducer, held, others)))
+        gather = self._gathered(held, boards, team.groups)
         body = each_element((*lets, *self._stored(held, own), posted))
-        body += self._write(lambda rest: each_element((team.by_leader((gather, *rest)),)), held, results)
+        body += self._write(lambda rest: each_element((team.by_leader((*gather, *rest)),)), held, results)
         for place_of in boards:
             body = (Allocate(place_of(ZERO).buffer, body),)
         return body
 
-    def _write(self, each_element: Callable[[Body], Body], own: Values, results: Callable[[Values], Body]) -> Body:
-        if not self.last_pass:
+    def _gathered(self, held: tuple[Load, ...], boards: Sequence[Callable[[Index], Load]], groups: int) -> Body:
+        """Merge into the first group's totals those of the others: in turn, or in pairs if they are too many."""
+
+        def posted(group: Index) -> Values:
+            return tuple(board(group) for board in boards)
+
+        def in_pairs(start: int, stop: int) -> Values:
+            if (middle := (start + stop) // 2) == start:
+                return posted(Index.of(start))
+            return merge(self.reducer, in_pairs(start, middle), in_pairs(middle, stop))
+
+        if block_sizes({"": groups}, longest_chain(self.stage)):
+            return self._stored(held, in_pairs(0, groups))
+        counter = f"{self.stage.name}:'group"
+        step = self._stored(held, merge(self.reducer, held, posted(Index.of(counter))))
+        return (For(counter, Index.of(1), Index.of(groups), step),)
+
+    def _write(self, each_element: Wrapper, own: Values, results: Callable[[Values], Body]) -> Body:
+        if self.pass_count == 1:
             return each_element(results(own))
+        indices, extents = list(map(self._index, self.passes)), [self.nest.extents[loop.name] for loop in self.passes]
+        if self.pass_blocks:
+            return self._write_block(0, row_major(indices, extents), self.pass_count, each_element, own, results)
+        return self._write_pass(sum(indices, ZERO), sum(extents) - len(extents), each_element, own, results)
+
+    def _write_block(
+        self,
+        level: int,
+        number: Index,
+        count: int,
+        each_element: Wrapper,
+        own: Values,
+        results: Callable[[Values], Body],
+    ) -> Body:
+        """`own` is that `number` of the `count` totals that reach this level. A finished block goes on to the next."""
+        if level == len(self.pass_blocks):
+            return self._write_pass(number, count - 1, each_element, own, results)
+        (size, held), facts = self.pass_blocks[level], self.nest.ranges
+        block, position = facts.floordiv(number, size), facts.mod(number, size)
+        first, later = (each_element(self._stored(held, values)) for values in (own, merge(self.reducer, held, own)))
+        is_finished = Binary("or", nonnegative(position - (size - 1)), nonnegative(number - (count - 1)))
+        onward = self._write_block(level + 1, block, -(-count // size), each_element, held, results)
+        return If(nonnegative(-position), first, later), If(is_finished, onward)
+
+    def _write_pass(
+        self, number: Index, final: int, each_element: Wrapper, own: Values, results: Callable[[Values], Body]
+    ) -> Body:
+        """`number` is 0 only in the first pass, and `final` only in the last."""
         both = merge(self.reducer, self.partials, own)
         last: list[Stmt] = []
         totals = self._named(last, both, "merged") if len(both) > 1 else both
         first_pass, later_pass = (each_element(self._stored(self.partials, values)) for values in (own, both))
-        not_first = If(
-            nonnegative(self.pass_number - self.last_pass), each_element((*last, *results(totals))), later_pass
-        )
-        return (If(nonnegative(-self.pass_number), first_pass, (not_first,)),)
+        not_first = If(nonnegative(number - final), each_element((*last, *results(totals))), later_pass)
+        return (If(nonnegative(-number), first_pass, (not_first,)),)
 
     def _across_lanes(self, lets: list[Stmt]) -> Values:
         """Merge one element's vectors in pairs, and then the halves of what is left."""
-        pending: list[Values] = list(self.vectors)
+        pending: list[Values] = list(self.totals.vectors)
+        whole = self.totals.lanes
         while len(pending) > 1:
             pending = [
                 *pending[2:],
-                self._named(lets, merge(self.reducer, *pending[:2]), f"vectors{len(pending)}", self.lanes),
+                self._named(lets, merge(self.reducer, *pending[:2]), f"vectors{len(pending)}", whole),
             ]
-        values, lanes = pending[0], self.lanes
+        values, lanes = pending[0], whole
         while lanes > 1:
             lanes //= 2
             if self.machine.has_hvx:  # it has no half vectors, so the upper half is rotated down
-                turned = tuple((lane + lanes) % self.lanes for lane in range(self.lanes))
-                low, high, width = values, tuple(Shuffle(v, v, turned) for v in values), self.lanes
+                turned = tuple((lane + lanes) % whole for lane in range(whole))
+                low, high, width = values, tuple(Shuffle(v, v, turned) for v in values), whole
             else:
                 low, high = (tuple(Shuffle(v, v, tuple(range(at, at + lanes))) for v in values) for at in (0, lanes))
                 width = lanes
             values = self._named(lets, merge(self.reducer, low, high), f"lanes{lanes}", width)
-        return tuple(Shuffle(v, v, (0,)) for v in values) if self.machine.has_hvx and self.lanes > 1 else values
+        return tuple(Shuffle(v, v, (0,)) for v in values) if self.machine.has_hvx and whole > 1 else values
 
     def _stored(self, places: tuple[Load, ...], values: Values) -> Body:
         """All values are computed before any is stored, since each may depend on every place."""
@@ -167,6 +187,14 @@ class Accumulation:
         )
         lets += map(Let, names, values)
         return names
+
+    def _tensors(self, name: str) -> tuple[Load, ...]:
+        """The current element of a new tensor for each value that is carried."""
+        nest, buffers = self.nest, [slot.buffer for slot in self.totals.slots]
+        tensors = (Tensor(f"{buffer.name}'{name}", buffer.dtype, nest.shape) for buffer in buffers)
+        return tuple(
+            place(t, origin=nest.origin).element([nest.values[a.name] for a in self.stage.axes]) for t in tensors
+        )
 
     def _index(self, loop: Loop) -> Index:
         return Index.of(variable(self.stage, loop.name))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import ZERO, Expr, Index, nonnegative, transform, variables
@@ -70,21 +71,20 @@ class _Builder:
 
         held = Accumulation(stage, stage.reduction, nest, self._places(stage), self.machine)
         outer, inner = stage.loops[: stage.accumulator_depth], stage.loops[stage.accumulator_depth :]
-        update = self._loops(
-            stage, inner, (), nest.guards + nest.term_guards, held.update(tuple(map(value, stage.terms)))
-        )
+        terms = held.update(tuple(map(value, stage.terms)))
+        update = self._loops(stage, inner, (), nest.guards + nest.term_guards, terms, held=held)
         needed = [Index.of(nest.bind(index)) for index in stage.reduction.needed]
-
-        def each_element(body: Body) -> Body:
-            loops = [loop for loop in inner if not loop.reduces or loop.kind is LoopKind.thread]
-            return self._loops(stage, loops, (), nest.guards, body, bare=True)
-
+        each_element = partial(self._each_element, stage, inner)
         body = (
-            *each_element(held.start()),
+            *each_element(held.totals.start()),
             *self._guarded(stage, needed, inner, update),
             *held.finish(each_element, lambda totals: self._results(stage, totals)),
         )
-        return held.with_partials(self._loops(stage, outer, inner, nest.guards, held.with_accumulators(body)))
+        return held.with_partials(self._loops(stage, outer, inner, nest.guards, held.totals.around(body)))
+
+    def _each_element(self, stage: Stage, loops: Sequence[Loop], body: Body) -> Body:
+        loops = [loop for loop in loops if not loop.reduces or loop.kind is LoopKind.thread]
+        return self._loops(stage, loops, (), self.nests[stage.name].guards, body, bare=True)
 
     def _places(self, stage: Stage) -> tuple[Load, ...]:
         indices = [self.nests[stage.name].values[axis.name] for axis in stage.axes]
@@ -108,8 +108,12 @@ class _Builder:
         guards: Sequence[Index],
         body: Body,
         bare: bool = False,
+        held: Accumulation | None = None,
     ) -> Body:
-        """Wrap `body`, which has the loops `within`, in `loops`. Bare loops have no guests and no prefetches."""
+        """Wrap `body`, which has the loops `within`, in `loops`. Bare loops have no guests and no prefetches.
+
+        Given the accumulators that `body` updates, a loop that would add too much to one of them is cut into blocks.
+        """
         nest = self.nests[stage.name]
         for position, loop in reversed(list(enumerate(loops))):
             name, later = variable(stage, loop.name), [*loops[position + 1 :], *within]
@@ -119,17 +123,9 @@ class _Builder:
                 )
             body = self._guarded(stage, [guard for guard in guards if name in variables(guard)], later, body)
             kind = LoopKind.serial if loop.kind is LoopKind.parallel and not self.threaded else loop.kind
-            body = (
-                For(
-                    name,
-                    ZERO,
-                    Index.of(nest.extents[loop.name]),
-                    body,
-                    kind,
-                    loop.partitioned and not bare,
-                    loop.stride,
-                ),
-            )
+            stop = Index.of(nest.extents[loop.name])
+            built = For(name, ZERO, stop, body, kind, loop.partitioned and not bare, loop.stride)
+            body = (held.in_blocks(loop, built, partial(self._each_element, stage, later)) if held else built,)
         return self._guarded(stage, guards, [*loops, *within], body)
 
     def _guarded(self, stage: Stage, guards: Sequence[Index], within: Sequence[Loop], body: Body) -> Body:

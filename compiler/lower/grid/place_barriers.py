@@ -19,6 +19,7 @@ from compiler.ir.loops import (
     expressions,
     statements,
 )
+from compiler.lower.sum_blocks import uncut_variable
 from compiler.schedule.bounds import variable
 from compiler.schedule.state import State
 
@@ -68,7 +69,8 @@ class _Placer:
         body, after = self.body(stmt.body, pending)
         while isinstance(stmt, For) and stmt.kind is not LoopKind.block:
             # The next iteration uses another copy, and its barrier keeps the one after that waiting.
-            spared = {name for name, loop in self._rotations.items() if loop == stmt.variable and _always_waits(body)}
+            own = uncut_variable(stmt)
+            spared = {name for name, loop in self._rotations.items() if loop == own and _always_waits(body, own)}
             carried = frozenset(use for use in after if use[0] not in spared)
             if carried <= pending:
                 return replace(stmt, body=body), after | pending
@@ -96,5 +98,7 @@ def _depends_on_thread(stmt: Stmt) -> bool:
     return isinstance(stmt, For) and stmt.kind is LoopKind.thread
 
 
-def _always_waits(body: Body) -> bool:
-    return any(isinstance(s, Barrier) or (isinstance(s, Allocate) and _always_waits(s.body)) for s in body)
+def _always_waits(body: Body, loop: str) -> bool:
+    """No block of `loop` is empty."""
+    entered = (s for s in body if isinstance(s, Allocate) or (isinstance(s, For) and uncut_variable(s) == loop))
+    return Barrier() in body or any(_always_waits(stmt.body, loop) for stmt in entered)

@@ -17,12 +17,12 @@ _DEFINITIONS, _SCHEDULES = 5, 4  # in one batch, and for each definition
 _ROTATION = ("gcc -O0", "asan", "gcc -O0", "clang -O2", "gcc -O0", "asan", "gcc -O0", "gcc -O1", "asan", "clang -O1")
 
 
-def batch(seed, number, build=None, target="cpu"):
+def batch(seed, number, build=None, target="cpu", long=False):
     """Any batch can be made again from these alone."""
     rng = random.Random(f"{seed} {number}")
     machine, build = rng.choice([*RUNNABLE, RUNNABLE[-1]]), build or _ROTATION[number % len(_ROTATION)]
     integers = target == "hexagon-sim" and number % 3 > 0
-    pairs = [pair for _ in range(_DEFINITIONS) for pair in random_pairs(rng, _SCHEDULES, integers)]
+    pairs = [pair for _ in range(_DEFINITIONS) for pair in random_pairs(rng, _SCHEDULES, integers, long)]
     return [replace(pair, machine=machine, build=build) for pair in pairs]
 
 
@@ -32,6 +32,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--target", choices=TARGETS, default="cpu")
     parser.add_argument("--build", choices=BUILDS, help="use only this one")
+    parser.add_argument("--long-sums", action="store_true", help="draw only sums of up to 16,000 terms")
     parser.add_argument("--most-faults", type=int, default=20, help="stop after so many")
     parser.add_argument("--save", type=Path, help="append each shrunk failure to this file, as a line of JSON")
     parser.add_argument("--replay", type=Path, help="run the pairs in such a file, and no others")
@@ -40,7 +41,7 @@ def main():
         batches = ([Pair(**json.loads(line))] for line in options.replay.read_text().splitlines())
     else:
         batches = (
-            batch(options.seed, n, options.build, options.target)
+            batch(options.seed, n, options.build, options.target, options.long_sums)
             for n in range(-(-options.pairs // _DEFINITIONS // _SCHEDULES))
         )
 

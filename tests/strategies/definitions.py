@@ -29,6 +29,23 @@ def random_definition(rng, integers=False):
     raise AssertionError(f"the front end refused every definition, the last being:\n{source}")
 
 
+def long_sum(rng):
+    """Source text and parameters for a float sum that is long enough to be cut into blocks, often several times."""
+    dtype, rows, columns = rng.choice(("f32", "f32", "f32", "f16", "f64")), rng.choice(SIZES[:12]), rng.choice(SIZES)
+    terms, depth = int(2 ** rng.uniform(6, 14)), rng.choice((1, 1, 2, 3, 37))
+    x, w, result = "X[i, r, k]", "W[r, k, j]", rng.choice(("{}", dtype + "({} / 64)"))
+    body = rng.choice(
+        (f"{x} * {w}", f"{x} * {w}", f"{w} + {x}", f"{w} * {w}", f"pad(W[r, k - 1, j], 0) * {x}", "E[k, j]")
+    )
+    lines = [
+        f"def op(X: {dtype}[{rows}, R, K], W: {dtype}[R, K, {columns}]):",
+        *[f"E[k:K, j:{columns}] = exp(W[0, k, j])"] * (body == "E[k, j]"),
+        f"Y[i:{rows}, j:{columns}] = " + result.format(f"sum[r:R, k:K]({body})"),
+        "return Y",
+    ]
+    return "\n    ".join(lines) + "\n", {"R": depth, "K": -(-terms // depth)}
+
+
 def random_layout(rng, rank, table=False):
     names = [f"a{n}" for n in range(rank)]
     coordinates = rng.sample(names, rank) if rng.random() < 0.5 else list(names)

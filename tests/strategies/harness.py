@@ -16,7 +16,7 @@ from compiler import generate
 from compiler.errors import ScheduleError
 from compiler.frontend import parse
 from compiler.machine import MACHINES
-from tests.strategies.definitions import random_definition
+from tests.strategies.definitions import long_sum, random_definition
 from tests.strategies.schedules import random_schedule
 from tilewright.tensors import TensorSpec
 from tuner.bench import Candidate
@@ -53,10 +53,10 @@ class Pair:
         return json.dumps(asdict(self))
 
 
-def random_pairs(rng, schedules, integers=False):
+def random_pairs(rng, schedules, integers=False, long=False):
     """One checkable definition under several schedules. A schedule that broke the compiler is kept as it stood."""
     while True:
-        source, params = random_definition(rng, integers)
+        source, params = long_sum(rng) if long else random_definition(rng, integers)
         try:
             program, _ = _reference(source, json.dumps(params))
             break
@@ -121,14 +121,14 @@ class Harness:
         if neighbourhood := neighbourhood_for(pair.schedule):
             samples = [widened(program, sample, neighbourhood) for sample in samples]
         inputs, outputs = ([TensorSpec.of(entry) for entry in manifest[side]] for side in ("inputs", "outputs"))
-        for threaded, sample in enumerate(samples):
+        for position, sample in enumerate(samples):
             request = _words(manifest["packed_bytes"], manifest["workspace_bytes"], len(inputs + outputs))
             for spec, array in zip(inputs, sample.inputs, strict=True):
                 junk = np.full(prod(spec.physical_shape) * spec.dtype.itemsize, 0xFF, np.uint8)
                 spec.to_physical(array, into=junk.view(spec.dtype).reshape(spec.physical_shape))
                 request += _header(spec, spec.const) + junk.tobytes()
             request += b"".join(_header(spec, 2) for spec in outputs)
-            command = [self._driver(pair.build == "asan"), library, symbol, str(threaded)]
+            command = [self._driver(pair.build == "asan"), library, symbol, str(position % 2)]
             try:
                 reply = subprocess.run(command, input=request, capture_output=True, timeout=60)
             except subprocess.TimeoutExpired:

@@ -25,6 +25,7 @@ from compiler.ir.expr import (
     Select,
     Unary,
     accesses,
+    walk,
 )
 from compiler.ir.program import Compute, Program
 from tuner.reference import elementwise, reductions
@@ -48,6 +49,7 @@ class Evaluator:
     def __init__(self, program: Program, inputs: Sequence[Array], neighbourhood: float = 0) -> None:
         self._program, self._neighbourhood = program, neighbourhood
         self._tensors: dict[str, Estimate] = {}
+        self._products: set[str] = set()  # the stages that would bring a product into a sum, if they were inlined
         self._gathers = self._gathers_inside = 0.0
         for tensor, array in zip(program.inputs, inputs, strict=True):
             if np.shape(array) != tensor.shape:
@@ -74,6 +76,8 @@ class Evaluator:
 
     def _compute(self, stage: Compute) -> Estimate:
         """A stage is stored in its own type, and errors only if it has any, so that huge tensors fit."""
+        if self._has_product(stage.body):
+            self._products.add(stage.tensor.name)
         dtype = stage.tensor.dtype
         values: Array = np.empty(stage.tensor.shape, numpy_type(dtype))
         errors: Array = NO_ERROR
@@ -185,12 +189,19 @@ class Evaluator:
             case "sum":
                 sums = (reductions.sum_terms(part, rank) for part in self._parts(node, block))
                 total = self._sum_products(node, block, count) or reduce(operator.add, sums)
-                return total.finish(count, dtype, self._neighbourhood if rank > 1 else 0)
+                return total.finish(count, dtype, self._neighbourhood if rank > 1 else 0, self._has_product(node))
             case "prod":
                 return reductions.product(self._parts(node, block), rank, count, dtype)
             case "max" | "min":
                 return reductions.extreme(self._parts(node, block), rank, node.reducer == "max")
         return reductions.position(lambda: self._parts(node, block), node.reducer == "argmax")
+
+    def _has_product(self, expr: Expr) -> bool:
+        """Of two different values that come from tensors."""
+        products = (node for node in walk(expr) if isinstance(node, Binary) and node.op == "*" and node.a != node.b)
+        return any(accesses(node.a) and accesses(node.b) for node in products) or any(
+            read.tensor in self._products for read in accesses(expr)
+        )
 
     def _parts(self, node: Reduce, block: Block) -> Iterator[Estimate]:
         spans, limit = spans_in(node.body, (*node.axes, *block.ranges))

@@ -5,7 +5,7 @@ Each takes its terms in parts. The first `rank` axes of a part are the reduced o
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from math import prod, sqrt
+from math import log, prod, sqrt
 
 import numpy as np
 
@@ -25,6 +25,11 @@ from tuner.reference.estimate import (
 
 _TAME = 2.0**40  # factors below this cannot overflow, however they are grouped
 
+# Kernels sum in blocks, and in blocks of blocks, of at most so many. Products may first run longer: in a GPU's
+# registers, and then over passes.
+_BLOCK = 32
+_PRODUCT_BLOCKS = 4096 + 256
+
 
 @dataclass(frozen=True)
 class Sum:
@@ -43,7 +48,7 @@ class Sum:
             self.whole and other.whole,
         )
 
-    def finish(self, count: int, dtype: DType, neighbourhood: float) -> Estimate:
+    def finish(self, count: int, dtype: DType, neighbourhood: float, of_products: bool) -> Estimate:
         """`neighbourhood` allows that many more roundings of the largest magnitude nearby."""
         if not dtype.is_float:
             return wrapped(estimate(self.total.astype(numpy_type(dtype)), self.inherited), dtype)
@@ -53,6 +58,8 @@ class Sum:
         # each time, so the part of the sum that does not cancel gets the worst case.
         roundings = min(count, 2 * sqrt(count)) + 4
         error = roundings * (self.magnitude + self.inherited) + count / 2 * np.abs(self.total)
+        if dtype is not DType.f64:  # in which the reference drifts, though a kernel does not
+            error = np.minimum(error, _most_roundings(count, of_products) * (self.magnitude + self.inherited))
         if neighbourhood:
             error = error + neighbourhood * np.max(np.where(finite, self.magnitude, 0))
         error = self.inherited + error * limits.unit + count * limits.tiny
@@ -61,6 +68,11 @@ class Sum:
         error = np.where(finite, error, np.where(self.inherited < np.inf, 0, np.inf))
         overflows = (self.magnitude + error > limits.largest) & (finite | (dtype is DType.f64))
         return unknown_where(overflows, estimate(self.total, error))
+
+
+def _most_roundings(count: int, of_products: bool) -> float:
+    """That one term can go through. Fuller blocks are the worst, and an extra level allows for ragged ones."""
+    return _BLOCK * (log(count, _BLOCK) + 1) + _PRODUCT_BLOCKS * of_products
 
 
 def sum_terms(terms: Estimate, rank: int) -> Sum:

@@ -20,6 +20,7 @@ WINOGRAD_ROUNDINGS = 1024
 _PERIOD = 1_000_003  # larger inputs repeat; a prime, so that no wrong stride lands on the same values
 _CHUNK = 1 << 16
 _LONG_SUM = 1 << 16
+_DRIFTING_SUM = 1 << 13  # a longer one gets a sample on which drift would show
 _SPARSE_TERMS = 12
 _GOOD_ENOUGH = 0.75
 _LIVELY, _NEIGHBOURS = 0.5, 64
@@ -71,10 +72,11 @@ _DRAWS = (
     _Draw("tiny random inputs", 0, 0.001, integers=1),
     _Draw("negative random inputs", 0, -1, positive=True, integers=10),
 )
+_FLAT = _Draw("flat inputs", 0.7, 0, positive=True, integers=100)  # like terms round the same way each time
 
 
 def draw_samples(program: Program, seed: int = 0) -> list[Sample]:
-    """The first sample is the one to time kernels on. Raises `UncheckableError`."""
+    """A kernel must pass them all. The first is the one to time it on. Raises `UncheckableError`."""
     rng = np.random.default_rng(seed)
     best: tuple[float, Sample, list[float]] | None = None
     for draw in _DRAWS if program.inputs else _DRAWS[:1]:
@@ -91,6 +93,8 @@ def draw_samples(program: Program, seed: int = 0) -> list[Sample]:
     _, first, shares = best
     samples = [_with_varied_outputs(program, first, rng)]
     if program.inputs:
+        if any(map(_could_drift, _reductions(program))):
+            samples.append(_sample(program, _FLAT, rng)[0])
         # On small integers a sum is exact in any order, so one lost term shows, and ties are common. None is zero.
         size = 1 if _longest_reduction(program) > _LONG_SUM else 3
         samples.append(_sample(program, _Draw("small whole inputs", 0, size, integers=size, whole=True), rng)[0])
@@ -177,9 +181,17 @@ def _gathered_extents(program: Program) -> dict[str, int]:
     return extents
 
 
+def _reductions(program: Program) -> list[Reduce]:
+    nodes = (node for stage in program.stages if isinstance(stage, Compute) for node in walk(stage.body))
+    return [node for node in nodes if isinstance(node, Reduce)]
+
+
+def _could_drift(node: Reduce) -> bool:
+    return node.reducer == "sum" and node.dtype is DType.f32 and prod(a.extent for a in node.axes) > _DRIFTING_SUM
+
+
 def _reduction_lengths(program: Program) -> list[int]:
-    nodes = [node for stage in program.stages if isinstance(stage, Compute) for node in walk(stage.body)]
-    return [max(prod(axis.extent for axis in node.axes), 1) for node in nodes if isinstance(node, Reduce)]
+    return [max(prod(axis.extent for axis in node.axes), 1) for node in _reductions(program)]
 
 
 def _longest_reduction(program: Program) -> int:

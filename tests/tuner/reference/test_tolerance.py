@@ -16,6 +16,15 @@ def serially(terms):
     return np.cumsum(terms, dtype="f4")[-1]
 
 
+def in_blocks(terms, first=32):
+    """As badly as the check allows: every block is full, and is summed in order."""
+    size = first
+    while terms.size > 1:
+        blocks = np.pad(terms, (0, -terms.size % size)).reshape(-1, size)
+        terms, size = np.cumsum(blocks, 1, "f4")[:, -1], 32
+    return terms[0]
+
+
 @pytest.mark.parametrize(
     ("body", "term"),
     [
@@ -25,18 +34,35 @@ def serially(terms):
         ("max(X[k] * 0, 0.1)", lambda x: x * 0 + 0.1),
     ],
 )
-def test_a_million_terms_may_be_summed_in_any_order(body, term):
+def test_a_million_terms_may_be_summed_in_blocks_but_not_in_a_few_chains(body, term):
     op = program(f"X: f32[{MILLION}]", f"Y[()] = sum[k:{MILLION}]({body})")
-    for sample in draw_samples(op):
-        terms = term(sample.inputs[0])
-        for total in (serially(terms), terms.sum(), serially(terms.reshape(-1, 8).sum(0))):
+    samples = [(sample, term(sample.inputs[0])) for sample in draw_samples(op)]
+    for sample, terms in samples:
+        for total in (in_blocks(terms), in_blocks(np.sort(terms)), terms.sum()):
             assert sample.mismatch(op, [total]) is None
+    for chains in (1, 128):
+        totals = [(sample, np.cumsum(terms.reshape(-1, chains), 0, "f4")[-1].sum()) for sample, terms in samples]
+        assert any(sample.mismatch(op, [total]) for sample, total in totals)
+
+
+@pytest.mark.parametrize(
+    "stages",
+    [
+        ["Y[i:1] = sum[k:K](A[i, k] * B[k])"],
+        ["P[i:1, k:K] = A[i, k] * B[k]", "Q[i:1, k:K] = P[i, k]", "Y[i:1] = sum[k:K](Q[i, k])"],
+    ],
+)
+def test_products_may_run_in_longer_blocks(stages):
+    op = program(f"A: f32[1, {MILLION}], B: f32[{MILLION}]", f"K = {MILLION}", *stages)
+    samples = [(sample, sample.inputs[0][0] * sample.inputs[1]) for sample in draw_samples(op)]
+    assert not any(sample.mismatch(op, [in_blocks(terms, 4096)[None]]) for sample, terms in samples)
+    assert any(sample.mismatch(op, [serially(terms)[None]]) for sample, terms in samples)
 
 
 @pytest.mark.parametrize("missing", [0, 654_321, MILLION - 1])
 def test_one_term_missing_from_a_million_shows(missing):
     op = parse(operators()["norm"].source, {"M": 1024, "N": 1024})
-    results = [(sample, np.sqrt(serially(np.delete(sample.inputs[0], missing) ** 2))) for sample in draw_samples(op)]
+    results = [(sample, np.sqrt(in_blocks(np.delete(sample.inputs[0], missing) ** 2))) for sample in draw_samples(op)]
     assert any(sample.mismatch(op, [result]) for sample, result in results)
 
 

@@ -77,12 +77,13 @@ def mark_repeated_formulas(state: State) -> State:
         for in_term, exprs in enumerate(() if _is_from_a_rewrite(state, stage) else (stage.results, stage.terms)):
             for node in (node for expr in exprs for node in walk(expr) if is_product(node)):
                 form, reads = _form(node, stage)
-                alike[form].append(_Spelling(stage, bool(in_term), node, reads))
+                steps, box = tuple(map(_without_names, reads)), _box(reads, stage.domain)
+                alike[form].append(_Spelling(stage.name, bool(in_term), node, steps, box))
     repeated: dict[tuple[str, bool], set[Expr]] = defaultdict(set)
     for spellings in alike.values():
         for one in spellings:
             if any(other is not one and one.meets(other) for other in spellings):
-                repeated[one.stage.name, one.in_term].add(one.node)
+                repeated[one.stage, one.in_term].add(one.node)
 
     def among(nodes: set[Expr]) -> Change:
         return lambda node: unfused(node) if node in nodes else node
@@ -114,17 +115,16 @@ def is_one_to_one(indices: Sequence[Index], facts: Facts) -> bool:
 
 @dataclass(frozen=True)
 class _Spelling:
-    stage: Stage
+    stage: str
     in_term: bool
     node: Expr
-    reads: tuple[Index, ...]  # all of its indices, in the order of its form
+    steps: tuple[tuple[int, ...], ...]  # the coefficients and the offset of each of its indices
+    box: Box
 
     def meets(self, other: "_Spelling") -> bool:
         """Whether two products of one form may have the same operands. The taps of a stencil do not count."""
-        side_by_side = self.stage is other.stage and self.in_term == other.in_term
-        if side_by_side and [*map(_without_names, self.reads)] != [*map(_without_names, other.reads)]:
-            return False
-        return _intersect(_box(self.reads, self.stage.domain), _box(other.reads, other.stage.domain))
+        side_by_side = self.stage == other.stage and self.in_term == other.in_term
+        return (self.steps == other.steps or not side_by_side) and _intersect(self.box, other.box)
 
 
 def _form(node: Expr, stage: Stage) -> tuple[str, tuple[Index, ...]]:

@@ -24,33 +24,38 @@ _CLEARLY_SLOWER = (6.0, 1.5, 1.0)  # after each pass of an audition
 class Contender:
     def __init__(self, module: str, threads: int) -> None:
         self.module, self.threads = import_module(module), threads
+        self.right: list[Way] = []
         self.chosen: Way | None = None
+        if hasattr(self.module, "configure_process"):
+            self.module.configure_process(threads)
         self.placement = nullcontext if getattr(self.module, "PLACES_ITS_THREADS", False) else _threads_apart
 
     def version(self) -> str:
         return str(self.module.VERSION)
 
-    def enter(self, case: Case | None, *arguments: Any) -> dict[str, float | str]:
-        """Keep the module's fastest right way. Return the seconds that each way took, or why it does not count."""
-        self.chosen = None
+    def enter(self, case: Case | None, *arguments: Any) -> dict[str, str]:
+        """Keep the module's right ways, and return why each of the others does not count."""
+        self.right, self.chosen = [], None
         if case:
             case = replace(case, inputs=list(map(aligned, case.inputs)))
-        faults: dict[str, float | str] = {}
-        right: list[Way] = []
+        faults: dict[str, str] = {}
         try:
             for way in self.module.ways(case, self.threads, *arguments):
                 if fault := _fault(way, case):
                     faults[way.name] = fault
                 else:
-                    right.append(way)
+                    self.right.append(way)
         except Exception as error:  # the private operators, which come last, vary between versions
             faults["any further way"] = _describe(error)
+        return faults
+
+    def audition(self) -> dict[str, float]:
+        """Choose the fastest right way, and return the seconds that each took."""
         with self.placement():
-            seconds = _audition(right)
-        self.chosen = min(right, key=lambda way: seconds[way.name], default=None)
-        del right
+            seconds = _audition(self.right)
+        self.chosen = min(self.right, key=lambda way: seconds[way.name], default=None)
         _settle()
-        return {**seconds, **faults}
+        return seconds
 
     def turn(self, seconds: float) -> float:
         assert self.chosen
@@ -70,7 +75,7 @@ def _fault(way: Way, case: Case | None) -> str | None:
 
 
 def _describe(error: Exception) -> str:
-    return f"failed: {type(error).__name__}: {error}"[:300]
+    return " ".join(f"failed: {type(error).__name__}: {error}".split())[:300]
 
 
 def _audition(ways: list[Way]) -> dict[str, float]:

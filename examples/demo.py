@@ -2,19 +2,21 @@
 
 import argparse
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
-import timeit
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
+sys.path.append(str(Path(__file__).parents[1]))  # the benchmarks are in the checkout, and are never installed
+
 import tilewright
+from benchmarks.case import Case
+from benchmarks.faults import fault_lines
+from benchmarks.turns import BUNDLE, OPENBLAS_OVERRIDES, Contender, take_quiet_turns
 
 SOURCE = Path(__file__).with_name("dense.tw").read_text()
 M, K, N = 128, 768, 768
@@ -36,7 +38,7 @@ def server() -> Iterator[str]:
                 process.terminate()
 
 
-def tune(url: str, seconds: float) -> tilewright.Kernel:
+def tune(url: str, seconds: float) -> bytes:
     with tilewright.Client(url) as client:
         job = client.submit(SOURCE, {"M": M, "K": K, "N": N}, seconds=seconds)
         print(f"Tuning for up to {seconds:g} seconds. Watch it at {url}/jobs/{job.id}", flush=True)
@@ -45,17 +47,32 @@ def tune(url: str, seconds: float) -> tilewright.Kernel:
                 print(f"  {now.trials_done:3} trials, best {now.best.cost * 1e3:.3f} ms", flush=True)
         if now.state != "succeeded":
             sys.exit(f"The job {now.state}: {now.error}")
-        return tilewright.load(client.bundle(now.kernel_id))
+        return client.bundle(now.kernel_id)
 
 
-def race(contenders: dict[str, Callable[[], object]], rounds: int = 5) -> dict[str, float]:
-    """Seconds a call. They take turns, so that a busy moment does not fall on one alone."""
-    times: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(rounds):
-        for name, call in contenders.items():
-            time.sleep(0.2)  # until the other's threads stop spinning
-            times[name] += timeit.repeat(call, number=1, repeat=30)
-    return {name: statistics.median(samples) for name, samples in times.items()}
+def race(bundle: bytes) -> None:
+    """As the benchmark does it: each in a process of its own, on as many threads, checked and then timed in turns."""
+    random, threads = np.random.default_rng(0), tilewright.available_cores()
+    x, w, bias = (random.standard_normal(shape, np.float32) for shape in ((M, K), (K, N), (N,)))
+    case = Case("dense_relu", {}, [x, w, bias], np.maximum(x.astype(np.float64) @ w + bias, 0).astype(np.float32))
+    with (
+        Contender(BUNDLE, threads) as ours,
+        Contender("benchmarks.kernels.peers.numpy", threads, unset=OPENBLAS_OVERRIDES) as theirs,
+    ):
+        ours.enter(case, bundle)
+        theirs.enter(case)
+        contenders = {"Tilewright": ours, "NumPy": theirs}
+        if faults := fault_lines({name: contender.faults for name, contender in contenders.items()}):
+            sys.exit("\n".join(faults))
+        print(f"\nThe kernel's answer is right. Timing it on {threads} threads beside NumPy {theirs.version()}.")
+        timings = take_quiet_turns(contenders, [[name] for name in contenders])
+    if not timings:
+        print("The machine stayed too busy for a fair timing.")
+        return
+    for name, timing in timings.items():
+        rate = 2 * M * K * N / timing.seconds / 1e9
+        print(f"{name:<10} {timing.seconds * 1e3:7.3f} ms ± {timing.spread:<4.0%} {rate:6.0f} GFLOP/s")
+    print(f"Tilewright runs at {timings['NumPy'].seconds / timings['Tilewright'].seconds:.2f}× NumPy's speed.")
 
 
 def main() -> None:
@@ -64,23 +81,8 @@ def main() -> None:
     seconds = parser.parse_args().seconds
     print(f"{SOURCE}\nwith M={M}, K={K}, N={N}\n")
     with server() as url:
-        kernel = tune(url, seconds)
-
-    random = np.random.default_rng(0)
-    x, w, bias = (random.standard_normal(shape, np.float32) for shape in ((M, K), (K, N), (N,)))
-    ours, theirs = np.empty((2, M, N), np.float32)
-    bound = kernel.bind(W=w)
-    times = race(
-        {
-            "Tilewright": lambda: bound(x, bias, out=ours),
-            "NumPy": lambda: np.maximum(np.add(np.matmul(x, w, out=theirs), bias, out=theirs), 0, out=theirs),
-        }
-    )
-    np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-3)
-    print("\nThe kernel's answer agrees with NumPy's.")
-    for name, cost in times.items():
-        print(f"{name:<10} {cost * 1e3:7.3f} ms {2 * M * K * N / cost / 1e9:6.0f} GFLOP/s")
-    print(f"Tilewright runs at {times['NumPy'] / times['Tilewright']:.2f}× NumPy's speed.")
+        bundle = tune(url, seconds)
+    race(bundle)
 
 
 if __name__ == "__main__":

@@ -12,15 +12,15 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from benchmarks.kernels.peers.roofline import PEAK_FLOPS_A_THREAD
 from benchmarks.kernels.report import LIBRARIES, OURS, draw_charts, summary, table
 from benchmarks.kernels.tuning import TVM_OPERATORS, tuned_bundle, tuned_tvm
 from benchmarks.rows import ROWS, Row, random_rows, select
-from benchmarks.turns import BUNDLE, Contender, take_turns
+from benchmarks.turns import ATTEMPTS, BUNDLE, OPENBLAS_OVERRIDES, Contender, take_quiet_turns
 from tilewright import available_cores
 from tuner.host import cpu_name, host_machine
 
 _PEERS = "benchmarks.kernels.peers"
-_PEAK_FLOPS_A_THREAD = 100_000_000  # about a millisecond
 
 Tuned = dict[str, tuple[Path, dict[str, Any]]]  # by contender: its kernel, and the record of its tuning
 
@@ -42,6 +42,7 @@ def parse_options() -> tuple[argparse.Namespace, list[Row]]:
     add("--bundles", type=Path, metavar="DIR", help="keep tuned kernels here, and reuse those already here")
     add("--peers", nargs="*", choices=[*LIBRARIES, "tvm"], default=list(LIBRARIES), help="default: all but tvm")
     add("--rounds", type=int, default=7, help="of turns; at least 5 (default 7)")
+    add("--attempts", type=int, default=ATTEMPTS, help="at timing a row undisturbed (default %(default)s)")
     add("--tvm-python", metavar="PATH", help="the interpreter that has TVM; giving it adds tvm to the peers")
     add("--tvm-trials", type=int, default=256, metavar="N", help="default 256")
     add("--out", type=Path, default=Path("build/benchmarks"), metavar="DIR", help="for results.json, table and charts")
@@ -75,15 +76,17 @@ def tune(row: Row, options: argparse.Namespace, folder: Path) -> Tuned:
 
 
 def measure(row: Row, tuned: Tuned, contenders: dict[str, Contender], options: argparse.Namespace) -> dict[str, Any]:
-    case, peak_flops = row.case(), _PEAK_FLOPS_A_THREAD * options.threads
+    case, peak_flops = row.case(), PEAK_FLOPS_A_THREAD * options.threads
     unit, amount = ("bytes", row.bytes) if row.memory_bound else ("flops", peak_flops)
     entries: dict[str, tuple[Any, ...]] = {name: (case, kernel) for name, (kernel, _) in tuned.items()}
     entries |= {name: (case,) for name in options.peers if name in LIBRARIES} | {"roofline": (None, unit, amount)}
-    chosen = {name: contenders[name].enter(*arguments) for name, arguments in entries.items()}
-    timings = take_turns({name: contenders[name] for name, way in chosen.items() if way}, options.rounds)
-    if "roofline" not in timings:
-        raise RuntimeError(f"could not measure the machine's limits: {contenders['roofline'].ways}")
-    limit = timings.pop("roofline")
+    entered, roofline = {name: contenders[name] for name in entries}, contenders["roofline"]
+    for name, arguments in entries.items():
+        entered[name].enter(*arguments)
+    if not roofline.way:
+        raise RuntimeError(f"could not measure the machine's limits: {roofline.faults}")
+    timings = take_quiet_turns(entered, [[OURS], LIBRARIES, ["tvm"]], options.rounds, attempts=options.attempts) or {}
+    limit = timings.pop("roofline", None)
     return {
         "name": row.name,
         "title": row.title,
@@ -91,9 +94,11 @@ def measure(row: Row, tuned: Tuned, contenders: dict[str, Contender], options: a
         "params": row.params,
         "flops": row.flops,
         "bytes": row.bytes,
-        "limit": {"unit": unit, "rate": amount / limit.seconds, "spread": limit.spread, "way": chosen["roofline"]},
-        "timings": {name: {**asdict(timing), "way": chosen[name]} for name, timing in timings.items()},
-        "ways": {name: contenders[name].ways for name in entries},
+        "busy": limit is None,
+        "limit": limit and {"unit": unit, "rate": amount / limit.seconds, "spread": limit.spread, "way": roofline.way},
+        "timings": {name: {**asdict(timing), "way": entered[name].way} for name, timing in timings.items()},
+        "ways": {name: contender.auditioned for name, contender in entered.items()},
+        "faults": {name: contender.faults for name, contender in entered.items()},
         "tuning": {name: record for name, (_, record) in tuned.items()},
     }
 
@@ -105,9 +110,10 @@ def main() -> int:
         folder = (options.bundles or Path(stack.enter_context(tempfile.TemporaryDirectory()))).absolute()
         folder.mkdir(parents=True, exist_ok=True)
         modules = {OURS: BUNDLE} | {name: f"{_PEERS}.{name}" for name in (*options.peers, "roofline")}
+        interpreters = {"tvm": options.tvm_python}
         contenders = {
             name: stack.enter_context(
-                Contender(module, options.threads, options.tvm_python if name == "tvm" else sys.executable)
+                Contender(module, options.threads, interpreters.get(name, sys.executable), OPENBLAS_OVERRIDES)
             )
             for name, module in modules.items()
         }

@@ -4,10 +4,11 @@ import statistics
 from pathlib import Path
 from typing import Any
 
+from benchmarks.faults import BUSY, fault_lines
+
 OURS = "tilewright"
 LIBRARIES = {"numpy": "NumPy", "torch": "PyTorch", "onnxruntime": "ONNX Runtime"}
 _TITLES = {OURS: "Tilewright", **LIBRARIES, "tvm": "TVM"}
-_DISTURBED = 1.25
 _BLUE, _ORANGE, _GREY = "#2a6fb0", "#d9822b", "#555555"
 
 Result = dict[str, Any]
@@ -19,16 +20,6 @@ def speedup(row: Result) -> float | None:
     return min(libraries) / row["timings"][OURS]["seconds"] if libraries and OURS in row["timings"] else None
 
 
-def is_disturbed(row: Result) -> bool:
-    """Other load slows the libraries' threads far more than Tilewright's, so a busy machine flatters the speed-up."""
-    medians = [timing["seconds"] for name, timing in row["timings"].items() if name in LIBRARIES]
-    seen = [seconds for name in LIBRARIES for seconds in row["timings"].get(name, {}).get("rounds", [])]
-    seen += [
-        seconds for name in LIBRARIES for seconds in row["ways"].get(name, {}).values() if isinstance(seconds, float)
-    ]
-    return bool(medians and seen) and min(medians) > _DISTURBED * min(seen)
-
-
 def share_of_limit(row: Result) -> float | None:
     """Of the FMA peak, or for a memory-bound row of the bandwidth of a copy that touches as many bytes."""
     if OURS not in row["timings"]:
@@ -38,7 +29,7 @@ def share_of_limit(row: Result) -> float | None:
 
 def summary(rows: list[Result]) -> Result:
     ratios = {row["name"]: ratio for row in rows if (ratio := speedup(row))}
-    peaks = [row["limit"]["rate"] for row in rows if row["limit"]["unit"] == "flops"]
+    peaks = [row["limit"]["rate"] for row in rows if not row["busy"] and row["limit"]["unit"] == "flops"]
     return {
         "speedups": ratios,
         "shares": {row["name"]: share_of_limit(row) for row in rows},
@@ -54,12 +45,12 @@ def table(results: Result) -> str:
         "|---|" + "---:|" * (len(names) + 2),
     ]
     for row in rows:
+        if row["busy"]:
+            lines.append(_line([row["title"], *[""] * len(names), BUSY, ""]))
+            continue
         ratio, share, limit = speedup(row), share_of_limit(row), row["limit"]
         rate = f"{limit['rate'] / 1e9:.0f} {'GFLOP/s' if limit['unit'] == 'flops' else 'GB/s'}"
-        verdicts = [
-            f"{ratio:.2f}×{'†' * is_disturbed(row)}" if ratio else "",
-            f"{share:.0%} of {rate}" if share else "",
-        ]
+        verdicts = [f"{ratio:.2f}×" if ratio else "", f"{share:.0%} of {rate}" if share else ""]
         lines.append(_line([row["title"], *[_cell(row, name) for name in names], *verdicts]))
     if ratios := totals["speedups"].values():
         lines += [
@@ -67,8 +58,9 @@ def table(results: Result) -> str:
             f"Geometric mean: **{totals['geometric_mean']:.2f}×** the fastest library, over {len(ratios)} of "
             f"{len(rows)} rows. Lowest: {min(ratios):.2f}×.",
         ]
-    if any(map(is_disturbed, rows)):
-        lines += ["", f"† A library was once over {_DISTURBED}× as fast as the best median here: the machine was busy."]
+    lines += fault_lines(
+        {f"{row['title']}, {_TITLES.get(name, name)}": faults for row in rows for name, faults in row["faults"].items()}
+    )
     versions = "".join(f", {_TITLES[name]} {results['versions'][name]}" for name in names if name != OURS)
     lines += [
         "",
@@ -89,7 +81,7 @@ def _cell(row: Result, name: str) -> str:
         text = f"**{text}**" if timing is min(row["timings"].values(), key=lambda other: other["seconds"]) else text
         tuning = f", tuned for {row['tuning'][name]['seconds']:.0f} s" if name == "tvm" else ""
         return f"{text} ({timing['spread']:.0%}){tuning}"
-    faults = row["ways"].get(name, {}).values()
+    faults = row["faults"].get(name, {}).values()
     return "wrong" if "wrong answer" in faults else "failed" if faults or name == OURS else ""
 
 

@@ -1,1 +1,1 @@
-"""Whole models beside ONNX Runtime."""
+"""Whole models beside other runtimes: `python -m benchmarks.models --help`."""

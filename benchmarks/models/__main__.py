@@ -1,72 +1,125 @@
-"""Tune real models from an empty database, and time them beside ONNX Runtime: `python -m benchmarks.models`."""
+"""Tune real models from an empty database, and time them beside other runtimes: `python -m benchmarks.models`."""
 
 import argparse
+import json
 import sys
 from contextlib import ExitStack
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import onnxruntime
 
 import tilewright
+from benchmarks.case import Array, Case
+from benchmarks.kernels.peers import roofline
 from benchmarks.kernels.tuning import tuned_by_command
-from benchmarks.models import runtime
+from benchmarks.models.peers import Entry
+from benchmarks.models.report import PEERS, table
 from benchmarks.models.zoo import MODELS
-from benchmarks.turns import Contender, take_turns
+from benchmarks.turns import ATTEMPTS, OPENBLAS_OVERRIDES, Contender, take_quiet_turns
 from tuner.host import cpu_name
 
-_HEAD = (
-    "| Model | Budget | Took, s | Kernels, calls | Largest difference | Tilewright, ms | ONNX Runtime, ms | Speed-up |"
-)
+_TURN_SECONDS = 0.15
+_COPIED_BYTES = 256 << 20  # more than any cache holds
 
 
-def rows(name: str, options: argparse.Namespace) -> list[str]:
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m benchmarks.models", description=__doc__)
+    add = parser.add_argument
+    add("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    add("--seconds", type=float, default=275, help="of tuning, beside `--trials 0`; 0 leaves that row out")
+    add("--peers", nargs="+", choices=PEERS, default=list(PEERS))
+    add("--threads", type=int, default=tilewright.available_cores())
+    add("--rounds", type=int, default=15, help="of turns; at least 5 (default 15)")
+    add("--attempts", type=int, default=ATTEMPTS, help="at timing a model undisturbed (default %(default)s)")
+    add("--out", type=Path, default=Path("build/models"), help="for the results; bundles that are here are reused")
+    options = parser.parse_args()
+    if options.rounds < 5:
+        parser.error("--rounds must be at least 5")
+    options.out = options.out.absolute()
+    return options
+
+
+def right_answer(path: Path, inputs: dict[str, Array]) -> Array:
+    """ONNX Runtime's, with none of its rewrites."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    [output] = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"]).run(None, inputs)
+    return np.asarray(output)
+
+
+def tune(name: str, path: Path, options: argparse.Namespace) -> dict[str, tuple[Path, dict[str, Any]]]:
+    """By budget: the bundle, and the record of its tuning."""
+    budgets, tuned = {"`--trials 0`": ["--trials", "0"]}, {}
+    if options.seconds:
+        budgets[f"{options.seconds:g} s"] = ["--seconds", f"{options.seconds:g}"]
+    for label, budget in budgets.items():
+        print(f"tuning {MODELS[name].title}, {label}", file=sys.stderr)
+        stem = options.out / f"{name}-{options.threads}t{''.join(budget)[1:]}"
+        tuned[label] = tuned_by_command(str(path), MODELS[name].params, budget, options.threads, stem)
+    return tuned
+
+
+def measure(name: str, options: argparse.Namespace) -> dict[str, Any]:
     subject, path = MODELS[name], options.out / f"{name}.onnx"
     if not path.exists():
         subject.write(path)
-    inputs = subject.inputs(np.random.default_rng(0))
-    budgets = {"`--trials 0`": ["--trials", "0"], f"{options.seconds:g} s": ["--seconds", f"{options.seconds:g}"]}
-    tuned = {}
-    for label, budget in budgets.items():
-        print(f"tuning {subject.title}, {label}", file=sys.stderr)
-        stem = options.out / f"{name}-{options.threads}t{''.join(budget)[1:]}"
-        tuned[label] = tuned_by_command(str(path), subject.params, budget, options.threads, stem)
+    inputs, tuned = subject.inputs(np.random.default_rng(0)), tune(name, path, options)
+    case = Case(name, subject.params, list(inputs.values()), right_answer(path, inputs))
+    entry = Entry(path, list(inputs), subject.is_transformer)
+    limits = {"flops": roofline.PEAK_FLOPS_A_THREAD * options.threads, "bytes": _COPIED_BYTES}
+    entries: dict[str, tuple[Any, ...]] = {
+        **{peer: (f"{__package__}.peers.{peer}", case, entry) for peer in options.peers},
+        **{label: (f"{__package__}.peers.bundle", case, replace(entry, file=tuned[label][0])) for label in tuned},
+        **{unit: (roofline.__name__, None, unit, amount) for unit, amount in limits.items()},
+    }
+    print(f"timing {subject.title}", file=sys.stderr)
     with ExitStack() as stack:
-        contenders = {"peer": stack.enter_context(Contender(runtime.__name__, options.threads))}
-        contenders["peer"].enter(None, path, inputs)
-        for label, (bundle, _) in tuned.items():
-            contenders[label] = stack.enter_context(Contender("benchmarks.models.bundle", options.threads))
-            contenders[label].enter(None, bundle, inputs)
-        timings = take_turns(contenders, options.rounds, seconds=0.4)
-    expected, lines = runtime.session_for(path, inputs, options.threads).run(None, inputs), []
-    for label, (bundle, record) in tuned.items():
-        results, parts = tilewright.load(bundle)(**inputs).values(), record["job"]["parts"]
-        difference = max(np.abs(ours - theirs).max() for ours, theirs in zip(results, expected, strict=True))
-        times = (f"{timings[who].seconds * 1e3:.2f} ± {timings[who].spread:.0%}" for who in (label, "peer"))
-        cells = [
-            subject.title,
-            label,
-            f"{record['wall_seconds']:.0f}",
-            f"{len(parts)}, {sum(p['uses'] for p in parts)}",
-        ]
-        cells += [f"{difference:.0e}", *times, f"{timings['peer'].seconds / timings[label].seconds:.2f}×"]
-        lines.append(f"| {' | '.join(cells)} |")
-    return lines
+        contenders = {
+            who: stack.enter_context(Contender(module, options.threads, unset=OPENBLAS_OVERRIDES))
+            for who, (module, *_) in entries.items()
+        }
+        try:
+            versions = {who: contender.version() for who, contender in contenders.items()}
+        except RuntimeError as error:
+            sys.exit(f"{error}. Install the peers with `pip install '.[bench]'`, or leave that one out of --peers.")
+        for who, (_, *arguments) in entries.items():
+            contenders[who].enter(*arguments)
+        sides = [options.peers, *([label] for label in tuned)]
+        timings = take_quiet_turns(contenders, sides, options.rounds, _TURN_SECONDS, options.attempts) or {}
+    return {
+        "title": subject.title,
+        "busy": not timings,
+        "versions": {peer: versions[peer] for peer in options.peers},
+        "timings": {who: asdict(timing) | {"way": contenders[who].way} for who, timing in timings.items()},
+        "limits": {unit: amount / timings[unit].seconds for unit, amount in limits.items() if timings},
+        "ways": {who: contender.auditioned for who, contender in contenders.items()},
+        "faults": {who: contender.faults for who, contender in contenders.items()},
+        "tuning": {
+            label: record | {"difference": _difference(bundle, case)} for label, (bundle, record) in tuned.items()
+        },
+    }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.models", description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
-    parser.add_argument("--seconds", type=float, default=275, help="of tuning; the default ends within five minutes")
-    parser.add_argument("--threads", type=int, default=tilewright.available_cores())
-    parser.add_argument("--rounds", type=int, default=15)
-    parser.add_argument("--out", type=Path, default=Path("build/models"), help="bundles that are here are reused")
-    options = parser.parse_args()
-    options.out = options.out.absolute()
+def _difference(bundle: Path, case: Case) -> float:
+    [output] = tilewright.load(bundle)(*case.inputs).values()
+    return float(np.abs(output - case.expected).max())
+
+
+def main() -> int:
+    options = parse_options()
     options.out.mkdir(parents=True, exist_ok=True)
-    lines = [line for name in options.models for line in rows(name, options)]
-    print("\n".join([_HEAD, "|---|---|" + "---:|" * 6, *lines]))
-    print(f"\n{cpu_name()}, {options.threads} threads, ONNX Runtime {runtime.VERSION}")
+    command = " ".join(["python -m benchmarks.models", *sys.argv[1:]])
+    results: dict[str, Any] = {"command": command, "cpu": cpu_name(), "threads": options.threads, "models": []}
+    for name in options.models:
+        results["models"].append(measure(name, options))
+        (options.out / "results.json").write_text(json.dumps(results, indent=1))
+        (options.out / "results.md").write_text(table(results) + "\n", encoding="utf-8")
+    print(table(results))
+    return 0 if all(label in model["timings"] for model in results["models"] for label in model["tuning"]) else 1
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -23,6 +23,8 @@ class Subject:
     write: Callable[[Path], object]
     params: dict[str, int]
     inputs: Callable[[np.random.Generator], dict[str, Array]]
+    module: Callable[[], nn.Module]  # it takes the inputs by their names, and gives the file's one output
+    is_transformer: bool = False
 
 
 class _Block(nn.Module):
@@ -53,12 +55,28 @@ class _ResNet18(nn.Module):
         return self.fc(nn.functional.adaptive_avg_pool2d(x, 1).flatten(1))
 
 
-def _write_resnet(path: Path) -> None:
+class _MiniLM(nn.Module):
+    def __init__(self) -> None:
+        from transformers import BertModel  # slow to import
+
+        super().__init__()
+        self.encoder = BertModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2", add_pooling_layer=False)
+        self.eval()
+
+    def forward(self, **inputs: torch.Tensor) -> torch.Tensor:
+        return self.encoder(**inputs).last_hidden_state
+
+
+def _resnet() -> nn.Module:
     network = _ResNet18().eval()
     network.load_state_dict(load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")))
+    return network
+
+
+def _write_resnet(path: Path) -> None:
     with warnings.catch_warnings(action="ignore"):
         example = (torch.zeros(1, 3, 224, 224),)
-        torch.onnx.export(network, example, path, output_names=["logits"], external_data=False, verbose=False)
+        torch.onnx.export(_resnet(), example, path, output_names=["logits"], external_data=False, verbose=False)
 
 
 def _sentence(rng: np.random.Generator) -> dict[str, Array]:
@@ -72,12 +90,14 @@ def _sentence(rng: np.random.Generator) -> dict[str, Array]:
 
 MODELS = {
     "resnet18": Subject(
-        "ResNet-18", _write_resnet, {}, lambda rng: {"image": rng.standard_normal((1, 3, 224, 224), "f4")}
+        "ResNet-18", _write_resnet, {}, lambda rng: {"image": rng.standard_normal((1, 3, 224, 224), "f4")}, _resnet
     ),
     "minilm": Subject(
         "MiniLM, 128 tokens",
         lambda path: shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), path),
         {"batch_size": 1, "sequence_length": _TOKENS},
         _sentence,
+        _MiniLM,
+        is_transformer=True,
     ),
 }

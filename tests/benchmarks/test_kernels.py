@@ -36,6 +36,8 @@ def test_each_peer_has_a_right_way_for_each_row(peer):
             case = row.case()
             ways = import_module(f"benchmarks.kernels.peers.{peer}").ways(case, 1)
             assert any(case.is_right(np.asarray(way.read(way.run()))) for way in ways), row.name
+    if peer == "torch":
+        assert import_module("torch").is_grad_enabled()
 
 
 def test_a_nearly_right_answer_is_wrong():
@@ -52,7 +54,7 @@ def test_only_a_right_contender_takes_turns():
     other = replace(row, params=row.params | {"epsilon": 1.0})
     with Contender(BUNDLE, 1) as ours, Contender("benchmarks.kernels.peers.numpy", 1) as peer:
         assert ours.enter(row.case(), bundle_of(other)) is None
-        assert ours.ways == {"bound": "wrong answer"}
+        assert ours.faults == {"bound": "wrong answer"}
         assert (ours.enter(row.case(), bundle_of(row)), peer.enter(row.case())) == ("bound", "ufuncs")
         timings = take_turns({"ours": ours, "peer": peer}, rounds=5, seconds=0.002)
     assert {name: len(timing.rounds) for name, timing in timings.items()} == {"ours": 5, "peer": 5}
@@ -76,14 +78,17 @@ def test_the_table_compares_with_the_fastest_right_library():
             "flops": 1e8,
             "limit": {"unit": "flops", "rate": 2e11},
             "timings": {who: {"seconds": value / 1e3, "spread": 0.1} for who, value in seconds.items()},
-            "ways": {"torch": {"only": "wrong answer"}},
+            "busy": not seconds,
+            "faults": {"torch": {"packed": "wrong answer"}},
         }
 
     rows = [row("won", tilewright=1, numpy=9, torch=8), row("lost", tilewright=2, numpy=1), row("gap", numpy=1)]
+    rows.append(row("loaded") | {"limit": None})
     versions = dict.fromkeys(["tilewright", "numpy", "torch"], "1")
     text = report.table({"rows": rows, "versions": versions, "cpu": "CPU", "threads": 1, "command": "run"})
     assert "| won | **1.00** (10%) | 9.00 (10%) | 8.00 (10%) | 8.00× | 50% of 200 GFLOP/s |" in text
     assert "| lost | 2.00 (10%) | **1.00** (10%) | wrong | 0.50× |" in text
     assert "| gap | failed |" in text
-    assert report.is_disturbed(rows[0] | {"ways": {"numpy": {"matmul": 0.002}}})
-    assert "**2.00×** the fastest library, over 2 of 3 rows. Lowest: 0.50×" in text
+    assert "| loaded |  |  |  | the machine stayed busy |" in text
+    assert "- won, PyTorch, packed: wrong answer" in text  # though another of its ways was timed
+    assert "**2.00×** the fastest library, over 2 of 4 rows. Lowest: 0.50×" in text

@@ -4,10 +4,16 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
+from threadpoolctl import threadpool_info
 
 from benchmarks.case import Array, Case, Way, aligned, blank
 
-VERSION = np.__version__
+_BLAS = ", ".join(
+    f"{pool['internal_api']} {pool['version']}, {pool.get('architecture', 'unnamed')} kernel"
+    for pool in threadpool_info()
+    if pool["user_api"] == "blas"
+)
+VERSION = f"{np.__version__} ({_BLAS or 'a BLAS that threadpoolctl does not know'})"
 
 
 def ways(case: Case, threads: int) -> Iterator[Way]:

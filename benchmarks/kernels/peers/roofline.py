@@ -15,6 +15,7 @@ from tuner.host import cpu_name, host_machine
 from tuner.toolchain import build_library
 
 VERSION = cpu_name()
+PEAK_FLOPS_A_THREAD = 100_000_000  # about a millisecond
 
 _CHAINS = host_machine().vector_registers * 3 // 4
 _GRAIN = 256  # bytes: four of the widest vectors

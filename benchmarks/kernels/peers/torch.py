@@ -15,9 +15,12 @@ VERSION = torch.__version__
 _onednn = torch.ops.mkldnn
 
 
-def ways(case: Case, threads: int) -> Iterator[Way]:
+def configure_process(threads: int) -> None:
     torch.set_num_threads(threads)
     torch.set_grad_enabled(False)
+
+
+def ways(case: Case, threads: int) -> Iterator[Way]:
     yield from _OPERATORS[case.operator](case, *map(torch.from_numpy, [blank(case.expected), *case.inputs]))
 
 

@@ -8,7 +8,7 @@ from compiler.machine import Machine
 from compiler.schedule import DEFAULT_SCHEDULES, Step, apply_schedule
 from compiler.text import format_body, format_stages
 
-VERSION = 1  # part of a kernel's key: raise it when the same schedule would give different code
+VERSION = 2  # part of a kernel's key: raise it when the same schedule would give different code
 
 Schedule = list[Step] | str
 

@@ -16,7 +16,7 @@ _ENUMERATED_ELEMENTS = 1 << 18
 
 
 def require_one_to_one(layout: Layout, tensor: Tensor, facts: Facts, meter: Meter) -> None:
-    if _recoverable(layout, facts, meter):
+    if recoverable(layout, facts, meter):
         return
     if tensor.size > _ENUMERATED_ELEMENTS:
         raise Refusal(
@@ -35,7 +35,7 @@ def require_one_to_one(layout: Layout, tensor: Tensor, facts: Facts, meter: Mete
         raise Refusal(f"the layout of `{tensor.name}` is not one-to-one: elements {first} and {second} share a place")
 
 
-def _recoverable(layout: Layout, facts: Facts, meter: Meter) -> bool:
+def recoverable(layout: Layout, facts: Facts, meter: Meter) -> bool:
     """Whether every axis can be worked out from the coordinates, by reading sums as digits."""
     sums = set(layout.table + layout.block)
     atoms: set[Atom] = set()

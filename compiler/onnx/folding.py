@@ -11,7 +11,7 @@ from compiler.ir.program import Program
 from compiler.onnx.printing import Definition
 from compiler.onnx.terms import Array, Kind, Tensor, reachable
 from compiler.onnx.values import Value
-from tuner.reference import evaluate
+from compiler.reference import evaluate
 
 
 def folded(tensor: Tensor, element_type: int) -> Value:

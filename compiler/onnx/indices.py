@@ -44,7 +44,7 @@ def index_limits(inputs: Mapping[str, Value], steps: Sequence[Step], fold: Fold)
     limits = np.full(count, _UNLIMITED)
     for indices, sizes in lookups:
         if indices in numbers:
-            np.minimum.at(limits, numbers[indices], sizes)
+            np.minimum.at(limits, numbers[indices].reshape(-1), np.resize(sizes, numbers[indices].size))
     limits[limits == _UNLIMITED] = 0
     return tuple(_compact(limits[numbers[value]]) if value in numbers else None for value in inputs.values())
 

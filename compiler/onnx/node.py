@@ -20,6 +20,7 @@ class Unsupported(Exception):
 @dataclass(frozen=True)
 class Node:
     op: str
+    opset: int
     inputs: list[Tensor | None]
     attributes: dict[str, Any]  # with their defaults
     wanted: list[bool]  # which outputs are named

@@ -8,17 +8,12 @@ from onnx import ModelProto, NodeProto, TensorProto, checker, inliner, version_c
 
 from compiler.errors import ModelError
 
-OLDEST_OPSET = 13
+OLDEST_OPSET = 7  # as for ONNX Runtime. Past it, ONNX's converter changes the meaning of some nodes.
 MOST_NODES = 20_000
 STANDARD_DOMAINS = ("", "ai.onnx")
 
 
 def read_model(content: bytes) -> ModelProto:
-    return upgraded(read_original(content))
-
-
-def read_original(content: bytes) -> ModelProto:
-    """In the opset that the file has."""
     try:
         model = ModelProto.FromString(content)
     except DecodeError:
@@ -36,18 +31,15 @@ def read_original(content: bytes) -> ModelProto:
         raise ModelError(f"the model has opset {opset}, which is newer than onnx {onnx.__version__}: upgrade that")
     try:
         checker.check_model(model)
-        return inliner.inline_local_functions(model) if model.functions else model
+        model = inliner.inline_local_functions(model) if model.functions else model
     except (checker.ValidationError, RuntimeError, ValueError) as error:
         raise ModelError(f"the model is not valid ONNX: {brief(error)}") from None
-
-
-def upgraded(model: ModelProto, oldest: int = OLDEST_OPSET) -> ModelProto:
-    if (opset := opset_of(model)) >= oldest:
-        return model
     try:
-        return version_converter.convert_version(model, oldest)
+        return version_converter.convert_version(model, OLDEST_OPSET) if opset < OLDEST_OPSET else model
     except Exception as error:  # the converter has no one exception
-        raise ModelError(f"the model has opset {opset}, and cannot be raised to {oldest}: {brief(error)}") from None
+        raise ModelError(
+            f"the model has opset {opset}, and cannot be raised to {OLDEST_OPSET}: {brief(error)}"
+        ) from None
 
 
 def opset_of(model: ModelProto) -> int:

@@ -26,6 +26,7 @@ Array = NDArray[Any]
 Shape = tuple[int, ...]
 
 _serials = count()
+_MOST_DIVISIONS = 24  # in a view's indices, which can double with each reshape. One with more is stored.
 
 
 class Kind(Enum):
@@ -165,7 +166,7 @@ def define(
     tensor.body, tensor.serial = body, next(_serials)
     facts = tensor.facts
     tensor.body = rewrite(body, lambda term: simplify_index(term, facts) if isinstance(term, Index) else term)
-    if kind is Kind.view and not isinstance(tensor.body, Load):
+    if kind is Kind.view and not (isinstance(tensor.body, Load) and _divisions(tensor.body) <= _MOST_DIVISIONS):
         tensor.kind = Kind.pointwise
     return tensor
 
@@ -248,6 +249,10 @@ def rewrite(term: Term, change: Callable[[Term], Term]) -> Term:
         case Fold():
             term = replace(term, body=parts[0])
     return change(term)
+
+
+def _divisions(load: Load) -> int:
+    return sum(index.key.count(")") for index in load.indices if isinstance(index, Index))
 
 
 def _substituted(term: Term, values: Mapping[str, Index]) -> Term:

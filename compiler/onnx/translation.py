@@ -180,10 +180,11 @@ class _Translation:
             return self._expand(node, schema, operands)
         attributes = {name: _plain(attribute) for name, attribute in _attributes(node, schema).items()}
         inputs, shapes = [value and value.tensor() for value in operands], [value.shape for value in inferred]
+        wanted = [bool(name) for name in node.output]
         unknown = [value is not None and value.content is None for value in operands]
         try:
             made = TRANSLATORS[node.op_type](
-                Node(node.op_type, inputs, attributes, [*map(bool, node.output)], shapes, inferred[0].element_type)
+                Node(node.op_type, self.opset, inputs, attributes, wanted, shapes, inferred[0].element_type)
             )
         except Unsupported:
             # What it wanted as a constant may be one, behind a node that has been refused already.

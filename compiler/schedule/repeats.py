@@ -11,7 +11,7 @@ from itertools import combinations
 from typing import TypeGuard
 
 from compiler.frontend.limits import Meter
-from compiler.frontend.one_to_one import _recoverable
+from compiler.frontend.one_to_one import recoverable
 from compiler.frontend.syntax import Refusal
 from compiler.ir.expr import (
     Axis,
@@ -108,7 +108,7 @@ def is_copied_by_inlining(state: State, stage: Stage) -> bool:
 def is_one_to_one(indices: Sequence[Index], facts: Facts) -> bool:
     """Whether it is proven that no two iterations of the loops in `facts` give the same indices."""
     try:
-        return _recoverable(Layout(tuple(map(str, facts.ranges)), tuple(indices)), facts, Meter())
+        return recoverable(Layout(tuple(map(str, facts.ranges)), tuple(indices)), facts, Meter())
     except Refusal:
         return False
 

@@ -28,7 +28,8 @@ class GpuRig(Rig):
         samples, limit = self.samples(neighbourhood), limits.seconds_for_a_call(self.program, to_beat)
         first_limit = limit + _COMPILING_SECONDS * (not launcher.driver.description.instructions)
         try:
-            for sample, junk, allowed in ((samples[0], JUNK, first_limit), (samples[-1], JUNK[::-1], limit)):
+            for position, sample in enumerate(samples):
+                junk, allowed = (JUNK[::-1], limit) if position else (JUNK, first_limit)
                 seconds, fault = self._check(launcher, sample, *junk, allowed)
                 if fault:
                     return Measurement(TrialState.wrong, error=fault)

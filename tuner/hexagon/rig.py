@@ -14,9 +14,9 @@ class SimulatorRig(Rig):
     def trial(self, bundle: bytes, neighbourhood: int, to_beat: float | None) -> Measurement:
         """The count is that of the first sample, since branches and divisions make it depend on the data."""
         simulator, samples, counts = Simulator(Bundle.read(bundle)), self.samples(neighbourhood), []
-        for sample, flush in ((samples[0], False), (samples[-1], True)):
+        for position, sample in enumerate(samples):
             try:
-                run = self._run(simulator, sample, flush, to_beat)
+                run = self._run(simulator, sample, position > 0, to_beat)
             except subprocess.TimeoutExpired:
                 return Measurement(TrialState.timed_out, error="the simulation ran past its time limit")
             except SimulatorError as error:

@@ -31,8 +31,8 @@ class CpuRig(Rig):
         limit = limits.seconds_for_a_call(self.program, to_beat)
         with limits.memory_limit(_footprint(entry)):
             cold = []
-            for sample, flush in ((chosen[0], False), (chosen[-1], True)):
-                seconds, fault = self._check(entry, sample, flush, limit)
+            for position, sample in enumerate(chosen):
+                seconds, fault = self._check(entry, sample, position > 0, limit)
                 if fault:
                     return Measurement(TrialState.wrong, error=fault)
                 cold.append(seconds)
@@ -58,7 +58,7 @@ class CpuRig(Rig):
                 tensor.freeze()
             return inputs + [GuardedTensor(spec, flush, junk) for spec in entry.outputs]
 
-        tensors = self._keep(f"flush {flush}", entry, make_tensors)
+        tensors = self._keep(sample.description, entry, make_tensors)
         outputs, args = tensors[len(entry.inputs) :], [tensor.argument for tensor in tensors]
         for output in outputs:
             output.spoil()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tuner.reference.estimate import Array, distance
+from compiler.reference.estimate import Array, distance
 
 # Of an element's size plus the tensor's root mean square. The second is for a model that rounds to 16 bits.
 TOLERANCE, HALF_TOLERANCE = 1e-3, 3e-2

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, helper
 
+from compiler.reference.estimate import Array
 from tuner.network.runtime import Runtime
-from tuner.reference.estimate import Array
 
 Noise = Callable[[tuple[int, ...]], Array]  # small relative errors, in an array of that shape
-Arrays = Sequence[Array | None]
+Arrays = Sequence[Array]  # one that is left out is `None`
 
-_DROP_NAN = {"Clip", "GlobalMaxPool", "Max", "MaxPool", "Min", "ReduceMax", "ReduceMin", "Relu"}
+_ORDERING = {"ArgMax", "ArgMin", "GlobalMaxPool", "Max", "MaxPool", "Min", "ReduceMax", "ReduceMin", "Relu"}
+_ORDERING |= {"ScatterElements", "ScatterND"}
 _RAMPS = Runtime(19)  # an opset that has every way of mapping positions
 _POSITION_ERROR = 2.0**-21  # relative, of a source position that was worked out in f32
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
@@ -27,19 +28,28 @@ def run_corrected(runtime: Runtime, node: NodeProto, inputs: Arrays, precise: bo
     op, given = node.op_type, [array for array in inputs if array is not None]
     if op in ("Constant", "ConstantOfShape"):  # whose type may be one that ONNX Runtime cannot hand to NumPy
         return runtime.evaluate(node, inputs)
+    if op == "InstanceNormalization":  # it has only an f32 kernel, which cancels badly where the mean is large
+        return [np.asarray(runtime.evaluate(node, [x.astype(np.float64) for x in given])[0], given[0].dtype)]
     if op == "Cast":
         return runtime.evaluate(node, [_castable(given[0], helper.tensor_dtype_to_np_dtype(_attributes(node)["to"]))])
     if op in ("Div", "Mod") and given[1].dtype.kind in "iu" and not given[1].all():
         raise ZeroDivisionError("an integer is divided by zero")  # which could end the process
     if op in ("Resize", "Upsample") and _is_plain_resize(node):
         return [_resized(runtime.opset, node, inputs, noise)]
-    if given and any(array.dtype.kind == "f" and np.isnan(array).any() for array in given):
-        if op in ("ArgMax", "ArgMin"):
-            return runtime.run(node, _replacing_nan(inputs, np.inf if op == "ArgMax" else -np.inf))
-        if op in _DROP_NAN:  # a result that depends on what stands in for the NaN is itself NaN
-            high, low = (runtime.run(node, _replacing_nan(inputs, stand_in)) for stand_in in (np.inf, -np.inf))
-            return [np.where(high[0] == low[0], high[0], np.nan), *high[1:]]
+    if op in _ORDERING and not all(np.isfinite(array).all() for array in given):
+        return _ordered(runtime, node, inputs)
     return runtime.run(node, inputs, precise)
+
+
+def _ordered(runtime: Runtime, node: NodeProto, inputs: Arrays) -> Arrays:
+    """ONNX Runtime's maxima and minima often drop a NaN, and its pools give the least finite number for -inf."""
+    high, low = (runtime.run(node, _replacing_nan(inputs, stand_in)) for stand_in in (np.inf, -np.inf))
+    if node.op_type.startswith("Arg"):
+        return high if node.op_type == "ArgMax" else low
+    result: Array = np.where(high[0] == low[0], high[0], np.nan)  # NaN if it depends on the stand-in
+    if not np.any(inputs[0] == (least := np.finfo(result.dtype).min)) and "Pool" in node.op_type:
+        result[result == least] = -np.inf
+    return [result, *high[1:]]
 
 
 def _attributes(node: NodeProto) -> dict[str, Any]:
@@ -82,14 +92,14 @@ def _resized(opset: int, node: NodeProto, inputs: Arrays, noise: Noise | None) -
     if [len(positions) for positions in found] == [x.shape[axis] for axis in axes]:
         return x
     result = x
-    for axis, positions in zip(axes, found, strict=True):
+    for axis, amount, positions in zip(axes, amounts, found, strict=True):
         error, ties, last = _POSITION_ERROR * (positions + 1), np.rint(2 * positions) / 2, x.shape[axis] - 1
         if 4 * len(positions) * error.max(initial=0) < 1:
             positions = np.where(np.abs(positions - ties) <= error, ties, positions)
         elif noise:  # so long an axis has positions nearer to a tie than the error, and either side is right
             positions = (positions + error * np.sign(noise(positions.shape))).clip(0, last)
         if attributes.get("mode", "nearest") == "nearest":
-            old_way = "ceil" if len(positions) <= last else "floor"
+            old_way = "ceil" if amount < 1 else "floor"
             rounding = _ROUNDINGS[old_way if is_old else attributes.get("nearest_mode", "round_prefer_floor")]
             result = result.take(rounding(positions).astype(np.int64), axis)
         elif not np.array_equal(positions, np.arange(last + 1)):

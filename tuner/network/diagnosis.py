@@ -6,12 +6,11 @@ from contextlib import suppress
 from onnx import helper, numpy_helper
 
 from compiler.errors import ModelError
-from compiler.onnx.reading import upgraded
 from compiler.onnx.translation import constant_outputs
+from compiler.reference.estimate import Array
 from tuner.network.agreement import first_difference, margins
 from tuner.network.oracle import Oracle, Visit
 from tuner.network.runtime import model_of
-from tuner.reference.estimate import Array
 
 
 def first_divergence(oracle: Oracle, feeds: Mapping[str, Array], tolerance: float) -> str | None:
@@ -36,7 +35,7 @@ def _difference(visit: Visit, opset: int, tolerance: float) -> str | None:
     for output, value in zip(model.graph.output, wanted, strict=True):
         output.type.CopyFrom(helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.array.dtype), None))
     with suppress(ModelError):  # it was never translated, as when only its shape is read
-        for output, result, value in zip(model.graph.output, constant_outputs(upgraded(model)), wanted, strict=True):
+        for output, result, value in zip(model.graph.output, constant_outputs(model), wanted, strict=True):
             name = f"output {output.name!a}"
             if difference := first_difference(name, result, value.array, margins(value.array, tolerance)):
                 return difference

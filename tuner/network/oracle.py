@@ -1,17 +1,16 @@
 """What a model computes, node by node, from its original file. It shares none of the translation, fusion or layout."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from compiler.onnx.reading import names_read, needed_nodes, node_label, opset_of, upgraded
+from compiler.onnx.reading import names_read, needed_nodes, node_label, opset_of
+from compiler.reference.estimate import Array
 from tuner.network.corrections import Noise, run_corrected
 from tuner.network.runtime import Runtime
-from tuner.reference.estimate import Array
 
-_OLDEST_OPSET = 7  # that ONNX Runtime has kernels for
 _HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 # These move or choose their operands, and round nothing.
 _EXACT = {"Abs", "Cast", "CastLike", "Ceil", "Clip", "Concat", "Constant", "ConstantOfShape", "DepthToSpace", "Dropout"}
@@ -19,6 +18,7 @@ _EXACT |= {"Expand", "Flatten", "Floor", "Gather", "GatherElements", "GatherND",
 _EXACT |= {"MaxPool", "Min", "Neg", "Pad", "Range", "ReduceMax", "ReduceMin", "Relu", "Reshape", "Round", "Sign"}
 _EXACT |= {"Slice", "Split", "Squeeze", "ThresholdedRelu", "Tile", "Transpose", "Trilu", "Unsqueeze", "Where"}
 _ARITHMETIC = {"Add", "CumSum", "Div", "MatMul", "Mod", "Mul", "ReduceSum", "Sub", "Sum"}  # exact on whole numbers
+_UNDERFLOW = 2.0**-100  # a function's result is disturbed as if it were at least this large, since 0 may not be exact
 _SHAPE_LIKE = 16  # elements: a constant this small may decide a shape, and is never disturbed
 
 
@@ -58,8 +58,7 @@ class Visit:
 
 class Oracle:
     def __init__(self, model: ModelProto) -> None:
-        self.model = upgraded(model, _OLDEST_OPSET)
-        self.opset = opset_of(self.model)
+        self.model, self.opset = model, opset_of(model)
         self._runtime = Runtime(self.opset)
 
     def run(
@@ -116,10 +115,11 @@ class Oracle:
         arrays = run_corrected(self._runtime, node, [value and value.array for value in inputs], rounds, noise)
         half = 0 if node.op_type == "Cast" else next((v.half for v in given if v.array.dtype.kind == "f"), 0)
         is_counting = node.op_type in _ARITHMETIC and all(_is_whole(value.array) for value in given)
+        floor = 0 if node.op_type in _ARITHMETIC else _UNDERFLOW
 
         def value_of(array: Array) -> Value:
             value = Value(array, half, varies) if array.dtype == np.float32 else Value.of(array, varies)
-            return value if is_counting and _is_whole(array) else _disturbed(value, noise)
+            return value if is_counting and _is_whole(array) else _disturbed(value, noise, floor)
 
         return [None if array is None else value_of(array) for array in arrays]
 
@@ -128,10 +128,10 @@ def _is_whole(array: Array) -> bool:
     return array.dtype.kind != "f" or all(np.array_equal(part, np.rint(part)) for part in (array.flat[:8], array))
 
 
-def _disturbed(value: Value, noise: Noise | None) -> Value:
-    if noise is None or value.array.dtype.kind != "f":
+def _disturbed(value: Value, noise: Noise | None, floor: float = 0) -> Value:
+    x = value.array
+    if noise is None or x.dtype.kind != "f":
         return value
     with np.errstate(all="ignore"):
-        return Value(
-            np.asarray(value.array * (1 + noise(value.array.shape)), value.array.dtype), value.half, value.varies
-        )
+        errors = noise(x.shape)
+        return replace(value, array=np.asarray(x * (1 + errors) + floor * errors, x.dtype))

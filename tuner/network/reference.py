@@ -10,12 +10,12 @@ from compiler.ir.dtypes import DType
 from compiler.onnx.indices import MOVING
 from compiler.onnx.reading import brief, node_label
 from compiler.onnx.signature import input_types
+from compiler.reference.estimate import Array
 from tuner.network.agreement import HALF_TOLERANCE, TOLERANCE, first_difference, floats, gap, margins
 from tuner.network.corrections import Noise
 from tuner.network.diagnosis import first_divergence
 from tuner.network.oracle import Oracle, OracleError, Visit
 from tuner.reference import UncheckableError
-from tuner.reference.estimate import Array
 
 _NUDGE = 2.0**-16
 _NUDGES = [(seed, sign) for seed in range(3) for sign in (1, -1)]
@@ -104,8 +104,10 @@ class Reference:
 
         def drawn(name: str, dtype: DType, shape: tuple[int, ...], attempt: int) -> Array:
             if dtype.is_float:
+                if attempt >= 4:
+                    return rng.integers(1, 4, shape) if attempt == 4 else rng.uniform(1, 3, shape)
                 return rng.uniform(0.1, 1, shape) if attempt % 2 else rng.standard_normal(shape)
-            if attempt >= 2:
+            if attempt in (2, 3):
                 return np.full(shape, 3 - attempt)
             if rows := self._rows_indexed_by(name):
                 return rng.integers(0, min(rows, dtype.limits[1]), shape)
@@ -113,7 +115,7 @@ class Reference:
                 return rng.integers(*dtype.limits, shape, endpoint=True)
             return np.asarray(rng.random(shape) < 0.75)  # most likely a mask
 
-        for attempt in range(4):
+        for attempt in range(6):
             yield {
                 n: np.asarray(drawn(n, t, shape, attempt)).astype(t.numpy_name) for n, (t, shape) in self._types.items()
             }

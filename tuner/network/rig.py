@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from compiler.frontend import parse
-from compiler.onnx.reading import read_original
+from compiler.onnx import read_model
 from tilewright.bundle import Bundle
 from tilewright.entry import Entry
 from tilewright.tensors import aligned_empty
@@ -43,7 +43,7 @@ class ModelRig:
     @cached_property
     def _reference(self) -> Reference:
         assert self._task.model
-        return Reference(read_original(self._task.model), self._task.params)
+        return Reference(read_model(self._task.model), self._task.params)
 
     @cached_property
     def _expected(self) -> Expectation:

@@ -9,7 +9,8 @@ import onnxruntime
 from onnx import ModelProto, NodeProto, ValueInfoProto, defs, helper
 from onnx.reference import ReferenceEvaluator
 
-from tuner.reference.estimate import Array
+from compiler.onnx.reading import OLDEST_OPSET
+from compiler.reference.estimate import Array
 
 _IR_VERSION = 8  # one that every ONNX Runtime reads, whatever the file's own is
 
@@ -66,7 +67,7 @@ class Runtime:
             return None
         types = {name: helper.np_dtype_to_tensor_dtype(array.dtype) for name, array in feeds.items()}
         inputs = [helper.make_tensor_value_info(name, element, None) for name, element in types.items()]
-        content = model_of(node, max(version, min(self.opset, 7)), inputs).SerializeToString()
+        content = model_of(node, max(version, OLDEST_OPSET), inputs).SerializeToString()
         if content not in self._sessions:
             try:
                 self._sessions[content] = onnxruntime.InferenceSession(content, self._options, ["CPUExecutionProvider"])

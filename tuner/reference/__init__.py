@@ -1,10 +1,11 @@
-"""What a program must compute, worked out in NumPy. It shares no code with lowering or the constant folder."""
+"""Checking a kernel against the reference: the inputs to try, and the tolerance of each output."""
 
 from collections.abc import Sequence
 
 from compiler.ir.program import Program
-from tuner.reference.estimate import Array, Estimate
-from tuner.reference.evaluator import Evaluator
+from compiler.reference import evaluate
+from compiler.reference.estimate import Array, Estimate
+from compiler.reference.evaluator import Evaluator
 from tuner.reference.samples import Sample, UncheckableError, draw_samples, neighbourhood_for, widened
 
 __all__ = [
@@ -17,11 +18,6 @@ __all__ = [
     "neighbourhood_for",
     "widened",
 ]
-
-
-def evaluate(program: Program, inputs: Sequence[Array]) -> tuple[Array, ...]:
-    """The outputs, in their declared types and logical shapes."""
-    return tuple(output.value for output in Evaluator(program, inputs).run())
 
 
 def expect(program: Program, inputs: Sequence[Array]) -> Sample:

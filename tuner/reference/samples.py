@@ -9,9 +9,9 @@ import numpy as np
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Reduce, accesses, walk
 from compiler.ir.program import Compute, Program, Tensor
+from compiler.reference.estimate import Array, Estimate, distance, numpy_type, working_type
+from compiler.reference.evaluator import Evaluator
 from tuner.records import Step
-from tuner.reference.estimate import Array, Estimate, distance, numpy_type, working_type
-from tuner.reference.evaluator import Evaluator
 
 # Winograd's transforms mix neighbouring outputs, and round even on small integers. Each sum may then err by this many
 # roundings of the largest sum of absolute terms nearby: 7e-5 of it in f32.

@@ -169,9 +169,9 @@ def _power(node: Node) -> Tensor:
 
 @translates("Clip")
 def _clip(node: Node) -> Tensor:
-    low, high = node.optional(1), node.optional(2)
-    raised = pointwise("max({0}, {1})", node[0], low) if low else node[0]
-    return pointwise("min({0}, {1})", raised, high) if high else raised
+    low, high = node.optional(1) or node.attributes.get("min"), node.optional(2) or node.attributes.get("max")
+    raised = node[0] if low is None else pointwise("max({0}, {1})", node[0], low)
+    return raised if high is None else pointwise("min({0}, {1})", raised, high)
 
 
 @translates("Max", "Min", "Sum", "Mean")
@@ -197,13 +197,14 @@ def _identity(node: Node) -> Tensor:
 def _dropout(node: Node) -> list[Tensor]:
     if any(node.integers(2) or ()):
         raise Unsupported("it is in training mode")
-    return [node[0], constant(np.broadcast_to(True, node[0].shape), DType.bool)]
+    return [node[0], constant(np.broadcast_to(True, node[0].shape), DType.bool if node.opset >= 10 else node[0].dtype)]
 
 
 @translates("BatchNormalization")
 def _batch_normalisation(node: Node) -> Tensor:
     if node.attributes.get("training_mode") or any(node.wanted[1:]):
         raise Unsupported("it is in training mode")
+    node.require("spatial", 1)
     x, epsilon = node[0], node.attributes["epsilon"]
     known = [tensor.data.astype(np.float64) for tensor in _operands(node)[1:] if tensor.data is not None]
     if len(known) < 4:

@@ -43,7 +43,7 @@ def _gather_elements(node: Node) -> Tensor:
 
 @translates("GatherND")
 def _gather_slices(node: Node) -> Tensor:
-    x, indices, batch = node[0], node[1], node.attributes["batch_dims"]
+    x, indices, batch = node[0], node[1], node.attributes.get("batch_dims", 0)
     outer, depth = indices.rank - 1, indices.shape[-1]
 
     def element(i: list[Index]) -> Term:

@@ -84,7 +84,7 @@ def _global_pool(node: Node) -> Tensor:
 @translates("ArgMax", "ArgMin")
 def _position_of_extreme(node: Node) -> Tensor:
     x, axis, result = node[0], node.axis(), "{0}"
-    if node.attributes["select_last_index"]:
+    if node.attributes.get("select_last_index"):
         x, result = sliced(x, {axis: range(x.shape[axis])[::-1]}), "{1} - 1 - {0}"
     return _shaped(node, _reduced(x, [axis], node.op.lower(), result=result, dtype=DType.i64), [axis])
 
@@ -112,6 +112,8 @@ def _delayed(x: Tensor, axis: int) -> Tensor:
 @translates("Softmax", "LogSoftmax")
 def _softmax(node: Node) -> Tensor:
     x, axis = node[0], node.axis()
+    if node.opset < 13 and axis < x.rank - 1 and x.size:  # it then ran over all later axes too
+        return _softmax_along(node, x, list(range(axis, x.rank)))
     if isinstance(load := x.body, Load) and load.tensor.size == x.size and (shown := x.shown_axes([axis])):
         # Done before the reshape, it can share a kernel with what came before.
         moved = replace(load, tensor=_softmax_along(node, load.tensor, [*shown]))

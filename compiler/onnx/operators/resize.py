@@ -22,7 +22,7 @@ _ROUNDINGS: dict[str, Callable[[Array, int], Array]] = {
 }
 
 
-@translates("Resize")
+@translates("Resize", "Upsample")
 def _resize(node: Node) -> Tensor:
     node.require("mode", "nearest", "linear")
     node.require("antialias", 0)
@@ -40,8 +40,8 @@ def _resize(node: Node) -> Tensor:
         last = x.shape[axis] - 1
         numerators, denominator = _source_positions(node, x.shape[axis], new, scale)
         if node.attributes["mode"] == "nearest":
-            rounded = _ROUNDINGS[node.attributes["nearest_mode"]](numerators, denominator)
-            nearest[axis] = constant(rounded.clip(0, last), DType.i64)
+            way = node.attributes.get("nearest_mode", "ceil" if scale < 1 else "floor")  # as before opset 11
+            nearest[axis] = constant(_ROUNDINGS[way](numerators, denominator).clip(0, last), DType.i64)
             continue
         numerators = numerators.clip(0, last * denominator)
         low, high = (_ROUNDINGS[way](numerators, denominator) for way in ("floor", "ceil"))
@@ -53,7 +53,9 @@ def _resize(node: Node) -> Tensor:
 
 def _targets(node: Node) -> dict[int, tuple[int, Fraction]]:
     """The new length and the scale of each axis that is named."""
-    x, scales = node[0], node.known(2)
+    x, scales = node[0], node.known(2 if node.opset >= 11 else 1)
+    if "scales" in node.attributes:
+        scales = np.array(node.attributes["scales"], np.float32)
     axes = normalised(node.attributes.get("axes") or range(x.rank), x.rank)
     if scales is None or not scales.size:
         return {axis: (node.shape[axis], Fraction(node.shape[axis], x.shape[axis] or 1)) for axis in axes}
@@ -80,6 +82,6 @@ def _source_positions(node: Node, old: int, new: int, scale: Fraction) -> tuple[
         "asymmetric": (step, Fraction(0)),
     }
     node.require("coordinate_transformation_mode", *steps_and_starts)
-    step, start = steps_and_starts[node.attributes["coordinate_transformation_mode"]]
+    step, start = steps_and_starts[node.attributes.get("coordinate_transformation_mode", "asymmetric")]
     denominator = step.denominator * start.denominator
     return np.arange(new, dtype=object) * int(step * denominator) + int(start * denominator), denominator

@@ -80,8 +80,11 @@ def _tile(node: Node) -> Tensor:
 
 @translates("Slice")
 def _slice(node: Node) -> Tensor:
-    x, starts, ends = node[0], node.integers(1) or [], node.integers(2) or []
-    axes, steps = normalised(node.integers(3) or range(len(starts)), x.rank), node.integers(4) or [1] * len(starts)
+    x, starts, ends = node[0], node.integers(1, "starts") or [], node.integers(2, "ends") or []
+    axes, steps = (
+        normalised(node.integers(3, "axes") or range(len(starts)), x.rank),
+        node.integers(4) or [1] * len(starts),
+    )
     ranges = {}
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         # Going backwards ONNX clamps a start that is before the first element, where Python would give nothing.
@@ -92,7 +95,7 @@ def _slice(node: Node) -> Tensor:
 @translates("Split")
 def _split(node: Node) -> list[Tensor]:
     x, axis, parts = node[0], node.axis(), len(node.wanted)
-    sizes = node.integers(1) or [-(-x.shape[axis] // parts)] * parts
+    sizes = node.integers(1, "split") or [-(-x.shape[axis] // parts)] * parts
     starts = accumulate(sizes, initial=0)
     return [
         sliced(x, {axis: range(x.shape[axis])[start : start + size]})
@@ -128,14 +131,14 @@ def _joined(parts: list[Tensor], axis: int) -> Tensor:
 @translates("Pad")
 def _pad(node: Node) -> Tensor:
     node.require("mode", "constant", "reflect", "edge", "wrap")
-    x, mode, pads = node[0], node.attributes["mode"], node.integers(1) or []
+    x, mode, pads = node[0], node.attributes["mode"], node.integers(1, "pads") or []
     before = dict(zip(normalised(node.integers(3) or range(x.rank), x.rank), pads, strict=False))
     if not any(pads):
         return x
     if mode == "constant":
         value = node.known(2)
         padded = [n for n in range(x.rank) if before.get(n) or node.shape[n] != x.shape[n]]
-        fill = literal(value.item() if value is not None and value.size else 0, x.dtype)
+        fill = literal(value.item() if value is not None and value.size else node.attributes.get("value", 0), x.dtype)
         return define(
             Kind.view,
             x.dtype,
@@ -174,7 +177,7 @@ def _triangle(node: Node) -> Tensor:
 @translates("DepthToSpace")
 def _depth_to_space(node: Node) -> Tensor:
     (batch, channels, height, width), size = node[0].shape, node.attributes["blocksize"]
-    if node.attributes["mode"] == "DCR":
+    if node.attributes.get("mode", "DCR") == "DCR":
         split, axes = (size, size, channels // size**2), (0, 3, 4, 1, 5, 2)
     else:
         split, axes = (channels // size**2, size, size), (0, 1, 4, 2, 5, 3)

@@ -56,7 +56,7 @@ def _slides(node: Node, taps: Sequence[int]) -> list[_Slide]:
             before = (total + (mode == "SAME_LOWER")) // 2
             after = total - before
         room = size + before + after - reach
-        count = room // stride + 1
+        count = int(room / stride) + 1  # towards zero, so one window may overhang an axis that is a little too short
         if node.attributes.get("ceil_mode") and mode == "NOTSET":
             count = -(-room // stride) + 1
             count -= (count - 1) * stride >= size + before  # no window starts in the padding at the end
@@ -114,7 +114,7 @@ def _transposed_convolution(node: Node) -> Tensor:
         _geometry(node, taps), extras, wanted, strict=True
     ):
         whole = (size - 1) * stride + (width - 1) * dilation + 1 + extra
-        if count := count or (size * stride if mode.startswith("SAME") else None):
+        if count := count or (min(size * stride, whole) if mode.startswith("SAME") else None):
             before = max(whole - count + (mode != "SAME_UPPER"), 0) // 2
         slides.append(_Slide(size, width, stride, dilation, before, after, count or whole - before - after))
 
@@ -155,7 +155,7 @@ def _pool(node: Node) -> Tensor:
 def _window_sizes(node: Node, slides: list[_Slide]) -> Tensor:
     def along(s: _Slide) -> np.ndarray:
         places = np.add.outer(np.arange(s.count) * s.stride, np.arange(s.taps) * s.dilation) - s.before
-        low, high = (-s.before, s.size + s.after) if node.attributes["count_include_pad"] else (0, s.size)
+        low, high = (-s.before, s.size + s.after) if node.attributes.get("count_include_pad") else (0, s.size)
         return np.asarray(((low <= places) & (places < high)).sum(axis=1))
 
     sizes = reduce(np.multiply.outer, map(along, slides))

@@ -71,7 +71,7 @@ def test_right_kernels_are_timed_and_bundled(bench):
         (DOUBLE, "< 1003", "< 1004", "past the end of Y"),
         (MATMUL, "< 229", "< 228", "C[0, 0] is"),
         (MATMUL, r"(total\w*) = 0\.0f", r"\1 = C_[0]", "C[0, 0] is nan"),
-        (NORM, "< 1000003", "< 1000002", "on small whole inputs"),
+        (NORM, ", 1000003LL", ", 1000002LL", "on small whole inputs"),
     ],
     ids=["dropped tail", "one past the end", "missing term", "missing initialisation", "one term in a million"],
 )

@@ -9,8 +9,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from compiler.frontend import parse
 from compiler.library import operators
+from compiler.reference import blocks, evaluator
 from tests.strategies.definitions import random_definition
-from tuner.reference import UncheckableError, blocks, draw_samples, evaluate, evaluator
+from tuner.reference import UncheckableError, draw_samples, evaluate
 
 nan, inf = math.nan, math.inf
 rng = np.random.default_rng(0)

@@ -28,9 +28,9 @@ from compiler.ir.expr import (
     walk,
 )
 from compiler.ir.program import Compute, Program
-from tuner.reference import elementwise, reductions
-from tuner.reference.blocks import ELEMENTWISE_BLOCK, PRODUCT_BLOCK, Block, span_of, spans_in, split_product
-from tuner.reference.estimate import (
+from compiler.reference import elementwise, reductions
+from compiler.reference.blocks import ELEMENTWISE_BLOCK, PRODUCT_BLOCK, Block, span_of, spans_in, split_product
+from compiler.reference.estimate import (
     NO_ERROR,
     Array,
     Estimate,
@@ -40,7 +40,7 @@ from tuner.reference.estimate import (
     unknown_where,
     working_type,
 )
-from tuner.reference.externs import call_extern
+from compiler.reference.externs import call_extern
 
 
 class Evaluator:

@@ -10,8 +10,8 @@ from math import log, prod, sqrt
 import numpy as np
 
 from compiler.ir.dtypes import DType
-from tuner.reference.elementwise import wrapped
-from tuner.reference.estimate import (
+from compiler.reference.elementwise import wrapped
+from compiler.reference.estimate import (
     NO_ERROR,
     Array,
     Estimate,

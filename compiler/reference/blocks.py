@@ -9,7 +9,7 @@ from math import prod
 import numpy as np
 
 from compiler.ir.expr import Axis, Binary, Cast, Const, Expr, Index, Reduce, Select, Unary, constant
-from tuner.reference.estimate import Array
+from compiler.reference.estimate import Array
 
 ELEMENTWISE_BLOCK = 1 << 15  # elements; small enough to stay in cache
 PRODUCT_BLOCK = 1 << 18  # large enough for BLAS to reach its speed

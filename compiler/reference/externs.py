@@ -7,7 +7,16 @@ import numpy as np
 
 from compiler.ir.dtypes import DType
 from compiler.ir.program import ExternCall
-from tuner.reference.estimate import NO_ERROR, Array, Estimate, distance, estimate, numpy_type, precision, working_type
+from compiler.reference.estimate import (
+    NO_ERROR,
+    Array,
+    Estimate,
+    distance,
+    estimate,
+    numpy_type,
+    precision,
+    working_type,
+)
 
 
 def call_extern(call: ExternCall, inputs: Sequence[Estimate]) -> list[Estimate]:

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from compiler.ir.dtypes import DType
-from tuner.reference.estimate import (
+from compiler.reference.estimate import (
     NO_ERROR,
     Array,
     Estimate,

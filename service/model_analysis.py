@@ -16,7 +16,7 @@ from tuner.network.budget import Part
 
 
 def network_of(content: bytes, params: Mapping[str, float], name: str) -> Network:
-    if not find_spec("onnx"):
+    if not (find_spec("onnx") and find_spec("onnxruntime")):
         raise ModelError(NEEDS_ONNX)
     from compiler.onnx import import_model, read_model
 

@@ -179,7 +179,7 @@ class _Translation:
         if node.op_type in _BY_THEIR_FUNCTIONS:
             return self._expand(node, schema, operands)
         attributes = {name: _plain(attribute) for name, attribute in _attributes(node, schema).items()}
-        inputs, shapes = [value and value.tensor() for value in operands], [value.shape for value in inferred]
+        inputs, shapes = [v.tensor() if v else None for v in operands], [value.shape for value in inferred]
         wanted = [bool(name) for name in node.output]
         unknown = [value is not None and value.content is None for value in operands]
         try:

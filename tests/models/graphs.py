@@ -93,7 +93,7 @@ class Graph:
         return self.fresh([1 if self.chance(0.3) else n for n in shape[self.rng.randint(0, len(shape)) :]], dtype)
 
     def node(self, op, inputs, outputs=1, **fields):
-        """A field that this opset has as an input becomes one. Those that it lacks, or that are `None`, are left out."""
+        """A field that this opset has as an input becomes one. One that it lacks, or that is `None`, is left out."""
         if not defs.has(op, self.opset) or (schema := defs.get_schema(op, self.opset)).deprecated:
             raise Unfit
         inputs = list(inputs)

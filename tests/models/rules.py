@@ -45,7 +45,7 @@ def flag(g):
 @rule("LeakyRelu ThresholdedRelu Elu Celu Selu HardSigmoid Swish Gelu IsInf Dropout")
 def _of_floats(g, op):
     alpha, beta, gamma = (maybe(g, 0.1, 0.5, 1.7) for _ in range(3))
-    fields = dict(approximate=maybe(g, "none", "tanh"), detect_negative=flag(g), detect_positive=flag(g))
+    fields = {"approximate": maybe(g, "none", "tanh"), "detect_negative": flag(g), "detect_positive": flag(g)}
     g.node(op, [g.value()], alpha=alpha, beta=beta, gamma=gamma, **fields)
 
 
@@ -123,7 +123,7 @@ def _reduction(g, op):
 @rule("ArgMax ArgMin Softmax LogSoftmax Flatten CumSum")
 def _along_an_axis(g, op):
     x = g.value("f" if "Softmax" in op else NUMBERS, _SOME)
-    fields = dict(keepdims=flag(g), select_last_index=flag(g), exclusive=flag(g), reverse=flag(g))
+    fields = {"keepdims": flag(g), "select_last_index": flag(g), "exclusive": flag(g), "reverse": flag(g)}
     g.node(op, [x], axis=g.axis(len(g.shape(x))), **fields)
 
 
@@ -192,10 +192,10 @@ def _window(g, x):
     rank = len(g.shape(x)) - 2
     taps = [g.rng.randint(1, 4) for _ in range(rank)]
     strides, dilations = (maybe(g, [g.rng.randint(1, most) for _ in taps]) for most in (3, 2))
-    fields = dict(kernel_shape=taps, strides=strides, dilations=dilations)
+    fields = {"kernel_shape": taps, "strides": strides, "dilations": dilations}
     if g.chance(0.3):
-        return fields | dict(auto_pad=g.rng.choice(["SAME_UPPER", "SAME_LOWER", "VALID"]))
-    return fields | dict(pads=maybe(g, *[[g.rng.randrange(n) for n in taps * 2]] * 3))
+        return fields | {"auto_pad": g.rng.choice(["SAME_UPPER", "SAME_LOWER", "VALID"])}
+    return fields | {"pads": maybe(g, *[[g.rng.randrange(n) for n in taps * 2]] * 3)}
 
 
 @rule("Conv ConvTranspose")
@@ -211,7 +211,7 @@ def _convolution(g, op):
             (n - 1) * s + (k - 1) * d + 1 for n, s, k, d in zip(g.shape(x)[2:], strides, taps, dilations, strict=True)
         ]
         if g.chance(0.3):
-            fields |= dict(output_shape=[max(n + g.rng.randint(-3, 1), 1) for n in whole], pads=None)
+            fields |= {"output_shape": [max(n + g.rng.randint(-3, 1), 1) for n in whole], "pads": None}
     bias = g.fresh([groups * filters], dtype, 0.8) if g.chance(0.6) else ""
     g.node(op, [x, g.fresh(shape + taps, dtype, 0.8), bias], group=groups, **fields)
 
@@ -232,18 +232,18 @@ def _resize(g, op):
     axes = list(range(2 * (len(shape) > 2), len(shape)))
     is_listed = g.opset >= 18 and g.chance(0.3)
     scales = [g.rng.choice([0.3, 0.5, 0.7, 1 / 3, 1, 1.1, 1.2, 1.5, 2, 2, 7 / 3, 3]) for _ in axes]
-    amounts = dict(scales=np.float32([1] * axes[0] * (not is_listed) + scales))
+    amounts = {"scales": np.float32([1] * axes[0] * (not is_listed) + scales)}
     if g.opset >= 11 and g.chance(0.5):
         sizes = [*shape[: axes[0] * (not is_listed)], *(g.rng.randint(1, 40) for _ in axes)]
-        amounts = dict(sizes=sizes, scales=np.float32([]) if g.opset < 13 else None)
+        amounts = {"sizes": sizes, "scales": np.float32([]) if g.opset < 13 else None}
     ways = ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"] + ["half_pixel_symmetric"] * (
         g.opset > 18
     )
-    fields = dict(
-        coordinate_transformation_mode=maybe(g, *ways),
-        nearest_mode=maybe(g, "floor", "ceil", "round_prefer_floor", "round_prefer_ceil"),
-        roi=np.float32([]) if g.opset < 13 else None,
-    )
+    fields = {
+        "coordinate_transformation_mode": maybe(g, *ways),
+        "nearest_mode": maybe(g, "floor", "ceil", "round_prefer_floor", "round_prefer_ceil"),
+        "roi": np.float32([]) if g.opset < 13 else None,
+    }
     g.node(op, [x], mode=mode, axes=axes if is_listed else None, **amounts, **fields)
 
 
@@ -298,7 +298,7 @@ def _split(g, op):
     x, parts = g.value(ANY, _SOME), g.rng.randint(1, 3)
     axis = g.axis(len(g.shape(x)))
     cuts = [0, *sorted(g.rng.randint(1, max(g.shape(x)[axis] - 1, 1)) for _ in range(parts - 1)), g.shape(x)[axis]]
-    g.node(op, [x], parts, axis=axis, **(dict(split=np.diff(cuts)) if g.chance(0.6) else dict(num_outputs=parts)))
+    g.node(op, [x], parts, axis=axis, **({"split": np.diff(cuts)} if g.chance(0.6) else {"num_outputs": parts}))
 
 
 @rule("Concat")

@@ -203,7 +203,7 @@ def test_a_thousand_operands_are_taken(op):
 )
 def test_a_long_chain_is_taken(step):
     nodes = " ".join(step.format(n=n, next=n + 1) for n in range(300))
-    weights = dict(shape=[4, 6], grow=[0, 1, 0, 0], crop=[0, 0, 0, -1])
+    weights = {"shape": [4, 6], "grow": [0, 1, 0, 0], "crop": [0, 0, 0, -1]}
     assert_as_onnx_runtime(
         written(f"net (float[4, 6] a0) => (float[4, 6] a300) {{ {nodes} }}", **weights), a0=ramp(4, 6)
     )
@@ -211,8 +211,8 @@ def test_a_long_chain_is_taken(step):
 
 COLUMNS = """net (int64[2, 3] row) => (float[2, 4] y) {
     first = Gather<axis = 1>(row, zero)  a = Gather(small, first)
-    narrow = Cast<to = 6>(row)  rest = Slice(narrow, one, two, one)  second = Reshape(rest, two)  b = Gather(large, second)
-    y = Add(a, b)
+    narrow = Cast<to = 6>(row)  rest = Slice(narrow, one, two, one)  second = Reshape(rest, two)
+    b = Gather(large, second)  y = Add(a, b)
 }"""
 
 

@@ -28,7 +28,7 @@ def run_corrected(runtime: Runtime, node: NodeProto, inputs: Arrays, precise: bo
     op, given = node.op_type, [array for array in inputs if array is not None]
     if op in ("Constant", "ConstantOfShape"):  # whose type may be one that ONNX Runtime cannot hand to NumPy
         return runtime.evaluate(node, inputs)
-    if op == "InstanceNormalization":  # it has only an f32 kernel, which cancels badly where the mean is large
+    if op in ("InstanceNormalization", "Sigmoid"):  # their kernels cancel badly, at a large mean and far below 0
         return [np.asarray(runtime.evaluate(node, [x.astype(np.float64) for x in given])[0], given[0].dtype)]
     if op == "Cast":
         return runtime.evaluate(node, [_castable(given[0], helper.tensor_dtype_to_np_dtype(_attributes(node)["to"]))])
@@ -43,13 +43,20 @@ def run_corrected(runtime: Runtime, node: NodeProto, inputs: Arrays, precise: bo
 
 def _ordered(runtime: Runtime, node: NodeProto, inputs: Arrays) -> Arrays:
     """ONNX Runtime's maxima and minima often drop a NaN, and its pools give the least finite number for -inf."""
-    high, low = (runtime.run(node, _replacing_nan(inputs, stand_in)) for stand_in in (np.inf, -np.inf))
+
+    def run(in_place_of_nan: float, others: Array | None = None) -> Arrays:
+        return runtime.run(node, [_replacing_nan(x, in_place_of_nan, others) for x in inputs])
+
     if node.op_type.startswith("Arg"):
-        return high if node.op_type == "ArgMax" else low
-    result: Array = np.where(high[0] == low[0], high[0], np.nan)  # NaN if it depends on the stand-in
+        ranks = np.unique(inputs[0], return_inverse=True)[1].astype(np.float32)
+        return run(np.inf if node.op_type == "ArgMax" else -np.inf, ranks)
+    # A result is NaN if, with all else held at 1, it changes with the number that stands in for NaN.
+    high, low = (run(stand_in, np.ones((), np.float16))[0] for stand_in in (2, 0))
+    numbers, *rest = run(np.inf)
+    result: Array = np.where(high == low, numbers, np.nan)
     if not np.any(inputs[0] == (least := np.finfo(result.dtype).min)) and "Pool" in node.op_type:
         result[result == least] = -np.inf
-    return [result, *high[1:]]
+    return [result, *rest]
 
 
 def _attributes(node: NodeProto) -> dict[str, Any]:
@@ -57,8 +64,10 @@ def _attributes(node: NodeProto) -> dict[str, Any]:
     return {name: value.decode() if isinstance(value, bytes) else value for name, value in values.items()}
 
 
-def _replacing_nan(inputs: Arrays, value: float) -> Arrays:
-    return [x if x is None or x.dtype.kind != "f" else np.where(np.isnan(x), value, x) for x in inputs]
+def _replacing_nan(x: Array, value: float, others: Array | None) -> Array:
+    if x is None or x.dtype.kind != "f":
+        return x
+    return np.where(np.isnan(x), value, x if others is None else others).astype(x.dtype)
 
 
 def _castable(x: Array, target: np.dtype[Any]) -> Array:
@@ -85,7 +94,7 @@ def _resized(opset: int, node: NodeProto, inputs: Arrays, noise: Noise | None) -
     attributes, (x, *others) = _attributes(node), inputs
     assert x is not None
     is_old = opset < 11
-    amounts = next((a for a in others[::-1] if a is not None and a.size), np.float32(attributes.get("scales", ())))
+    amounts = next((a for a in others[::-1] if a is not None and a.size), np.array(attributes.get("scales", ()), "f4"))
     axes = attributes.get("axes", range(x.ndim))
     mapping = "asymmetric" if is_old else attributes.get("coordinate_transformation_mode", "half_pixel")
     found = [_positions(x.shape[axis], amount, mapping) for axis, amount in zip(axes, amounts, strict=True)]

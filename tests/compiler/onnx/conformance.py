@@ -18,7 +18,7 @@ from tests.compiler.onnx.building import loaded
 
 # The tests feed these as inputs. Exporters make them constants, and static shapes need them so.
 _STATIC_FROM = dict.fromkeys(["Reshape", "Squeeze", "Unsqueeze", "Expand", "Tile", "Slice", "Split", "Pad"], 1)
-_STATIC_FROM |= {"Resize": 1, "CumSum": 1, "Dropout": 1, "Range": 0, "ConstantOfShape": 0}
+_STATIC_FROM |= {"Resize": 1, "Upsample": 1, "If": 0, "CumSum": 1, "Dropout": 1, "Range": 0, "ConstantOfShape": 0}
 _STATIC_FROM |= {name: 1 for name in SUPPORTED if name.startswith("Reduce")}
 
 KNOWN_DIFFERENCES = {
@@ -52,7 +52,8 @@ def run(case):
         model.graph.node[0],
         dict(zip((value.name for value in model.graph.input), map(_array, inputs), strict=True)),
     )
-    for name in filter(None, node.input[_STATIC_FROM.get(node.op_type, len(node.input)) :]):
+    static = node.input[1:2] if "Scatter" in node.op_type else node.input[_STATIC_FROM.get(node.op_type, 99) :]
+    for name in filter(None, static):
         model.graph.initializer.append(numpy_helper.from_array(np.asarray(feeds.pop(name)), name))
     sizes = {
         size.dim_param or f"{value.name}_{axis}": np.shape(feeds[value.name])[axis]

@@ -1,0 +1,94 @@
+"""The check of a whole model sides with PyTorch where it leaves ONNX Runtime, and explains a failure."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from compiler.onnx.node import TRANSLATORS
+from compiler.onnx.operators import resize
+from tests.compiler.onnx.building import loaded, written
+from tests.models.test_faults import NEAREST, floats, ramp
+from tuner.network.agreement import HALF_TOLERANCE, TOLERANCE
+from tuner.network.oracle import Oracle
+from tuner.network.reference import Reference
+
+SPOILT = np.float32([[[np.nan, 1, 2, np.nan, -np.inf, -np.inf, 3, 0, 5, 4]]])
+AGAINST_PYTORCH = {
+    f"{NEAREST}(x, , , sizes)": (ramp(1, 1, 14), lambda t, x: t.nn.functional.interpolate(x, 2)),
+    f"{NEAREST}(x, , scales)": (ramp(1, 1, 16), lambda t, x: t.nn.functional.interpolate(x, scale_factor=1.2)),
+    'Resize<mode = "linear">(x, , scales)': (
+        floats(1, 1, 16),
+        lambda t, x: t.nn.functional.interpolate(x, scale_factor=1.2, mode="linear"),
+    ),
+    "MaxPool<kernel_shape = [2], strides = [2]>(x)": (SPOILT, lambda t, x: t.max_pool1d(x, 2)),
+    "ReduceMin<keepdims = 0>(x)": (SPOILT[..., 1:], lambda t, x: x.min()),
+    "ArgMax<axis = 2, keepdims = 0>(x)": (SPOILT[..., 1:], lambda t, x: x.argmax(2)),
+    "Relu(x)": (SPOILT, lambda t, x: x.relu()),
+    'ScatterElements<axis = 2, reduction = "max">(x, at, x)': (
+        SPOILT,
+        lambda t, x: x.scatter_reduce(2, t.arange(10).flip(0).reshape(1, 1, 10), x, "amax"),
+    ),
+    "Sigmoid(x)": (np.float32([[[-30, -18, 0]]]), lambda t, x: x.sigmoid()),
+    "ReduceMean<keepdims = 0>(x)": (np.full((1, 1, 3_000_000), 0.7, "f4"), lambda t, x: x.mean()),
+    "InstanceNormalization(x, one, one)": (
+        floats(1, 1, 9) + 1e5,
+        lambda t, x: t.nn.functional.instance_norm(x.double()) + 1,
+    ),
+    "Cast<to = 2>(x)": (np.float32([[[-1.5, 3.9, 300]]]), lambda t, x: x.int().byte()),
+}
+
+
+@pytest.mark.parametrize("node", AGAINST_PYTORCH)
+def test_the_oracle_gives_what_pytorch_does(node):
+    torch, (x, by_torch) = pytest.importorskip("torch"), AGAINST_PYTORCH[node]
+    weights = {
+        "sizes": [1, 1, 2],
+        "scales": np.float32([1, 1, 1.2]),
+        "one": np.ones(1, "f4"),
+        "at": [[[*range(10)[::-1]]]],
+    }
+    model = written(f"net (float{list(x.shape)} x) => (float[] y) {{ y = {node} }}", 18, **weights)
+    np.testing.assert_allclose(Oracle(model).run({"x": x})["y"], by_torch(torch, torch.from_numpy(x)), rtol=2e-5)
+
+
+def failure(model):
+    reference = Reference(model, {})
+    expected = reference.draw()
+    return reference.mismatch(expected, list(loaded(model)(expected.inputs).values()))
+
+
+def test_a_failure_names_the_first_node_that_diverges_the_tolerance_and_what_to_do(monkeypatch):
+    model = written("net (float[9] x) => (float[9] y) { a = Exp(x)  b = Sin(a)  c = Neg(b)  y = Sin(c) }")
+    model.graph.node[1].name = "/layer.1/wave"
+    monkeypatch.setitem(TRANSLATORS, "Sin", lambda node: TRANSLATORS["Tanh"](replace(node, op="Tanh")))
+    message = failure(model)
+    assert "diverges from ONNX Runtime is Sin '/layer.1/wave', whose output 'b'[" in message
+    assert "tolerance is 0.001" in message and "please report it" in message
+
+
+def test_a_fault_between_nodes_is_said_to_lie_there():
+    reference = Reference(written("net (float[9] x) => (float[9] y) { a = Exp(x)  y = Neg(a) }"), {})
+    expected = reference.draw()
+    assert "fused and linked, and first shows at Neg" in reference.mismatch(expected, [expected.outputs["y"] * 1.01])
+
+
+def test_the_wrong_side_of_a_tie_in_a_resize_is_caught(monkeypatch):
+    model = written(f"net (float[1, 14] x) => (float[1, 18] y) {{ y = {NEAREST}(x, , , sizes) }}", sizes=[1, 18])
+    monkeypatch.setitem(resize._ROUNDINGS, "floor", lambda numerators, denominator: (numerators - 1) // denominator)
+    assert "y[0, 9]" in failure(model)
+
+
+@pytest.mark.parametrize(("inner", "tolerance"), [(1, TOLERANCE), (10, HALF_TOLERANCE)])
+def test_the_tolerance_follows_the_narrowest_float_on_the_way(inner, tolerance):
+    model = written(
+        f"net (float[9] x) => (float[9] y) {{ a = Cast<to = {inner}>(x)  b = Exp(a)  y = Cast<to = 1>(b) }}"
+    )
+    assert Reference(model, {}).draw().tolerance == tolerance
+
+
+def test_a_result_that_is_only_rounding_error_is_accepted_but_not_any_result():
+    model = written("net (float[7, 33] x) => (float[1, 1] y) { m = ReduceMean(x)  c = Sub(x, m)  y = ReduceSum(c) }")
+    assert failure(model) is None
+    reference = Reference(model, {})
+    assert reference.mismatch(reference.draw(), [np.float32([[0.01]])])

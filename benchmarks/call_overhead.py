@@ -9,9 +9,9 @@ import numpy as np
 import compiler
 import tilewright
 from compiler.frontend import parse
-from tuner.host import cpu_name, host_machine
-from tuner.packaging import build_bundle
+from tuner.building.packaging import build_bundle
 from tuner.records import Step, Task
+from tuner.targets.cpu.host import cpu_name, host_machine
 
 SOURCE = """def affine(X: f32[2, 8], W: const[f32[8]], bias: f32[8]):
     Y[i:2, j:8] = X[i, j] * W[j] + bias[j]

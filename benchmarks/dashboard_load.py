@@ -17,7 +17,7 @@ from service.settings import Settings
 from tests.service.dashboard.browser import chromium
 from tests.service.processes import Server
 from tests.service.seeding import seed
-from tuner.host import cpu_name
+from tuner.targets.cpu.host import cpu_name
 
 TARGET_SECONDS = 1.0
 SETTLE_MS = 2000  # a new browser window keeps the processors busy for a while by itself

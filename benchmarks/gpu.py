@@ -19,9 +19,9 @@ import tilewright
 from benchmarks.rows import ROWS, Row
 from benchmarks.unwatched import tuned
 from compiler.library import operators
-from tuner.bench import Bench
-from tuner.benches import open_bench
+from tuner.measure.bench import Bench
 from tuner.records import MissingDevice, Plan, Task
+from tuner.targets.table import open_bench
 
 _AWKWARD = {"M": 53, "K": 29, "N": 3, "H": 13, "W": 11, "C": 6, "L": 21, "V": 50}
 _MEMORY_BOUND = {

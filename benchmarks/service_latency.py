@@ -17,11 +17,11 @@ import httpx
 import compiler
 from db import history, tables
 from db.database import Database
-from service import stored
+from service.jobs import conversions
 from tests.postgres import Postgres
 from tests.service.processes import Server
 from tests.service.seeding import seed
-from tuner.host import cpu_name
+from tuner.targets.cpu.host import cpu_name
 
 LOOKUP = {"operator": "matmul", "params": {"M": 64, "K": 64, "N": 64}}
 
@@ -48,7 +48,7 @@ def poll(url: str, number: int, jobs: range, start: float, options: argparse.Nam
 def time_history(database: Database, job_id: int) -> None:
     with database.read() as session:
         job, start = session.get_one(tables.Job, job_id), time.perf_counter()
-        known, _ = stored.history_of(session, job)
+        known, _ = conversions.history_of(session, job)
     rows = f"{len(known.earlier)} earlier trials and {len(known.training)} of at most {history.TRAINING} for training"
     print(f"history  {(time.perf_counter() - start) * 1e3:.0f} ms for {rows}")
 

@@ -3,8 +3,8 @@
 import time
 from dataclasses import dataclass, field, replace
 
-from tuner.bench import Bench
-from tuner.job import run_job
+from tuner.jobs.kernel import run_job
+from tuner.measure.bench import Bench
 from tuner.records import Built, Cost, History, Plan, Task, Trial
 from tuner.search import Guidance
 

@@ -5,6 +5,7 @@ from compiler.errors import ScheduleError
 from compiler.ir.program import Program
 from compiler.lower import lower, outline
 from compiler.machine import Machine
+from compiler.rewrites import REWRITES
 from compiler.schedule import DEFAULT_SCHEDULES, Step, apply_schedule
 from compiler.text import format_body, format_stages
 
@@ -17,10 +18,14 @@ def generate(program: Program, schedule: Schedule, machine: Machine, threads: in
     return emit(lower(apply_schedule(program, _steps(program, schedule, machine.target)), machine, threads), machine)
 
 
-def resolve_schedule(program: Program, schedule: Schedule, target: str = "cpu") -> list[Step]:
+def resolve_schedule(program: Program, schedule: Schedule, target: str = "cpu", rewrites: bool = True) -> list[Step]:
     """The schedule's steps, once they are known to be legal. Only a GPU's limits can yet refuse them."""
     steps = _steps(program, schedule, target)
     apply_schedule(program, steps)
+    exact = [name for name, rule in REWRITES.items() if rule.exact]
+    for position, step in enumerate(steps):
+        if not rewrites and step["op"] == "rewrite" and step["rule"] not in exact:
+            raise ScheduleError(f"{step['rule']} is not exact, and rewrites are off", exact, "rewrite", position)
     return steps
 
 

@@ -153,5 +153,5 @@ def _formula(stage: Stage) -> str:
     text = f"[{', '.join(axis.name for axis in stage.axes) or '()'}] = {', '.join(map(format_expr, stage.results))}"
     if stage.reduction:
         axes = ", ".join(axis.name for axis in stage.reduction.axes)
-        text += f", where total = {stage.reduction.reducer}[{axes}]({format_expr(stage.terms[0])})"
+        text += f", where total = {stage.reduction.reducer.name}[{axes}]({format_expr(stage.terms[0])})"
     return text

@@ -7,7 +7,7 @@ from urllib.parse import quote
 from pydantic import AfterValidator, BeforeValidator, DirectoryPath, Field, PositiveFloat, PositiveInt, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from service.models import TargetName
+from service.schemas import TargetName
 
 MODEL_BYTES = 500_000_000  # PostgreSQL sends bytes as hexadecimal, and at most 1 GiB of that
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from compiler.ir.dtypes import DType
 from tests.tools import require
-from tuner.toolchain import clang_command
+from tuner.building.toolchain import clang_command
 
 # The program asks this process for each value of a libm function, over the pipes that also carry the arrays.
 LIBM = {

@@ -4,10 +4,11 @@ import compiler
 import tilewright
 from compiler.frontend import parse
 from compiler.library import operators
-from tuner.host import host_machine
-from tuner.packaging import build_bundle
+from compiler.rewrites import extra_roundings_of
+from tuner.building.packaging import build_bundle
 from tuner.records import Device, Task
-from tuner.reference import draw_samples, neighbourhood_for, widened
+from tuner.reference import draw_samples, widened
+from tuner.targets.cpu.host import host_machine
 
 
 def definition(inputs, stages, outputs="Y"):
@@ -29,8 +30,8 @@ def imagined_device(machine, cores=2):
 
 def assert_matches_reference(program, schedule, run):
     for sample in draw_samples(program):
-        if neighbourhood := neighbourhood_for(schedule):
-            sample = widened(program, sample, neighbourhood)
+        if extra_roundings := extra_roundings_of(schedule):
+            sample = widened(program, sample, extra_roundings)
         results = run(*sample.inputs)
         mismatch = sample.mismatch(program, results if isinstance(results, tuple | list) else [results])
         assert mismatch is None, mismatch

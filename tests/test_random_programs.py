@@ -20,7 +20,7 @@ from tests.strategies.definitions import random_definition
 from tests.strategies.harness import BenchHarness, Harness, Pair, random_pairs
 from tests.strategies.schedules import malformed_step, random_schedule
 from tests.tools import require
-from tuner.benches import open_bench
+from tuner.targets.table import open_bench
 
 BATCHES = 6 if os.environ.get("CI") else 2  # for each build; a batch is 8 pairs
 

@@ -7,11 +7,11 @@ import compiler
 import tilewright
 from compiler.frontend import parse
 from tests.scheduling import definition, imagined_device
-from tuner.host import host_machine
-from tuner.packaging import build_bundle
+from tuner.building.packaging import build_bundle
 from tuner.records import Task
 from tuner.search import Search
-from tuner.spaces import space_and_model
+from tuner.targets.cpu.host import host_machine
+from tuner.targets.table import space_and_model
 
 rng = np.random.default_rng(0)
 

@@ -13,11 +13,6 @@ class MissingDevice(RuntimeError):
     """This machine cannot serve a target. The message says what it lacks."""
 
 
-def unit_of(target: str) -> str:
-    """A count of packets is exact, so it is never taken twice."""
-    return "packets" if target == "hexagon-sim" else "seconds"
-
-
 @dataclass(frozen=True)
 class Device:
     """Devices of equal `kind` are interchangeable: their timings compare and their kernels are shared."""

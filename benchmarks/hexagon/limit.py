@@ -8,6 +8,7 @@ from math import ceil, prod
 
 from compiler.ir.expr import Binary, Reduce, walk
 from compiler.ir.program import Compute, Program, Tensor
+from compiler.ir.reducers import SUM
 
 _VECTOR_BYTES = 128
 _PRODUCTS_A_PACKET = 2 * _VECTOR_BYTES  # a `vrmpy` of bytes on each multiply resource
@@ -34,5 +35,5 @@ def _summed_products(program: Program) -> int:
         for stage in program.stages
         if isinstance(stage, Compute)
         for node in walk(stage.body)
-        if isinstance(node, Reduce) and node.reducer == "sum" and isinstance(node.body, Binary) and node.body.op == "*"
+        if isinstance(node, Reduce) and node.reducer == SUM and isinstance(node.body, Binary) and node.body.op == "*"
     )

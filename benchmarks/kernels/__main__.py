@@ -18,7 +18,7 @@ from benchmarks.kernels.tuning import TVM_OPERATORS, tuned_bundle, tuned_tvm
 from benchmarks.rows import ROWS, Row, random_rows, select
 from benchmarks.turns import ATTEMPTS, BUNDLE, OPENBLAS_OVERRIDES, Contender, take_quiet_turns
 from tilewright import available_cores
-from tuner.host import cpu_name, host_machine
+from tuner.targets.cpu.host import cpu_name, host_machine
 
 _PEERS = "benchmarks.kernels.peers"
 

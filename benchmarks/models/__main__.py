@@ -19,7 +19,7 @@ from benchmarks.models.peers import Entry
 from benchmarks.models.report import PEERS, table
 from benchmarks.models.zoo import MODELS
 from benchmarks.turns import ATTEMPTS, OPENBLAS_OVERRIDES, Contender, take_quiet_turns
-from tuner.host import cpu_name
+from tuner.targets.cpu.host import cpu_name
 
 _TURN_SECONDS = 0.15
 _COPIED_BYTES = 256 << 20  # more than any cache holds

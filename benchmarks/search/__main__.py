@@ -15,15 +15,15 @@ from benchmarks.rows import Row, select
 from benchmarks.search.runs import Run, from_nothing, on_a_server, ranked_a_second, resident_megabytes, task_of
 from benchmarks.turns import BUNDLE, Contender, take_turns
 from tuner.cost.learned import LearnedModel
-from tuner.measure import LocalBench
 from tuner.records import Plan
 from tuner.search import Guidance
+from tuner.targets.cpu.bench import CpuBench
 
 _BUDGETS = (10, 30)
 _SECONDS_A_KERNEL = 0.3  # in the closing comparison
 
 
-def study(row: Row, runs: dict[str, Run], bench: LocalBench, options: argparse.Namespace) -> dict[str, Any]:
+def study(row: Row, runs: dict[str, Run], bench: CpuBench, options: argparse.Namespace) -> dict[str, Any]:
     """Add the row's searches to `runs`, and then time all of their kernels in turns."""
     for guidance in Guidance:
         for seed in range(options.seeds):
@@ -83,7 +83,7 @@ def main() -> None:
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
     rows, results, samples, memory, trials = select(options.rows), {}, {}, {}, 0
-    with tempfile.TemporaryDirectory() as home, LocalBench(folder=Path(home)) as bench:
+    with tempfile.TemporaryDirectory() as home, CpuBench(folder=Path(home)) as bench:
         guesses, transfers = on_a_server(rows, Path(home))
         for row in rows:
             runs = {"trials 0": guesses[row.name], "10 trials after similar shapes": transfers[row.name]}

@@ -9,8 +9,8 @@ import psutil
 from benchmarks.rows import Row
 from benchmarks.unwatched import Run, tuned
 from tests.service.processes import Server
-from tuner.bench import Bench
 from tuner.cost.analytic import AnalyticModel
+from tuner.measure.bench import Bench
 from tuner.records import Device, Plan, Task
 from tuner.search import Guidance
 from tuner.search.ranking import Ranker

@@ -1,9 +1,9 @@
 """Putting a program together: unneeded stages dropped, and layouts attached."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
-from compiler.ir.expr import Axis, Index, Read, accesses
+from compiler.externs.dense import with_dense_operands
+from compiler.ir.expr import Index, accesses
 from compiler.ir.program import Compute, ExternCall, Layout, Program, Tensor
 
 Stage = Compute | ExternCall
@@ -19,11 +19,12 @@ def assemble(
     }
     plain = Program(name, tuple(inputs), needed(stages, outputs), tuple(outputs))
     laid_out = {tensor: replace(plain.tensors[tensor], layout=layout) for tensor, layout in layouts.items()}
-    return replace(
+    program = replace(
         plain,
         inputs=tuple(laid_out.get(tensor.name, tensor) for tensor in inputs),
-        stages=tuple(_with_layouts(plain.stages, laid_out)),
+        stages=tuple(_with_layouts(stage, laid_out) for stage in plain.stages),
     )
+    return replace(program, stages=tuple(with_dense_operands(program, "i")))
 
 
 def needed(stages: list[Stage], outputs: list[str]) -> tuple[Stage, ...]:
@@ -35,29 +36,6 @@ def needed(stages: list[Stage], outputs: list[str]) -> tuple[Stage, ...]:
     return tuple(reversed(kept))
 
 
-def _with_layouts(stages: tuple[Stage, ...], laid_out: dict[str, Tensor]) -> Iterator[Stage]:
-    """An extern function sees only row-major tensors, so it works on a copy, `NAME.dense`, of one with a layout."""
-    dense = {name: Tensor(f"{name}.dense", tensor.dtype, tensor.shape) for name, tensor in laid_out.items()}
-    copied: set[str] = set()
-    for stage in stages:
-        if isinstance(stage, Compute):
-            yield replace(stage, tensor=laid_out.get(stage.tensor.name, stage.tensor))
-            continue
-        for name in stage.inputs:
-            if name in dense and name not in copied:
-                copied.add(name)
-                yield _copy(laid_out[name], dense[name])
-        yield replace(
-            stage,
-            inputs=tuple(dense[name].name if name in dense else name for name in stage.inputs),
-            outputs=tuple(dense.get(tensor.name, tensor) for tensor in stage.outputs),
-        )
-        for tensor in stage.outputs:
-            if tensor.name in dense:
-                copied.add(tensor.name)
-                yield _copy(dense[tensor.name], laid_out[tensor.name])
-
-
-def _copy(source: Tensor, target: Tensor) -> Compute:
-    axes = tuple(Axis(f"i{position}", extent) for position, extent in enumerate(source.shape))
-    return Compute(target, axes, Read(source.name, tuple(Index.of(axis.name) for axis in axes), source.dtype))
+def _with_layouts(stage: Stage, laid_out: dict[str, Tensor]) -> Stage:
+    outputs = tuple(laid_out.get(tensor.name, tensor) for tensor in stage.outputs)
+    return replace(stage, tensor=outputs[0]) if isinstance(stage, Compute) else replace(stage, outputs=outputs)

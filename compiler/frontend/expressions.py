@@ -17,6 +17,7 @@ from compiler.ir.dtypes import DType
 from compiler.ir.expr import FALSE, TRUE, Axis, Const, Expr, Index, Pad, Read, Reduce, Unary
 from compiler.ir.facts import Facts
 from compiler.ir.program import Tensor
+from compiler.ir.reducers import REDUCERS
 
 BINARY: dict[type[ast.AST], str] = {
     ast.Add: "+",
@@ -41,7 +42,6 @@ _COMPARE: dict[type[ast.AST], str] = {
     ast.Eq: "==",
     ast.NotEq: "!=",
 }
-_REDUCERS = ("sum", "prod", "max", "min", "argmax", "argmin")
 _FUNCTIONS = ("abs", *numbers.FRACTIONAL, *numbers.ROUNDING)
 TYPES = {dtype.value: dtype for dtype in DType}
 
@@ -200,37 +200,35 @@ class Scope:
                 if any(isinstance(value, Expr) for value in values):
                     values = [typed(value, dtype) for dtype in [kept_type(*values)] for value in values]
                 return reduce(lambda a, b: self.build.binary(name, a, b), values)
-            case _ if name in _REDUCERS:
+            case _ if name in REDUCERS:
                 pair = f", or takes two values, as in `{name}(a, b)`" if name in ("max", "min") else ""
                 raise Refusal(f"`{name}` names its axes, as in `{name}[k:K](X[k])`{pair}")
             case _ if name not in _FUNCTIONS and name not in TYPES:
                 if name in self.names.tensors:
                     raise Refusal(f"`{name}` is a tensor; read it with square brackets, as `{name}[…]`")
-                raise Refusal(f"unknown function `{name}`{suggest(name, [*_FUNCTIONS, *TYPES, *_REDUCERS, 'pad'])}")
+                raise Refusal(f"unknown function `{name}`{suggest(name, [*_FUNCTIONS, *TYPES, *REDUCERS, 'pad'])}")
             case _, [argument]:
                 value = self.value(argument)
                 return self.build.cast(value, TYPES[name]) if name in TYPES else self.build.unary(name, value)
         raise Refusal(f"`{name}` takes one argument, not {len(arguments)}")
 
     def _reduce(self, reducer: str, subscript: ast.expr, arguments: list[ast.expr]) -> Expr:
-        if reducer not in _REDUCERS:
-            raise Refusal(
-                f"unknown reducer `{reducer}`{suggest(reducer, _REDUCERS) or '; use ' + ', '.join(_REDUCERS)}"
-            )
+        if reducer not in REDUCERS:
+            raise Refusal(f"unknown reducer `{reducer}`{suggest(reducer, REDUCERS) or '; use ' + ', '.join(REDUCERS)}")
         axes = self.axes(subscript)
         if len(arguments) != 1 or not axes:
             raise Refusal(f"`{reducer}` takes its axes and then one expression, as in `{reducer}[k:K](X[k])`")
-        if reducer.startswith("arg") and len(axes) > 1:
+        if REDUCERS[reducer].takes_one_axis and len(axes) > 1:
             raise Refusal(f"`{reducer}` runs over one axis, not {len(axes)}")
-        has_identity = reducer in ("sum", "prod")
-        if not has_identity and (empty := [axis.name for axis in axes if not axis.extent]):
+        is_arithmetic = REDUCERS[reducer].is_arithmetic
+        if not is_arithmetic and (empty := [axis.name for axis in axes if not axis.extent]):
             raise Refusal(f"`{reducer}` over the empty axis `{empty[0]}` has no value")
         body = self.over(axes).value(arguments[0])
-        return Reduce(reducer, axes, typed(body, arithmetic_type(body) if has_identity else None))
+        return Reduce(REDUCERS[reducer], axes, typed(body, arithmetic_type(body) if is_arithmetic else None))
 
     def _subscripts(self, node: ast.Subscript) -> tuple[Tensor, list[Expr]]:
         assert isinstance(node.value, ast.Name)
-        if node.value.id in _REDUCERS and node.value.id not in self.names.tensors:
+        if node.value.id in REDUCERS and node.value.id not in self.names.tensors:
             self.axes(node.slice)
             raise Refusal(f"{quote(node)} needs its expression in parentheses after it", node)
         with at(node):

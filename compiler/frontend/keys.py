@@ -62,7 +62,7 @@ class _Writer:
             case Read(tensor, indices) | Pad(tensor, indices):
                 head, children = f"read{self.tensors[tensor]}", indices
             case Reduce(reducer, axes):
-                head = f"{reducer}{[axis.extent for axis in axes] if self.exact else len(axes)}"
+                head = f"{reducer.name}{[axis.extent for axis in axes] if self.exact else len(axes)}"
                 loops += tuple(axis.name for axis in axes)
             case Unary(op) | Binary(op) | Compare(op):
                 head = op

@@ -318,6 +318,25 @@ class Axis:
     extent: int
 
 
+Values = tuple[Expr, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Reducer:
+    """A reduction carries a tuple of values, and its result is the last of them. `reducers.py` has the table.
+
+    `terms` gives the tuple for one element. `identity` gives one that changes nothing, from the type of the elements.
+    `merge` is commutative and, rounding aside, associative, so that a schedule may merge in any order.
+    """
+
+    name: str
+    terms: Callable[[Expr, tuple[Axis, ...]], Values] = field(compare=False, repr=False)
+    identity: Callable[[DType], Values] = field(compare=False, repr=False)
+    merge: Callable[[Values, Values], Values] = field(compare=False, repr=False)
+    is_arithmetic: bool = field(default=False, compare=False, repr=False)  # it widens, and has a value when empty
+    takes_one_axis: bool = field(default=False, compare=False, repr=False)
+
+
 @dataclass(frozen=True, slots=True)
 class Reduce(Expr):
     """`sum prod` on i32, i64, f32, f64; `max min` on any type; `argmax argmin` over one axis, on any type.
@@ -325,13 +344,13 @@ class Reduce(Expr):
     Its axes never shadow a variable in scope.
     """
 
-    reducer: str
+    reducer: Reducer
     axes: tuple[Axis, ...]
     body: Expr
 
     @property
     def dtype(self) -> DType:
-        return DType.i64 if self.reducer.startswith("arg") else self.body.dtype
+        return self.reducer.terms(self.body, self.axes)[-1].dtype
 
     def children(self) -> tuple[Expr, ...]:
         return (self.body,)

@@ -92,3 +92,17 @@ class Program:
     @cached_property
     def tensors(self) -> dict[str, Tensor]:
         return {t.name: t for t in (*self.inputs, *(t for stage in self.stages for t in stage.outputs))}
+
+
+def fresh(wanted: str, taken: set[str]) -> str:
+    name, number = wanted, 1
+    while name in taken:
+        number += 1
+        name = f"{wanted}{number}"
+    return name
+
+
+def copy_axes(shape: tuple[int, ...], prefix: str = "d") -> tuple[tuple[Axis, ...], tuple[Index, ...]]:
+    """The axes `d0`, `d1`… of a stage that copies a tensor, and the same as indices."""
+    axes = tuple(Axis(f"{prefix}{dimension}", extent) for dimension, extent in enumerate(shape))
+    return axes, tuple(Index.of(axis.name) for axis in axes)

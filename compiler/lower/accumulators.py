@@ -4,10 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import prod
 
-from compiler.ir.expr import ZERO, Binary, Index, nonnegative
+from compiler.ir.expr import ZERO, Binary, Index, Values, nonnegative
 from compiler.ir.loops import Allocate, Body, Exchange, For, If, Let, Load, Local, Shuffle, Stmt, Store
 from compiler.ir.program import Tensor
-from compiler.ir.reducers import Values, merge
 from compiler.lower.addresses import place, row_major
 from compiler.lower.grid.teams import Team
 from compiler.lower.sum_blocks import block_sizes, cut, longest_chain, longest_chain_in_registers
@@ -66,7 +65,7 @@ class Accumulation:
         slots = self.levels[0].slots
         if len(terms) > 1:  # an argmax mentions each term many times
             terms = self._named(lets, terms, "term")
-        return (*lets, *self._stored(slots, merge(self.reducer, slots, terms)))
+        return (*lets, *self._stored(slots, self.reducer.merge(slots, terms)))
 
     def in_blocks(self, loop: Loop, built: For, each_element: Wrapper) -> For:
         """The loop, cut if it must be. `each_element` spans the loops within it."""
@@ -84,7 +83,7 @@ class Accumulation:
             return self._write(lambda body: each_element((*lets, *body)), own, results)
         for distance in team.distances:
             theirs = self._named(lets, tuple(Exchange(v, distance, team.width) for v in own), f"theirs{distance}")
-            own = self._named(lets, merge(self.reducer, own, theirs), f"threads{distance}")
+            own = self._named(lets, self.reducer.merge(own, theirs), f"threads{distance}")
         if team.groups == 1:
             return self._write(lambda body: each_element((*lets, team.by_leader(body))), own, results)
         # Each group leaves its total in shared memory, and the team's leader adds the others' to its own.
@@ -108,12 +107,12 @@ class Accumulation:
         def in_pairs(start: int, stop: int) -> Values:
             if (middle := (start + stop) // 2) == start:
                 return posted(Index.of(start))
-            return merge(self.reducer, in_pairs(start, middle), in_pairs(middle, stop))
+            return self.reducer.merge(in_pairs(start, middle), in_pairs(middle, stop))
 
         if block_sizes({"": groups}, longest_chain(self.stage)):
             return self._stored(held, in_pairs(0, groups))
         counter = f"{self.stage.name}:'group"
-        step = self._stored(held, merge(self.reducer, held, posted(Index.of(counter))))
+        step = self._stored(held, self.reducer.merge(held, posted(Index.of(counter))))
         return (For(counter, Index.of(1), Index.of(groups), step),)
 
     def _write(self, each_element: Wrapper, own: Values, results: Callable[[Values], Body]) -> Body:
@@ -138,7 +137,7 @@ class Accumulation:
             return self._write_pass(number, count - 1, each_element, own, results)
         (size, held), facts = self.pass_blocks[level], self.nest.ranges
         block, position = facts.floordiv(number, size), facts.mod(number, size)
-        first, later = (each_element(self._stored(held, values)) for values in (own, merge(self.reducer, held, own)))
+        first, later = (each_element(self._stored(held, values)) for values in (own, self.reducer.merge(held, own)))
         is_finished = Binary("or", nonnegative(position - (size - 1)), nonnegative(number - (count - 1)))
         onward = self._write_block(level + 1, block, -(-count // size), each_element, held, results)
         return If(nonnegative(-position), first, later), If(is_finished, onward)
@@ -147,7 +146,7 @@ class Accumulation:
         self, number: Index, final: int, each_element: Wrapper, own: Values, results: Callable[[Values], Body]
     ) -> Body:
         """`number` is 0 only in the first pass, and `final` only in the last."""
-        both = merge(self.reducer, self.partials, own)
+        both = self.reducer.merge(self.partials, own)
         last: list[Stmt] = []
         totals = self._named(last, both, "merged") if len(both) > 1 else both
         first_pass, later_pass = (each_element(self._stored(self.partials, values)) for values in (own, both))
@@ -161,7 +160,7 @@ class Accumulation:
         while len(pending) > 1:
             pending = [
                 *pending[2:],
-                self._named(lets, merge(self.reducer, *pending[:2]), f"vectors{len(pending)}", whole),
+                self._named(lets, self.reducer.merge(*pending[:2]), f"vectors{len(pending)}", whole),
             ]
         values, lanes = pending[0], whole
         while lanes > 1:
@@ -172,7 +171,7 @@ class Accumulation:
             else:
                 low, high = (tuple(Shuffle(v, v, tuple(range(at, at + lanes))) for v in values) for at in (0, lanes))
                 width = lanes
-            values = self._named(lets, merge(self.reducer, low, high), f"lanes{lanes}", width)
+            values = self._named(lets, self.reducer.merge(low, high), f"lanes{lanes}", width)
         return tuple(Shuffle(v, v, (0,)) for v in values) if self.machine.has_hvx and whole > 1 else values
 
     def _stored(self, places: tuple[Load, ...], values: Values) -> Body:

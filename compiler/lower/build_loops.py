@@ -110,7 +110,7 @@ class _Builder:
         bare: bool = False,
         held: Accumulation | None = None,
     ) -> Body:
-        """Wrap `body`, which has the loops `within`, in `loops`. Bare loops have no guests and no prefetches.
+        """Wrap `body`, which has the loops `within`, in `loops`. Bare loops have no attached stages and no prefetches.
 
         Given the accumulators that `body` updates, a loop that would add too much to one of them is cut into blocks.
         """
@@ -118,7 +118,7 @@ class _Builder:
         for position, loop in reversed(list(enumerate(loops))):
             name, later = variable(stage, loop.name), [*loops[position + 1 :], *within]
             if not bare:
-                body = prefetches(stage, nest, loop, later, self.addresses, self.machine) + self._with_guests(
+                body = prefetches(stage, nest, loop, later, self.addresses, self.machine) + self._with_attached(
                     stage, loop, body
                 )
             body = self._guarded(stage, [guard for guard in guards if name in variables(guard)], later, body)
@@ -137,11 +137,11 @@ class _Builder:
                 body = (If(nonnegative(base + high), body),)
         return body
 
-    def _with_guests(self, host: Stage, loop: Loop, body: Body) -> Body:
-        for guest in reversed(self.state.guests(host, loop.name)):
-            body = self.stage(guest) + body
-            for tensor in guest.outputs:
+    def _with_attached(self, host: Stage, loop: Loop, body: Body) -> Body:
+        for inner in reversed(self.state.attached_to(host, loop.name)):
+            body = self.stage(inner) + body
+            for tensor in inner.outputs:
                 body = (
-                    Allocate(self.addresses.placements[tensor.name].buffer, body, guest.storage.scope == "register"),
+                    Allocate(self.addresses.placements[tensor.name].buffer, body, inner.storage.scope == "register"),
                 )
         return body

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from compiler.ir.expr import Axis, Expr, Index, Pad, Read, Unary, transform, walk
 from compiler.ir.facts import Facts
+from compiler.ir.reducers import PROD
 from compiler.schedule.bounds import Nest, infer_nests, variable
 from compiler.schedule.repeats import (
     at_ends,
@@ -53,7 +54,7 @@ def _is_recomputed(state: State, stage: Stage, nest: Nest) -> bool:
 
 
 def _with_barriers(stage: Stage) -> Stage:
-    totals_are_products = stage.reduction is not None and stage.reduction.reducer == "prod"
+    totals_are_products = stage.reduction is not None and stage.reduction.reducer == PROD
 
     def pin(node: Expr) -> Expr:
         if isinstance(node, Total) and totals_are_products and node.dtype.is_float:

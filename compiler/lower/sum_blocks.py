@@ -10,6 +10,7 @@ from math import prod
 
 from compiler.ir.expr import ZERO, Binary, Expr, Index, accesses, variables, walk
 from compiler.ir.loops import Body, For, LoopKind
+from compiler.ir.reducers import SUM
 from compiler.machine import Machine
 from compiler.schedule.state import Stage
 
@@ -24,7 +25,7 @@ _BLOCK = "'block"
 def longest_chain(stage: Stage) -> int:
     """How many terms may be added to one total."""
     assert stage.reduction
-    if stage.reduction.reducer != "sum" or not stage.terms[0].dtype.is_float:
+    if stage.reduction.reducer != SUM or not stage.terms[0].dtype.is_float:
         return sys.maxsize
     return PRODUCT_CHAIN if any(_reuses_a_factor(stage, node) for node in walk(stage.terms[0])) else CHAIN
 

@@ -6,7 +6,6 @@ from math import prod
 
 from compiler.ir.expr import Index, variables
 from compiler.ir.loops import Allocate, Body, Broadcast, Buffer, Load, LoopKind, Store
-from compiler.ir.reducers import identity, merge
 from compiler.lower.addresses import row_major
 from compiler.machine import Machine
 from compiler.schedule.bounds import Nest, variable
@@ -58,11 +57,11 @@ class Totals:
         return body
 
     def start(self) -> Body:
-        values = identity(self._reducer, self.slots[0].dtype)
+        values = self._reducer.identity(self.slots[0].dtype)
         filled = [Broadcast(value, self.lanes) if self.lanes > 1 else value for value in values]
         return tuple(Store(slot, value) for vector in self.vectors for slot, value in zip(vector, filled, strict=True))
 
     def add(self, block: "Totals") -> Body:
         """Lane by lane, for a reducer that carries one value."""
         pairs = zip(self.vectors, block.vectors, strict=True)
-        return tuple(Store(own[0], merge(self._reducer, own, other)[0]) for own, other in pairs)
+        return tuple(Store(own[0], self._reducer.merge(own, other)[0]) for own, other in pairs)

@@ -77,7 +77,7 @@ def spans_in(expr: Expr, scope: Sequence[Axis]) -> tuple[list[Span], int]:
 
 def split_product(node: Reduce, scope: Sequence[Axis]) -> tuple[Expr, Expr] | None:
     """Two expressions, as small as can be, whose product is a sum's body wherever both are finite."""
-    factors = _factors(node.body) if node.reducer == "sum" else []
+    factors = _factors(node.body) if node.reducer.name == "sum" else []
     if not 2 <= len(factors) <= _MOST_FACTORS:
         return None
     spans = [span_of(factor, scope) for factor in factors]

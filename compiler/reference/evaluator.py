@@ -44,10 +44,10 @@ from compiler.reference.externs import call_extern
 
 
 class Evaluator:
-    """`neighbourhood` widens float sums over several axes: see `reductions.Sum.finish`."""
+    """`extra_roundings` widens float sums over several axes: see `reductions.Sum.finish`."""
 
-    def __init__(self, program: Program, inputs: Sequence[Array], neighbourhood: float = 0) -> None:
-        self._program, self._neighbourhood = program, neighbourhood
+    def __init__(self, program: Program, inputs: Sequence[Array], extra_roundings: float = 0) -> None:
+        self._program, self._extra_roundings = program, extra_roundings
         self._tensors: dict[str, Estimate] = {}
         self._products: set[str] = set()  # the stages that would bring a product into a sum, if they were inlined
         self._gathers = self._gathers_inside = 0.0
@@ -184,17 +184,17 @@ class Evaluator:
     def _reduce(self, node: Reduce, block: Block) -> Estimate:
         rank, count, dtype = len(node.axes), prod(axis.extent for axis in node.axes), node.body.dtype
         if not count:
-            return Estimate(np.array(node.reducer == "prod", working_type(node.dtype)))
-        match node.reducer:
+            return Estimate(np.array(node.reducer.name == "prod", working_type(node.dtype)))
+        match node.reducer.name:
             case "sum":
                 sums = (reductions.sum_terms(part, rank) for part in self._parts(node, block))
                 total = self._sum_products(node, block, count) or reduce(operator.add, sums)
-                return total.finish(count, dtype, self._neighbourhood if rank > 1 else 0, self._has_product(node))
+                return total.finish(count, dtype, self._extra_roundings if rank > 1 else 0, self._has_product(node))
             case "prod":
                 return reductions.product(self._parts(node, block), rank, count, dtype)
             case "max" | "min":
-                return reductions.extreme(self._parts(node, block), rank, node.reducer == "max")
-        return reductions.position(lambda: self._parts(node, block), node.reducer == "argmax")
+                return reductions.extreme(self._parts(node, block), rank, node.reducer.name == "max")
+        return reductions.position(lambda: self._parts(node, block), node.reducer.name == "argmax")
 
     def _has_product(self, expr: Expr) -> bool:
         """Of two different values that come from tensors."""

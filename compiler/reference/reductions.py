@@ -48,8 +48,8 @@ class Sum:
             self.whole and other.whole,
         )
 
-    def finish(self, count: int, dtype: DType, neighbourhood: float, of_products: bool) -> Estimate:
-        """`neighbourhood` allows that many more roundings of the largest magnitude nearby."""
+    def finish(self, count: int, dtype: DType, extra_roundings: float, of_products: bool) -> Estimate:
+        """`extra_roundings` allows that many more roundings of the largest magnitude nearby."""
         if not dtype.is_float:
             return wrapped(estimate(self.total.astype(numpy_type(dtype)), self.inherited), dtype)
         limits = precision(dtype)
@@ -60,10 +60,10 @@ class Sum:
         error = roundings * (self.magnitude + self.inherited) + count / 2 * np.abs(self.total)
         if dtype is not DType.f64:  # in which the reference drifts, though a kernel does not
             error = np.minimum(error, _most_roundings(count, of_products) * (self.magnitude + self.inherited))
-        if neighbourhood:
-            error = error + neighbourhood * np.max(np.where(finite, self.magnitude, 0))
+        if extra_roundings:
+            error = error + extra_roundings * np.max(np.where(finite, self.magnitude, 0))
         error = self.inherited + error * limits.unit + count * limits.tiny
-        if self.whole and not neighbourhood:
+        if self.whole and not extra_roundings:
             error = np.where((self.inherited == 0) & (self.magnitude < limits.whole), 0, error)
         error = np.where(finite, error, np.where(self.inherited < np.inf, 0, np.inf))
         overflows = (self.magnitude + error > limits.largest) & (finite | (dtype is DType.f64))

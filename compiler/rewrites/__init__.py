@@ -1,7 +1,6 @@
 """Rewrites from program to program, which a schedule or the search may choose. They match on structure alone."""
 
 from compiler.rewrites.approximations import Approximation, approximations
-from compiler.rewrites.rewrite import Rewrite
-from compiler.rewrites.rules import REWRITES
+from compiler.rewrites.rules import REWRITES, Rewrite, extra_roundings_of, searched_rewrites
 
-__all__ = ["REWRITES", "Approximation", "Rewrite", "approximations"]
+__all__ = ["REWRITES", "Approximation", "Rewrite", "approximations", "extra_roundings_of", "searched_rewrites"]

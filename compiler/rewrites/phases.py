@@ -31,8 +31,9 @@ from compiler.ir.expr import (
     variables,
 )
 from compiler.ir.facts import Facts
+from compiler.ir.reducers import SUM
 from compiler.rewrites.products import Condition, Product, products
-from compiler.rewrites.rewrite import Site, at, index
+from compiler.rewrites.sums import Site, at, index
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,7 @@ def _build(site: Site, product: Product, windows: list[_Window]) -> Expr:
         weight = Select(all_of(tap_exists), weight, constant(0, weight.dtype))
     weights = site.define("weights", phases + taps + [c for c in channels if c.name in weighted] + filters, weight)
     image = product.image_at(tuple(Index.of(_simplified(at(i, in_image))) for i in product.image.indices), facts)
-    total = Reduce("sum", (*taps, *channels), Binary("*", image, weights))
+    total = Reduce(SUM, (*taps, *channels), Binary("*", image, weights))
     return at(site.define("phases", batch + phases + positions + filters, total), in_result)
 
 

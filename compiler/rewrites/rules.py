@@ -1,20 +1,65 @@
-"""The rewrites, by the names that schedules use."""
+"""The table of rewrites, by the names that schedules use."""
 
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
+from compiler.errors import ScheduleError
+from compiler.ir.program import Program
 from compiler.rewrites.phases import split_into_phases
-from compiler.rewrites.rewrite import Rewrite
-from compiler.rewrites.transforms import FOUR_BY_THREE, TWO_BY_THREE
+from compiler.rewrites.sums import replace_sum
+from compiler.rewrites.transforms import FOUR_BY_THREE, TWO_BY_THREE, Algorithm
 from compiler.rewrites.unsigned import unsigned_weights
 from compiler.rewrites.winograd import winograd
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """From program to program. New stages are named `STAGE.suffix`, and the stage keeps its name and its meaning."""
+
+    name: str
+    attempt: Callable[[Program, str], Program | None] = field(repr=False)  # `None` if that stage has another form
+    exact: bool  # otherwise it holds for finite inputs only, and `"rewrites": false` forbids it
+    extra_roundings: int = 0  # its error bound: so many roundings of the largest sum of absolute terms nearby
+    targets: tuple[str, ...] | None = None  # where the search tries it, if not everywhere
+
+    def applies(self, program: Program, stage_name: str) -> bool:
+        return self.attempt(program, stage_name) is not None
+
+    def apply(self, program: Program, stage_name: str) -> Program:
+        if rewritten := self.attempt(program, stage_name):
+            return rewritten
+        choices = [name for name in program.tensors if self.applies(program, name)]
+        raise ScheduleError(f"`{self.name}` does not apply to `{stage_name}`", choices)
+
+
+def _winograd(name: str, algorithm: Algorithm) -> Rewrite:
+    """Its transforms mix neighbouring outputs, and round even on small integers. The bound is 7e-5 in `f32`."""
+    attempt = partial(replace_sum, partial(winograd, algorithm))
+    return Rewrite(name, attempt, exact=False, extra_roundings=1024, targets=("cpu", "hexagon-sim"))
+
 
 REWRITES = {
     rewrite.name: rewrite
     for rewrite in (
-        Rewrite("winograd2", exact=False, replace_sum=partial(winograd, TWO_BY_THREE)),
-        Rewrite("winograd4", exact=False, replace_sum=partial(winograd, FOUR_BY_THREE)),
+        _winograd("winograd2", TWO_BY_THREE),
+        _winograd("winograd4", FOUR_BY_THREE),
         # It multiplies by zeros that the definition skips, and 0 × inf is NaN.
-        Rewrite("phases", exact=False, replace_sum=split_into_phases),
-        Rewrite("unsigned", exact=True, replace_sum=unsigned_weights),
+        Rewrite("phases", partial(replace_sum, split_into_phases), exact=False),
+        Rewrite("unsigned", partial(replace_sum, unsigned_weights), exact=True, targets=("hexagon-sim",)),
     )
 }
+
+
+def searched_rewrites(target: str, inexact_too: bool) -> list[str]:
+    return [
+        name
+        for name, rewrite in REWRITES.items()
+        if (inexact_too or rewrite.exact) and (rewrite.targets is None or target in rewrite.targets)
+    ]
+
+
+def extra_roundings_of(schedule: Sequence[Mapping[str, Any]]) -> int:
+    """How much wider the check's tolerance is for the kernels of this schedule."""
+    return max((REWRITES[step["rule"]].extra_roundings for step in schedule if step.get("op") == "rewrite"), default=0)

@@ -5,8 +5,9 @@ sum(a * w)      becomes      sum(a * u8(w + 128)) - 128 * sum(a)
 
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Binary, Cast, Const, Expr, Pad, Read, Reduce, variables
+from compiler.ir.reducers import SUM
 from compiler.rewrites.products import is_safe
-from compiler.rewrites.rewrite import Site, index
+from compiler.rewrites.sums import Site, index
 
 _OFFSET = Const(128, DType.i32)
 
@@ -29,6 +30,6 @@ def _offset(site: Site, image: Expr, weights: Read) -> Expr | None:
     element = Cast(Read(tensor.name, tuple(map(index, axes)), DType.i8), DType.i32)
     raised = site.define("weights", axes, Cast(Binary("+", element, _OFFSET), DType.u8))
     used = [axis for axis in site.stage.axes if axis.name in variables(image)]
-    sums = site.define("sums", used, Reduce("sum", site.total.axes, image))
+    sums = site.define("sums", used, Reduce(SUM, site.total.axes, image))
     term = Binary("*", image, Cast(Read(raised.tensor, weights.indices, DType.u8), DType.i32))
-    return Binary("-", Reduce("sum", site.total.axes, term), Binary("*", sums, _OFFSET))
+    return Binary("-", Reduce(SUM, site.total.axes, term), Binary("*", sums, _OFFSET))

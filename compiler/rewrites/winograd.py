@@ -20,8 +20,9 @@ from dataclasses import dataclass
 
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Axis, Binary, Compare, Expr, Index, Reduce, Select, variables
+from compiler.ir.reducers import SUM
 from compiler.rewrites.products import Product, products
-from compiler.rewrites.rewrite import Site, at, index
+from compiler.rewrites.sums import Site, at, index
 from compiler.rewrites.transforms import Algorithm, Term, Transform
 
 TAPS = 3
@@ -99,7 +100,7 @@ def _build(algorithm: Algorithm, site: Site, product: Product, first: _Window, s
     taps = site.define("taps", [*groups, a, s, *inner], _chain(a, algorithm.weights, along(r, upright)))
     weights = site.define("weights", [*groups, a, b, *inner], _chain(b, algorithm.weights, along(s, taps)))
 
-    total = site.define("product", [*tiles, a, b, *filters], Reduce("sum", (*channels,), Binary("*", inputs, weights)))
+    total = site.define("product", [*tiles, a, b, *filters], Reduce(SUM, (*channels,), Binary("*", inputs, weights)))
     columns = site.define("columns", [*tiles, i, b, *filters], _chain(i, algorithm.outputs, along(a, total)))
     result = site.define("tiles", [*tiles, i, j, *filters], _chain(j, algorithm.outputs, along(b, columns)))
     facts = site.facts

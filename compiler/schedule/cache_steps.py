@@ -7,9 +7,8 @@ from compiler.errors import DefinitionError, ScheduleError
 from compiler.frontend import parse_layout
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Cast, Const, Expr, Index, Pad, Read, accesses, cast, transform, walk
-from compiler.ir.program import ExternCall, Tensor
+from compiler.ir.program import ExternCall, Tensor, copy_axes
 from compiler.schedule.fusion_steps import compute_at, require_scope
-from compiler.schedule.initial import copy_axes
 from compiler.schedule.loop_steps import require_name
 from compiler.schedule.state import Accumulators, Stage, State, Storage
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 from compiler.errors import ScheduleError
 from compiler.ir.expr import Axis, Expr, Index, Pad, Read, accesses, substitute, transform, walk
 from compiler.ir.loops import LoopKind
-from compiler.ir.program import ExternCall
+from compiler.ir.program import ExternCall, fresh
 from compiler.schedule.legality import check_attachment
 from compiler.schedule.repeats import is_copied_by_inlining, is_shared, marked_as_recomputed, marked_as_shared
-from compiler.schedule.state import Loop, Reduction, Stage, State, fresh
+from compiler.schedule.state import Loop, Reduction, Stage, State
 from compiler.simplify import reads_stay_inside
 
 SCOPES = ("register", "local", "shared")
@@ -20,7 +20,7 @@ def inline(state: State, stage: str) -> State:
     """Put the stage's formula wherever it is read. A reduction's reader takes over its loops and is its epilogue."""
     producer = state.stage(stage)
     readers = _scheduled_readers(state, producer)
-    if state.guests(producer) or len(producer.outputs) > 1:
+    if state.attached_to(producer) or len(producer.outputs) > 1:
         raise ScheduleError(f"stage {stage} has several outputs, or other stages are computed at its loops")
     formula = producer
     if is_shared(state, producer):

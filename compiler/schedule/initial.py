@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from compiler.externs.dense import with_dense_operands
 from compiler.ir.expr import (
     TRUE,
     Axis,
@@ -20,26 +21,20 @@ from compiler.ir.expr import (
 )
 from compiler.ir.facts import Facts, implied
 from compiler.ir.program import ExternCall, Program, Tensor
-from compiler.ir.reducers import identity
 from compiler.schedule.repeats import mark_repeated_formulas
-from compiler.schedule.state import Reduction, Stage, State, Total, fresh
+from compiler.schedule.state import Reduction, Stage, State, Total
 from compiler.simplify import reads_stay_inside
 
 
 def initial_state(program: Program) -> State:
-    splitter = _ReductionSplitter(dict(program.tensors))
-    for stage in program.stages:
+    plain = replace(program, stages=tuple(with_dense_operands(program, "d")))  # a step may have set a layout
+    splitter = _ReductionSplitter(dict(plain.tensors))
+    for stage in plain.stages:
         if isinstance(stage, ExternCall):
-            splitter.add_extern(stage)
+            splitter.stages.append(stage)
         else:
             splitter.add(stage.tensor, stage.axes, transform(stage.body, _without_empty_reduction), stage.tensor.name)
     return mark_repeated_formulas(State(program, tuple(splitter.stages)))
-
-
-def copy_axes(shape: tuple[int, ...]) -> tuple[tuple[Axis, ...], tuple[Index, ...]]:
-    """The axes `d0`, `d1`… of a stage that copies a tensor, and the same as indices."""
-    axes = tuple(Axis(f"d{dimension}", extent) for dimension, extent in enumerate(shape))
-    return axes, tuple(Index.of(axis.name) for axis in axes)
 
 
 class _ReductionSplitter:
@@ -55,10 +50,10 @@ class _ReductionSplitter:
             self.stages.append(Stage.plain(tensor.name, (tensor,), axes, (body,)))
             return
         kept, path = outermost[-1]
-        total = Total(int(kept.reducer.startswith("arg")), kept.dtype)
+        total = Total(len(kept.reducer.terms(kept.body, kept.axes)) - 1, kept.dtype)
         result = self._hoist(body, axes, (), owner, {(kept, path): total})
         term = self._hoist(self._guarded(kept, axes, path).body, axes + kept.axes, (), owner, {})
-        terms = (term, Index.of(kept.axes[0].name)) if total.position else (term,)
+        terms = kept.reducer.terms(term, kept.axes)
         reduction = Reduction(kept.reducer, kept.axes, terms, needed=tuple(implied(all_of(list(path)))))
         self.stages.append(Stage.plain(tensor.name, (tensor,), axes, (result,), reduction))
 
@@ -91,34 +86,12 @@ class _ReductionSplitter:
         """Taken out of its branch, a reduction keeps the branch's condition if its reads rely on it."""
         if not path or reads_stay_inside(reduce.body, Facts().over(scope + reduce.axes), self.tensors):
             return reduce
-        body = Select(all_of(list(path)), reduce.body, identity(reduce.reducer, reduce.body.dtype)[0])
+        body = Select(all_of(list(path)), reduce.body, reduce.reducer.identity(reduce.body.dtype)[0])
         return replace(reduce, body=body)
-
-    def add_extern(self, call: ExternCall) -> None:
-        """An extern function sees only dense tensors, so one with a layout goes through a copy, `NAME.dense`."""
-        inputs = {name: self._dense(self.tensors[name]) for name in call.inputs}
-        outputs = tuple(map(self._dense, call.outputs))
-        self.stages += [_copy(self.tensors[name], dense) for name, dense in inputs.items() if dense.name != name]
-        self.stages.append(replace(call, inputs=tuple(inputs[name].name for name in call.inputs), outputs=outputs))
-        self.stages += [
-            _copy(dense, tensor) for dense, tensor in zip(outputs, call.outputs, strict=True) if dense != tensor
-        ]
-
-    def _dense(self, tensor: Tensor) -> Tensor:
-        if tensor.layout is None:
-            return tensor
-        name = fresh(f"{tensor.name}.dense", set(self.tensors))
-        self.tensors[name] = Tensor(name, tensor.dtype, tensor.shape)
-        return self.tensors[name]
-
-
-def _copy(source: Tensor, copy: Tensor) -> Stage:
-    axes, indices = copy_axes(source.shape)
-    return Stage.plain(copy.name, (copy,), axes, (Read(source.name, indices, source.dtype),))
 
 
 def _nothing(reduce: Reduce) -> Expr:
-    return identity(reduce.reducer, reduce.body.dtype)[-1]
+    return reduce.reducer.identity(reduce.body.dtype)[-1]
 
 
 def _without_empty_reduction(expr: Expr) -> Expr:

@@ -6,7 +6,9 @@ from compiler.errors import ScheduleError
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Binary, Cast
 from compiler.ir.loops import LoopKind
-from compiler.schedule.state import Fuse, Loop, PrefetchPlan, Split, Stage, State, fresh
+from compiler.ir.program import fresh
+from compiler.ir.reducers import SUM
+from compiler.schedule.state import Fuse, Loop, PrefetchPlan, Split, Stage, State
 
 BINDINGS = tuple(f"{level}.{axis}" for level in ("block", "thread") for axis in "xyz")
 MAX_LOOPS = 64
@@ -90,7 +92,7 @@ def narrow_factors(stage: Stage) -> tuple[DType, ...]:
     match stage.terms:
         case (Binary("*", Cast(a, DType.i32 | DType.f32 as wide), Cast(b)),) if stage.reduction:
             is_narrow = all(s.dtype.bytes < 4 and s.dtype.is_float == wide.is_float for s in (a, b))
-            if is_narrow and DType.bool not in (a.dtype, b.dtype) and stage.reduction.reducer == "sum":
+            if is_narrow and DType.bool not in (a.dtype, b.dtype) and stage.reduction.reducer == SUM:
                 return a.dtype, b.dtype
     return ()
 
@@ -153,7 +155,7 @@ def injective(state: State, stage: str) -> State:
 
 def require_untouched(state: State, stage: Stage, names: list[str]) -> None:
     """Loops that are about to disappear must carry nothing."""
-    used = {guest.attached[1] for guest in state.guests(stage) if guest.attached} | {
+    used = {inner.attached[1] for inner in state.attached_to(stage) if inner.attached} | {
         plan.loop for plan in stage.prefetches
     }
     if stage.accumulators and stage.accumulators.loop:

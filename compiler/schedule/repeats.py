@@ -31,6 +31,7 @@ from compiler.ir.expr import (
 )
 from compiler.ir.facts import Facts
 from compiler.ir.program import Layout
+from compiler.ir.reducers import SUM
 from compiler.schedule.state import Stage, State, Total
 
 _PRODUCTS = frozenset(["*", "/", "**", "exp", "log", "rsqrt", "tanh", "erf", "sigmoid", "sin", "cos"])
@@ -162,7 +163,7 @@ def _marked(stage: Stage, in_results: Change, in_terms: Change) -> Stage:
 
     reduction = stage.reduction
     if reduction:
-        is_sum = reduction.reducer == "sum"
+        is_sum = reduction.reducer == SUM
         terms = tuple(term(expr) if is_sum else everywhere(expr, in_terms) for expr in reduction.terms)
         reduction = replace(reduction, terms=terms)
     return replace(stage, results=tuple(everywhere(expr, in_results) for expr in stage.results), reduction=reduction)

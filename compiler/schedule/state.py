@@ -8,10 +8,10 @@ from functools import cached_property
 
 from compiler.errors import ScheduleError
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Axis, Change, Expr, Index, accesses
+from compiler.ir.expr import Axis, Change, Expr, Index, Reducer, accesses
 from compiler.ir.facts import Facts
 from compiler.ir.loops import LoopKind
-from compiler.ir.program import ExternCall, Program, Tensor
+from compiler.ir.program import ExternCall, Program, Tensor, fresh
 
 GRID_KINDS = (LoopKind.block, LoopKind.thread)
 TILE_KINDS = (LoopKind.unrolled, LoopKind.vectorized, LoopKind.tensorized)
@@ -31,7 +31,7 @@ class Total(Expr):
 
 @dataclass(frozen=True)
 class Reduction:
-    reducer: str
+    reducer: Reducer
     axes: tuple[Axis, ...]
     terms: tuple[Expr, ...]  # one for each value carried
     where: tuple[Index, ...] = ()  # a term exists only if these are all at least 0
@@ -195,7 +195,7 @@ class State:
         made = {tensor.name for tensor in stage.outputs}
         return [other for other in self.stages if not made.isdisjoint(other.inputs)]
 
-    def guests(self, host: Stage, loop: str | None = None) -> list[Stage]:
+    def attached_to(self, host: Stage, loop: str | None = None) -> list[Stage]:
         """The stages computed at one of the host's loops, or at the given one."""
         return [
             s
@@ -216,11 +216,3 @@ class State:
     def fresh_name(self, wanted: str) -> str:
         """`wanted`, or the first of `wanted2`, `wanted3`… that is free."""
         return fresh(wanted, {*self.tensors, *self.scheduled})
-
-
-def fresh(wanted: str, taken: set[str]) -> str:
-    name, number = wanted, 1
-    while name in taken:
-        number += 1
-        name = f"{wanted}{number}"
-    return name

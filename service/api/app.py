@@ -10,17 +10,17 @@ from prometheus_client import CollectorRegistry
 
 from db.database import Database
 from service import dashboard
-from service.analysts import Analysts
+from service.analysis.pool import Analysts
 from service.api import catalog, jobs, kernels, monitoring, problems, uploads
 from service.api.access import Access, BodyLimit
 from service.api.context import Service
 from service.api.waiting import Waiters
-from service.fleet import Fleet
-from service.models import Problem
+from service.jobs.fleet import Fleet
+from service.jobs.supervisor import Supervisor
+from service.schemas import Problem
 from service.settings import Settings
-from service.supervisor import Supervisor
 
-SEARCHER = "service.search:searcher"
+SEARCHER = "service.jobs.search_process:searcher"
 
 
 def create_app(

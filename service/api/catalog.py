@@ -3,10 +3,11 @@
 from fastapi import APIRouter
 
 from db import jobs, workers
-from service import submission, targets, views
+from service.api import responses
 from service.api.context import Context, Paging, paged_list
-from service.models import TARGETS, Definition, Device, History, JobRequest, Operator, Page, Target, Worker
-from tuner.records import unit_of
+from service.jobs import availability, submission
+from service.schemas import Definition, Device, History, JobRequest, Operator, Page, Target, Worker
+from tuner.targets.table import TARGETS
 
 router = APIRouter(prefix="/v1", tags=["catalog"])
 
@@ -36,10 +37,12 @@ def list_targets(service: Context, part: Paging) -> Page[Target]:
     online = service.online_workers()
     listed = []
     for name in TARGETS:
-        reason = targets.unavailable(online, name, lacking=service.missing.get(name))
-        devices = {worker.device_kind: Device(**worker.device) for worker in targets.serving(online, name)}
+        reason = availability.unavailable(online, name, lacking=service.missing.get(name))
+        devices = {worker.device_kind: Device(**worker.device) for worker in availability.serving(online, name)}
         listed.append(
-            Target(name=name, unit=unit_of(name), available=not reason, reason=reason, devices=list(devices.values()))
+            Target(
+                name=name, unit=TARGETS[name].unit, available=not reason, reason=reason, devices=list(devices.values())
+            )
         )
     return paged_list(listed, part)
 
@@ -48,4 +51,4 @@ def list_targets(service: Context, part: Paging) -> Page[Target]:
 def list_workers(service: Context, part: Paging) -> Page[Worker]:
     """The workers of every server on this database. One that was lost is listed as offline for a day."""
     with service.database.read() as session:
-        return paged_list([views.worker(*pair) for pair in workers.everyone(session)], part)
+        return paged_list([responses.worker(*pair) for pair in workers.everyone(session)], part)

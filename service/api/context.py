@@ -12,13 +12,13 @@ from compiler.rewrites import Approximation, approximations
 from db import tables, workers
 from db.database import Database
 from db.paging import Rows, Slice
-from service import views
-from service.analysts import Analysis, Analysts
+from service.analysis.pool import Analysis, Analysts
+from service.api import responses
 from service.api.waiting import Waiters
 from service.errors import Refusal
-from service.models import Job, JobRequest, Page
+from service.jobs.supervisor import Supervisor
+from service.schemas import Job, JobRequest, Page
 from service.settings import Settings
-from service.supervisor import Supervisor
 
 T = TypeVar("T")
 Row = TypeVar("Row", tables.Job, tables.Kernel)
@@ -44,7 +44,7 @@ class Service:
 
     def job_view(self, row: tables.Job, online: Sequence[tables.Worker]) -> Job:
         """It may read the database, so call it with no session open."""
-        return views.job(row, online, None if row.kernel_id is None else self._approximations(row.kernel_id))
+        return responses.job(row, online, None if row.kernel_id is None else self._approximations(row.kernel_id))
 
     @cached_property
     def _approximations(self) -> Callable[[int], list[Approximation] | None]:

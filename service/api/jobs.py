@@ -8,11 +8,13 @@ from fastapi import APIRouter, Header, Path, Query, Response
 
 from db import endings, jobs, tables, workers
 from db.paging import Slice
-from service import submission, views
+from service.api import responses
 from service.api.context import Context, Filter, Paging, Service, fetch, paged
 from service.errors import Refusal
-from service.models import Job, JobRequest, Page, Pruned, Series, State, TargetName, Trial
-from tuner.records import TrialState, unit_of
+from service.jobs import submission
+from service.schemas import Job, JobRequest, Page, Pruned, Series, State, TargetName, Trial
+from tuner.records import TrialState
+from tuner.targets.table import TARGETS
 
 SERIES_SIZE = 20_000
 PRUNE_BATCH = 50  # jobs to a transaction, so that searches can write in between
@@ -125,14 +127,14 @@ def delete_job(service: Context, id: str) -> None:
 def list_trials(service: Context, id: str, part: Paging, state: TrialState | None = None) -> Page[Trial]:
     """In the order in which they ended."""
     with service.database.read() as session:
-        return paged(jobs.trials(session, fetch(session, tables.Job, id).id, part, state=state), views.trial)
+        return paged(jobs.trials(session, fetch(session, tables.Job, id).id, part, state=state), responses.trial)
 
 
 @router.get("/{id}/trials/{number}")
 def get_trial(service: Context, id: str, number: Annotated[int, Path(ge=1, lt=2**31)]) -> Trial:
     with service.database.read() as session:
         for row in jobs.trials(session, fetch(session, tables.Job, id).id, Slice(1), number=number).items:
-            return views.trial(row)
+            return responses.trial(row)
     raise Refusal(404, f"job {id} has no trial {number}")
 
 
@@ -148,5 +150,5 @@ def get_series(
         job = fetch(session, tables.Job, id)
         columns = jobs.series(session, job.id, after, SERIES_SIZE, part=part)
     return Series.model_validate(
-        {"unit": unit_of(job.target), "more": len(columns["number"]) == SERIES_SIZE, **columns}
+        {"unit": TARGETS[job.target].unit, "more": len(columns["number"]) == SERIES_SIZE, **columns}
     )

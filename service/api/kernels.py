@@ -8,12 +8,13 @@ from fastapi.responses import PlainTextResponse
 
 from db import kernels, tables, workers
 from db.paging import Slice
-from service import stored, targets, views
+from service.api import responses
 from service.api.context import ID_PATTERN, Context, Filter, Paging, Service, fetch, paged
 from service.errors import Refusal
-from service.models import JobRequest, Kernel, Page, Steps, TargetName
+from service.jobs import availability, conversions
+from service.schemas import JobRequest, Kernel, Page, Steps, TargetName
 from tilewright.bundle import Bundle, stated_manifest
-from tuner.packaging import labelled
+from tuner.building.packaging import labelled
 
 router = APIRouter(prefix="/v1/kernels", tags=["kernels"])
 
@@ -37,7 +38,7 @@ def list_kernels(
     """Newest first."""
     filters = {"target": target, "name": name, "computation": computation, "key": key, "device_kind": device}
     with service.database.read() as session:
-        return paged(kernels.find(session, part, best, job_id=job_id and int(job_id), **filters), views.kernel)
+        return paged(kernels.find(session, part, best, job_id=job_id and int(job_id), **filters), responses.kernel)
 
 
 @router.post("/lookup")
@@ -55,7 +56,7 @@ async def lookup_kernel(service: Context, request: JobRequest) -> Kernel:
             rows = kernels.find(session, Slice(1000), True, compiler_version=analysis.compiler_version, **same).items
         # With no worker at hand any kind of device will do, so that kernels can be fetched while a cluster is down.
         kinds: list[str | None] = [
-            worker.device_kind for worker in targets.serving(online, request.target, request.device)
+            worker.device_kind for worker in availability.serving(online, request.target, request.device)
         ]
         for kind in kinds or [request.device]:
             for row in rows:
@@ -63,13 +64,13 @@ async def lookup_kernel(service: Context, request: JobRequest) -> Kernel:
                     return row
         raise Refusal(404, f"no kernel is stored for this {analysis.subject['name']} on {request.target}")
 
-    found = views.kernel(await asyncio.to_thread(find))
+    found = responses.kernel(await asyncio.to_thread(find))
     return Kernel.model_validate(dict(found) | {side: analysis.subject[side] for side in ("inputs", "outputs")})
 
 
 @router.get("/{id}")
 def get_kernel(service: Context, id: str) -> Kernel:
-    return views.kernel(_row(service, id))
+    return responses.kernel(_row(service, id))
 
 
 @router.get("/{id}/schedule")
@@ -82,7 +83,7 @@ def get_schedule(service: Context, id: str) -> Steps:
 async def get_loops(service: Context, id: str) -> str:
     """The loop nest that the schedule makes."""
     row = await asyncio.to_thread(_row, service, id)
-    machine = stored.device(row.device).machine
+    machine = conversions.device(row.device).machine
     if row.kind == "model":
         raise Refusal(404, f"kernel {row.id} is a whole model; each of its kernels has a loop nest of its own")
     arguments = (row.definition, row.params, row.schedule, machine, row.threads, service.settings.externs)

@@ -17,7 +17,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from db import jobs, kernels, workers
 from db.database import Database
 from service.api.context import Context
-from service.models import State
+from service.schemas import State
 
 log = logging.getLogger(__name__)
 router = APIRouter(tags=["monitoring"])

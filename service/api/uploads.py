@@ -7,12 +7,12 @@ from fastapi import APIRouter, Request, Response
 from pydantic import ValidationError
 from starlette.datastructures import UploadFile
 
-from service import submission
-from service.analysts import Analysis
+from service.analysis.pool import Analysis
 from service.api.context import Context
 from service.api.jobs import IdempotencyKey, accept
 from service.errors import Refusal, explain
-from service.models import Job, ModelRequest
+from service.jobs import submission
+from service.schemas import Job, ModelRequest
 
 PATH = "/v1/models"
 

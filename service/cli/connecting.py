@@ -20,7 +20,7 @@ def connect(settings: Settings, runs_jobs: bool = False) -> Iterator[Client]:
 
     from service.api.app import create_app
     from service.cli.storage import open_storage
-    from service.fleet import open_fleet
+    from service.jobs.fleet import open_fleet
 
     quiet = {} if "log_level" in settings.model_fields_set else {"log_level": "warning"}
     settings = settings.model_copy(update={"cluster": None, "warm_searches": 1, **quiet})

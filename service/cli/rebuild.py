@@ -2,12 +2,12 @@
 
 from argparse import Namespace
 
-import tuner.rebuild
+import tuner.jobs.rebuild
 from service.cli import files
 from service.errors import Refusal
 from service.settings import Settings
 from tilewright.bundle import Bundle
-from tuner.benches import open_bench
+from tuner.targets.table import open_bench
 
 
 def rebuild(arguments: Namespace, settings: Settings) -> None:
@@ -16,5 +16,5 @@ def rebuild(arguments: Namespace, settings: Settings) -> None:
     old, out = arguments.bundle.read_bytes(), arguments.out or arguments.bundle
     files.check_writable(out)
     with open_bench(Bundle.read(old).manifest["target"], settings.compiler, settings.home) as bench:
-        files.write(out, tuner.rebuild.rebuild(old, bench, arguments.threads, settings.externs))
+        files.write(out, tuner.jobs.rebuild.rebuild(old, bench, arguments.threads, settings.externs))
         print(f"{out}: rebuilt and checked for {bench.device.name}")

@@ -16,7 +16,7 @@ from service.api.access import is_loopback
 from service.api.app import SEARCHER, create_app
 from service.cli.storage import open_storage
 from service.errors import Refusal
-from service.fleet import open_fleet
+from service.jobs.fleet import open_fleet
 from service.settings import Settings
 
 log = logging.getLogger(__name__)

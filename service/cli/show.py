@@ -8,14 +8,14 @@ from pydantic import ValidationError
 import compiler
 from compiler.frontend import parse
 from compiler.machine import EXAMPLES
-from service.analysis import definition_of, refusing
+from service.analysis.definitions import definition_of, refusing
+from service.analysis.models import network_of
 from service.cli import files
 from service.errors import Refusal, explain
-from service.model_analysis import network_of
-from service.models import JobRequest
+from service.schemas import JobRequest
 from service.settings import Settings
 from tilewright import available_cores
-from tuner.host import host_machine
+from tuner.targets.cpu.host import host_machine
 
 
 def show(arguments: Namespace, settings: Settings) -> None:

@@ -11,9 +11,9 @@ from benchmarks.case import Case
 from benchmarks.kernels import report
 from benchmarks.rows import ROWS, STARRED, random_rows, select
 from benchmarks.turns import BUNDLE, Contender, Timing, take_turns
-from tuner.host import host_machine
-from tuner.packaging import build_bundle
+from tuner.building.packaging import build_bundle
 from tuner.records import Task
+from tuner.targets.cpu.host import host_machine
 
 SMALL = {"M": 6, "N": 10, "K": 16, "H": 9, "W": 9, "C": 16, "B": 2, "L": 5, "D": 8}
 

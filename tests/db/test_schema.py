@@ -13,7 +13,8 @@ from sqlalchemy import select, text
 from db import jobs, schema, tables
 from db.database import Database, DiskFull, StorageError, Unreachable
 from db.paging import Slice
-from service import stored, views
+from service.api import responses
+from service.jobs import conversions
 from tests.db.acts import add, begin, get, measure
 from tests.postgres import free_port
 from tests.service.seeding import job_columns
@@ -53,9 +54,9 @@ def test_a_database_of_each_revision_still_opens(revision, tmp_path):
     with closing(sqlite3.connect(tmp_path / "old.db")) as connection:
         connection.executescript((Path(__file__).parents[1] / f"formats/database-{revision}.sql").read_text())
     with closing(schema.open_database(f"sqlite:///{tmp_path}/old.db")) as database, database.read() as session:
-        done, running = (views.job(job, ()) for job in reversed(jobs.find(session, Slice(10)).items))
-        kernel = views.kernel(session.get(tables.Kernel, int(done.kernel_id)))
-        history, _ = stored.history_of(session, session.get(tables.Job, int(running.id)))
+        done, running = (responses.job(job, ()) for job in reversed(jobs.find(session, Slice(10)).items))
+        kernel = responses.kernel(session.get(tables.Kernel, int(done.kernel_id)))
+        history, _ = conversions.history_of(session, session.get(tables.Job, int(running.id)))
         assert session.scalar(select(tables.Token.name)) == "reader"
     assert (done.state, done.trials_done, running.state) == ("succeeded", 2, "running")
     assert (kernel.is_best, kernel.cost, kernel.device.cores) == (True, 0.001, 4)

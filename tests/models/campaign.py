@@ -8,6 +8,7 @@ for a module. For a graph the check's oracle does, whose departures from ONNX Ru
 import argparse
 import faulthandler
 import multiprocessing
+import os
 import random
 import sys
 import traceback
@@ -25,11 +26,11 @@ from compiler.errors import ModelError, ScheduleError
 from compiler.onnx import read_model
 from tests.compiler.onnx.building import bundled, by_onnx_runtime, imported
 from tests.models.rules import RULES, random_graph
-from tuner.host import host_machine
-from tuner.network.oracle import OracleError
-from tuner.network.reference import Reference
+from tuner.model_check.oracle import OracleError
+from tuner.model_check.reference import Reference
 from tuner.reference import UncheckableError
 from tuner.space.design import Space
+from tuner.targets.cpu.host import host_machine
 
 RIGHT = ("agrees", "settled by PyTorch", "settled by the oracle")
 NO_VERDICT = ("not exported", "unsupported", "never finite")
@@ -141,11 +142,16 @@ def _explained(model, find, may_be_unsupported=False):
     return "\n".join([word, *lines[:60]])
 
 
+def _start_worker():
+    faulthandler.enable()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # PyTorch prints each graph that it cannot export
+
+
 def verdicts(find, seeds):
     """In a process of their own, which is replaced if a model ends it."""
     pending = list(seeds)[::-1]
     while pending:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), faulthandler.enable) as pool:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_worker) as pool:
             try:
                 while pending:
                     seed = pending.pop()

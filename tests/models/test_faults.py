@@ -17,8 +17,8 @@ from compiler.onnx import read_model
 from tests.compiler.onnx.building import bundled, by_onnx_runtime, imported, loaded, written
 from tests.tools import require
 from tilewright.bundle import Bundle
-from tuner.host import host_machine
-from tuner.network.reference import Reference
+from tuner.model_check.reference import Reference
+from tuner.targets.cpu.host import host_machine
 
 
 def floats(*shape, dtype="f4"):

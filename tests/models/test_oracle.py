@@ -9,9 +9,9 @@ from compiler.onnx.node import TRANSLATORS
 from compiler.onnx.operators import resize
 from tests.compiler.onnx.building import loaded, written
 from tests.models.test_faults import NEAREST, floats, ramp
-from tuner.network.agreement import HALF_TOLERANCE, TOLERANCE
-from tuner.network.oracle import Oracle
-from tuner.network.reference import Reference
+from tuner.model_check.agreement import HALF_TOLERANCE, TOLERANCE
+from tuner.model_check.oracle import Oracle
+from tuner.model_check.reference import Reference
 
 SPOILT = np.float32([[[np.nan, 1, 2, np.nan, -np.inf, -np.inf, 3, 0, 5, 4]]])
 AGAINST_PYTORCH = {
@@ -30,6 +30,7 @@ AGAINST_PYTORCH = {
         lambda t, x: x.scatter_reduce(2, t.arange(10).flip(0).reshape(1, 1, 10), x, "amax"),
     ),
     "Sigmoid(x)": (np.float32([[[-30, -18, 0]]]), lambda t, x: x.sigmoid()),
+    "LogSoftmax(x)": (np.float32([[[np.inf, 1, 2]]]), lambda t, x: x.log_softmax(2)),
     "ReduceMean<keepdims = 0>(x)": (np.full((1, 1, 3_000_000), 0.7, "f4"), lambda t, x: x.mean()),
     "InstanceNormalization(x, one, one)": (
         floats(1, 1, 9) + 1e5,

@@ -12,7 +12,7 @@ from itertools import count
 
 from compiler.frontend import computation_key, parse
 from db.database import Database
-from service.attempt import attempt_job
+from service.jobs.attempt import attempt_job
 from tilewright.bundle import Bundle
 from tuner.records import Built, Cost, Outcome, Trial, TrialState
 

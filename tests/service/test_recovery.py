@@ -8,7 +8,7 @@ from sqlalchemy import update
 
 from db import tables
 from db.database import Database
-from service.supervisor import DEATHS
+from service.jobs.supervisor import DEATHS
 from tests.service import faults
 from tests.service.processes import Server, alive, eventually
 from tests.service.scripted import BASELINE, request

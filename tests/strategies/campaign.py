@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tests.strategies.harness import BUILDS, RUNNABLE, BenchHarness, Harness, Pair, kind_of, random_pairs
-from tuner.benches import TARGETS, open_bench
+from tuner.targets.table import TARGETS, open_bench
 
 _DEFINITIONS, _SCHEDULES = 5, 4  # in one batch, and for each definition
 _ROTATION = ("gcc -O0", "asan", "gcc -O0", "clang -O2", "gcc -O0", "asan", "gcc -O0", "gcc -O1", "asan", "clang -O1")

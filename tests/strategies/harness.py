@@ -16,14 +16,15 @@ from compiler import generate
 from compiler.errors import ScheduleError
 from compiler.frontend import parse
 from compiler.machine import MACHINES
+from compiler.rewrites import extra_roundings_of
 from tests.strategies.definitions import long_sum, random_definition
 from tests.strategies.schedules import random_schedule
 from tilewright.tensors import TensorSpec
-from tuner.bench import Candidate
-from tuner.host import host_machine
+from tuner.building.toolchain import BuildError, build_library
+from tuner.measure.bench import Candidate
 from tuner.records import Task
-from tuner.reference import UncheckableError, draw_samples, neighbourhood_for, widened
-from tuner.toolchain import BuildError, build_library
+from tuner.reference import UncheckableError, draw_samples, widened
+from tuner.targets.cpu.host import host_machine
 
 # A compiler, where None is the bundled clang, and its flags.
 BUILDS = {
@@ -118,8 +119,8 @@ class Harness:
 
     def _run(self, pair, manifest, library, symbol):
         program, samples = _reference(pair.source, json.dumps(pair.params))
-        if neighbourhood := neighbourhood_for(pair.schedule):
-            samples = [widened(program, sample, neighbourhood) for sample in samples]
+        if extra_roundings := extra_roundings_of(pair.schedule):
+            samples = [widened(program, sample, extra_roundings) for sample in samples]
         inputs, outputs = ([TensorSpec.of(entry) for entry in manifest[side]] for side in ("inputs", "outputs"))
         for position, sample in enumerate(samples):
             request = _words(manifest["packed_bytes"], manifest["workspace_bytes"], len(inputs + outputs))

@@ -6,9 +6,9 @@ from math import prod
 import numpy as np
 
 from compiler.codegen import Generated
-from tuner.host import host_machine
-from tuner.packaging import build_bundle
+from tuner.building.packaging import build_bundle
 from tuner.records import Task
+from tuner.targets.cpu.host import host_machine
 
 PRELUDE = """
 typedef __INT64_TYPE__ i64;

@@ -11,7 +11,7 @@ from tests.tilewright.handmade import affine, tensor
 from tilewright import BundleError
 from tilewright.bundle import Bundle
 from tilewright.processor import architecture, features
-from tuner.host import host_machine
+from tuner.targets.cpu.host import host_machine
 
 
 def rezipped(files=(), /, **manifest):

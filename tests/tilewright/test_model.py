@@ -16,7 +16,7 @@ from tests.compiler.onnx.building import bundled, imported
 from tests.compiler.onnx.samples import classified, classifier
 from tests.tools import require
 from tilewright.processor import architecture
-from tuner.host import host_machine
+from tuner.targets.cpu.host import host_machine
 
 STORED = Path(__file__).parents[1] / "formats" / "bundle-1-model.zip"  # of `classifier()`, with a batch of 3
 X = np.linspace(-1, 1, 3 * 24, dtype="f4").reshape(3, 24)

@@ -18,9 +18,9 @@ from compiler.machine import MACHINES, NEON
 from tests.tools import require
 from tilewright.bundle import Bundle
 from tilewright.processor import architecture
-from tuner.host import host_machine
-from tuner.packaging import build_bundle
+from tuner.building.packaging import build_bundle
 from tuner.records import Task
+from tuner.targets.cpu.host import host_machine
 
 STORED = Path(__file__).parents[1] / "formats" / "bundle-1.zip"
 

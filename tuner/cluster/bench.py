@@ -4,11 +4,11 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import TYPE_CHECKING, TypeVar
 
-from tuner.bench import Candidate
 from tuner.cluster import worker
 from tuner.cluster.roster import resource
+from tuner.measure.bench import Candidate
+from tuner.measure.processor_lock import Stop
 from tuner.records import Cost, Device, Measurement, Task
-from tuner.turns import Stop
 
 if TYPE_CHECKING:
     from tuner.cluster.client import Cluster

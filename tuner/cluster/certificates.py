@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from tuner.cluster.network import AUTHORITY, CERTIFICATE, KEY, ClusterError, import_extra
+from tuner.cluster.transport import AUTHORITY, CERTIFICATE, KEY, ClusterError, import_extra
 
 _LIFETIME = timedelta(days=3650)
 

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 from tuner.cluster import roster
 from tuner.cluster.bench import DaskBench
-from tuner.cluster.network import BackgroundLoop, ClusterError, Endpoint, import_distributed
 from tuner.cluster.roster import WorkerInfo
+from tuner.cluster.transport import BackgroundLoop, ClusterError, Endpoint, import_distributed
 from tuner.records import Device
 
 T = TypeVar("T")

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from tuner.cluster import roster
-from tuner.cluster.network import BackgroundLoop, ClusterError, Endpoint, import_distributed
 from tuner.cluster.roster import WorkerInfo
+from tuner.cluster.transport import BackgroundLoop, ClusterError, Endpoint, import_distributed
 
 _SILENCE = "20s"  # after which a worker is given up, and its work goes to others
 _WORKERS_LOST = 20  # after which a task is given up; a kernel runs in a child, so it cannot be the cause

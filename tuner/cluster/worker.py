@@ -12,13 +12,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tuner.bench import Candidate
-from tuner.benches import TARGETS, find_devices, open_bench
-from tuner.cluster.network import ClusterError, Endpoint, import_distributed, import_extra
 from tuner.cluster.roster import GREETING, greeting, resource
+from tuner.cluster.transport import ClusterError, Endpoint, import_distributed, import_extra
 from tuner.measure import LocalBench
+from tuner.measure.bench import Candidate
+from tuner.measure.processor_lock import Stop
 from tuner.records import Cost, Device, Measurement, Task
-from tuner.turns import Stop
+from tuner.targets.table import TARGETS, find_devices, open_bench
 
 _RETRY_SECONDS = 0.5
 

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from compiler.codegen import Generated
-from tuner.bench import Candidate
+from tuner.building.packaging import make_bundle
+from tuner.measure.bench import Candidate
 from tuner.measure.processes import Nursery
-from tuner.packaging import make_bundle
+from tuner.measure.processor_lock import Stop, Stopped, processor_lock
 from tuner.records import Measurement, Task, TrialState
-from tuner.turns import Stop, Stopped, turn
 
 BUILD_SECONDS = 120  # for each file
 
@@ -24,7 +24,10 @@ def build(
     candidate: Candidate, task: Task, command_for: BuildCommand, nursery: Nursery, stop: Stop
 ) -> bytes | Measurement:
     """The bundle, or the reason why there is none."""
-    with turn(stop, alone=False), tempfile.TemporaryDirectory(dir=nursery.folder, ignore_cleanup_errors=True) as name:
+    with (
+        processor_lock(stop, exclusive=False),
+        tempfile.TemporaryDirectory(dir=nursery.folder, ignore_cleanup_errors=True) as name,
+    ):
         binary, log = Path(name, "kernel.bin"), Path(name, "log")
         command = command_for(candidate.code, binary)
         limit = BUILD_SECONDS * len(candidate.code.units)

@@ -1,4 +1,4 @@
-"""The process in which kernels run. It answers each request by calling a method of a `Rig`."""
+"""The process in which kernels run. It answers each request by calling a method of a `Harness`."""
 
 import errno
 import sys
@@ -11,34 +11,31 @@ from typing import Any
 
 from compiler.frontend import parse
 from compiler.ir.program import Program
-from compiler.machine import GPU_TARGETS
+from tuner.measure.harness import Harness
 from tuner.measure.limits import become_expendable
 from tuner.records import Task
-
-_RIGS = {"cpu": "tuner.measure.cpu_rig:CpuRig", "hexagon-sim": "tuner.hexagon.rig:SimulatorRig"}
-_RIGS |= dict.fromkeys(GPU_TARGETS, "tuner.gpu.rig:GpuRig")
 
 
 def program_of(task: Task) -> Program:
     return parse(task.source, task.params, task.extern_folder)
 
 
-def _rig(task: Task, folder: Path) -> Any:
+def _harness(kind: type[Harness], task: Task, folder: Path) -> Any:
     if task.model:
-        return resolve_name("tuner.network.rig:ModelRig")(task, folder)
-    return resolve_name(_RIGS[task.target])(program_of(task), folder)
+        return resolve_name("tuner.model_check.harness:ModelHarness")(task, folder)
+    return kind(program_of(task), folder)
 
 
 def main() -> None:
     become_expendable()
-    connection, rig = Connection(int(sys.argv[1])), None
+    connection, harness = Connection(int(sys.argv[1])), None
     with suppress(EOFError, ConnectionError):
         while True:
-            task, folder, method, arguments = connection.recv()
+            kind, task, folder, method, arguments = connection.recv()
             try:
-                if rig is None or rig.folder != folder:
-                    rig = _rig(task, folder)
-                reply = getattr(rig, method)(*arguments)
+                if harness is None or harness.folder != folder:
+                    harness = _harness(kind, task, folder)
+                reply = getattr(harness, method)(*arguments)
             except Exception as error:
                 exhausted = isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM
                 reply = MemoryError(str(error)) if exhausted else error

@@ -1,9 +1,10 @@
-"""The bench of this machine's processor. Those of its other devices derive from it."""
+"""What the benches of all of this machine's devices share."""
 
 import hashlib
 import shutil
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -14,37 +15,39 @@ from typing import Any
 
 from compiler.codegen import Generated
 from compiler.machine import Machine
+from compiler.rewrites import extra_roundings_of
 from tilewright import available_cores
-from tuner.bench import Candidate
-from tuner.device import local_device
+from tuner.measure.bench import Candidate
 from tuner.measure.building import build
 from tuner.measure.child import program_of
+from tuner.measure.harness import Harness
 from tuner.measure.processes import Nursery
+from tuner.measure.processor_lock import Stop, Stopped, processor_lock
 from tuner.measure.runner import Failure, Runner
 from tuner.measure.timing import summary
 from tuner.records import Cost, Device, Measurement, Task, TrialState
-from tuner.reference import UncheckableError, neighbourhood_for
-from tuner.toolchain import build_command
-from tuner.turns import Stop, Stopped, turn
+from tuner.reference import UncheckableError
 
 # Samples are kept for many tasks, since a model's kernels take turns.
 _FEWEST_TASKS, _MOST_TASKS, _SAMPLE_BYTES = 4, 64, 1 << 30
 _ROUNDS, _FEWEST_ROUNDS = 9, 3
 _POLL_SECONDS = 0.05
 
-Build = tuple[bytes | Measurement, int]  # a bundle or why there is none, and the neighbourhood to check it by
+Build = tuple[bytes | Measurement, int]  # a bundle or why there is none, and the extra_roundings to check it by
 
 
-class LocalBench:
+class LocalBench(ABC):
     """A `Bench` for one thread at a time. `compiler` is a command such as "gcc", and `folder` is a data folder."""
+
+    harness: type[Harness]
 
     def __init__(self, compiler: str | None = None, folder: Path | None = None) -> None:
         self._compiler, self._folder = compiler, folder
         self._sample_folders: list[Path] = []  # the latest used comes last
 
-    @cached_property
-    def device(self) -> Device:
-        return local_device(self._folder)
+    @property
+    @abstractmethod
+    def device(self) -> Device: ...
 
     @property
     def width(self) -> int:
@@ -69,7 +72,7 @@ class LocalBench:
             for number in range(_ROUNDS):
                 allowance = share * (3 if number < _FEWEST_ROUNDS else 1.5)
                 playing = [position for position in times if used[position] <= allowance]
-                with turn(stop, alone=True):
+                with processor_lock(stop, exclusive=True):
                     for position in playing[:: -1 if number % 2 else 1]:
                         start = time.monotonic()
                         try:
@@ -99,10 +102,11 @@ class LocalBench:
 
     @cached_property
     def _runner(self) -> Runner:
-        return Runner(self._nursery)
+        return Runner(self._nursery, self.harness)
 
+    @abstractmethod
     def _build_command(self, machine: Machine, code: Generated, output: Path) -> list[str]:
-        return build_command(code.units, output, machine, self._compiler, folder=output.parent)
+        """A command that makes the binary at `output`."""
 
     def _build(self, task: Task, folder: Path, candidates: Iterable[Candidate], stop: Stop) -> list[Build]:
         """Build all, and meanwhile have the reference worked out. Only this thread calls `stop`."""
@@ -114,7 +118,7 @@ class LocalBench:
                 references, builds = {0: referee.submit(self._prepare, task, folder, [0], abandoned.is_set)}, []
                 for candidate in candidates:
                     builds.append(
-                        (pool.submit(build, candidate, *setting), wide := neighbourhood_for(candidate.schedule))
+                        (pool.submit(build, candidate, *setting), wide := extra_roundings_of(candidate.schedule))
                     )
                     if wide not in references:
                         references[wide] = referee.submit(self._prepare, task, folder, [0, wide], abandoned.is_set)
@@ -123,12 +127,12 @@ class LocalBench:
                 abandoned.set()
         for reference in references.values():
             reference.result()
-        return [(future.result(), neighbourhood) for future, neighbourhood in builds]
+        return [(future.result(), extra_roundings) for future, extra_roundings in builds]
 
-    def _prepare(self, task: Task, folder: Path, neighbourhoods: list[int], stop: Stop) -> None:
+    def _prepare(self, task: Task, folder: Path, widenings: list[int], stop: Stop) -> None:
         try:
-            with turn(stop, alone=False):
-                self._runner.ask(task, folder, "prepare", (neighbourhoods,), stop)
+            with processor_lock(stop, exclusive=False):
+                self._runner.ask(task, folder, "prepare", (widenings,), stop)
         except Failure as failure:
             raise UncheckableError(f"the reference could not be worked out: {failure}") from None
 
@@ -136,18 +140,18 @@ class LocalBench:
         self, task: Task, folder: Path, builds: list[Build], to_beat: float | None, stop: Stop
     ) -> Iterator[Measurement]:
         for built in builds:
-            with turn(stop, alone=True):
+            with processor_lock(stop, exclusive=True):
                 result = self._trial(self._runner, task, folder, built, to_beat, stop)
             yield result
 
     def _trial(
         self, runner: Runner, task: Task, folder: Path, built: Build, to_beat: float | None, stop: Stop
     ) -> Measurement:
-        bundle, neighbourhood = built
+        bundle, extra_roundings = built
         if isinstance(bundle, Measurement):
             return bundle
         try:
-            result: Measurement = runner.ask(task, folder, "trial", (bundle, neighbourhood, to_beat), stop)
+            result: Measurement = runner.ask(task, folder, "trial", (bundle, extra_roundings, to_beat), stop)
         except Failure as failure:
             return Measurement(failure.state, error=str(failure))
         if result.state is TrialState.succeeded:

@@ -10,9 +10,10 @@ from typing import Any
 from tilewright import BundleError
 from tilewright.gpu.driver import DeviceError
 from tilewright.hexagon import SimulatorError
+from tuner.measure.harness import Harness
 from tuner.measure.processes import Nursery, Process
+from tuner.measure.processor_lock import Stop, Stopped
 from tuner.records import Task, TrialState
-from tuner.turns import Stop, Stopped
 
 REQUESTS_PER_PROCESS = 500  # bounds whatever loading libraries leaks
 
@@ -33,19 +34,19 @@ class Failure(Exception):
 class Runner:
     """The process starts when it is needed, and is replaced after anything goes wrong in it."""
 
-    def __init__(self, nursery: Nursery) -> None:
-        self._nursery, self._log = nursery, nursery.folder / "runner.log"
+    def __init__(self, nursery: Nursery, harness: type[Harness]) -> None:
+        self._nursery, self._harness, self._log = nursery, harness, nursery.folder / "runner.log"
         self._child: tuple[Process, Connection] | None = None
         self._requests = 0
 
     def ask(self, task: Task, folder: Path, method: str, arguments: tuple[Any, ...], stop: Stop) -> Any:
-        """Call a method of the task's `Rig`."""
+        """Call a method of the task's `Harness`."""
         if self._child and (self._requests >= REQUESTS_PER_PROCESS or self._child[0].poll() is not None):
             self.retire()
         process, connection = self._child = self._child or self._start()
         self._requests += 1
         try:
-            connection.send((task, folder, method, arguments))
+            connection.send((self._harness, task, folder, method, arguments))
             while not connection.poll(_POLL_SECONDS):
                 if stop():
                     raise Stopped

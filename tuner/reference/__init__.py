@@ -6,7 +6,7 @@ from compiler.ir.program import Program
 from compiler.reference import evaluate
 from compiler.reference.estimate import Array, Estimate
 from compiler.reference.evaluator import Evaluator
-from tuner.reference.samples import Sample, UncheckableError, draw_samples, neighbourhood_for, widened
+from tuner.reference.samples import Sample, UncheckableError, draw_samples, widened
 
 __all__ = [
     "Estimate",
@@ -15,7 +15,6 @@ __all__ = [
     "draw_samples",
     "evaluate",
     "expect",
-    "neighbourhood_for",
     "widened",
 ]
 

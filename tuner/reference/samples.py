@@ -9,13 +9,9 @@ import numpy as np
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Reduce, accesses, walk
 from compiler.ir.program import Compute, Program, Tensor
+from compiler.ir.reducers import SUM
 from compiler.reference.estimate import Array, Estimate, distance, numpy_type, working_type
 from compiler.reference.evaluator import Evaluator
-from tuner.records import Step
-
-# Winograd's transforms mix neighbouring outputs, and round even on small integers. Each sum may then err by this many
-# roundings of the largest sum of absolute terms nearby: 7e-5 of it in f32.
-WINOGRAD_ROUNDINGS = 1024
 
 _PERIOD = 1_000_003  # larger inputs repeat; a prime, so that no wrong stride lands on the same values
 _CHUNK = 1 << 16
@@ -107,14 +103,8 @@ def draw_samples(program: Program, seed: int = 0) -> list[Sample]:
     return samples
 
 
-def neighbourhood_for(schedule: Sequence[Step]) -> int:
-    """How much wider the tolerance is for kernels of this schedule."""
-    rules = (step.get("rule") for step in schedule if step.get("op") == "rewrite")
-    return WINOGRAD_ROUNDINGS if any(rule in ("winograd2", "winograd4") for rule in rules) else 0
-
-
-def widened(program: Program, sample: Sample, neighbourhood: int) -> Sample:
-    return Sample(sample.description, sample.inputs, Evaluator(program, sample.inputs, neighbourhood).run())
+def widened(program: Program, sample: Sample, extra_roundings: int) -> Sample:
+    return Sample(sample.description, sample.inputs, Evaluator(program, sample.inputs, extra_roundings).run())
 
 
 def _with_varied_outputs(program: Program, sample: Sample, rng: np.random.Generator) -> Sample:
@@ -187,7 +177,7 @@ def _reductions(program: Program) -> list[Reduce]:
 
 
 def _could_drift(node: Reduce) -> bool:
-    return node.reducer == "sum" and node.dtype is DType.f32 and prod(a.extent for a in node.axes) > _DRIFTING_SUM
+    return node.reducer == SUM and node.dtype is DType.f32 and prod(a.extent for a in node.axes) > _DRIFTING_SUM
 
 
 def _reduction_lengths(program: Program) -> list[int]:

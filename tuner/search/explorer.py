@@ -16,10 +16,11 @@ from compiler.errors import ScheduleError
 from compiler.schedule import Step
 from tuner.cost.learned import LearnedModel
 from tuner.records import Cost, Trial
-from tuner.search.ranking import Designs, Model, Ranked, Ranker
+from tuner.search.ranking import Ranked, Ranker
 from tuner.search.valleys import valleys
 from tuner.search.variations import Variations
 from tuner.space.choices import Choices
+from tuner.space.protocols import CostModel, Designs
 
 _ROUND_EFFORT = 500  # for each batch: about a tenth of a second
 _PARENTS = 4
@@ -66,7 +67,7 @@ class Search:
     def __init__(
         self,
         space: Designs,
-        model: Model,
+        model: CostModel,
         seed: int = 0,
         seeds: Sequence[Trial] = (),
         training: Sequence[Trial] = (),

@@ -4,33 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from random import Random
-from typing import Any, Protocol
+from typing import Any
 
-from compiler.schedule import Step
 from tuner.space.choices import Answer, Point
+from tuner.space.protocols import CostModel, Designs
 
 _SWEEPS = 3
 _REMEMBERED = 4096
-
-
-class Designs(Protocol):
-    """A target's space. `effort` counts what it has made so far: a measure of time that is the same on every run."""
-
-    effort: int
-
-    def design(self, given: Mapping[str, Answer], rng: Random | None = None) -> Point: ...
-
-    def schedule(self, design: Any) -> list[Step]: ...
-
-
-class Model(Protocol):
-    """A target's analytic model. The first of the features is the logarithm of the cost."""
-
-    def stages(self, design: Any) -> list[Any]: ...
-
-    def cost(self, stages: list[Any]) -> float: ...
-
-    def features(self, stages: list[Any]) -> list[float]: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +18,7 @@ class Ranked:
     design: Point
     stages: list[Any]
     cost: float
-    model: Model
+    model: CostModel
 
     @cached_property
     def features(self) -> list[float]:
@@ -46,7 +26,7 @@ class Ranked:
 
 
 class Ranker:
-    def __init__(self, space: Designs, model: Model) -> None:
+    def __init__(self, space: Designs, model: CostModel) -> None:
         self._space, self._model = space, model
         self._known: dict[object, Ranked] = {}
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from compiler.ir.program import Program
 from compiler.machine import Machine
-from compiler.rewrites import REWRITES
+from compiler.rewrites import searched_rewrites
 from compiler.schedule import Step
 from tuner.space.choices import Answer, Choices, Chooser, Point
 from tuner.space.fusion import choose_groups, site_of
@@ -33,7 +33,7 @@ class Space:
         self, program: Program, machine: Machine, threads: int, rewrites: bool = True, rules: Rules = CPU_RULES
     ) -> None:
         self.machine, self.threads, self._rules = machine, threads, rules
-        self._rewrites = [rule for rule in rules.rewrites if rewrites or REWRITES[rule].exact]
+        self._rewrites = searched_rewrites(machine.target, rewrites)
         self._root = Structure.of(program, machine)
         self._tilings: dict[object, tuple[Tiling, Chooser]] = {}
         self.effort = 0  # designs and tilings made so far: a measure of time that is the same on every run

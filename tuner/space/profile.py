@@ -23,6 +23,7 @@ from compiler.ir.expr import (
     variables,
 )
 from compiler.ir.facts import Facts
+from compiler.ir.reducers import SUM
 from compiler.lower.addresses import place
 from compiler.lower.strip_mine import vector_lanes
 from compiler.machine import Machine
@@ -151,10 +152,10 @@ def _profile(state: State, stage: Stage, prepared: Container[str], lanes: int) -
             census.visit(expr if facts.impossible else _normalised(expr, facts), 1.0)
     if stage.reduction:
         multiply_add = (
-            stage.reduction.reducer == "sum" and isinstance(stage.terms[0], Binary) and stage.terms[0].op == "*"
+            stage.reduction.reducer == SUM and isinstance(stage.terms[0], Binary) and stage.terms[0].op == "*"
         )
         terms.operations += (
-            0 if multiply_add else 8 if len(stage.terms) > 1 else _OPERATION_COSTS.get(stage.reduction.reducer, 1)
+            0 if multiply_add else 8 if len(stage.terms) > 1 else _OPERATION_COSTS.get(stage.reduction.reducer.name, 1)
         )
 
     def describe(reads: dict[Read | Pad, float], in_term: bool) -> Access:
@@ -290,6 +291,6 @@ def _integer_factors(stage: Stage) -> tuple[str, ...]:
     match stage.terms:
         case (Binary("*", Cast(Read() | Pad() as a, DType.i32), Cast(Read() | Pad() as b, DType.i32)),):
             narrow = all(side.dtype.is_integer and side.dtype.bytes < 4 and side.dtype is side.type for side in (a, b))
-            if narrow and a.tensor != b.tensor and stage.reduction and stage.reduction.reducer == "sum":
+            if narrow and a.tensor != b.tensor and stage.reduction and stage.reduction.reducer == SUM:
                 return a.tensor, b.tensor
     return ()

@@ -28,7 +28,6 @@ class Rules:
     """Those of one kind of processor."""
 
     tiling: Callable[[Profile, Site, Machine, int, Ask], Tiling]
-    rewrites: tuple[str, ...]
     fuses_blocks: bool = True
 
 
@@ -211,4 +210,4 @@ def _choose_hints(tiling: Tiling, machine: Machine, ask: Ask) -> Tiling:
     return replace(tiling, prefetch=prefetch, streaming=may_stream and ask("stream", ["no", "yes"]) == "yes")
 
 
-CPU_RULES = Rules(choose_tiling, ("winograd2", "winograd4", "phases"))
+CPU_RULES = Rules(choose_tiling)

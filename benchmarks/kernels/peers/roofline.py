@@ -11,8 +11,8 @@ import numpy as np
 
 from benchmarks.case import Way, aligned
 from tilewright.runtime import Library
-from tuner.host import cpu_name, host_machine
-from tuner.toolchain import build_library
+from tuner.building.toolchain import build_library
+from tuner.targets.cpu.host import cpu_name, host_machine
 
 VERSION = cpu_name()
 PEAK_FLOPS_A_THREAD = 100_000_000  # about a millisecond

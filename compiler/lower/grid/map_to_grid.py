@@ -51,8 +51,8 @@ def _with_accumulators_around(state: State, stage: Stage, position: int) -> Stag
     scope = stage.accumulators.scope if stage.accumulators else "register"
     moved = replace(stage, accumulators=Accumulators(stage.loops[depth - 1].name if depth else None, scope))
     try:
-        for guest in state.guests(stage):
-            check_attachment(state.replacing(stage, moved), guest)
+        for inner in state.attached_to(stage):
+            check_attachment(state.replacing(stage, moved), inner)
     except ScheduleError:
         return None
     return moved

@@ -19,8 +19,8 @@ from compiler.ir.program import Tensor
 from compiler.machine import AVX512, NEON, SSE2, Machine
 from tests.emulation import run_emulated
 from tests.tools import require
-from tuner.host import host_machine
-from tuner.toolchain import build_library
+from tuner.building.toolchain import build_library
+from tuner.targets.cpu.host import host_machine
 
 FULL_NEON = replace(NEON, features=("neon", "dotprod", "i8mm"))
 FULL_AVX512 = replace(AVX512, features=(*AVX512.features, "avx512vnni"))

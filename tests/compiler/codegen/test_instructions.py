@@ -15,7 +15,7 @@ from compiler.machine import AVX2, SSE2
 from tests.compiler.codegen.harness import FULL_AVX512, FULL_NEON, WARNINGS, make_kernel
 from tests.compiler.codegen.test_vectors import dot_kernel
 from tests.tools import require
-from tuner.toolchain import clang_command
+from tuner.building.toolchain import clang_command
 
 MACHINES = {
     "sse2": SSE2,

@@ -14,7 +14,7 @@ from compiler.machine import AVX2
 from tests.compiler.codegen.harness import WARNINGS, make_kernel
 from tests.compiler.codegen.test_statements import staged_kernel, staged_result
 from tests.tools import require
-from tuner.host import host_machine
+from tuner.targets.cpu.host import host_machine
 
 CALL = """
   {{

@@ -13,11 +13,11 @@ from compiler.ir.dtypes import DType
 from compiler.ir.program import ExternCall
 from tests.compiler.frontend.helpers import definition, refusal, run
 from tests.tools import require
-from tuner.host import host_machine
-from tuner.packaging import build_bundle
+from tuner.building.packaging import build_bundle
+from tuner.building.toolchain import build_library
 from tuner.records import Task
 from tuner.reference import evaluate
-from tuner.toolchain import build_library
+from tuner.targets.cpu.host import host_machine
 
 ROOT = Path(__file__).parents[3]
 EXAMPLE = ROOT / "examples" / "externs"

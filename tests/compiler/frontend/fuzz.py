@@ -85,7 +85,7 @@ def check_types(node, program):
             assert op != "invert" if value.dtype.is_float else op in ("neg", "abs", "invert", "not")
         case Select(condition, then, otherwise):
             assert condition.dtype is DType.bool and then.dtype is otherwise.dtype
-        case Reduce("sum" | "prod", _, body):
+        case Reduce(reducer, _, body) if reducer.name in ("sum", "prod"):
             assert body.dtype.bits >= 32
         case Read(tensor, indices, dtype):
             assert (len(indices), dtype) == (len(program.tensors[tensor].shape), program.tensors[tensor].dtype)

@@ -13,11 +13,11 @@ from compiler.frontend import parse
 from compiler.machine import GPUS
 from tests.scheduling import MATMUL, assert_matches_reference, assert_right, definition, step, tiled_matmul
 from tests.tools import require, require_module
-from tests.tuner.gpu.designs import designed
-from tests.tuner.gpu.emulation import emulated_bundle
-from tuner.host import host_machine
-from tuner.packaging import build_bundle
+from tests.tuner.targets.gpu.designs import designed
+from tests.tuner.targets.gpu.emulation import emulated_bundle
+from tuner.building.packaging import build_bundle
 from tuner.records import Task
+from tuner.targets.cpu.host import host_machine
 
 FLAT_VALUES = (0.7, 0.1, 1 / 3, 0.9)
 PRIME = 200_003

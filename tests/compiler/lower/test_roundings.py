@@ -15,12 +15,12 @@ from tests.emulation import run_emulated
 from tests.scheduling import MATMUL, definition, imagined_device, library, step, tiled_matmul
 from tests.strategies.schedules import random_schedule
 from tests.tools import require
-from tests.tuner.hexagon.building import kernel_of as hexagon_kernel
-from tuner.host import host_machine
-from tuner.packaging import build_bundle
+from tests.tuner.targets.hexagon.building import kernel_of as hexagon_kernel
+from tuner.building.packaging import build_bundle
+from tuner.building.toolchain import clang_command
 from tuner.records import Task
-from tuner.spaces import space_and_model
-from tuner.toolchain import clang_command
+from tuner.targets.cpu.host import host_machine
+from tuner.targets.table import space_and_model
 
 M, N = 6, 37
 INPUTS = "X: {0}[6, 37], s: {0}[()], mask: {0}[37]"

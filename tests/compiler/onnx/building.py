@@ -9,10 +9,10 @@ import tilewright
 from compiler.codegen.network import link
 from compiler.frontend import parse
 from compiler.onnx import import_model, read_model
-from tuner.bench import Candidate
-from tuner.host import host_machine
-from tuner.packaging import build_bundle
+from tuner.building.packaging import build_bundle
+from tuner.measure.bench import Candidate
 from tuner.records import Task
+from tuner.targets.cpu.host import host_machine
 
 
 def written(text, opset=17, **weights):

@@ -6,9 +6,9 @@ import compiler
 import tilewright
 from compiler.frontend import parse
 from compiler.library import operators
-from tuner.host import host_machine
-from tuner.packaging import build_bundle
+from tuner.building.packaging import build_bundle
 from tuner.records import Task
+from tuner.targets.cpu.host import host_machine
 
 
 def errors(rule, size, channels):

@@ -8,9 +8,9 @@ import tilewright
 from compiler.frontend import parse
 from compiler.library import operators
 from compiler.rewrites import approximations
-from tuner.host import host_machine
-from tuner.packaging import build_bundle
+from tuner.building.packaging import build_bundle
 from tuner.records import Task
+from tuner.targets.cpu.host import host_machine
 
 
 def rewrite(rule, stage="Y"):

@@ -14,9 +14,9 @@ import pytest
 import tilewright
 from tests.tuner.measure.planted import DOUBLE, candidate, eventually, followed_by, hanging, is_gone, never, results
 from tuner.cluster import Cluster, ClusterError, Scheduler, make_certificates, run_worker
-from tuner.device import local_device
 from tuner.measure import UncheckableError
 from tuner.records import Task, TrialState
+from tuner.targets.cpu.device import local_device
 
 EXTERNS = Path(__file__).parents[3] / "examples" / "externs"
 

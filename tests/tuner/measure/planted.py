@@ -8,10 +8,10 @@ from dataclasses import replace
 import psutil
 
 from compiler import generate
-from tuner.bench import Candidate
-from tuner.host import host_machine
+from tuner.measure.bench import Candidate
 from tuner.measure.child import program_of
 from tuner.records import Task
+from tuner.targets.cpu.host import host_machine
 
 DOUBLE = Task("def double(X: f32[1003]):\n    Y[i:1003] = 2 * X[i]\n    return Y")
 HANG = "for (volatile int spin = 1; spin;) {}"

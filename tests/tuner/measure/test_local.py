@@ -24,9 +24,10 @@ from tests.tuner.measure.planted import (
     results,
     with_temporary_folder,
 )
-from tuner.measure import LocalBench, UncheckableError
+from tuner.measure import UncheckableError
+from tuner.measure.processor_lock import processor_lock
 from tuner.records import Task, TrialState
-from tuner.turns import turn
+from tuner.targets.cpu.bench import CpuBench
 
 MATMUL = Task(operators()["matmul"].source, {"M": 13, "K": 229, "N": 31})
 NORM = Task(operators()["norm"].source, {"M": 1, "N": 1_000_003})
@@ -48,7 +49,7 @@ BLOCKED = Task(
 
 @pytest.fixture(scope="module")
 def bench():
-    with LocalBench() as bench:
+    with CpuBench() as bench:
         yield bench
 
 
@@ -145,7 +146,7 @@ def test_stop_ends_a_running_kernel_and_a_wait_for_the_device(bench, tmp_path):
     marker, right = tmp_path / "running", candidate(DOUBLE)
     assert not list(bench.measure(DOUBLE, [hanging(right, marker)], None, marker.exists))
     answers = iter([False] * 5)
-    with turn(never, alone=True):
+    with processor_lock(never, exclusive=True):
         assert not list(bench.measure(DOUBLE, [right], None, lambda: next(answers, True)))
     assert results(bench, DOUBLE, [right])[0].state is TrialState.succeeded
 
@@ -156,7 +157,7 @@ def test_two_benches_never_run_kernels_at_once(bench, tmp_path):
     alone = followed_by(
         candidate(DOUBLE), f'{calls} if (mkdir("{held}", 0700)) __builtin_trap(); usleep(9000); rmdir("{held}");'
     )
-    with LocalBench() as other, ThreadPoolExecutor() as pool:
+    with CpuBench() as other, ThreadPoolExecutor() as pool:
         results(other, DOUBLE, [])
         for found in pool.map(lambda each: results(each, DOUBLE, [alone] * 3), (bench, other)):
             assert {measurement.state for measurement in found} == {TrialState.succeeded}
@@ -167,8 +168,8 @@ def test_a_killed_owner_leaves_no_process_and_no_file(tmp_path):
     scratch.mkdir()
     script = f"""
 from tests.tuner.measure.planted import *
-from tuner.measure import LocalBench
-results(LocalBench(), DOUBLE, [hanging(candidate(DOUBLE), {str(marker)!r})])"""
+from tuner.targets.cpu.bench import CpuBench
+results(CpuBench(), DOUBLE, [hanging(candidate(DOUBLE), {str(marker)!r})])"""
     root = Path(__file__).parents[3]
     with subprocess.Popen([sys.executable, "-c", script], env=with_temporary_folder(scratch), cwd=root) as owner:
         try:
@@ -184,7 +185,7 @@ results(LocalBench(), DOUBLE, [hanging(candidate(DOUBLE), {str(marker)!r})])"""
 def test_another_compiler_and_a_clean_close(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     before = set(psutil.Process().children())
-    with LocalBench("no-such-compiler") as bench:
+    with CpuBench("no-such-compiler") as bench:
         [found] = results(bench, DOUBLE, [candidate(DOUBLE)])
     assert found.state is TrialState.build_failed and "no-such-compiler" in found.error
     assert set(psutil.Process().children()) <= before

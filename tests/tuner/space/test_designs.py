@@ -14,11 +14,11 @@ from compiler.machine import AVX2, AVX512, MACHINES, NEON
 from tests.emulation import run_emulated
 from tests.scheduling import MATMUL, assert_matches_reference, assert_right, definition, imagined_device, library
 from tests.strategies.definitions import random_definition
+from tuner.building.toolchain import build_library
 from tuner.cost.analytic import AnalyticModel
-from tuner.host import host_machine
 from tuner.search import Search
 from tuner.space.design import Space
-from tuner.toolchain import build_library
+from tuner.targets.cpu.host import host_machine
 
 CONVOLUTION = library("conv2d_bias_relu", N=1, H=13, W=10, C=9, K=20, R=3, S=3, P=1, T=1)
 AWKWARD = {

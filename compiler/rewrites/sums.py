@@ -1,0 +1,68 @@
+"""What the rewrites of sums share: finding a sum in a stage, and putting new stages in its place."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+
+from compiler.ir.expr import Axis, Expr, Index, Read, Reduce, substitute, transform
+from compiler.ir.facts import Facts
+from compiler.ir.program import Compute, Program, Tensor
+from compiler.ir.reducers import SUM
+
+
+class Site:
+    """A sum in a stage, and the stages that are being made to replace it."""
+
+    def __init__(self, program: Program, stage: Compute, total: Reduce) -> None:
+        self.stage, self.total = stage, total
+        self.made: list[Compute] = []
+        self.tensors = program.tensors
+        self.facts = Facts().over(stage.axes + total.axes)
+        self._loops = {axis.name for axis in stage.axes + total.axes}
+
+    def axis(self, name: str, extent: int) -> Axis:
+        """A new loop. Its name gains `_` until no other loop has it."""
+        while name in self._loops:
+            name += "_"
+        self._loops.add(name)
+        return Axis(name, extent)
+
+    def define(self, suffix: str, axes: Iterable[Axis], body: Expr) -> Read:
+        """Make the stage `STAGE.suffix`, and return its element at its own axes."""
+        name, axes = f"{self.stage.tensor.name}.{suffix}", tuple(axes)
+        while name in self.tensors:
+            name += "_"
+        self.made.append(Compute(Tensor(name, body.dtype, tuple(axis.extent for axis in axes)), axes, body))
+        return Read(name, tuple(map(index, axes)), body.dtype)
+
+
+def index(axis: Axis) -> Index:
+    return Index.of(axis.name)
+
+
+def at(expr: Expr, values: Mapping[Axis, Index | int]) -> Expr:
+    return substitute(expr, {axis.name: Index.of(value) for axis, value in values.items()})
+
+
+def replace_sum(replacement: Callable[[Site], Expr | None], program: Program, stage_name: str) -> Program | None:
+    """Rewrite the first sum in the stage for which `replacement` gives a value."""
+    for position, stage in enumerate(program.stages):
+        if not isinstance(stage, Compute) or stage.tensor.name != stage_name or not stage.tensor.size:
+            continue
+        for total in _outermost_sums(stage.body):
+            site = Site(program, stage, total)
+            if (value := replacement(site)) is not None:
+                changed = (*site.made, replace(stage, body=_replaced(stage.body, total, value)))
+                return replace(program, stages=program.stages[:position] + changed + program.stages[position + 1 :])
+    return None
+
+
+def _outermost_sums(expr: Expr) -> Iterator[Reduce]:
+    if not isinstance(expr, Reduce):
+        for child in expr.children():
+            yield from _outermost_sums(child)
+    elif expr.reducer == SUM and all(axis.extent for axis in expr.axes):
+        yield expr
+
+
+def _replaced(body: Expr, old: Expr, new: Expr) -> Expr:
+    return transform(body, lambda node: new if node == old else node)

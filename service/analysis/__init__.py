@@ -1,0 +1,1 @@
+"""What the service asks of the compiler, and the processes that answer."""

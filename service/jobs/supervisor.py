@@ -1,0 +1,214 @@
+"""The thread that hands jobs to search processes, and clears up after them."""
+
+import logging
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from multiprocessing.connection import wait
+
+from db import endings, leases, workers
+from db.database import Database, StorageError
+from db.leases import Lease, LeaseLost
+from service.child import Child, ChildDied
+from service.jobs.fleet import Fleet, Member
+from service.settings import Settings
+
+TICK_SECONDS = 0.5
+REPORT_SECONDS = 3.0
+GRACE_SECONDS = 1.0  # for a search to notice that its job is gone, before it is killed
+IDLE_SECONDS = 60.0  # after which a process beyond the warm ones leaves
+SHORT_LANES = 2  # further searches that only short jobs may use
+STARTING = 2  # processes at once; more would only delay the first job to resume after a restart
+DEATHS = 5  # in a row with no trial between them, after which a job fails
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False)
+class Searcher:
+    child: Child
+    ready: bool = False
+    lease: Lease | None = None
+    target: str = ""  # of the job that it has, or last had
+    last_needed: float = field(default_factory=time.monotonic)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """How an attempt ended, kept until the database has heard it."""
+
+    lease: Lease
+    error: str | None = None
+    death: str | None = None
+
+
+class Supervisor:
+    """With `reserved`, it runs only the jobs that its owner adds to that list."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        database: Database,
+        fleet: Fleet,
+        entry: str,
+        on_ended: Callable[[], None],
+        reserved: list[int] | None = None,
+    ) -> None:
+        self._settings = settings.model_copy(update={"cluster": fleet.address})
+        self._database, self._fleet, self._entry = database, fleet, entry
+        self._on_ended, self._reserved = on_ended, reserved
+        self._searchers: list[Searcher] = []
+        self._verdicts: list[Verdict] = []
+        self._reported: list[Member] = []
+        self._next_report = self._next_warm_up = 0.0
+        self._trouble: str | None = None
+        self._stopping = False
+        self._alarm, self._bell = socket.socketpair()
+        self._bell.setblocking(False)
+        self._report(fleet.members(searching=()))
+        self._thread = threading.Thread(target=self._run, name="supervisor", daemon=True)
+        self._thread.start()
+
+    def wake(self) -> None:
+        with suppress(OSError):
+            self._bell.send(b".")
+
+    def close(self) -> None:
+        """Running jobs go back to the queue, for the next server to resume."""
+        self._stopping = True
+        self.wake()
+        self._thread.join()
+        self._verdicts += [Verdict(searcher.lease) for searcher in self._busy() if searcher.lease]
+        with suppress(StorageError):  # their leases will run out instead
+            self._settle()
+            self._report([])
+        deadline = time.monotonic() + 2 * GRACE_SECONDS
+        for searcher in self._searchers:
+            searcher.child.connection.close()
+        for searcher in self._searchers:
+            searcher.child.end(max(deadline - time.monotonic(), 0) if searcher.ready else 0)
+        self._alarm.close()
+        self._bell.close()
+
+    def _run(self) -> None:
+        while not self._stopping:
+            try:
+                self._keep_warm()
+                self._settle()
+                self._check_leases()
+                members = self._fleet.members(searching={searcher.target for searcher in self._busy()})
+                self._report(members)
+                while self._start_job(members):
+                    pass
+                self._trouble = None
+            except Exception as error:  # the database or the machine may recover, and then jobs go on
+                if self._trouble != str(error):
+                    self._trouble = str(error)
+                    log.error(
+                        "cannot run jobs", extra={"cause": str(error)}, exc_info=not isinstance(error, StorageError)
+                    )
+            self._listen()
+
+    def _busy(self) -> list[Searcher]:
+        return [searcher for searcher in self._searchers if searcher.lease]
+
+    def _spawn(self, warm: bool) -> Searcher:
+        self._searchers.append(Searcher(Child(self._entry, self._settings, warm)))
+        return self._searchers[-1]
+
+    def _retire(self, searcher: Searcher, patience: float = 0.0) -> None:
+        self._searchers.remove(searcher)
+        searcher.child.end(patience)
+
+    def _keep_warm(self) -> None:
+        """A spare is not started whenever one is taken, because its imports would disturb the timings."""
+        now, warm = time.monotonic(), self._settings.warm_searches
+        while len(self._searchers) < warm and now >= self._next_warm_up:
+            self._spawn(warm=self._reserved is None)
+        for searcher in self._searchers[warm:]:
+            if not searcher.lease and now - searcher.last_needed > IDLE_SECONDS:
+                self._retire(searcher, GRACE_SECONDS)
+
+    def _listen(self) -> None:
+        heard = wait([self._alarm, *(searcher.child.connection for searcher in self._searchers)], TICK_SECONDS)
+        if self._alarm in heard:
+            self._alarm.recv(4096)
+        for searcher in [searcher for searcher in self._searchers if searcher.child.connection in heard]:
+            try:
+                error = searcher.child.receive()
+            except ChildDied as death:
+                log.warning("search process died", extra={"pid": searcher.child.pid, "cause": str(death)})
+                self._searchers.remove(searcher)
+                self._next_warm_up = time.monotonic() + (0 if searcher.ready else 5)
+                if searcher.lease:
+                    self._verdicts.append(Verdict(searcher.lease, death=str(death)))
+                continue
+            if searcher.ready and searcher.lease:
+                self._verdicts.append(Verdict(searcher.lease, error))
+                searcher.lease = None
+            searcher.ready, searcher.last_needed = True, time.monotonic()
+
+    def _settle(self) -> None:
+        while self._verdicts:
+            verdict = self._verdicts[0]
+            with suppress(LeaseLost), self._database.write(exclusive=True) as session:
+                job = leases.hold(session, verdict.lease)
+                job.deaths += verdict.death is not None
+                if verdict.error:
+                    endings.fail(session, job, verdict.error)
+                elif job.deaths >= DEATHS:
+                    endings.fail(session, job, f"the search died {DEATHS} times in a row; it last {verdict.death}")
+                else:
+                    leases.release(job)
+            del self._verdicts[0]
+            log.info("attempt ended", extra={"job": verdict.lease.job_id, "error": verdict.error or verdict.death})
+            self._on_ended()
+
+    def _check_leases(self) -> None:
+        """A search renews its own lease once it has started. One that has lost it and goes on is stuck."""
+        for searcher in self._busy():
+            assert searcher.lease
+            with suppress(LeaseLost), self._database.read() if searcher.ready else self._database.write() as session:
+                if not searcher.ready:
+                    leases.hold(session, searcher.lease)
+                if leases.is_held(session, searcher.lease):
+                    searcher.last_needed = time.monotonic()
+            if searcher.ready and time.monotonic() - searcher.last_needed > GRACE_SECONDS + TICK_SECONDS:
+                self._retire(searcher)
+
+    def _report(self, members: list[Member]) -> None:
+        if members != self._reported or time.monotonic() >= self._next_report:
+            gone = {member.id for member in self._reported} - {member.id for member in members}
+            with self._database.write(exclusive=True) as session:
+                workers.report(session, map(Member.row, members), gone)
+            self._reported, self._next_report = members, time.monotonic() + REPORT_SECONDS
+
+    def _start_job(self, members: list[Member]) -> bool:
+        running = len(self._busy())
+        if self._stopping or running >= self._settings.searches + SHORT_LANES:
+            return False
+        idle = [searcher for searcher in self._searchers if not searcher.lease]
+        if not idle and sum(not searcher.ready for searcher in self._searchers) >= STARTING:
+            return False
+        devices = {(member.device.target, member.device.kind): member.device for member in members}
+        with self._database.read() as session:
+            job = leases.next_job(session, list(devices), running >= self._settings.searches, self._reserved)
+        if job is None:
+            return False
+        # The order is fixed so that a job that names no kind goes where a lookup that names none will look.
+        device = next(
+            d
+            for (target, kind), d in sorted(devices.items())
+            if target == job.target and job.device_kind in (None, kind)
+        )
+        with self._database.write() as session:
+            lease = leases.claim(session, job, asdict(device), self._reserved)
+        if lease:
+            searcher = max(idle, key=lambda searcher: searcher.ready) if idle else self._spawn(warm=False)
+            searcher.lease, searcher.target, searcher.last_needed = lease, job.target, time.monotonic()
+            searcher.child.send(lease)
+            log.info("attempt started", extra={"job": job.id, "attempt": lease.epoch, "pid": searcher.child.pid})
+        return True

@@ -1,0 +1,290 @@
+"""The JSON that the HTTP API takes and gives."""
+
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, Self, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, WithJsonSchema, model_validator
+from pydantic_core import PydanticCustomError
+
+from compiler.ir import program
+from compiler.targets import TARGETS
+from tuner.records import TrialState
+
+if TYPE_CHECKING:
+    TargetName = str
+else:
+    TargetName = Literal[*TARGETS]
+
+T = TypeVar("T")
+Id = Annotated[str, BeforeValidator(str)]
+State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+Steps = list[dict[str, Any]]
+Params = dict[str, int | float]
+
+
+def _is_a(*types: type, name: str) -> BeforeValidator:
+    """One plain complaint, where a union would make one for each of its members."""
+
+    def check(value: object) -> object:
+        if type(value) not in types:
+            raise PydanticCustomError("type", f"Input should be {name}")
+        return value
+
+    return BeforeValidator(check)
+
+
+Number = Annotated[int | float, _is_a(int, float, name="a number")]
+Schedule = Annotated[
+    list[JsonValue] | str,
+    _is_a(list, str, name="a list of steps or the name of a default schedule"),
+    WithJsonSchema({"anyOf": [{"type": "array", "items": {"type": "object"}}, {"enum": ["naive", "injective"]}]}),
+]
+
+
+class JobOptions(BaseModel):
+    # Any limit on length makes pydantic refuse text that is not Unicode.
+    model_config = ConfigDict(extra="forbid", strict=True, str_max_length=1 << 24)
+
+    params: dict[str, Number] = {}
+    target: TargetName = "cpu"
+    device: str | None = Field(None, min_length=1, max_length=200, description="A kind of device, from /v1/workers.")
+    trials: int | None = Field(None, ge=0, description="A ceiling. 0 takes the cost model's first choice.")
+    seconds: float | None = Field(None, gt=0, allow_inf_nan=False, description="A ceiling on running time.")
+    seed: int = Field(0, ge=0, lt=2**32)
+    threads: int | None = Field(None, ge=1, le=1024, description="For a CPU: every core unless given.")
+    rewrites: bool = Field(True, description="Whether inexact algebraic rewrites are allowed.")
+
+    @property
+    def chosen_threads(self) -> int | None:
+        """Only a CPU has the choice, so on other targets it must not tell kernels apart."""
+        return self.threads if self.target == "cpu" else None
+
+
+class ModelRequest(JobOptions):
+    """`params` fixes the model's symbolic dimensions."""
+
+    target: Literal["cpu"] = "cpu"
+
+
+class JobRequest(JobOptions):
+    """Exactly one of `source`, `operator` and `einsum` says what to compute."""
+
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"einsum": "ik,kj->ij", "params": {"i": 8, "j": 8, "k": 8}, "trials": 0}]}
+    )
+
+    source: str | None = Field(None, description="A definition.")
+    operator: str | None = Field(None, description="The name of a library operator.")
+    einsum: str | None = Field(None, description='Such as "ik,kj->ij", its letters sized by `params`.')
+    schedule: Schedule | None = Field(None, description="Build, check and time this schedule; do not search.")
+    start: Schedule | None = Field(None, description="Search from this schedule.")
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if [self.source, self.operator, self.einsum].count(None) != 2:
+            raise PydanticCustomError("definition", "give exactly one of source, operator and einsum")
+        if self.start is not None and (self.schedule is not None or self.trials == 0):
+            raise PydanticCustomError("start", "start needs a search, so it goes with neither schedule nor trials 0")
+        return self
+
+
+class Page(BaseModel, Generic[T]):
+    items: list[T]
+    next_page_token: Id | None = None
+
+
+class Problem(BaseModel):
+    """RFC 9457. A faulty definition adds `line` and `column`; an illegal schedule `step`, `position` and `choices`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    type: str
+    title: str
+    status: int
+    detail: str
+
+
+class Cost(BaseModel):
+    cost: float
+    unit: Literal["seconds", "packets"]
+    spread: float = Field(description="The interquartile range of the timings over their median.")
+
+
+class Tensor(BaseModel):
+    name: str
+    dtype: str
+    shape: list[int]
+    const: bool
+
+
+def signature(tensor: program.Tensor) -> dict[str, object]:
+    return {"name": tensor.name, "dtype": tensor.dtype.name, "shape": list(tensor.shape), "const": tensor.const}
+
+
+class Device(BaseModel):
+    kind: str = Field(description="Devices of one kind share their timings and kernels.")
+    name: str
+    target: str
+    cores: int
+    peak_flops: float = Field(description="Of one core, in f32, measured.")
+    bandwidth: float = Field(description="Bytes a second, measured.")
+
+
+class Subject(BaseModel):
+    kind: Literal["operator", "model"]
+    name: str = Field(description="The name of the definition's function, or of the model's file.")
+    params: Params
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    computation: str = Field(description="The same for all definitions that differ only in their names.")
+    flops: float
+    bytes_moved: float = Field(description="The least that a kernel must read and write.")
+
+
+class Definition(Subject):
+    definition: str
+    stages: str = Field(description="Stages and loops by the names that a schedule uses.")
+
+
+class Approximation(BaseModel):
+    """An inexact rewrite in use. It rounds differently, and holds for finite inputs only."""
+
+    rewrite: str
+    stage: str = Field(description="By its name in the kernel's `definition`.")
+    kernel: str | None = Field(description="For a model: the name of the kernel that has the stage.")
+
+
+class Part(BaseModel):
+    """One of a model's distinct kernels. Costs are in seconds, for one call."""
+
+    name: str
+    uses: int = Field(description="Calls in one run of the model.")
+    state: Literal["waiting", "tuning", "ready", "finished"] = Field(description="Finished: its search found no more.")
+    kernel_id: Id | None
+    reused: bool = Field(description="Whether the job found it stored.")
+    first: float | None = Field(description="Its cost before any search.")
+    cost: float | None
+    trials: int
+    seconds: float
+
+
+class Job(Subject):
+    id: Id
+    state: State
+    request: dict[str, Any] = Field(description="As it was submitted. Post it again to tune further.")
+    target: str
+    device: Device | None
+    threads: int | None
+    rewrites: bool
+    key: str | None = Field(description="Jobs with the same key share their trials and their best kernel.")
+    trials: int = Field(description="The ceiling in force.")
+    seconds: float = Field(description="The ceiling in force.")
+    trials_done: int
+    seconds_used: float
+    progress: float = Field(description="From 0 to 1.")
+    parts: list[Part] | None = Field(description="A model's kernels.")
+    best: Cost | None = Field(description="The job's best so far; once it has ended, that of `kernel_id`.")
+    baseline: Cost | None
+    speedup: float | None
+    gflops: float | None
+    kernel_id: Id | None
+    approximations: list[Approximation] | None = Field(description="Those of `kernel_id`, once the job has one.")
+    own_kernel_id: Id | None = Field(description="The best that this job built, even if a stored one is better.")
+    stopped: str | None = Field(description="trials, seconds, exhausted, converged, cancelled or single.")
+    waiting_for: str | None
+    error: str | None
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+
+
+class Trial(BaseModel):
+    id: Id
+    number: int = Field(description="From 1 within the job.")
+    part: int | None = Field(description="For a model: the position of the kernel among its job's `parts`.")
+    state: TrialState
+    cost: float | None
+    unit: str | None
+    spread: float | None
+    predicted: float | None
+    seconds: float = Field(description="The job's running time when the trial ended.")
+    error: str | None
+    source_digest: str
+    schedule: Steps
+
+
+class Series(BaseModel):
+    """Trials as columns of equal length."""
+
+    unit: str
+    more: bool = Field(description="Whether further trials may follow; ask again with `after` the last number.")
+    number: list[int]
+    state: list[str]
+    cost: list[float | None]
+    spread: list[float | None]
+    predicted: list[float | None]
+    seconds: list[float]
+    error: list[str | None]
+
+
+class Roofline(BaseModel):
+    peak_gflops: float = Field(description="Of the cores that the kernel uses.")
+    peak_gbps: float
+    intensity: float = Field(description="Floating-point operations a byte.")
+    bound: Literal["compute", "memory"]
+    share: float = Field(description="Of the attainable speed. Above 1 if the data stays in cache.")
+
+
+class Kernel(Subject, Cost):
+    id: Id
+    job_id: Id | None
+    key: str
+    is_best: bool = Field(description="Whether lookup gives this kernel for its key.")
+    definition: str
+    schedule: Steps
+    target: str
+    device: Device
+    threads: int
+    rewrites: bool
+    approximations: list[Approximation] = Field(description='Empty if it has none. `"rewrites": false` forbids them.')
+    compiler_version: int
+    baseline: Cost | None
+    speedup: float | None
+    gflops: float | None
+    gbps: float | None
+    roofline: Roofline | None
+    created_at: datetime
+
+
+class Worker(BaseModel):
+    id: str
+    local: bool = Field(description="A server's own processes, not a member of a cluster.")
+    device: Device
+    state: Literal["idle", "busy", "offline"]
+    last_contact: datetime
+
+
+class Operator(BaseModel):
+    name: str
+    summary: str
+    source: str
+    params: Params = Field(description="Every parameter, with its default.")
+
+
+class Target(BaseModel):
+    name: TargetName
+    unit: str
+    available: bool
+    reason: str | None = Field(description="Why it is not available.")
+    devices: list[Device]
+
+
+class History(BaseModel):
+    name: str
+    jobs: int
+    computations: int
+    last_job_at: datetime
+
+
+class Pruned(BaseModel):
+    deleted: int

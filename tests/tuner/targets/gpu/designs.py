@@ -1,0 +1,41 @@
+"""Small operators under the GPU rules."""
+
+import compiler
+from compiler.frontend import parse
+from tests.scheduling import MATMUL, definition, library
+from tuner.records import Device, Task
+from tuner.targets.gpu.space import GpuSpace
+
+ARGMAX = definition("X: f32[3, 700]", "Y[i:3] = argmax[j:700](X[i, j])")
+SORTED = definition(
+    "X: f32[4, 33]", "A[i:4, j:33] = abs(X[i, j]); S: f32[4, 33]; S = extern.sort(A); Y[i:4, j:33] = 2 * S[i, j]"
+)
+CONV = {"N": 1, "H": 6, "W": 9, "C": 5, "K": 12}
+TILE = {"0 row each": 4, "0 column each": 4, "0 row workers": 8, "0 column workers": 8}
+WARPS = {"0 row each": 32, "0 column each": 16, "0 row workers": 2, "0 column workers": 2}
+
+# By name: a definition, its parameters, choices, and what its CUDA source must then have in it.
+DESIGNS = {
+    "product": (MATMUL, {"M": 45, "K": 52, "N": 64}, TILE, "*(const f32x4 *)&B_cache_"),
+    "f16": (MATMUL.replace("f32", "f16"), {"M": 70, "K": 72, "N": 40}, WARPS, "f32.f16.f16.f32"),
+    "bf16": (
+        MATMUL.replace("f32", "bf16").replace("[K, N]", "[N, K]").replace("B[k, j]", "B[j, k]"),
+        {"M": 64, "K": 32, "N": 32},
+        WARPS,
+        "f32.bf16.bf16.f32",
+    ),
+    "conv": (*library("conv2d_bias_relu", **CONV), {}, "__shared__"),
+    "softmax": (*library("softmax", M=11, N=128), {}, "__shfl_xor_sync"),
+    "argmax": (ARGMAX, {}, {"0 team": 128}, "groups"),
+    "transpose": (*library("transpose", M=70, N=45), {}, "__shared__"),
+    "extern": (SORTED, {}, {}, "__global__"),
+}
+
+
+def designed(name, machine):
+    """Its task, program, schedule and code."""
+    source, params, choices, _ = DESIGNS[name]
+    program = parse(source, params)
+    space = GpuSpace(program, Device(machine.target, "imagined", "imagined", 4, machine, 1e11, 1e12), True)
+    schedule = space.schedule(space.design(choices))
+    return Task(source, params, machine.target), program, schedule, compiler.generate(program, schedule, machine, 1)

@@ -1,0 +1,38 @@
+"""The vendors' compilers take the source. They run in other processes, since this one may have a stand-in driver."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from compiler.machine import GPUS
+from tests.tools import missing, require_module
+from tests.tuner.targets.gpu.designs import DESIGNS, designed
+
+SCRIPT = """
+import sys
+from tuner.targets.gpu.compiling import compiled
+for path in sys.argv[3:]:
+    print(compiled(*sys.argv[1:3], open(path).read())[1:4].decode())
+"""
+
+
+@pytest.mark.parametrize("instructions", ["sm_80", "sm_90", "gfx90a", "gfx942"])
+def test_every_design_compiles(instructions, tmp_path):
+    machine, environment = GPUS[instructions], dict(os.environ)
+    require_module("hip" if machine.target == "rocm" else "cuda")
+    if machine.target == "rocm":
+        environment["LD_LIBRARY_PATH"] = f"{os.environ.get('ROCM_PATH') or missing('ROCM_PATH is not set')}/lib"
+    for name in DESIGNS:
+        (tmp_path / name).write_text(designed(name, machine)[-1].source)
+    command = [sys.executable, "-c", SCRIPT, machine.target, instructions, *tmp_path.iterdir()]
+    assert subprocess.check_output(command, env=environment, text=True).split() == ["ELF"] * len(DESIGNS)
+
+
+def test_a_compilers_complaint_is_passed_on(tmp_path):
+    require_module("cuda")
+    (source := tmp_path / "source").write_text("nonsense x;")
+    command = [sys.executable, "-m", "tuner.targets.gpu.compiling", "cuda", "sm_90", source, tmp_path / "binary"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 1 and 'identifier "nonsense" is undefined' in done.stderr

@@ -1,0 +1,22 @@
+"""Hexagon kernels, built outside any job."""
+
+import tempfile
+from pathlib import Path
+
+import compiler
+import tilewright
+from compiler.frontend import parse
+from compiler.machine import HEXAGON
+from tuner.building.packaging import make_bundle
+from tuner.building.toolchain import run_build
+from tuner.records import Task
+from tuner.targets.hexagon.toolchain import build_command
+
+
+def kernel_of(source, schedule="naive", **params):
+    program = parse(source, params)
+    steps = compiler.resolve_schedule(program, schedule)
+    code = compiler.generate(program, steps, HEXAGON, 1)
+    with tempfile.TemporaryDirectory() as folder:
+        run_build(build_command(code, binary := Path(folder, "kernel")))
+        return tilewright.load(make_bundle(code, steps, Task(source, params, "hexagon-sim"), binary.read_bytes()))

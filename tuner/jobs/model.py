@@ -1,0 +1,169 @@
+"""A model's job: a first kernel for each definition, turns of search, and checks of the whole network in between."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from math import inf
+from time import monotonic
+from typing import Protocol
+
+from compiler.frontend import parse, work
+from compiler.network import Network
+from tuner.building.linking import linked
+from tuner.jobs.budget import Part, next_turn, roofline_seconds
+from tuner.jobs.kernel import Job, few_collections, run_job
+from tuner.measure.bench import Bench
+from tuner.records import Built, Cost, History, Outcome, Plan, Task, Trial
+from tuner.reference import UncheckableError
+
+_KEPT_SEARCHES = 32  # between their turns; another is set up again from its trials
+_WORTH_LINKING = 0.95  # of the time of the kernels that were last linked
+_LINKING_SHARE = 0.04  # of the job's time, at most, between the first link and the last
+_LAST_LINK = 1.25  # times the latest link's seconds are kept back for it
+
+
+class Ledger(Protocol):
+    """Where the job keeps all that a later attempt needs. Kernels go by their position."""
+
+    def history(self, part: int) -> History: ...
+
+    def best(self, part: int) -> tuple[int, Built] | None:
+        """The stored best, with its id."""
+
+    def store(self, part: int, found: Built, beat_incumbent: bool) -> None: ...
+
+    def on_trial(self, part: int, trial: Trial, parts: list[Part]) -> None: ...
+
+    def on_progress(self, parts: list[Part]) -> None: ...
+
+    def on_linked(self, model: Built) -> None: ...
+
+    def cancelled(self) -> bool: ...
+
+
+class _Failed(Exception):
+    pass
+
+
+def kernel_tasks(task: Task, network: Network) -> list[Task]:
+    return [Task(text, {}, task.target, task.threads, task.rewrites) for text in network.definitions.values()]
+
+
+def run_model_job(
+    task: Task, network: Network, plan: Plan, bench: Bench, ledger: Ledger, parts: list[Part], seconds_used: float = 0
+) -> Outcome:
+    """`parts` are as an earlier attempt left them, or new."""
+    try:
+        with few_collections():
+            return _ModelJob(task, network, plan, bench, ledger, parts, monotonic() - seconds_used).run()
+    except (_Failed, UncheckableError) as error:
+        return Outcome(None, False, None, "cancelled" if ledger.cancelled() else "single", str(error))
+
+
+@dataclass
+class _ModelJob:
+    task: Task
+    network: Network
+    plan: Plan
+    bench: Bench
+    ledger: Ledger
+    parts: list[Part]
+    started: float
+
+    def run(self) -> Outcome:
+        self.tasks, self.bundles = kernel_tasks(self.task, self.network), [b""] * len(self.parts)
+        self.searches: dict[int, Job] = {}  # the latest comes last
+        for number in range(len(self.parts)):
+            self._begin(number)
+        self._link()
+        if self.plan.trials == 0:
+            return Outcome(self.model, False, None, "single")
+        while not (stopped := self._take_turn()):
+            is_due = (monotonic() - self.linked_at) * _LINKING_SHARE > self.link_seconds
+            if is_due and self._total() < _WORTH_LINKING * self.linked_total:
+                self._link()  # so that a job that is cancelled has a recent model to give
+        if self.bundles != self.linked_bundles:
+            self._link()
+        return Outcome(self.model, False, None, stopped)
+
+    def _total(self) -> float:
+        return sum(part.uses * (part.cost or 0) for part in self.parts)
+
+    def _begin(self, number: int) -> None:
+        """With the stored best, or else the cost model's first choice."""
+        part, history = self.parts[number], self.ledger.history(number)
+        if part.first is None:
+            floor = roofline_seconds(work(parse(self.tasks[number].source, {})), self.bench.device, self.task.threads)
+            known = len(history.earlier)
+            self.parts[number] = replace(part, floor=floor, reused=bool(history.incumbent), known_trials=known)
+        if history.incumbent:
+            self._settle(number, "finished" if part.state == "finished" else "ready")
+        else:
+            guess = replace(self.plan, trials=0)
+            self._tune(number, lambda: run_job(self.tasks[number], guess, self.bench, history, _Watcher(self, number)))
+
+    def _take_turn(self) -> str | None:
+        """Gives the reason to stop, if there is one."""
+        if isinstance(turn := next_turn(self.parts, self.plan.trials), str):
+            return turn
+        seconds = (self.plan.seconds or inf) - (monotonic() - self.started) - _LAST_LINK * self.link_seconds
+        if seconds <= 0:
+            return "seconds"
+        number, trials = turn
+        search = self.searches.pop(number, None) or Job(
+            self.tasks[number], self.plan, self.bench, self.ledger.history(number), _Watcher(self, number)
+        )
+        self.searches = dict([*self.searches.items(), (number, search)][-_KEPT_SEARCHES:])
+        outcome = self._tune(number, lambda: search.take_turn(trials, seconds, self._stored(number)[1]))
+        return "seconds" if outcome.stopped == "seconds" else None
+
+    def _tune(self, number: int, run: Callable[[], Outcome]) -> Outcome:
+        start, self.parts[number] = monotonic(), replace(self.parts[number], state="tuning")
+        self.ledger.on_progress(self.parts)
+        outcome, part = run(), self.parts[number]
+        if self.ledger.cancelled() or not (outcome.best or self.bundles[number]):
+            raise _Failed(f"kernel {part.name}: {outcome.error}")
+        if outcome.best:
+            self.ledger.store(number, outcome.best, outcome.beat_incumbent)
+        self.parts[number] = replace(part, seconds=part.seconds + monotonic() - start)
+        self._settle(number, "finished" if outcome.stopped in ("exhausted", "converged") else "ready")
+        return outcome
+
+    def _stored(self, number: int) -> tuple[int, Built]:
+        stored = self.ledger.best(number)
+        assert stored, "a key's best is only ever replaced"
+        return stored
+
+    def _settle(self, number: int, state: str) -> None:
+        (kernel_id, best), part = self._stored(number), self.parts[number]
+        self.bundles[number], cost = best.bundle, best.cost.value
+        self.parts[number] = replace(part, state=state, kernel_id=kernel_id, cost=cost, first=part.first or cost)
+        self.ledger.on_progress(self.parts)
+
+    def _link(self) -> None:
+        start = monotonic()
+        candidate = linked(self.network, self.bundles, self.bench.device.machine, self.task.threads)
+        results = [result for _, result in self.bench.measure(self.task, [candidate], None, self.ledger.cancelled)]
+        if not results or results[0].cost is None or results[0].bundle is None:
+            cause = f"{results[0].state.replace('_', ' ')}: {results[0].error}" if results else "cancelled"
+            raise _Failed(f"the whole model failed its check; {cause}")
+        self.model = Built(candidate.schedule, results[0].cost, results[0].bundle)
+        self.ledger.on_linked(self.model)
+        self.linked_bundles, self.linked_total, self.linked_at = list(self.bundles), self._total(), monotonic()
+        self.link_seconds = self.linked_at - start
+
+
+@dataclass
+class _Watcher:
+    job: _ModelJob
+    number: int
+
+    def on_baseline(self, cost: Cost, built: Built) -> None:
+        pass
+
+    def on_trial(self, trial: Trial, built: Built | None) -> None:
+        parts, part = self.job.parts, self.job.parts[self.number]
+        parts[self.number] = replace(part, trials=part.trials + 1, known_trials=part.known_trials + 1)
+        self.job.ledger.on_trial(self.number, trial, parts)
+
+    def cancelled(self) -> bool:
+        return self.job.ledger.cancelled()

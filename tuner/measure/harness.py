@@ -1,0 +1,42 @@
+"""What checks and measures the kernels of one program. It lives in the child process, and each target has its own."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+
+from compiler.ir.program import Program
+from tuner.measure import samples
+from tuner.records import Measurement
+from tuner.reference import Sample, draw_samples, widened
+
+# As floats the first is NaN and the second is huge. No right answer looks like both.
+JUNK = 0xFF, 0x7B
+
+
+class Harness(ABC):
+    """`folder` keeps the program's samples."""
+
+    def __init__(self, program: Program, folder: Path) -> None:
+        self.program, self.folder = program, folder
+        self._samples: dict[int, list[Sample]] = {}
+
+    def samples(self, extra_roundings: int) -> list[Sample]:
+        if extra_roundings not in self._samples:
+            path = self.folder / f"{extra_roundings}.samples"
+            if not path.exists() and extra_roundings:
+                samples.save([widened(self.program, sample, extra_roundings) for sample in self.samples(0)], path)
+            elif not path.exists():
+                samples.save(draw_samples(self.program), path)
+            self._samples[extra_roundings] = samples.mapped(path)
+        return self._samples[extra_roundings]
+
+    def prepare(self, widenings: list[int]) -> None:
+        for extra_roundings in widenings:
+            self.samples(extra_roundings)
+
+    @abstractmethod
+    def trial(self, bundle: bytes, extra_roundings: int, to_beat: float | None) -> Measurement:
+        """The measurement lacks the bundle, which the caller has."""
+
+    @abstractmethod
+    def round(self, bundle: bytes, budget: float) -> float:
+        """The cost of a checked kernel, from one turn of about `budget` seconds."""

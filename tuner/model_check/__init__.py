@@ -1,0 +1,1 @@
+"""Checking a whole model against ONNX Runtime on its original file."""

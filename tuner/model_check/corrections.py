@@ -1,0 +1,130 @@
+"""Where ONNX Runtime's answer cannot be the check's as it stands. The tests hold each correction to PyTorch."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import NodeProto, helper
+
+from compiler.reference.estimate import Array
+from tuner.model_check.runtime import Runtime
+
+Noise = Callable[[tuple[int, ...]], Array]  # small relative errors, in an array of that shape
+Arrays = Sequence[Array]  # one that is left out is `None`
+
+_ORDERING = {"ArgMax", "ArgMin", "GlobalMaxPool", "Max", "MaxPool", "Min", "ReduceMax", "ReduceMin", "Relu"}
+_ORDERING |= {"ScatterElements", "ScatterND"}
+_RAMPS = Runtime(19)  # an opset that has every way of mapping positions
+_POSITION_ERROR = 2.0**-21  # relative, of a source position that was worked out in f32
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
+    "round_prefer_floor": lambda positions: np.ceil(positions - 0.5),
+    "round_prefer_ceil": lambda positions: np.floor(positions + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+
+
+def run_corrected(runtime: Runtime, node: NodeProto, inputs: Arrays, precise: bool, noise: Noise | None) -> Arrays:
+    op, given = node.op_type, [array for array in inputs if array is not None]
+    if op in ("Constant", "ConstantOfShape"):  # whose type may be one that ONNX Runtime cannot hand to NumPy
+        return runtime.evaluate(node, inputs)
+    if op in ("InstanceNormalization", "Sigmoid"):  # their kernels cancel badly, at a large mean and far below 0
+        return [np.asarray(runtime.evaluate(node, [x.astype(np.float64) for x in given])[0], given[0].dtype)]
+    if op == "LogSoftmax" and np.isposinf(given[0]).any():  # it gives -inf beside an infinity, and PyTorch NaN
+        return runtime.run(node, [np.where(np.isposinf(given[0]), np.nan, given[0])], precise)
+    if op == "Cast":
+        return runtime.evaluate(node, [_castable(given[0], helper.tensor_dtype_to_np_dtype(_attributes(node)["to"]))])
+    if op in ("Div", "Mod") and given[1].dtype.kind in "iu" and not given[1].all():
+        raise ZeroDivisionError("an integer is divided by zero")  # which could end the process
+    if op in ("Resize", "Upsample") and _is_plain_resize(node):
+        return [_resized(runtime.opset, node, inputs, noise)]
+    if op in _ORDERING and not all(np.isfinite(array).all() for array in given):
+        return _ordered(runtime, node, inputs)
+    return runtime.run(node, inputs, precise)
+
+
+def _ordered(runtime: Runtime, node: NodeProto, inputs: Arrays) -> Arrays:
+    """ONNX Runtime's maxima and minima often drop a NaN, and its pools give the least finite number for -inf."""
+
+    def run(in_place_of_nan: float, others: Array | None = None) -> Arrays:
+        return runtime.run(node, [_replacing_nan(x, in_place_of_nan, others) for x in inputs])
+
+    if node.op_type.startswith("Arg"):
+        ranks = np.unique(inputs[0], return_inverse=True)[1].astype(np.float32)
+        return run(np.inf if node.op_type == "ArgMax" else -np.inf, ranks)
+    # A result is NaN if, with all else held at 1, it changes with the number that stands in for NaN.
+    high, low = (run(stand_in, np.ones((), np.float16))[0] for stand_in in (2, 0))
+    numbers, *rest = run(np.inf)
+    result: Array = np.where(high == low, numbers, np.nan)
+    if not np.any(inputs[0] == (least := np.finfo(result.dtype).min)) and "Pool" in node.op_type:
+        result[result == least] = -np.inf
+    return [result, *rest]
+
+
+def _attributes(node: NodeProto) -> dict[str, Any]:
+    values = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+    return {name: value.decode() if isinstance(value, bytes) else value for name, value in values.items()}
+
+
+def _replacing_nan(x: Array, value: float, others: Array | None) -> Array:
+    if x is None or x.dtype.kind != "f":
+        return x
+    return np.where(np.isnan(x), value, x if others is None else others).astype(x.dtype)
+
+
+def _castable(x: Array, target: np.dtype[Any]) -> Array:
+    """ONNX leaves a float past the range of an `i32` or `i64` undefined, and processors differ. Kernels saturate."""
+    if x.dtype.kind != "f" or target.kind not in "iu":
+        return x
+    limits = np.iinfo(target if target.itemsize >= 4 else np.int32)
+    inside = np.where(np.isnan(x) | (x >= limits.max), 0, np.maximum(x, limits.min)).astype(limits.dtype)
+    return np.where(x >= limits.max, limits.max, inside)
+
+
+def _is_plain_resize(node: NodeProto) -> bool:
+    attributes = _attributes(node)
+    is_stretched = attributes.get("keep_aspect_ratio_policy", "stretch") == "stretch"
+    is_cropped = attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+    return attributes.get("mode") != "cubic" and is_stretched and not is_cropped and not attributes.get("antialias")
+
+
+def _resized(opset: int, node: NodeProto, inputs: Arrays, noise: Noise | None) -> Array:
+    """ONNX Runtime works out source positions in `f32`, and so misses some ties: 14 pixels to 2 takes 6, and not 7.
+
+    So it is only asked for the positions, as the linear resize of a ramp. One that is within its error of a tie is one.
+    """
+    attributes, (x, *others) = _attributes(node), inputs
+    assert x is not None
+    is_old = opset < 11
+    amounts = next((a for a in others[::-1] if a is not None and a.size), np.array(attributes.get("scales", ()), "f4"))
+    axes = attributes.get("axes", range(x.ndim))
+    mapping = "asymmetric" if is_old else attributes.get("coordinate_transformation_mode", "half_pixel")
+    found = [_positions(x.shape[axis], amount, mapping) for axis, amount in zip(axes, amounts, strict=True)]
+    if [len(positions) for positions in found] == [x.shape[axis] for axis in axes]:
+        return x
+    result = x
+    for axis, amount, positions in zip(axes, amounts, found, strict=True):
+        error, ties, last = _POSITION_ERROR * (positions + 1), np.rint(2 * positions) / 2, x.shape[axis] - 1
+        if 4 * len(positions) * error.max(initial=0) < 1:
+            positions = np.where(np.abs(positions - ties) <= error, ties, positions)
+        elif noise:  # so long an axis has positions nearer to a tie than the error, and either side is right
+            positions = (positions + error * np.sign(noise(positions.shape))).clip(0, last)
+        if attributes.get("mode", "nearest") == "nearest":
+            old_way = "ceil" if amount < 1 else "floor"
+            rounding = _ROUNDINGS[old_way if is_old else attributes.get("nearest_mode", "round_prefer_floor")]
+            result = result.take(rounding(positions).astype(np.int64), axis)
+        elif not np.array_equal(positions, np.arange(last + 1)):
+            low, high = (result.take(way(positions).astype(np.int64), axis) for way in (np.floor, np.ceil))
+            share = (positions % 1).reshape(-1, *[1] * (x.ndim - 1 - axis % x.ndim))
+            result = low * (1 - share) + high * share
+            result = result * (1 + noise(result.shape)) if noise else result
+    return result.astype(x.dtype)
+
+
+def _positions(length: int, amount: Array, mapping: str) -> Array:
+    """`amount` is a size or a scale. The ramp grows a second row, since a resize that keeps the shape is skipped."""
+    names = ["ramp", "", "", "sizes"] if amount.dtype.kind == "i" else ["ramp", "", "scales"]
+    node = helper.make_node("Resize", names, ["positions"], mode="linear", coordinate_transformation_mode=mapping)
+    ramp = np.arange(length, dtype=np.float32)[None]
+    [positions] = _RAMPS.run(node, [ramp, *[None] * (len(names) - 2), np.array([2, amount], amount.dtype)])
+    return np.asarray(positions, np.float64)[0]

@@ -1,0 +1,135 @@
+"""The check of a whole model: inputs to try it on, and whether its outputs are those of its original file."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from onnx import ModelProto
+
+from compiler.ir.dtypes import DType
+from compiler.onnx.indices import MOVING
+from compiler.onnx.reading import brief, node_label
+from compiler.onnx.signature import input_types
+from compiler.reference.estimate import Array
+from tuner.model_check.agreement import HALF_TOLERANCE, TOLERANCE, first_difference, floats, gap, margins
+from tuner.model_check.corrections import Noise
+from tuner.model_check.diagnosis import first_divergence
+from tuner.model_check.oracle import Oracle, OracleError, Visit
+from tuner.reference import UncheckableError
+
+_NUDGE = 2.0**-16
+_NUDGES = [(seed, sign) for seed in range(3) for sign in (1, -1)]
+_MOSTLY = 0.5
+_NEXT_STEPS = (
+    "No bundle was made. This is a fault in Tilewright or in ONNX Runtime, so please report it with this message. "
+    "Meanwhile `tilewright show` prints the kernels, and writing that layer with other operators may avoid it."
+)
+
+
+@dataclass(frozen=True)
+class Expectation:
+    inputs: dict[str, Array]
+    outputs: dict[str, Array]
+    tolerance: float = TOLERANCE
+
+
+class Reference:
+    def __init__(self, model: ModelProto, params: Mapping[str, float]) -> None:
+        self._model, self._types, self._oracle = model, input_types(model, params), Oracle(model)
+
+    def draw(self) -> Expectation:
+        """The first kind of input on which most of each output is finite, or failing that some of each."""
+        cause, best = "an output is all infinite or NaN", None
+        for inputs in self._draws():
+            try:
+                expected = self.expect(inputs)
+            except OracleError as error:
+                cause = brief(error)
+                continue
+            share = min((np.isfinite(floats(y)).mean() for y in expected.outputs.values() if y.size), default=1)
+            if share > _MOSTLY:
+                return expected
+            best = (share, expected) if share > (best[0] if best else 0) else best
+        if best:
+            return best[1]
+        raise UncheckableError(f"the model cannot be checked on any of the random inputs that were tried: {cause}")
+
+    def expect(self, inputs: dict[str, Array]) -> Expectation:
+        """The tolerance follows the narrowest float to which anything is rounded on the way."""
+        rounds_to_half = False
+
+        def observe(visit: Visit) -> None:
+            nonlocal rounds_to_half
+            if visit.node.op_type in ("Cast", "CastLike"):
+                rounds_to_half |= any(value and value.half and value.varies for value in visit.outputs)
+
+        outputs = self._oracle.run(inputs, observe=observe)
+        return Expectation(inputs, outputs, HALF_TOLERANCE if rounds_to_half else TOLERANCE)
+
+    def mismatch(self, expected: Expectation, results: Sequence[Array]) -> str | None:
+        """Near a tie or after a cancellation, rounding decides a result. So the margins grow by as much as the outputs
+        move when every node's result is nudged."""
+        wanted = expected.outputs
+        tolerances = {name: HALF_TOLERANCE if y.itemsize == 2 else expected.tolerance for name, y in wanted.items()}
+        allowed = {name: margins(y, tolerances[name]) for name, y in wanted.items()}
+        spread, nudged = dict.fromkeys(wanted, np.zeros(())), self._nudged(expected)
+        for (name, y), result in zip(wanted.items(), results, strict=True):
+            while difference := first_difference(name, result, y, allowed[name] + spread[name]):
+                if (moved := next(nudged, None)) is None:
+                    return self._explained(expected, name, difference, tolerances[name])
+                spread = {key: np.maximum(spread[key], gap(moved[key], value)) for key, value in wanted.items()}
+        return None
+
+    def _nudged(self, expected: Expectation) -> Iterator[dict[str, Array]]:
+        for seed, sign in _NUDGES:
+            try:
+                yield self._oracle.run(expected.inputs, _noise(seed, sign))
+            except OracleError:  # an index that is computed from floats may have left its table
+                continue
+
+    def _explained(self, expected: Expectation, output: str, difference: str, tolerance: float) -> str:
+        if node := first_divergence(self._oracle, expected.inputs, TOLERANCE):
+            blame = f"the first node that diverges from ONNX Runtime is {node}"
+        else:
+            makers = (node_label(n, at) for at, n in enumerate(self._model.graph.node) if output in n.output)
+            blame = (
+                "each node agrees with ONNX Runtime when it is alone, so the fault came in as they were fused and "
+                f"linked, and first shows at {next(makers, 'a copy')}"
+            )
+        rule = f"A float's tolerance is {tolerance:g} of its size plus its tensor's root mean square"
+        return f"{blame}. In the result, {difference}. {rule}. {_NEXT_STEPS}"
+
+    def _draws(self) -> Iterator[dict[str, Array]]:
+        rng = np.random.default_rng(0)
+
+        def drawn(name: str, dtype: DType, shape: tuple[int, ...], attempt: int) -> Array:
+            if dtype.is_float:
+                if attempt >= 4:
+                    return rng.integers(1, 4, shape) if attempt == 4 else rng.uniform(1, 3, shape)
+                return rng.uniform(0.1, 1, shape) if attempt % 2 else rng.standard_normal(shape)
+            if attempt in (2, 3):
+                return np.full(shape, 3 - attempt)
+            if rows := self._rows_indexed_by(name):
+                return rng.integers(0, min(rows, dtype.limits[1]), shape)
+            if dtype.bits == 8 and dtype.is_integer:
+                return rng.integers(*dtype.limits, shape, endpoint=True)
+            return np.asarray(rng.random(shape) < 0.75)  # most likely a mask
+
+        for attempt in range(6):
+            yield {
+                n: np.asarray(drawn(n, t, shape, attempt)).astype(t.numpy_name) for n, (t, shape) in self._types.items()
+            }
+
+    def _rows_indexed_by(self, name: str) -> int | None:
+        tables, carriers, rows = {t.name: t.dims for t in self._model.graph.initializer}, {name}, []
+        for node in self._model.graph.node:
+            if node.op_type in {*MOVING, "Cast"} and node.input[0] in carriers:
+                carriers.update(node.output)
+            elif node.op_type == "Gather" and node.input[1] in carriers and node.input[0] in tables:
+                rows.append(tables[node.input[0]][next((a.i for a in node.attribute if a.name == "axis"), 0)])
+        return min(rows, default=None)
+
+
+def _noise(seed: int, sign: int) -> Noise:
+    rng = np.random.default_rng(seed)
+    return lambda shape: sign * _NUDGE * rng.standard_normal(shape, np.float32)

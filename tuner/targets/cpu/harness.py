@@ -1,0 +1,124 @@
+"""Checks and times kernels on this machine's processor."""
+
+from collections.abc import Callable
+from math import prod
+from pathlib import Path
+from typing import Any, TypeVar
+
+from compiler.ir.program import Program
+from tilewright.bundle import Bundle
+from tilewright.entry import Entry
+from tilewright.tensors import Array, TensorSpec, aligned_empty
+from tuner.measure import limits, timing
+from tuner.measure.guarded import GuardedTensor, guarded_scratch
+from tuner.measure.harness import JUNK, Harness
+from tuner.records import Cost, Measurement, TrialState
+from tuner.reference import Sample
+
+T = TypeVar("T")
+
+_KEPT_BYTES = 512 << 20  # tensors larger than this in all get fresh buffers for each run
+
+
+class CpuHarness(Harness):
+    def __init__(self, program: Program, folder: Path) -> None:
+        super().__init__(program, folder)
+        self._kept: dict[str, Any] = {}
+        self._kept_for: tuple[TensorSpec, ...] = ()
+
+    def trial(self, bundle: bytes, extra_roundings: int, to_beat: float | None) -> Measurement:
+        entry, chosen = Entry(Bundle.read(bundle)), self.samples(extra_roundings)
+        limit = limits.seconds_for_a_call(self.program, to_beat)
+        with limits.memory_limit(_footprint(entry)):
+            cold = []
+            for position, sample in enumerate(chosen):
+                seconds, fault = self._check(entry, sample, position > 0, limit)
+                if fault:
+                    return Measurement(TrialState.wrong, error=fault)
+                cold.append(seconds)
+            if timing.has_lost(min(cold), to_beat):
+                return Measurement(TrialState.succeeded, Cost(min(cold), spread=timing.summary(cold).spread))
+            return Measurement(TrialState.succeeded, timing.trial_cost(self._bound(entry, limit), to_beat))
+
+    def round(self, bundle: bytes, budget: float) -> float:
+        entry = Entry(Bundle.read(bundle))
+        self.samples(0)
+        with limits.memory_limit(_footprint(entry)):
+            return timing.round_seconds(self._bound(entry, limits.seconds_for_a_call(self.program, None)), budget)
+
+    def _check(self, entry: Entry, sample: Sample, flush: bool, limit: float) -> tuple[float, str | None]:
+        """Run once. Inputs and packed constants are read-only, so a write to them is a crash."""
+        junk = JUNK[flush]
+
+        def make_tensors() -> list[GuardedTensor]:
+            # Inputs lie in the other junk, or a stray copy from one to an output would change nothing.
+            inputs = [GuardedTensor(spec, flush, JUNK[not flush]) for spec in entry.inputs]
+            for spec, array, tensor in zip(entry.inputs, sample.inputs, inputs, strict=True):
+                spec.to_physical(array, into=tensor.physical)
+                tensor.freeze()
+            return inputs + [GuardedTensor(spec, flush, junk) for spec in entry.outputs]
+
+        tensors = self._keep(sample.description, entry, make_tensors)
+        outputs, args = tensors[len(entry.inputs) :], [tensor.argument for tensor in tensors]
+        for output in outputs:
+            output.spoil()
+        packed = guarded_scratch("the packed constants", entry.packed_bytes, flush, junk)
+        workspace = guarded_scratch("the workspace", entry.workspace_bytes, flush, junk)
+        self._pack(entry, args, packed.address)
+        packed.freeze()
+        with limits.time_limit(limit):
+            seconds = entry.run(args, packed.address, workspace.address)
+        damage = next(filter(None, (buffer.damage() for buffer in (*outputs, packed, workspace))), None)
+        results = [spec.to_logical(output.physical) for spec, output in zip(entry.outputs, outputs, strict=True)]
+        return seconds, damage or sample.mismatch(self.program, results)
+
+    def _bound(self, entry: Entry, limit: float) -> timing.Run:
+        """Calls on buffers like those of a user's bound kernel."""
+
+        def make_tensors() -> list[Array]:
+            inputs = zip(entry.inputs, self.samples(0)[0].inputs, strict=True)
+            return [spec.to_physical(array) for spec, array in inputs] + [
+                _touched(s.physical_shape, s.dtype) for s in entry.outputs
+            ]
+
+        tensors = self._keep("timing", entry, make_tensors)
+        packed, workspace = aligned_empty(entry.packed_bytes), _touched((entry.workspace_bytes,), "u1")
+        args = [spec.argument(tensor) for spec, tensor in zip(_specs(entry), tensors, strict=True)]
+        self._pack(entry, args, packed)
+
+        def run(calls: int, keep_alive: object = tensors) -> float:
+            with limits.time_limit(limit):
+                return entry.run(args, packed, workspace, calls)
+
+        return run
+
+    def _pack(self, entry: Entry, args: list[Array], packed: Array | int) -> None:
+        with limits.time_limit(limits.seconds_for_a_call(self.program, None)):
+            entry.prepare(args, packed)
+
+    def _keep(self, role: str, entry: Entry, make: Callable[[], T]) -> T:
+        """Reuse buffers while candidates agree on their layouts."""
+        if _specs(entry) != self._kept_for:
+            self._kept, self._kept_for = {}, _specs(entry)
+        made: T = self._kept.get(role) or make()
+        if _tensor_bytes(entry) <= _KEPT_BYTES:
+            self._kept[role] = made
+        return made
+
+
+def _specs(entry: Entry) -> tuple[TensorSpec, ...]:
+    return entry.inputs + entry.outputs
+
+
+def _tensor_bytes(entry: Entry) -> int:
+    return sum(prod(spec.physical_shape) * spec.dtype.itemsize for spec in _specs(entry))
+
+
+def _footprint(entry: Entry) -> int:
+    return _tensor_bytes(entry) + entry.packed_bytes + entry.workspace_bytes
+
+
+def _touched(shape: tuple[int, ...], dtype: Any) -> Array:
+    array = aligned_empty(shape, dtype)
+    array.fill(0)
+    return array

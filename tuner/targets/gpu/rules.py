@@ -1,0 +1,153 @@
+"""The rules for every GPU. They see strides, reuse and the device's limits."""
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+from math import prod
+from typing import TypeVar
+
+from compiler.machine import Machine
+from compiler.schedule.loop_steps import narrow_factors
+from tuner.space.choices import Chooser
+from tuner.space.fusion import Group, dependence_on, only_group
+from tuner.space.profile import Access, Profile
+from tuner.space.rules import Ask
+from tuner.space.structure import Structure
+from tuner.targets.gpu.plans import MMA_COLUMNS, MMA_ROWS, MMA_TERMS, Plan, Product, Share, Side
+
+_Option = TypeVar("_Option", int, str)
+_SHORTEST_PRODUCT = 4  # along each of its axes
+_LONG_REDUCTION = 8
+
+
+def choose_plans(structure: Structure, chooser: Chooser) -> Iterator[Plan]:
+    def asker(name: str) -> Ask:
+        def ask(question: str, options: Sequence[_Option]) -> _Option:
+            is_timed = not structure.profiles[name].prepared
+            return chooser.pick(f"{structure.labels[name]} {question}", options) if is_timed else options[0]
+
+        return ask
+
+    machine = structure.machine
+    for group in _choose_groups(structure, chooser):
+        profile, ask = structure.profiles[group.host], asker(group.host)
+        if not all(profile.extents.values()):
+            continue
+        axes, factors = _product_axes(profile), narrow_factors(structure.state.stage(group.host))
+        if axes and ask("form", ["product", "plain"]) == "product":
+            is_half = len(set(factors)) == 1 and factors[0].is_float
+            yield _choose_product(profile, axes, machine, is_half and "mma" in machine.features, ask)
+            continue
+        threads = ask("threads", [n for n in (256, 128, 64, 512, 1024) if n <= machine.block_threads] or [1])
+        host, *guests = (
+            _choose_share(structure.profiles[name], threads, machine, asker(name)) for name in group.members
+        )
+        if guests:
+            yield Plan(host, threads, _choose_rows(structure, group, ask), tuple(guests))
+        elif (across := _across(profile)) and ask("form", ["staged", "plain"]) == "staged":
+            side = ask("side", [32, 64, 16])
+            sizes = dict.fromkeys(profile.spatial, 1) | dict.fromkeys((across[0], profile.spatial[-1]), side)
+            yield Plan(Share(profile), threads, sizes, staged=(across[1],))
+        else:
+            yield Plan(host, threads)
+
+
+def _choose_groups(structure: Structure, chooser: Chooser) -> list[Group]:
+    """A producer joins its readers' launch if they can be cut into rows, one of which fits in shared memory."""
+    groups: list[Group] = []
+    group_of: dict[str | None, Group] = {}
+    for name, profile in reversed(structure.profiles.items()):
+        group = only_group(structure, profile, group_of)
+        if group and not _product_axes(profile) and not _product_axes(structure.profiles[group.host]):
+            readers = [structure.profiles[reader] for reader in structure.readers[name] if reader]
+            dependence = dependence_on(profile, readers, group)
+            joined = Group(
+                group.host, group.shared & frozenset().union(*dependence.values()), group.members | {name: dependence}
+            )
+            fits = joined.shared and _row_bytes(structure, joined) <= 0.9 * structure.machine.shared_bytes
+            if fits and chooser.pick(f"{structure.labels[name]} fuse", ["yes", "no"]) == "yes":
+                group.shared, group.members = joined.shared, joined.members
+        if not group or name not in group.members:
+            axes = {axis: frozenset([axis]) for axis in profile.spatial}
+            groups.append(group := Group(name, frozenset(axes), {name: axes}))
+        group_of[name] = group
+    return groups
+
+
+def _row_bytes(structure: Structure, group: Group) -> float:
+    rows = prod(structure.profiles[group.host].extents[axis] for axis in group.shared)
+    return sum(structure.tensor_bytes[name] for name in group.members if name != group.host) / rows
+
+
+def _choose_rows(structure: Structure, group: Group, ask: Ask) -> dict[str, int]:
+    host = structure.profiles[group.host]
+    *others, last = (axis for axis in host.spatial if axis in group.shared)
+    most = min(0.9 * structure.machine.shared_bytes / _row_bytes(structure, group), host.extents[last])
+    return dict.fromkeys(others, 1) | {
+        last: ask("rows", [n for n in (8, 4, 2, 1, 16, 32, 64, 256) if n <= max(most, 1)])
+    }
+
+
+def _choose_share(profile: Profile, threads: int, machine: Machine, ask: Ask) -> Share:
+    """A team suits a reduction along memory, or one with few results."""
+    widest = max(access.dtype.bytes for access in profile.accesses)
+    runs = [machine.vector_bytes // max(widest, 2), 2, 1]
+    long = [axis for axis in profile.reducing if profile.extents[axis] >= _LONG_REDUCTION]
+    contiguous = [axis for axis in long if any(access.strides.get(axis) == 1 for access in profile.operands)]
+    if long and ask("vector", ["terms", "results"] if contiguous else ["results", "terms"]) == "terms":
+        axis = (contiguous or long)[-1]
+        run = ask("run", list(dict.fromkeys(n for n in runs if n < profile.extents[axis]))) if contiguous else 1
+        sizes = [machine.warp, threads, 4, 8, 16, 64, 128]
+        teams = [n for n in dict.fromkeys(sizes) if n <= min(threads, profile.extents[axis] // run)]
+        return Share(profile, run, (axis, ask("team", teams or [1])))
+    return Share(profile, ask("run", list(dict.fromkeys(runs))))
+
+
+def _across(profile: Profile) -> tuple[str, Access] | None:
+    """An operand that lies the other way round than the result, with the axis along which it does."""
+    for access in profile.operands if not profile.reducing and _has_plain_operands(profile) else ():
+        along = [axis for axis in profile.spatial[:-1] if access.strides.get(axis) == 1 and profile.extents[axis] >= 8]
+        if along and access.strides.get(profile.spatial[-1], 0) not in (0, 1):
+            return along[0], access
+    return None
+
+
+def _has_plain_operands(profile: Profile) -> bool:
+    tensors = [access.tensor for access in profile.accesses]
+    is_regular = all(subscript.is_regular for access in profile.operands for subscript in access.subscripts)
+    return is_regular and all(tensors.count(access.tensor) == 1 for access in profile.operands)
+
+
+def _product_axes(profile: Profile) -> tuple[str, str, str] | None:
+    """The rows, the columns and the terms of a contraction, in which each of two operands is used again."""
+    long = [axis for axis, extent in profile.extents.items() if extent >= _SHORTEST_PRODUCT]
+    terms, spatial = ([axis for axis in axes if axis in long] for axes in (profile.reducing, profile.spatial))
+    for column, row in product(reversed(spatial), repeat=2) if terms and _has_plain_operands(profile) else ():
+        uses = {(row in access.strides, column in access.strides) for access in profile.operands}
+        if uses >= {(True, False), (False, True)}:
+            return row, column, max(reversed(terms), key=profile.extents.__getitem__)
+    return None
+
+
+def _choose_product(profile: Profile, axes: tuple[str, str, str], machine: Machine, has_mma: bool, ask: Ask) -> Plan:
+    row, column, terms = axes
+    rows, columns, length = (profile.extents[axis] for axis in axes)
+    has_mma = has_mma and rows >= MMA_ROWS and columns >= MMA_COLUMNS and length >= MMA_TERMS
+    uses_mma = has_mma and ask("instruction", ["mma", "plain"]) == "mma"
+
+    def side(name: str, axis: str, workers: Sequence[int], each: Sequence[int]) -> Side:
+        """A tile may overhang a short axis, unless it is made of an instruction's."""
+        most = profile.extents[axis] * (1 if uses_mma else 1.9)
+        own = ask(f"{name} each", [n for n in each if n * min(workers) <= most] or [min(each)])
+        return Side(axis, ask(f"{name} workers", [n for n in workers if n * own <= most] or [min(workers)]), own)
+
+    if uses_mma:
+        sides = side("row", row, (2, 4, 1), (64, 32, 16)), side("column", column, (2, 4, 1), (32, 64, 16, 8))
+        depths = [n for n in (32, 16, 64) if n <= length]
+    else:
+        sides = side("row", row, (16, 8, 4), (4, 8, 2, 1)), side("column", column, (16, 32, 8, 4), (4, 8, 2, 1))
+        depths = list(dict.fromkeys(min(n, length) for n in (16, 8, 32)))
+    threads = sides[0].workers * sides[1].workers * (machine.warp if uses_mma else 1)
+    tiles = Product(*sides, terms, ask("depth", depths), ask("buffers", [2, 1]), uses_mma)
+    block = dict.fromkeys(profile.spatial, 1) | {side.axis: side.size for side in sides}
+    staged = tuple(a for a in profile.operands if terms in a.strides and (row in a.strides) != (column in a.strides))
+    return Plan(Share(profile), threads, block, staged=staged, product=tiles)

@@ -1,0 +1,85 @@
+"""Write a launch's plan out as schedule steps."""
+
+from compiler.schedule.script import Script
+from compiler.schedule.spread import spread
+from tuner.space.profile import Access
+from tuner.targets.gpu.plans import MMA_COLUMNS, MMA_ROWS, MMA_TERMS, Plan, Product, Side
+
+_WIDE_BYTES = 16
+_RUN = 4  # of a thread's neighbouring elements, and of unrolled terms: one wide load of f32
+
+
+def write_plan(script: Script, plan: Plan) -> None:
+    host, stage = plan.host, plan.host.profile.name
+    if not plan.block:
+        return spread(script, stage, plan.threads, host.vector, host.team)
+    outer, inner = [], {}
+    for axis in host.profile.spatial:
+        if axis not in plan.block:
+            inner[axis] = axis
+        elif plan.block[axis] == 1:
+            outer.append(axis)
+        else:
+            blocks, inner[axis] = script.split(stage, axis, plan.block[axis])
+            outer.append(blocks)
+    script.reorder(stage, [*outer, *inner.values(), *host.profile.reducing])
+    place = block = script.fuse(stage, outer, name="all.blocks")
+    if plan.product:
+        place = _write_product(script, plan, plan.product, inner)
+        script.add("cache_write", stage, loop=block)
+        if plan.product.uses_mma:  # a whole warp must agree that its tile is whole
+            script.add("partition", stage, loop=block)
+    else:
+        spread(script, stage, plan.threads, host.vector, host.team, list(inner.values()))
+    script.add("bind", stage, loop=block, to="block.x")
+    for guest in plan.guests:
+        script.add("compute_at", guest.profile.name, host=stage, loop=block, scope="shared")
+        spread(script, guest.profile.name, plan.threads, guest.vector, guest.team)
+    for access in plan.staged:
+        _stage_operand(script, plan, access, place)
+
+
+def _stage_operand(script: Script, plan: Plan, access: Access, loop: str) -> None:
+    """Rows are padded so that they start in different banks: by a wide load, or for a transpose by one element."""
+    copy, run = (
+        script.state.fresh_name(f"{access.tensor}.cache"),
+        _WIDE_BYTES // access.dtype.bytes if plan.product else 1,
+    )
+    fields = {"scope": "shared", "padding": run, "buffers": plan.product.buffers if plan.product else 1}
+    script.add("cache_read", plan.host.profile.name, tensor=access.tensor, loop=loop, **fields)
+    spread(script, copy, plan.threads, run)
+
+
+def _write_product(script: Script, plan: Plan, tiles: Product, inner: dict[str, str]) -> str:
+    """Gives the loop over passes, at which the operands are copied."""
+    stage, reducing = plan.host.profile.name, plan.host.profile.reducing
+    passes, terms = script.split(stage, tiles.axis, tiles.depth)
+    steps, run = script.split(stage, terms, MMA_TERMS if tiles.uses_mma else _RUN)
+    outside = [*(axis for axis in reducing if axis != tiles.axis), passes]
+
+    def cut(side: Side, *factors: int) -> list[str]:
+        loops = [inner[side.axis]]
+        for factor in factors:
+            loops[-1:] = script.split(stage, loops[-1], factor)
+        return loops
+
+    if tiles.uses_mma:
+        # The instruction's thread 4g + t has rows g and g + 8, of columns 2t and 2t + 1.
+        row_warp, row_tile, half, g = cut(tiles.rows, tiles.rows.each, MMA_ROWS, MMA_ROWS // 2)
+        column_warp, column_tile, t, vector = cut(tiles.columns, tiles.columns.each, MMA_COLUMNS, 2)
+        unrolled = [row_tile, column_tile, half]
+        script.reorder(stage, [*outside, row_warp, column_warp, g, t, steps, *unrolled, run, vector])
+        threads = [script.fuse(stage, [g, t], name="all.lanes"), column_warp, row_warp]
+    else:
+        # Threads' runs are interleaved, so that a warp reads and writes neighbouring addresses.
+        rows, columns = (cut(s, s.workers * min(s.each, _RUN), min(s.each, _RUN)) for s in (tiles.rows, tiles.columns))
+        threads, unrolled, vector = [columns[1], rows[1]], [run, rows[0], rows[2], columns[0]], columns[2]
+        script.reorder(stage, [*outside, *threads[::-1], steps, *unrolled, vector])
+    for loop, axis in zip(threads, "xyz", strict=False):
+        script.add("bind", stage, loop=loop, to=f"thread.{axis}")
+    for loop in unrolled:
+        script.add("unroll", stage, loop=loop)
+    script.add("vectorize", stage, loop=vector)
+    if tiles.uses_mma:
+        script.add("tensorize", stage, loop=run)
+    return passes

@@ -1,0 +1,64 @@
+"""Hexagon's rules. A count of packets knows no caches or threads, which leaves tiles, unrolling and operands."""
+
+from dataclasses import replace
+
+from compiler.ir.dtypes import DType
+from compiler.machine import Machine
+from tuner.space.profile import Access, Profile
+from tuner.space.rules import Ask, Rules, choose_tile, choose_unrolling, packed_dim
+from tuner.space.tiles import dot_for
+from tuner.space.tiling import Feed, Place, Role, Site, Tile, Tiling
+from tuner.targets.hexagon.cost_model import PacketTileModel
+
+_MAX_UNROLLED = 256
+_UNROLLING_FACTORS = (2, 4, 8)
+
+
+def choose_tiling(profile: Profile, site: Site, machine: Machine, threads: int, ask: Ask) -> Tiling:
+    tile = choose_tile(profile, site, machine, PacketTileModel, ask)
+    tile = replace(tile, dims=tuple(replace(dim, block=dim.tiles * dim.tile) for dim in tile.dims))
+    order = tuple(range(len(tile.dims)))
+    # With columns outermost, what all rows share stays in registers.
+    has_columns = profile.reducing and tile.column is not None and tile.dims[tile.column].tiles > 1
+    if has_columns and ask("outer tiles", ["rows", "columns"]) == "columns":
+        order = tuple(sorted(order, key=lambda n: n != tile.column))
+    unrolled = choose_unrolling(profile, tile, dict(site.extents), ask, _MAX_UNROLLED, _UNROLLING_FACTORS)
+    operands = {access.tensor: access for access in reversed(profile.operands)}
+    feeds = tuple(
+        _choose_feed(profile, site, tile, access, machine, f"operand {number}", ask)
+        for number, access in enumerate(profile.operands)
+        if operands[access.tensor] is access
+    )
+    return Tiling(profile, site, tile, order, order, None, unrolled, feeds, threaded=False)
+
+
+def _choose_feed(
+    profile: Profile, site: Site, tile: Tile, access: Access, machine: Machine, question: str, ask: Ask
+) -> Feed:
+    """In place, or from a copy: packed, given its border, widened to its lanes, or with rows of whole words."""
+    in_place = Feed(access, Place.interior if access.padded_axes and site.role is not Role.tile else Place.nowhere)
+    if access.tensor in site.local_inputs or not access.subscripts:
+        return in_place
+    packed, is_dot = packed_dim(profile, tile, access), bool(tile.vector and tile.group > 1)
+    is_contiguous = packed is None or (not is_dot and access.strides.get(tile.dims[packed].axes[0]) == 1)
+    run = 1 if access.prepared or not is_contiguous else profile.lanes if access.is_laid_out else None
+    copy = Feed(access, Place.root, packed, vector_length=run, row_multiple=tile.group)
+    options = {"copy": copy} if packed is not None or access.padded_axes else {}
+    if is_dot and tile.vector and dot_for(profile, tile.vector, machine):
+        if packed is not None or access.padded_axes:
+            return copy
+        options |= {"copy": copy} if access.subscripts[-1].size % tile.group else {}
+    elif (
+        profile.reducing
+        and profile.lanes == machine.lanes(DType.i32)
+        and access.dtype.is_integer
+        and access.dtype.bytes < 4
+        and tile.vector in access.strides
+        and (access.prepared or profile.reads_of(access.tensor) > 2 * access.elements)
+    ):
+        options["widened"] = replace(copy, dtype=DType.i32)
+    options["in place"] = in_place
+    return options[ask(question, list(options))]
+
+
+HEXAGON_RULES = Rules(choose_tiling, fuses_blocks=False)

@@ -1,15 +1,20 @@
 """A whole model: ordinary definitions, the order in which they are called, and where their arguments lie."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 from compiler.ir.dtypes import DType
 from compiler.ir.program import Tensor
 
 ALIGNMENT = 64
 
+Array = np.ndarray[Any, np.dtype[Any]]
 
-class Place(NamedTuple):
+
+class Address(NamedTuple):
     """`at` counts the model's inputs and outputs, or else bytes."""
 
     memory: Literal["argument", "weights", "workspace"]
@@ -18,7 +23,8 @@ class Place(NamedTuple):
 
 class Call(NamedTuple):
     kernel: int
-    places: tuple[Place, ...]  # of every input, then of the output
+    addresses: tuple[Address, ...]  # of every input, then of every output
+    outputs: int = 1
 
 
 @dataclass(frozen=True)
@@ -29,23 +35,37 @@ class Network:
     definitions: dict[str, str]  # by name; a call gives a position among them
     calls: tuple[Call, ...]
     activation_bytes: int
-    weights: bytes
+    weights: tuple[Array, ...]  # they lie one after another, each aligned, and may be views of a mapped file
     # For each input `None`, or the lengths of the axes that its elements index: see `compiler.onnx.indices`.
     index_limits: tuple[Any, ...] = ()
 
     @staticmethod
-    def of(manifest: dict[str, Any], weights: bytes) -> "Network":
+    def of(manifest: dict[str, Any], weights: Array) -> "Network":
         """The one that a bundle was made from."""
         inputs, outputs = (
             tuple(Tensor(t["name"], DType(t["dtype"]), tuple(map(int, t["shape"]))) for t in side if not t["const"])
             for side in (manifest["inputs"], manifest["outputs"])
         )
         calls = (
-            Call(int(kernel), tuple(Place(m, int(at)) for m, at in places)) for kernel, places in manifest["calls"]
+            Call(int(kernel), tuple(Address(m, int(at)) for m, at in addresses))
+            for kernel, addresses in manifest["calls"]
         )
         definitions = {kernel["name"]: kernel["definition"] for kernel in manifest["kernels"]}
         activation_bytes, limits = int(manifest["activation_bytes"]), tuple(manifest.get("index_limits", ()))
-        return Network(manifest["name"], inputs, outputs, definitions, tuple(calls), activation_bytes, weights, limits)
+        return Network(
+            manifest["name"], inputs, outputs, definitions, tuple(calls), activation_bytes, (weights,), limits
+        )
+
+    @property
+    def weight_bytes(self) -> int:
+        return sum(aligned(array.nbytes) for array in self.weights)
+
+    def weight_chunks(self) -> Iterator[bytes]:
+        """The contents of a bundle's file of weights, a little at a time."""
+        for array in self.weights:
+            flags: Any = ["external_loop", "buffered", "zerosize_ok"]
+            yield from (part.tobytes() for part in np.nditer(array, flags, order="C", buffersize=1 << 20))  # type: ignore[attr-defined]
+            yield bytes(-array.nbytes % ALIGNMENT)
 
     def uses(self, kernel: int) -> int:
         return sum(call.kernel == kernel for call in self.calls)
@@ -55,7 +75,8 @@ class Network:
         names, arguments = list(self.definitions), [ascii(t.name) for t in self.inputs + self.outputs]
         lines = []
         for call in self.calls:
-            *inputs, output = (arguments[at] if m == "argument" else f"{m}[{at}:]" for m, at in call.places)
+            shown = [arguments[at] if m == "argument" else f"{m}[{at}:]" for m, at in call.addresses]
+            inputs, output = shown[: -call.outputs], ", ".join(shown[-call.outputs :])
             lines.append(f"# {output} = {names[call.kernel]}({', '.join(inputs)})\n")
         return "\n".join(["".join(lines), *self.definitions.values()])
 

@@ -20,7 +20,7 @@ from compiler.ir.dtypes import DType
 from compiler.ir.loops import Kernel
 from compiler.ir.program import Tensor
 from compiler.machine import Machine
-from compiler.network import Network, Place, aligned
+from compiler.network import Address, Network, aligned
 
 WEIGHTS_FILE = "weights.bin"
 
@@ -47,21 +47,23 @@ def link(network: Network, kernels: Sequence[Generated], machine: Machine, threa
     """`kernels` has the code of each definition. The weights become the last input, and the only const one."""
     names, count = [stem(name) for name in network.definitions], len(network.inputs)
 
-    def pointer(place: Place) -> str:
+    def pointer(place: Address) -> str:
         if place.memory == "argument":
             return f"args[{place.at + (place.at >= count)}]"
         return f"{'weights' if place.memory == 'weights' else 'activations'} + {place.at}"
 
     packed: dict[tuple[int, str], int] = {}  # calls that share a kernel and its weights share their packed form
     packed_bytes, prepares, runs = 0, "", ""
-    for kernel, places in network.calls:
+    for kernel, addresses, _ in network.calls:
         manifest, symbol = kernels[kernel].manifest, f"{SYMBOL}_{kernel}_{names[kernel]}"
-        consts = ", ".join(pointer(place) for place, t in zip(places, manifest["inputs"], strict=False) if t["const"])
+        consts = ", ".join(
+            pointer(place) for place, t in zip(addresses, manifest["inputs"], strict=False) if t["const"]
+        )
         if (kernel, consts) not in packed:
             packed[kernel, consts] = packed_bytes
             prepares += f"    {symbol}_prepare((const void *[]){{{consts or 0}}}, (char *)packed + {packed_bytes});\n"
             packed_bytes += aligned(manifest["packed_bytes"])
-        arguments, own = ", ".join(map(pointer, places)), f"(const char *)packed + {packed[kernel, consts]}"
+        arguments, own = ", ".join(map(pointer, addresses)), f"(const char *)packed + {packed[kernel, consts]}"
         runs += f"    {symbol}_run((void *[]){{{arguments}}}, {own}, scratch, parallel_for);\n"
 
     symbols = [f"{SYMBOL}_{number}_{name}" for number, name in enumerate(names)]
@@ -101,7 +103,7 @@ def link(network: Network, kernels: Sequence[Generated], machine: Machine, threa
         "weights": WEIGHTS_FILE,
         "activation_bytes": network.activation_bytes,
         "index_limits": network.index_limits,
-        "calls": network.calls,
+        "calls": [(call.kernel, call.addresses) for call in network.calls],
         "kernels": [
             {"name": name, "definition": text, "source": unit}
             for (name, text), unit in zip(network.definitions.items(), units, strict=True)
@@ -110,12 +112,12 @@ def link(network: Network, kernels: Sequence[Generated], machine: Machine, threa
     digest = sha256(f"{source}{units}{manifest}".encode()).hexdigest()
     symbol = manifest["symbol"] = f"tw_{stem(network.name)}_{digest[:8]}"
     files = {name: text.replace(SYMBOL, symbol).encode() for name, text in units.items()}
-    files[WEIGHTS_FILE] = network.weights
+    files[WEIGHTS_FILE] = b"".join(network.weight_chunks())
     return Generated(source.replace(SYMBOL, symbol), make_header(manifest, machine), manifest, files=files)
 
 
 def _weights_input(network: Network) -> Tensor:
-    weights = Tensor(WEIGHTS_FILE, DType.u8, (len(network.weights),), const=True)
+    weights = Tensor(WEIGHTS_FILE, DType.u8, (network.weight_bytes,), const=True)
     while any(tensor.name == weights.name for tensor in network.inputs):
         weights = replace(weights, name=f"_{weights.name}")
     return weights

@@ -9,26 +9,28 @@ from compiler.frontend import computation_key, parse
 from compiler.frontend.limits import GIB
 from compiler.ir import program
 from compiler.ir.dtypes import DType
-from compiler.network import Call, Network, Place, aligned
+from compiler.network import Address, Call, Network, aligned
 from compiler.onnx.printing import Definition
 from compiler.onnx.terms import Tensor
 
 MOST_KERNELS = 1000
-WEIGHT_BYTES = 500_000_000
+WEIGHT_BYTES = 16_000_000_000
 ACTIVATION_BYTES = 16 * GIB
 
 
 def place(name: str, inputs: dict[str, Tensor], outputs: dict[str, Tensor], kernels: list[list[Tensor]]) -> Network:
     printed, library, memory = [Definition(stages) for stages in kernels], _Library(), _Memory()
-    memory.places = {tensor: Place("argument", n) for n, tensor in enumerate([*inputs.values(), *outputs.values()])}
+    memory.addresses = {
+        tensor: Address("argument", n) for n, tensor in enumerate([*inputs.values(), *outputs.values()])
+    }
     last_use = {tensor: step for step, definition in enumerate(printed) for tensor in definition.arguments}
     calls = []
     for step, (stages, definition) in enumerate(zip(kernels, printed, strict=True)):
-        places = tuple(map(memory.place, [*definition.arguments, stages[-1]]))
-        calls.append(Call(library.number(definition, stages[-1].dtype), places))
+        addresses = tuple(map(memory.place, [*definition.arguments, stages[-1]]))
+        calls.append(Call(library.number(definition, stages[-1].dtype), addresses))
         memory.live = [tensor for tensor in memory.live if last_use[tensor] > step]
     ins, outs = (tuple(program.Tensor(n, t.dtype, t.shape) for n, t in side.items()) for side in (inputs, outputs))
-    return Network(name, ins, outs, library.definitions, tuple(calls), memory.peak, bytes(memory.weights))
+    return Network(name, ins, outs, library.definitions, tuple(calls), memory.peak, tuple(memory.weights))
 
 
 class _Library:
@@ -64,34 +66,36 @@ class _Memory:
     """An activation takes the first gap that holds it, so that a few buffers are reused, and stay cached."""
 
     def __init__(self) -> None:
-        self.places: dict[Tensor, Place] = {}
+        self.addresses: dict[Tensor, Address] = {}
         self.live: list[Tensor] = []
-        self.weights = bytearray()
+        self.weights: list[np.ndarray] = []
+        self.weight_bytes = 0
         self.peak = 0
 
-    def place(self, tensor: Tensor) -> Place:
-        if tensor not in self.places:
-            self.places[tensor] = self._activation(tensor) if tensor.data is None else self._weight(tensor)
-        return self.places[tensor]
+    def place(self, tensor: Tensor) -> Address:
+        if tensor not in self.addresses:
+            self.addresses[tensor] = self._activation(tensor) if tensor.data is None else self._weight(tensor)
+        return self.addresses[tensor]
 
-    def _weight(self, tensor: Tensor) -> Place:
-        start = len(self.weights)
+    def _weight(self, tensor: Tensor) -> Address:
+        start = self.weight_bytes
         if start + _bytes(tensor) > WEIGHT_BYTES:
             raise ModelError(f"the model's weights are past the limit of {WEIGHT_BYTES:,} bytes")
-        self.weights += np.asarray(tensor.data).tobytes().ljust(_bytes(tensor), b"\0")
-        return Place("weights", start)
+        self.weights.append(np.asarray(tensor.data))
+        self.weight_bytes += _bytes(tensor)
+        return Address("weights", start)
 
-    def _activation(self, tensor: Tensor) -> Place:
+    def _activation(self, tensor: Tensor) -> Address:
         start = 0
-        for other in sorted(self.live, key=self.places.__getitem__):
-            if self.places[other].at - start >= _bytes(tensor):
+        for other in sorted(self.live, key=self.addresses.__getitem__):
+            if self.addresses[other].at - start >= _bytes(tensor):
                 break
-            start = self.places[other].at + _bytes(other)
+            start = self.addresses[other].at + _bytes(other)
         self.live.append(tensor)
         self.peak = max(self.peak, start + _bytes(tensor))
         if self.peak > ACTIVATION_BYTES:
             raise ModelError(f"the model's intermediate tensors are past the limit of {ACTIVATION_BYTES // GIB} GiB")
-        return Place("workspace", start)
+        return Address("workspace", start)
 
 
 def _bytes(tensor: Tensor) -> int:

@@ -1,45 +1,70 @@
 """From bytes to a valid model in a known opset. Nothing here opens a file."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from math import prod
 
 import onnx
-from google.protobuf.message import DecodeError, Message
-from onnx import ModelProto, NodeProto, TensorProto, checker, inliner, version_converter
+from onnx import ModelProto, NodeProto, TensorProto, checker, helper, inliner, version_converter
 
 from compiler.errors import ModelError
+from compiler.onnx.weights import OWN_FILE, STRUCTURE_BYTES, OnnxModel, parse_structure, tensors
 
 OLDEST_OPSET = 7  # as for ONNX Runtime. Past it, ONNX's converter changes the meaning of some nodes.
 MOST_NODES = 20_000
 STANDARD_DOMAINS = ("", "ai.onnx")
 
+_LARGE = 512  # elements
 
-def read_model(content: bytes) -> ModelProto:
-    try:
-        model = ModelProto.FromString(content)
-    except DecodeError:
-        raise ModelError("the file is damaged, or is not an ONNX model") from None
+
+def read_model(content: bytes | memoryview, external: Mapping[str, memoryview] | None = None) -> OnnxModel:
+    """`external` has the contents of the model's other files, by their `external_locations`."""
+    model = parse_structure(memoryview(content))
+    whole = OnnxModel(model, {**(external or {}), OWN_FILE: memoryview(content)})
     if not model.graph.output:
         raise ModelError("the file is not an ONNX model, or its graph has no outputs")
-    # First of all, since ONNX's checker would look for these files.
-    if any(tensor.data_location == TensorProto.EXTERNAL or tensor.external_data for tensor in _tensors(model)):
-        raise ModelError("the model keeps weights in external files; embed them, as `tilewright tune MODEL.onnx` does")
     if model.graph.sparse_initializer:
         raise ModelError("the model has sparse weights, which are not supported")
     if _inlined_size(model) > MOST_NODES:
         raise ModelError(f"the model is past the limit of {MOST_NODES:,} nodes")
     if (opset := opset_of(model)) > onnx.defs.onnx_opset_version():
         raise ModelError(f"the model has opset {opset}, which is newer than onnx {onnx.__version__}: upgrade that")
+    large = _set_aside(whole)
     try:
         checker.check_model(model)
         model = inliner.inline_local_functions(model) if model.functions else model
     except (checker.ValidationError, RuntimeError, ValueError) as error:
         raise ModelError(f"the model is not valid ONNX: {brief(error)}") from None
     try:
-        return version_converter.convert_version(model, OLDEST_OPSET) if opset < OLDEST_OPSET else model
+        model = version_converter.convert_version(model, OLDEST_OPSET) if opset < OLDEST_OPSET else model
     except Exception as error:  # the converter has no one exception
         raise ModelError(
             f"the model has opset {opset}, and cannot be raised to {OLDEST_OPSET}: {brief(error)}"
         ) from None
+    model.graph.initializer.extend(large)
+    return replace(whole, proto=model)
+
+
+def _set_aside(model: OnnxModel) -> list[TensorProto]:
+    """ONNX's checker would open the files that weights name. So the graph's large weights pose as inputs for it, and
+    every other tensor takes its data in."""
+    graph, large = model.proto.graph, []
+    for position, tensor in reversed(list(enumerate(graph.initializer))):
+        if tensor.external_data and prod(tensor.dims) >= _LARGE:
+            large.append(graph.initializer.pop(position))
+    declared = {value.name for value in graph.input}
+    graph.input.extend(
+        helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in large if t.name not in declared
+    )
+    room = STRUCTURE_BYTES
+    for tensor in tensors(model.proto):
+        if tensor.external_data or tensor.data_location == TensorProto.EXTERNAL:
+            if (room := room - model.content(tensor).nbytes) < 0:
+                raise ModelError(
+                    f"the constants in the model's nodes are past the limit of {STRUCTURE_BYTES >> 20} MiB"
+                )
+            tensor.CopyFrom(model.embedded(tensor))
+    return large
 
 
 def opset_of(model: ModelProto) -> int:
@@ -72,17 +97,6 @@ def node_label(node: NodeProto, position: int) -> str:
 
 def brief(error: Exception) -> str:
     return " ".join(str(error).split())[:300]
-
-
-def _tensors(message: Message) -> Iterator[TensorProto]:
-    """Wherever they are: in attributes, subgraphs and functions too."""
-    if isinstance(message, TensorProto):
-        yield message
-        return
-    for field, value in message.ListFields():
-        if field.message_type:
-            for child in [value] if isinstance(value, Message) else value:
-                yield from _tensors(child)
 
 
 def _inlined_size(model: ModelProto) -> int:

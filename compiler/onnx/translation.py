@@ -21,6 +21,7 @@ from compiler.onnx.reading import STANDARD_DOMAINS, brief, needed_nodes, node_la
 from compiler.onnx.signature import input_types
 from compiler.onnx.terms import Array, Tensor, given, loads
 from compiler.onnx.values import Step, Value
+from compiler.onnx.weights import OnnxModel
 
 _OF_SHAPES = ("Shape", "Size")
 _OF_CONSTANTS = ("Constant", "ConstantOfShape", "Range")
@@ -42,8 +43,8 @@ class Translated:
     index_limits: tuple[Any, ...]
 
 
-def translate(model: ModelProto, params: Mapping[str, float]) -> Translated:
-    translation = _Translation(opset_of(model))
+def translate(whole: OnnxModel, params: Mapping[str, float]) -> Translated:
+    model, translation = whole.proto, _Translation(whole)
     inputs = {name: Value.of(given(*typed)) for name, typed in input_types(model, params).items()}
     results = translation.graph(model.graph, inputs)
     try:
@@ -53,19 +54,19 @@ def translate(model: ModelProto, params: Mapping[str, float]) -> Translated:
         }
     except Unsupported as cause:
         raise ModelError(f"an output has {cause}, which is not supported") from None
-    limits = index_limits(inputs, translation.steps, _Translation(translation.opset).add)
+    limits = index_limits(inputs, translation.steps, _Translation(whole).add)
     return Translated({name: value.tensor() for name, value in inputs.items()}, outputs, limits)
 
 
 def constant_outputs(model: ModelProto) -> list[Array]:
     """Of a model that has no inputs. A 16-bit float that was computed is given as an `f32`."""
-    translation = _Translation(opset_of(model))
+    translation = _Translation(OnnxModel(model))
     return [np.asarray(value.data) for value in translation.accepted(translation.graph(model.graph, {}))]
 
 
 class _Translation:
-    def __init__(self, opset: int) -> None:
-        self.opset = opset
+    def __init__(self, model: OnnxModel) -> None:
+        self.opset, self._array = opset_of(model.proto), model.array
         self.steps: list[Step] = []
         self._refused: list[str] = []
         self._folded_bytes = 0
@@ -73,7 +74,7 @@ class _Translation:
     def graph(self, graph: GraphProto, outer: Scope) -> list[Value]:
         """Its outputs."""
         try:
-            scope = outer | {tensor.name: Value.of(numpy_helper.to_array(tensor)) for tensor in graph.initializer}
+            scope = outer | {tensor.name: Value.of(self._array(tensor)) for tensor in graph.initializer}
         except (ValueError, TypeError, KeyError) as error:
             raise ModelError(f"the model's weights are damaged: {brief(error)}") from None
         for position, node in needed_nodes(graph.node, {output.name for output in graph.output}):

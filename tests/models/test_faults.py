@@ -115,7 +115,7 @@ def test_a_cast_to_f16_still_rounds_and_f16_weights_stay_small():
         }""",
         w=np.eye(64, dtype="f4"),
     )
-    assert len(imported(model).weights) == 64 * 64 * 2
+    assert imported(model).weight_bytes == 64 * 64 * 2
     np.testing.assert_array_equal(checked(model, floats(2, 64)), floats(2, 64, dtype="f2"))
 
 
@@ -163,7 +163,7 @@ def scatter(indices, reduction="none"):
 
 def test_assigning_to_a_slice_needs_no_table():
     model, x = scatter(np.stack(np.mgrid[:4, 1:6:2], -1)), floats(4, 7)
-    assert imported(model).weights == b""
+    assert not imported(model).weights
     result = checked(model, x, ramp(4, 3))
     x[:, 1:6:2] = ramp(4, 3)
     np.testing.assert_array_equal(result, x)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from compiler.onnx import OnnxModel
 from compiler.onnx.node import TRANSLATORS
 from compiler.onnx.operators import resize
 from tests.compiler.onnx.building import loaded, written
@@ -50,11 +51,13 @@ def test_the_oracle_gives_what_pytorch_does(node):
         "at": [[[*range(10)[::-1]]]],
     }
     model = written(f"net (float{list(x.shape)} x) => (float[] y) {{ y = {node} }}", 18, **weights)
-    np.testing.assert_allclose(Oracle(model).run({"x": x})["y"], by_torch(torch, torch.from_numpy(x)), rtol=2e-5)
+    np.testing.assert_allclose(
+        Oracle(OnnxModel(model)).run({"x": x})["y"], by_torch(torch, torch.from_numpy(x)), rtol=2e-5
+    )
 
 
 def failure(model):
-    reference = Reference(model, {})
+    reference = Reference(OnnxModel(model), {})
     expected = reference.draw()
     return reference.mismatch(expected, list(loaded(model)(expected.inputs).values()))
 
@@ -69,7 +72,7 @@ def test_a_failure_names_the_first_node_that_diverges_the_tolerance_and_what_to_
 
 
 def test_a_fault_between_nodes_is_said_to_lie_there():
-    reference = Reference(written("net (float[9] x) => (float[9] y) { a = Exp(x)  y = Neg(a) }"), {})
+    reference = Reference(OnnxModel(written("net (float[9] x) => (float[9] y) { a = Exp(x)  y = Neg(a) }")), {})
     expected = reference.draw()
     assert "fused and linked, and first shows at Neg" in reference.mismatch(expected, [expected.outputs["y"] * 1.01])
 
@@ -85,11 +88,11 @@ def test_the_tolerance_follows_the_narrowest_float_on_the_way(inner, tolerance):
     model = written(
         f"net (float[9] x) => (float[9] y) {{ a = Cast<to = {inner}>(x)  b = Exp(a)  y = Cast<to = 1>(b) }}"
     )
-    assert Reference(model, {}).draw().tolerance == tolerance
+    assert Reference(OnnxModel(model), {}).draw().tolerance == tolerance
 
 
 def test_a_result_that_is_only_rounding_error_is_accepted_but_not_any_result():
     model = written("net (float[7, 33] x) => (float[1, 1] y) { m = ReduceMean(x)  c = Sub(x, m)  y = ReduceSum(c) }")
     assert failure(model) is None
-    reference = Reference(model, {})
+    reference = Reference(OnnxModel(model), {})
     assert reference.mismatch(reference.draw(), [np.float32([[0.01]])])

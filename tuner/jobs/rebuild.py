@@ -1,5 +1,7 @@
 """Builds a bundle's schedule again, for the machine at hand."""
 
+import numpy as np
+
 import compiler
 from compiler.frontend import parse
 from compiler.network import Network
@@ -31,7 +33,7 @@ def rebuild(bundle: bytes, bench: Bench, threads: int | None = None, extern_fold
 
 def _rebuild_model(old: Bundle, task: Task, bench: Bench) -> bytes:
     """Each kernel is checked. They are called as before, when the whole was checked against its ONNX file."""
-    network, machine = Network.of(old.manifest, old.file("weights")), bench.device.machine
+    network, machine = Network.of(old.manifest, np.frombuffer(old.file("weights"), np.uint8)), bench.device.machine
     pairs = zip(kernel_tasks(task, network), old.schedule, strict=True)
     whole = linked(network, [_checked(kernel, entry["steps"], bench) for kernel, entry in pairs], machine, task.threads)
     return build_bundle(whole.code, whole.schedule, task, machine)

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, NodeProto, TensorProto, helper
 
 from compiler.onnx.reading import names_read, needed_nodes, node_label, opset_of
+from compiler.onnx.weights import OnnxModel
 from compiler.reference.estimate import Array
 from tuner.model_check.corrections import Noise, run_corrected
 from tuner.model_check.runtime import Runtime
@@ -57,8 +58,8 @@ class Visit:
 
 
 class Oracle:
-    def __init__(self, model: ModelProto) -> None:
-        self.model, self.opset = model, opset_of(model)
+    def __init__(self, model: OnnxModel) -> None:
+        self.model, self.opset, self._array = model.proto, opset_of(model.proto), model.array
         self._runtime = Runtime(self.opset)
 
     def run(
@@ -78,7 +79,7 @@ class Oracle:
 
         def load(names: set[str]) -> None:
             for name in names & weights.keys():
-                scope[name] = Value.of(numpy_helper.to_array(weights.pop(name)))
+                scope[name] = Value.of(self._array(weights.pop(name)))
 
         load(kept)
         for position, node in nodes:

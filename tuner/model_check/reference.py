@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from onnx import ModelProto
 
 from compiler.ir.dtypes import DType
 from compiler.onnx.indices import MOVING
 from compiler.onnx.reading import brief, node_label
 from compiler.onnx.signature import input_types
+from compiler.onnx.weights import OnnxModel
 from compiler.reference.estimate import Array
 from tuner.model_check.agreement import HALF_TOLERANCE, TOLERANCE, first_difference, floats, gap, margins
 from tuner.model_check.corrections import Noise
@@ -34,8 +34,8 @@ class Expectation:
 
 
 class Reference:
-    def __init__(self, model: ModelProto, params: Mapping[str, float]) -> None:
-        self._model, self._types, self._oracle = model, input_types(model, params), Oracle(model)
+    def __init__(self, model: OnnxModel, params: Mapping[str, float]) -> None:
+        self._model, self._types, self._oracle = model.proto, input_types(model.proto, params), Oracle(model)
 
     def draw(self) -> Expectation:
         """The first kind of input on which most of each output is finite, or failing that some of each."""

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from compiler.network import Place
+from compiler.network import Address
+from compiler.onnx import OnnxModel
 from tests.compiler.onnx.building import bundled, candidate_of, imported, written
 from tests.compiler.onnx.samples import classifier
 from tests.tilewright.test_model import X, Y
@@ -30,15 +31,15 @@ def test_faults_between_kernels_are_caught(bench):
     model = classifier()
     network = imported(model, batch=3)
     first, second, last = network.calls
-    weights = np.frombuffer(network.weights, "f4").copy()
+    weights = np.frombuffer(b"".join(network.weight_chunks()), "f4").copy()
     weights[-13] += 0.01  # in the last bias, where the ReLU lets it through
     faulty = {
-        "one weight is off": replace(network, weights=weights.tobytes()),
+        "one weight is off": replace(network, weights=(weights,)),
         "a call is missing": replace(network, calls=(first, last)),
         "two calls are swapped": replace(network, calls=(second, first, last)),
         "the workspace is too small": replace(network, activation_bytes=64),
         "the output is not written": replace(
-            network, calls=(first, second, last._replace(places=(*last.places[:-1], Place("workspace", 0))))
+            network, calls=(first, second, last._replace(addresses=(*last.addresses[:-1], Address("workspace", 0))))
         ),
     }
     task = Task(network.text(), {"batch": 3}, threads=2, model=model.SerializeToString())
@@ -49,13 +50,13 @@ def test_faults_between_kernels_are_caught(bench):
 
 def test_token_ids_are_drawn_from_their_table():
     model = written("net (int64[64] ids) => (float[64, 2] y) { y = Gather(table, ids) }", table=(5, 2))
-    assert set(Reference(model, {}).draw().inputs["ids"]) == set(range(5))
+    assert set(Reference(OnnxModel(model), {}).draw().inputs["ids"]) == set(range(5))
 
 
 def test_a_model_that_gives_only_nan_is_not_passed_unchecked():
     model = written("net (float[8] x) => (float[8] y) { zero = Sub(x, x)  y = Div(zero, zero) }")
     with pytest.raises(UncheckableError, match="NaN"):
-        Reference(model, {}).draw()
+        Reference(OnnxModel(model), {}).draw()
 
 
 def test_a_foreign_model_is_rebuilt_from_its_definitions_and_weights(bench):

@@ -223,6 +223,11 @@ def _pool(g, op):
     result = g.node(op, [x], ceil_mode=flag(g), count_include_pad=flag(g), p=maybe(g, 1, 3), **fields)
     if not g.values[result].size:
         raise Unfit
+    if fields.get("auto_pad", "").startswith("SAME"):  # with dilations, ONNX Runtime may give the wrong shape
+        if list(g.shape(result)[2:]) != np.ceil(np.divide(g.shape(x)[2:], fields["strides"] or 1)).tolist():
+            raise Unfit
+        if np.less(g.shape(x)[2:], fields["dilations"] or 1).any():  # a window could miss the input
+            raise Unfit
 
 
 @rule("Resize Upsample")

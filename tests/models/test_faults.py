@@ -43,6 +43,18 @@ def assert_as_onnx_runtime(model, tolerance=1e-4, **feeds):
     np.testing.assert_allclose(result, wanted, tolerance, tolerance / 10)
 
 
+def test_an_infinite_tap_of_a_transposed_convolution_spoils_only_what_it_reaches():
+    model = written("net (float[1, 1, 3] x, float[1, 1, 2] w) => (float[1, 1, 4] y) { y = ConvTranspose(x, w) }")
+    assert checked(model, ramp(1, 1, 3) + 1, np.float32([[[2, np.inf]]])).tolist() == [[[2, np.inf, np.inf, np.inf]]]
+
+
+def test_ceil_mode_holds_without_padding_too():
+    pool = 'MaxPool<auto_pad = "VALID", ceil_mode = 1, kernel_shape = [2], strides = [3]>'
+    assert checked(
+        written(f"net (float[1, 1, 7] x) => (float[1, 1, 3] y) {{ y = {pool}(x) }}"), ramp(1, 1, 7)
+    ).tolist() == [[[1, 4, 6]]]
+
+
 NEAREST = 'Resize<coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">'
 
 

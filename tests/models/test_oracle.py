@@ -30,6 +30,16 @@ AGAINST_PYTORCH = {
         SPOILT,
         lambda t, x: x.scatter_reduce(2, t.arange(10).flip(0).reshape(1, 1, 10), x, "amax"),
     ),
+    'MaxPool<kernel_shape = [3], dilations = [2], auto_pad = "SAME_UPPER">(x)': (
+        floats(1, 1, 9),
+        lambda t, x: t.max_pool1d(t.nn.functional.pad(x, (2, 2), value=-np.inf), 3, 1, dilation=2),
+    ),
+    'AveragePool<kernel_shape = [3], auto_pad = "SAME_LOWER">(x)': (
+        floats(1, 1, 9),
+        lambda t, x: t.avg_pool1d(x, 3, 1, 1, count_include_pad=False),
+    ),
+    "ReduceProd<keepdims = 0>(x)": (np.arange(1, 40).reshape(1, 1, -1), lambda t, x: x.prod()),
+    "Softplus(x)": (np.float64([[[1e200, -50, 1]]]), lambda t, x: t.nn.functional.softplus(x)),
     "Sigmoid(x)": (np.float32([[[-30, -18, 0]]]), lambda t, x: x.sigmoid()),
     "LogSoftmax(x)": (np.float32([[[np.inf, 1, 2]]]), lambda t, x: x.log_softmax(2)),
     "ReduceMean<keepdims = 0>(x)": (np.full((1, 1, 3_000_000), 0.7, "f4"), lambda t, x: x.mean()),
@@ -50,7 +60,8 @@ def test_the_oracle_gives_what_pytorch_does(node):
         "one": np.ones(1, "f4"),
         "at": [[[*range(10)[::-1]]]],
     }
-    model = written(f"net (float{list(x.shape)} x) => (float[] y) {{ y = {node} }}", 18, **weights)
+    kind = {"float32": "float", "float64": "double"}.get(x.dtype.name, x.dtype.name)
+    model = written(f"net ({kind}{list(x.shape)} x) => ({kind}[] y) {{ y = {node} }}", 18, **weights)
     np.testing.assert_allclose(
         Oracle(OnnxModel(model)).run({"x": x})["y"], by_torch(torch, torch.from_numpy(x)), rtol=2e-5
     )

@@ -14,6 +14,9 @@ Arrays = Sequence[Array]  # one that is left out is `None`
 
 _ORDERING = {"ArgMax", "ArgMin", "GlobalMaxPool", "Max", "MaxPool", "Min", "ReduceMax", "ReduceMin", "Relu"}
 _ORDERING |= {"ScatterElements", "ScatterND"}
+_WRAPPING = {"ReduceL1", "ReduceProd", "ReduceSum", "ReduceSumSquare"}
+_SUMMING = {"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"}
+_NEAR_OVERFLOW = 2.0**120
 _RAMPS = Runtime(19)  # an opset that has every way of mapping positions
 _POSITION_ERROR = 2.0**-21  # relative, of a source position that was worked out in f32
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
@@ -30,8 +33,15 @@ def run_corrected(runtime: Runtime, node: NodeProto, inputs: Arrays, precise: bo
         return runtime.evaluate(node, inputs)
     if op in ("InstanceNormalization", "Sigmoid"):  # their kernels cancel badly, at a large mean and far below 0
         return [np.asarray(runtime.evaluate(node, [x.astype(np.float64) for x in given])[0], given[0].dtype)]
-    if op == "LogSoftmax" and np.isposinf(given[0]).any():  # it gives -inf beside an infinity, and PyTorch NaN
-        return runtime.run(node, [np.where(np.isposinf(given[0]), np.nan, given[0])], precise)
+    if op.endswith("Softmax") and (spoilt := ~(given[0] < np.inf)).any():  # in PyTorch their whole rows are NaN
+        marked, blank = (runtime.run(node, [np.asarray(x, np.float32)])[0] for x in (spoilt, spoilt * 0))
+        return [np.where(spoilt | (marked != blank), np.nan, np.asarray(runtime.run(node, inputs, precise)[0]))]
+    if op == "Softplus":  # it has no f64 kernel, and ONNX's evaluator overflows
+        return [np.logaddexp(given[0], 0)]
+    if op in _WRAPPING and given[0].dtype.kind in "iu":  # it saturates, where PyTorch wraps
+        return [np.asarray(runtime.evaluate(node, inputs)[0]).astype(given[0].dtype)]
+    if op.endswith("Pool") and _attributes(node).get("auto_pad", "").startswith("SAME"):
+        return [_pooled_to_same_size(runtime, node, given[0], precise)]
     if op == "Cast":
         return runtime.evaluate(node, [_castable(given[0], helper.tensor_dtype_to_np_dtype(_attributes(node)["to"]))])
     if op in ("Div", "Mod") and given[1].dtype.kind in "iu" and not given[1].all():
@@ -40,6 +50,10 @@ def run_corrected(runtime: Runtime, node: NodeProto, inputs: Arrays, precise: bo
         return [_resized(runtime.opset, node, inputs, noise)]
     if op in _ORDERING and not all(np.isfinite(array).all() for array in given):
         return _ordered(runtime, node, inputs)
+    if noise and op in _SUMMING and any(np.abs(x).max(initial=0) > _NEAR_OVERFLOW for x in given):
+        # In f32 a partial sum may overflow, whatever the total. An element is undecided if its terms could.
+        sizes = np.asarray(runtime.run(node, [x if x is None else np.abs(x) for x in inputs], precise)[0])
+        return [np.where(np.isinf(sizes), np.nan, np.asarray(runtime.run(node, inputs, precise)[0]))]
     return runtime.run(node, inputs, precise)
 
 
@@ -59,6 +73,28 @@ def _ordered(runtime: Runtime, node: NodeProto, inputs: Arrays) -> Arrays:
     if not np.any(inputs[0] == (least := np.finfo(result.dtype).min)) and "Pool" in node.op_type:
         result[result == least] = -np.inf
     return [result, *rest]
+
+
+def _pooled_to_same_size(runtime: Runtime, node: NodeProto, x: Array, precise: bool) -> Array:
+    """ONNX Runtime leaves out the dilations when it works out the padding, so it is given a padded input."""
+    attributes = _attributes(node)
+    taps, pads, is_lower = attributes["kernel_shape"], [(0, 0)] * 2, attributes.pop("auto_pad") == "SAME_LOWER"
+    strides, dilations = (attributes.get(name) or [1] * len(taps) for name in ("strides", "dilations"))
+    for size, width, stride, dilation in zip(x.shape[2:], taps, strides, dilations, strict=True):
+        last_start = (size - 1) // stride * stride
+        half, odd = divmod(max(last_start + (width - 1) * dilation + 1 - size, 0), 2)
+        pads.append((half + odd, half) if is_lower else (half, half + odd))
+    attributes.pop("ceil_mode", None)
+    plain = helper.make_node(node.op_type, ["x"], ["y"], **attributes)
+
+    def pooled(array: Array, fill: float) -> Array:
+        return run_corrected(runtime, plain, [np.pad(array, pads, constant_values=fill)], precise, None)[0]
+
+    if node.op_type == "MaxPool":
+        return pooled(x, -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min)
+    if node.op_type == "AveragePool" and not attributes.get("count_include_pad"):
+        return np.asarray(pooled(x, 0) / pooled(np.ones_like(x), 0))
+    return pooled(x, 0)
 
 
 def _attributes(node: NodeProto) -> dict[str, Any]:

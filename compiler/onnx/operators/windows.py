@@ -57,7 +57,7 @@ def _slides(node: Node, taps: Sequence[int]) -> list[_Slide]:
             after = total - before
         room = size + before + after - reach
         count = int(room / stride) + 1  # towards zero, so one window may overhang an axis that is a little too short
-        if node.attributes.get("ceil_mode") and mode == "NOTSET":
+        if node.attributes.get("ceil_mode") and not mode.startswith("SAME"):
             count = -(-room // stride) + 1
             count -= (count - 1) * stride >= size + before  # no window starts in the padding at the end
         if count < 1:
@@ -124,13 +124,21 @@ def _transposed_convolution(node: Node) -> Tensor:
     def read(n: Index, c: Index, at: list[Index], r: list[Index]) -> Term:
         return x.at([n, c, *(quotient(*pair) for pair in spread(at, r))], literal(0, x.dtype), range(2, x.rank))
 
+    # A tap that falls outside the input adds nothing. Reading a zero there does the same only for a finite weight.
+    is_finite = node[1].data is not None and np.isfinite(node[1].data).all()
+
     def counts(_: Index, __: Index, at: list[Index], r: list[Index]) -> Term:
-        tests = (formula("{0} == 0", remainder(*pair)) for pair in spread(at, r) if pair[1] > 1)
+        tests = [formula("{0} == 0", remainder(*pair)) for pair in spread(at, r) if pair[1] > 1]
+        if not is_finite:
+            tests += (
+                formula("0 <= {0} < {1}", i, s.size * s.stride) for (i, _), s in zip(spread(at, r), slides, strict=True)
+            )
         return reduce(lambda a, b: formula("{0} and {1}", a, b), tests)
 
     split = reshaped(node[1], (groups, channels // groups, filters, *taps))
-    weights, is_strided = transposed(split, (*range(3, split.rank), 1, 0, 2)), any(s.stride > 1 for s in slides)
-    return _convolved(node, weights, [slide.count for slide in slides], read, counts if is_strided else None)
+    weights = transposed(split, (*range(3, split.rank), 1, 0, 2))
+    skips_taps = not is_finite or any(s.stride > 1 for s in slides)
+    return _convolved(node, weights, [slide.count for slide in slides], read, counts if skips_taps else None)
 
 
 @translates("MaxPool", "AveragePool", "LpPool")
@@ -156,6 +164,8 @@ def _window_sizes(node: Node, slides: list[_Slide]) -> Tensor:
     def along(s: _Slide) -> np.ndarray:
         places = np.add.outer(np.arange(s.count) * s.stride, np.arange(s.taps) * s.dilation) - s.before
         low, high = (-s.before, s.size + s.after) if node.attributes.get("count_include_pad") else (0, s.size)
+        if node.attributes.get("count_include_pad") and not node.attributes.get("ceil_mode") and node.opset < 19:
+            high = places.max() + 1  # a window that overhangs a short axis counts whole, as in ONNX Runtime
         return np.asarray(((low <= places) & (places < high)).sum(axis=1))
 
     sizes = reduce(np.multiply.outer, map(along, slides))

@@ -32,26 +32,54 @@ _DOTS = (
     ("hvx", DotInstruction("vrmpybus", DType.u8, DType.i8, takes_word=True)),
     ("hvx", DotInstruction("vrmpyb", DType.i8, DType.i8)),
 )
-_TARGETS = {"x86_64": "cpu", "aarch64": "cpu", "hexagon": "hexagon-sim"}
-GPU_TARGETS = ("cuda", "rocm", "opencl")
+
+
+@dataclass(frozen=True)
+class Isa:
+    """What all machines of one architecture share: chiefly, what their vectors can do. The defaults describe a CPU."""
+
+    target: str  # its key in `compiler.targets.TARGETS`
+    widest_lane_bytes: int = 8  # 0 if vectors are only loaded and stored
+    has_float_lanes: bool = True  # otherwise vectors can move and select floats, but not compute on them
+    whole_registers: bool = False  # every vector fills a register, so narrow elements are extended to wider lanes
+    shuffle_bytes: int = 16  # shuffles are cheap only within blocks of this size
+    unroll_limit: int = 8  # a vector loop of up to this many vectors is unrolled
+    narrow_unroll_limit: int = 8  # the same, for lanes of under 32 bits
+
+
+ARCHITECTURES = {
+    "x86_64": Isa("cpu"),
+    "aarch64": Isa("cpu"),
+    # A loop over HVX's narrow lanes does so little for each vector that the loop itself is much of the cost.
+    "hexagon": Isa(
+        "hexagon-sim",
+        widest_lane_bytes=4,
+        has_float_lanes=False,
+        whole_registers=True,
+        shuffle_bytes=128,
+        narrow_unroll_limit=32,
+    ),
+    **{name: Isa(name, widest_lane_bytes=0, unroll_limit=16) for name in ("cuda", "rocm", "opencl")},
+}
 
 
 @dataclass(frozen=True)
 class Machine:
-    """`features` are the instruction sets that a kernel may use, as clang names them. Cache sizes are bytes a core."""
+    """One model of processor. The database stores these fields with each kernel, so a new one needs a default."""
 
-    architecture: str  # "x86_64", "aarch64", "hexagon", or a GPU's target
-    features: tuple[str, ...]
+    architecture: str  # a key of `ARCHITECTURES`
+    features: tuple[str, ...]  # the instruction sets that a kernel may use, as clang names them
     vector_bytes: int
-    vector_registers: int
-    l1_bytes: int = 32 << 10
-    l2_bytes: int = 512 << 10
-    l3_bytes: int = 16 << 20  # shared
+    vector_registers: int  # on a GPU, the registers of one thread
+    l1_bytes: int = 32 << 10  # of one core
+    l2_bytes: int = 512 << 10  # of one core
+    l3_bytes: int = 16 << 20  # shared by all cores
     line_bytes: int = 64
     arithmetic_ports: int = 2
     load_ports: int = 2
     arithmetic_latency: int = 4
-    # Of a GPU: what one block may have, and what one multiprocessor holds at once. Its registers are a thread's.
+
+    # A GPU's limits: first those of one block, and then what one multiprocessor holds at once.
     warp: int = 1
     block_threads: int = 0
     shared_bytes: int = 0
@@ -60,22 +88,21 @@ class Machine:
     resident_registers: int = 0
 
     @property
+    def isa(self) -> Isa:
+        return ARCHITECTURES[self.architecture]
+
+    @property
     def target(self) -> str:
-        return _TARGETS.get(self.architecture, self.architecture)
+        return self.isa.target
 
     @property
-    def is_gpu(self) -> bool:
-        """Then a thread computes on scalars, and vectors are only loaded and stored."""
-        return self.architecture in GPU_TARGETS
-
-    @property
-    def has_hvx(self) -> bool:
-        """Then every vector fills one register, and a lane is as wide as that leaves it, whatever its type."""
-        return "hvx" in self.features
+    def has_grid(self) -> bool:
+        """Whether its kernels are launched on a grid of blocks of threads."""
+        return self.block_threads > 0
 
     @property
     def alignment(self) -> int:
-        """Of `packed`, the workspace and every buffer placed in them."""
+        """The alignment in bytes of `packed`, the workspace and every buffer placed in them."""
         return max(self.vector_bytes, 64)
 
     @property
@@ -86,13 +113,13 @@ class Machine:
         return self.vector_bytes // dtype.bytes
 
     def unrolled_vectors(self, lanes: int) -> int:
-        """A vector loop of up to so many is unrolled. On HVX's narrowest lanes the loop itself is much of the cost."""
-        return 32 if self.has_hvx and lanes > self.lanes(DType.i32) else 16 if self.is_gpu else 8
+        """The most vectors of this length that a vector loop may have and still be unrolled."""
+        return self.isa.narrow_unroll_limit if lanes > self.lanes(DType.i32) else self.isa.unroll_limit
 
     def lanes_for(self, extent: int) -> int:
-        """Of the vector that holds so many iterations."""
+        """The length of the shortest vector that holds `extent` iterations."""
         lanes = 1 << (extent - 1).bit_length()
-        return max(lanes, self.lanes(DType.i32)) if self.has_hvx and extent > 1 else lanes
+        return max(lanes, self.lanes(DType.i32)) if self.isa.whole_registers and extent > 1 else lanes
 
 
 SSE2 = Machine("x86_64", ("sse2",), 16, 16)
@@ -104,7 +131,7 @@ MACHINES = {"sse2": SSE2, "avx2": AVX2, "avx512": AVX512, "neon": NEON}
 
 
 def gpu(target: str, features: tuple[str, ...], **limits: int) -> Machine:
-    """Its features are its instruction set, "shuffle" if a warp's threads can swap values, and "mma" for `mma.sync`."""
+    """The first feature names the instruction set. "shuffle" lets a warp's threads swap values; "mma" is `mma.sync`."""
     usual = {"warp": 32, "block_threads": 1024, "shared_bytes": 48 << 10, "resident_threads": 2048}
     usual |= {"resident_shared_bytes": 64 << 10, "resident_registers": 1 << 16}
     return Machine(target, features, 16, 255, **usual | limits)

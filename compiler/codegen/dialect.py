@@ -1,10 +1,10 @@
 """What differs between the languages of the C family."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from compiler.codegen.helpers import PORTABLE, HelperSource
-from compiler.codegen.instructions import Instructions, instructions_for
+from compiler.codegen.intrinsics import Intrinsics, intrinsics_for
 from compiler.codegen.value_types import Type
 from compiler.machine import Machine
 
@@ -17,10 +17,12 @@ class Dialect:
     words: Mapping[str, str]
     typedef: Callable[[Type], str]
     math_function: Callable[[str, Type], str]
-    instructions: Instructions
+    intrinsics: Intrinsics
     machine: Machine
     helpers: tuple[HelperSource, ...] = PORTABLE  # the first that has a helper gives it
     narrow_indices: bool = False  # 64-bit arithmetic is slow, so indices have 32 bits where that is proven enough
+    build_line: str = ""  # a command that builds the source, for its first comment and its header
+    compilers: str = ""  # the compilers that accept the source, in words
 
 
 _C_PREAMBLE = """\
@@ -66,4 +68,25 @@ def _c_math_function(name: str, type: Type) -> str:
 
 def c_dialect(machine: Machine) -> Dialect:
     """C with the vector extensions that gcc (from version 12) and clang share."""
-    return Dialect(_C_PREAMBLE, _C_WORDS, _c_typedef, _c_math_function, instructions_for(machine), machine)
+    return Dialect(
+        _C_PREAMBLE,
+        _C_WORDS,
+        _c_typedef,
+        _c_math_function,
+        intrinsics_for(machine),
+        machine,
+        build_line=build_line("cc", feature_flags(machine)),
+        compilers="gcc 12 or later, or clang",
+    )
+
+
+def build_line(compiler: str, flags: Sequence[str]) -> str:
+    return " ".join([compiler, "-O2 -ffp-contract=fast -fno-math-errno", *flags, "-c"])
+
+
+def feature_flags(machine: Machine) -> list[str]:
+    """The flags with which gcc and clang may use a CPU's instruction sets, and no others."""
+    if machine.architecture == "aarch64":
+        extensions = "".join(f"+{feature}" for feature in machine.features if feature != "neon")
+        return [f"-march=armv8.2-a{extensions}"] if extensions else []
+    return [f"-m{feature}" for feature in machine.features if feature != "sse2"]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from textwrap import indent
 
-from compiler.codegen.expressions import Scope
+from compiler.codegen.expressions import ExpressionPrinter, Scope
 from compiler.codegen.interface import SYMBOL, prepare_signature, run_signature
 from compiler.codegen.memory import Memory
 from compiler.codegen.prelude import Prelude
@@ -59,7 +59,8 @@ def listing(opening: str, items: Sequence[str]) -> str:
 
 
 class FunctionPrinter:
-    def __init__(self, kernel: Kernel, prelude: Prelude) -> None:
+    def __init__(self, kernel: Kernel, prelude: Prelude, expressions: type[ExpressionPrinter]) -> None:
+        self._expressions = expressions
         self._kernel, self._prelude, self._words = kernel, prelude, prelude.dialect.words
         self._functions: list[str] = []
         self._externs: dict[str, str] = {}
@@ -76,7 +77,7 @@ class FunctionPrinter:
             self._functions.append(f"{signature} {{}}\n")
             return
         memory = Memory(self._kernel, self._prelude, preparing=name == "prepare")
-        printer = BodyPrinter(self._prelude, memory, Scope(memory.names.copy()), self._launch)
+        printer = BodyPrinter(self._prelude, memory, Scope(memory.names.copy()), self._expressions, self._launch)
         printer.body(body)
         self._define(f"tw_{name}", printer, list(passed_on.values()))
         buffers = printer.buffers.values()
@@ -103,7 +104,7 @@ class FunctionPrinter:
 
         captured = {code.text: code.type.name for code in (*scope.variables.values(), *scope.locals.values())}
         declarations = [f"{type} {identifier}" for identifier, type in captured.items()]
-        printer = BodyPrinter(self._prelude, memory, scope, lambda *_: False)
+        printer = BodyPrinter(self._prelude, memory, scope, self._expressions)
         printer.loop(loop, "start", "stop")
         self._define(name, printer, [*declarations, "i64 start", "i64 stop"])
 

@@ -1,9 +1,7 @@
-"""What the printer makes, and the flags that it is meant to be built with."""
+"""What the printer makes."""
 
 from dataclasses import dataclass, field
 from typing import Any
-
-from compiler.machine import Machine
 
 
 @dataclass(frozen=True)
@@ -20,14 +18,3 @@ class Generated:
     def units(self) -> dict[str, str]:
         """All of the C, by file name."""
         return {"kernel.c": self.source} | {n: text.decode() for n, text in self.files.items() if n.endswith(".c")}
-
-
-def feature_flags(machine: Machine) -> list[str]:
-    """The flags with which gcc and clang may use the machine's instruction sets, and no others."""
-    if machine.has_hvx:
-        # The pass that is left out merges unaligned loads, and reads past their end to do so.
-        return ["-mcpu=hexagonv66", "-mhvx=v66", "-mhvx-length=128b", "-mllvm", "-hexagon-vector-combine=false"]
-    if machine.architecture == "aarch64":
-        extensions = "".join(f"+{feature}" for feature in machine.features if feature != "neon")
-        return [f"-march=armv8.2-a{extensions}"] if extensions else []
-    return [f"-m{feature}" for feature in machine.features if feature != "sse2"]

@@ -1,6 +1,7 @@
 """Prints what one thread of a launch runs."""
 
 from collections.abc import Callable
+from functools import partial
 
 from compiler.codegen.expressions import ExpressionPrinter, Scope, stored_type
 from compiler.codegen.fragments import ATOM, PREFIX, Code
@@ -20,8 +21,7 @@ class ThreadPrinter(BodyPrinter):
         numbers = {_BLOCK: Code("block", ATOM, I32), THREAD: Code("thread", ATOM, I32)}
         ranges = Facts({_BLOCK: (0, launch.blocks - 1), THREAD: (0, launch.threads - 1)})
         scope = Scope(memory.names.copy(), numbers, facts=ranges)
-        super().__init__(prelude, memory, scope, lambda *_: False)
-        self.expressions = _ScalarPrinter(prelude, scope, self.pointer, memory.qualifier)
+        super().__init__(prelude, memory, scope, partial(_ScalarPrinter, qualifier=memory.qualifier))
 
     def loop(self, loop: For, start: str, stop: str) -> None:
         if loop.kind not in (LoopKind.block, LoopKind.thread):

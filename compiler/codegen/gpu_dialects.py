@@ -1,6 +1,7 @@
 """CUDA, HIP and OpenCL C. A thread computes on scalars; a vector is a struct that is loaded or stored whole."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 
 from compiler.codegen.dialect import Dialect
@@ -43,29 +44,6 @@ _OPENCL = _HIP | {
     "as_bits": "as_uint",
     "as_float": "as_float",
 }
-_OPENCL_PREAMBLE = "#ifdef cl_khr_fp64\n#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n#endif\n"
-
-_TO_F32 = {
-    "cuda": '$f32 r;\nasm("cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(x));\nreturn r;',
-    "rocm": "return __builtin_bit_cast(_Float16, x);",
-    "opencl": "return vload_half(0, (const half *)&x);",
-}
-_TO_F16 = {
-    "cuda": '$f16 r;\nasm("cvt.rn.f16.f32 %0, %1;" : "=h"(r) : "f"(x));\nreturn r;',
-    "rocm": "return __builtin_bit_cast($f16, (_Float16)x);",
-    "opencl": "$f16 r;\nvstore_half_rte(x, 0, (half *)&r);\nreturn r;",
-}
-_EXCHANGE = {
-    "cuda": "return __shfl_xor_sync(~0u >> (32 - width) << (threadIdx.x & (32 - width)), x, distance);",
-    "rocm": "return __shfl_xor(x, distance);",
-}
-# ptxas sees through empty assembly and through `__fmul_rn(x, 1)`, but keeps an add that names its rounding.
-# OpenCL has no assembly. Its launches have one dimension, so the second group number is a 0 that no compiler knows.
-_ROUNDED = {
-    "cuda": "#ifdef __CUDA_ARCH__\nx = __{letter}add_rn(x, -0.0f);\n#endif\nreturn x;",
-    "rocm": '__asm__("" : "+v"(x));\nreturn x;',
-    "opencl": "return as_{float}(as_{bits}(x) ^ ($U)get_group_id(1));",
-}
 _FLOAT_WORDS = {
     "f32": {"letter": "f", "float": "float", "bits": "uint"},
     "f64": {"letter": "d", "float": "double", "bits": "ulong"},
@@ -82,19 +60,55 @@ return d;"""
 _LIBRARY = {"round": "rint"} | {name: name for name in ("floor", "ceil", "exp", "log", "tanh", "erf")}
 
 
-def gpu_dialect(machine: Machine) -> Dialect:
-    target = machine.target
-    words = {"cuda": _CUDA, "rocm": _HIP, "opencl": _OPENCL}[target]
-    return Dialect(
-        _OPENCL_PREAMBLE if target == "opencl" else "",
-        words,
-        partial(_typedef, words),
-        lambda name, type: name + "f" * (type.bits == 32 and target != "opencl"),
-        lambda name, type: [],
-        machine,
-        (partial(_helper, target), scalar_helper, *PORTABLE),
-        narrow_indices=True,
-    )
+@dataclass(frozen=True)
+class GpuLanguage:
+    """What differs between the GPUs' languages: their words, and the bodies of four helpers."""
+
+    words: Mapping[str, str]
+    to_f32: str  # from f16
+    to_f16: str
+    rounded: str  # hides a value from the compiler, so that the product that made it is not fused with an add
+    exchange: str = ""  # needed only for machines with the feature "shuffle"
+    f32_suffix: str = "f"  # of the math library's functions
+    preamble: str = ""
+
+    def dialect(self, machine: Machine) -> Dialect:
+        return Dialect(
+            self.preamble,
+            self.words,
+            partial(_typedef, self.words),
+            lambda name, type: name + self.f32_suffix * (type.bits == 32),
+            lambda name, type: [],
+            machine,
+            (partial(_helper, self), scalar_helper, *PORTABLE),
+            narrow_indices=True,
+        )
+
+
+CUDA = GpuLanguage(
+    _CUDA,
+    to_f32='$f32 r;\nasm("cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(x));\nreturn r;',
+    to_f16='$f16 r;\nasm("cvt.rn.f16.f32 %0, %1;" : "=h"(r) : "f"(x));\nreturn r;',
+    # ptxas sees through empty assembly and through `__fmul_rn(x, 1)`, but keeps an add that names its rounding.
+    rounded="#ifdef __CUDA_ARCH__\nx = __{letter}add_rn(x, -0.0f);\n#endif\nreturn x;",
+    exchange="return __shfl_xor_sync(~0u >> (32 - width) << (threadIdx.x & (32 - width)), x, distance);",
+)
+HIP = GpuLanguage(
+    _HIP,
+    to_f32="return __builtin_bit_cast(_Float16, x);",
+    to_f16="return __builtin_bit_cast($f16, (_Float16)x);",
+    rounded='__asm__("" : "+v"(x));\nreturn x;',
+    exchange="return __shfl_xor(x, distance);",
+)
+OPENCL = GpuLanguage(
+    _OPENCL,
+    to_f32="return vload_half(0, (const half *)&x);",
+    to_f16="$f16 r;\nvstore_half_rte(x, 0, (half *)&r);\nreturn r;",
+    # OpenCL has no assembly. Its launches have one dimension, so the second group number is a 0 that no compiler knows.
+    rounded="return as_{float}(as_{bits}(x) ^ ($U)get_group_id(1));",
+    f32_suffix="",
+    preamble="#ifdef cl_khr_fp64\n#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n#endif\n",
+)
 
 
 def _typedef(words: Mapping[str, str], type: Type) -> str:
@@ -108,7 +122,7 @@ def _typedef(words: Mapping[str, str], type: Type) -> str:
     return f"typedef {base} {type.name};"
 
 
-def _helper(target: str, name: str, type: Type) -> Helper | None:
+def _helper(language: GpuLanguage, name: str, type: Type) -> Helper | None:
     match name, type.element:
         case "pack", _:
             lanes = [f"x{lane}" for lane in range(type.lanes)]
@@ -118,17 +132,17 @@ def _helper(target: str, name: str, type: Type) -> Helper | None:
         case "from_bits", _:
             return Helper("$U x", "return $as_float(x);")
         case "to_f32", "f16":
-            return Helper("$T x", _TO_F32[target], "$f32")
+            return Helper("$T x", language.to_f32, "$f32")
         case "to_f16", "f32":
-            return Helper("$T x", _TO_F16[target], "$f16")
+            return Helper("$T x", language.to_f16, "$f16")
         case "max" | "min", "f32" | "f64":
             return Helper("$T a, $T b", f"return (a != a) | (a {'>' if name == 'max' else '<'} b) ? a : b;")
         case "sigmoid", _:
             return Helper("$T x", "$T e = $exp(-$abs(x));\nreturn (x < 0 ? e : 1) / (e + 1);")
         case "rounded", element:
-            return Helper("$T x", _ROUNDED[target].format_map(_FLOAT_WORDS[element]))
+            return Helper("$T x", language.rounded.format_map(_FLOAT_WORDS[element]))
         case "exchange", _:
-            return Helper("$T x, int distance, int width", _EXCHANGE[target])
+            return Helper("$T x, int distance, int width", language.exchange)
         case "mma", element:
             counts = ("$f32 c", 4), ("$T a", 8), ("$T b", 4)
             return Helper(

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from math import gcd
 
-from compiler.codegen.dialect import Dialect, c_dialect
+from compiler.codegen.dialect import Dialect, build_line, c_dialect
 from compiler.codegen.expressions import ExpressionPrinter, stored_type
 from compiler.codegen.fragments import ATOM, PREFIX, Code
 from compiler.codegen.helpers.hvx import PREAMBLE, REGISTER_BYTES, hvx_helper, is_register, lane_bits
@@ -15,6 +15,8 @@ from compiler.ir.expr import Binary, Cast, Expr, transform
 from compiler.ir.loops import Broadcast, Dot, Lanes, Load, Shuffle
 from compiler.machine import Machine
 
+# The pass that is turned off merges unaligned loads, and reads past their end to do so.
+HVX_FLAGS = ("-mcpu=hexagonv66", "-mhvx=v66", "-mhvx-length=128b", "-mllvm", "-hexagon-vector-combine=false")
 _LANES = {8: "char", 16: "short", 32: "int"}
 
 
@@ -32,9 +34,11 @@ def hexagon_dialect(machine: Machine) -> Dialect:
         c,
         preamble=f"{c.preamble}\n{PREAMBLE}",
         typedef=typedef,
-        instructions=lambda name, type: [],
+        intrinsics=lambda name, type: [],
         helpers=(hvx_helper, scalar_helper, *c.helpers),
         narrow_indices=True,
+        build_line=build_line("clang --target=hexagon-unknown-linux-musl", HVX_FLAGS),
+        compilers="clang",
     )
 
 

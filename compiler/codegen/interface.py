@@ -5,7 +5,7 @@ from functools import reduce
 from math import prod
 from typing import Any
 
-from compiler.codegen.generated import feature_flags
+from compiler.codegen.dialect import Dialect
 from compiler.codegen.names import stem
 from compiler.ir.expr import Atom, Index, Opaque, Quotient
 from compiler.ir.loops import Kernel
@@ -78,6 +78,7 @@ _CHECK = """
  * 1 + the position of the first that does not. Running the model clamps such an index, and reports nothing. */
 {};
 """
+_ALIGNMENT = "Each argument is aligned as one of its elements is."
 _HVX_ALIGNMENT = """\
 Each argument, and each block of a table, is aligned to ALIGNMENT. It may be read, but is never written, from its end
  * up to the next such boundary."""
@@ -93,11 +94,6 @@ def run_signature(symbol: str) -> str:
 
 def check_signature(symbol: str) -> str:
     return f"int {symbol}_check(void *const *args)"
-
-
-def build_line(machine: Machine) -> str:
-    compiler = "clang --target=hexagon-unknown-linux-musl" if machine.has_hvx else "cc"
-    return " ".join([compiler, "-O2 -ffp-contract=fast -fno-math-errno", *feature_flags(machine), "-c"])
 
 
 def make_manifest(kernel: Kernel, machine: Machine, symbol: str) -> dict[str, Any]:
@@ -116,8 +112,8 @@ def make_manifest(kernel: Kernel, machine: Machine, symbol: str) -> dict[str, An
     }
 
 
-def make_header(manifest: dict[str, Any], machine: Machine) -> str:
-    symbol = manifest["symbol"]
+def make_header(manifest: dict[str, Any], dialect: Dialect) -> str:
+    symbol, machine = manifest["symbol"], dialect.machine
     macros = {key.upper(): manifest[key] for key in ("alignment", "packed_bytes", "workspace_bytes", "threads")}
     arguments, consts = [], 0
     for position, tensor in enumerate(manifest["inputs"] + manifest["outputs"]):
@@ -131,12 +127,12 @@ def make_header(manifest: dict[str, Any], machine: Machine) -> str:
         if layout["table"]:
             macros[f"ARG{position}_BLOCKS"] = prod(layout["table_shape"])
         macros[f"ARG{position}_{'BLOCK_' if layout['table'] else ''}ELEMENTS"] = prod(layout["block_shape"])
-    return (_GPU_HEADER if machine.is_gpu else _HEADER).format(
+    return (_GPU_HEADER if machine.has_grid else _HEADER).format(
         launches="\n".join(f" *     {line}" for line in _explain_launches(manifest)),
         architecture=machine.architecture,
-        compilers="clang" if machine.has_hvx else "gcc 12 or later, or clang",
-        command=build_line(machine),
-        alignment=_HVX_ALIGNMENT if machine.has_hvx else "Each argument is aligned as one of its elements is.",
+        compilers=dialect.compilers,
+        command=dialect.build_line,
+        alignment=_HVX_ALIGNMENT if machine.isa.whole_registers else _ALIGNMENT,
         arguments="\n".join(f" *     {line}" for line in arguments),
         macro=symbol.upper(),
         macros="".join(f"#define {symbol.upper()}_{name} {value}\n" for name, value in macros.items()),

@@ -38,7 +38,7 @@ class Memory:
 
     def array(self, buffer: Buffer) -> str:
         dialect, size = self._prelude.dialect, buffer.size or 1
-        if dialect.machine.has_hvx:  # it reads whole registers
+        if dialect.machine.isa.whole_registers:  # the last load reads a whole register
             size += -size % dialect.machine.lanes(buffer.dtype)
         aligned = dialect.words["aligned"].format(dialect.machine.alignment)
         return f"{self._prelude.spell(stored_type(buffer.dtype))} {self.identifiers[buffer.name]}[{size}] {aligned}"

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from hashlib import sha256
 
+from compiler.codegen.dialect import c_dialect
 from compiler.codegen.generated import Generated
 from compiler.codegen.index_check import index_check
 from compiler.codegen.interface import (
     SYMBOL,
     TASK_TYPES,
-    build_line,
     make_header,
     make_manifest,
     prepare_signature,
@@ -69,7 +69,7 @@ def link(network: Network, kernels: Sequence[Generated], machine: Machine, threa
     symbols = [f"{SYMBOL}_{number}_{name}" for number, name in enumerate(names)]
     source = _SOURCE.format(
         architecture=machine.architecture,
-        command=build_line(machine),
+        command=c_dialect(machine).build_line,
         task_types=TASK_TYPES.format(int64="int64_t"),
         declarations="".join(f"{prepare_signature(symbol)};\n{run_signature(symbol)};\n" for symbol in symbols),
         prepare=prepare_signature(SYMBOL),
@@ -113,7 +113,7 @@ def link(network: Network, kernels: Sequence[Generated], machine: Machine, threa
     symbol = manifest["symbol"] = f"tw_{stem(network.name)}_{digest[:8]}"
     files = {name: text.replace(SYMBOL, symbol).encode() for name, text in units.items()}
     files[WEIGHTS_FILE] = b"".join(network.weight_chunks())
-    return Generated(source.replace(SYMBOL, symbol), make_header(manifest, machine), manifest, files=files)
+    return Generated(source.replace(SYMBOL, symbol), make_header(manifest, c_dialect(machine)), manifest, files=files)
 
 
 def _weights_input(network: Network) -> Tensor:

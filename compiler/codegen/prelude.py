@@ -41,7 +41,7 @@ class Prelude:
         return "\n".join([self.dialect.preamble, typedefs, *self._definitions])
 
     def _body(self, name: str, type: Type, helper: Helper) -> str:
-        if variants := self.dialect.instructions(name, type):
+        if variants := self.dialect.intrinsics(name, type):
             branches = (f"#{'el' if n else ''}if {test}\n{_block(body)}" for n, (test, body) in enumerate(variants))
             return f"{''.join(branches)}#else\n{_block(helper.body)}#endif\n"
         return _block(self._resized(name, type, helper) or helper.body)
@@ -50,7 +50,7 @@ class Prelude:
         """A body that works at a width for which the processor has an instruction, if that is the better way."""
         if name.startswith("load") or name in ("pin", "accumulate"):
             return None
-        native = [lanes for lanes in _VECTOR_LANES if self.dialect.instructions(name, type.times(lanes))]
+        native = [lanes for lanes in _VECTOR_LANES if self.dialect.intrinsics(name, type.times(lanes))]
         if native and type.lanes > native[-1]:
             return streaming_halves(type) if name == "stream" else _in_halves(name, type, helper)
         if name == "stream":

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 from compiler.codegen.expressions import ExpressionPrinter, Scope
 from compiler.codegen.fragments import ATOM, PREFIX, Code
-from compiler.codegen.hexagon import HvxPrinter
 from compiler.codegen.memory import Memory
 from compiler.codegen.prelude import Prelude
 from compiler.codegen.value_types import I64, TRUTH
@@ -33,11 +32,15 @@ class BodyPrinter:
     """`launch` is given each parallel loop, and returns false if it should be printed as a plain one."""
 
     def __init__(
-        self, prelude: Prelude, memory: Memory, scope: Scope, launch: "Callable[[BodyPrinter, For], bool]"
+        self,
+        prelude: Prelude,
+        memory: Memory,
+        scope: Scope,
+        expressions: Callable[[Prelude, Scope, Callable[[Buffer], str]], ExpressionPrinter],
+        launch: "Callable[[BodyPrinter, For], bool]" = lambda *_: False,
     ) -> None:
         self.prelude, self.memory, self._launch = prelude, memory, launch
-        printer = HvxPrinter if prelude.dialect.machine.has_hvx else ExpressionPrinter
-        self.expressions = printer(prelude, scope, self.pointer)
+        self.expressions = expressions(prelude, scope, self.pointer)
         self.operations = self.expressions.operations
         self.buffers: dict[str, Buffer] = {}  # that the function needs from its caller
         self.externs: dict[str, str] = {}  # source by symbol

@@ -53,7 +53,7 @@ class Accumulation:
         self.partials = outputs if self.in_place else self._tensors("partial")
 
     def with_partials(self, body: Body) -> Body:
-        if self.machine.is_gpu and not self.stage.attached:
+        if self.machine.has_grid and not self.stage.attached:
             return body  # which leaves them in the workspace: a block's memory could not hold a whole tensor
         partials = [*self.partials] if self.pass_count > 1 and not self.in_place else []
         for partial in partials + [partial for _, held in self.pass_blocks for partial in held]:
@@ -165,14 +165,14 @@ class Accumulation:
         values, lanes = pending[0], whole
         while lanes > 1:
             lanes //= 2
-            if self.machine.has_hvx:  # it has no half vectors, so the upper half is rotated down
+            if self.machine.isa.whole_registers:  # there are no half vectors, so the upper half is rotated down
                 turned = tuple((lane + lanes) % whole for lane in range(whole))
                 low, high, width = values, tuple(Shuffle(v, v, turned) for v in values), whole
             else:
                 low, high = (tuple(Shuffle(v, v, tuple(range(at, at + lanes))) for v in values) for at in (0, lanes))
                 width = lanes
             values = self._named(lets, self.reducer.merge(low, high), f"lanes{lanes}", width)
-        return tuple(Shuffle(v, v, (0,)) for v in values) if self.machine.has_hvx and whole > 1 else values
+        return tuple(Shuffle(v, v, (0,)) for v in values) if self.machine.isa.whole_registers and whole > 1 else values
 
     def _stored(self, places: tuple[Load, ...], values: Values) -> Body:
         """All values are computed before any is stored, since each may depend on every place."""

@@ -27,7 +27,7 @@ def build_loops(state: State, machine: Machine, threads: int) -> tuple[Body, Bod
         if isinstance(stage, ExternCall) or not stage.attached:
             early = stage.outputs[0].name in prepared
             body = _Builder(state, nests, addresses, machine, threaded=threads > 1 and not early).stage(stage)
-            if machine.is_gpu and not isinstance(stage, ExternCall):
+            if machine.has_grid and not isinstance(stage, ExternCall):
                 body = (Launch(0, 0, body),)  # `distribute` gives it its size
             prepare, run = (prepare + body, run) if early else (prepare, run + body)
     return prepare, run

@@ -6,7 +6,7 @@ from dataclasses import replace
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Const, Expr, Index, Pad, Read, Select, Unary, walk
 from compiler.ir.loops import LoopKind
-from compiler.lower.narrow_products import with_narrow_products
+from compiler.lower.fraction_products import with_fraction_products
 from compiler.machine import Machine
 from compiler.schedule.bounds import infer_nests
 from compiler.schedule.state import Loop, Split, Stage, State
@@ -21,25 +21,19 @@ def strip_mine(state: State, machine: Machine) -> State:
 
 
 def vector_lanes(stage: Stage, machine: Machine) -> int:
-    """How many of the stage's widest values fill a register."""
-    if machine.is_gpu:
-        return 1
-    if machine.has_hvx:
-        return _hvx_lanes(with_narrow_products(stage), machine)
-    widths = [width for expr in stage.terms + stage.results for width in _widths(expr)]
-    return machine.vector_bytes // max(widths + [expr.dtype.bytes for expr in stage.terms + stage.results])
-
-
-def _hvx_lanes(stage: Stage, machine: Machine) -> int:
-    """HVX computes on integers of up to 32 bits, and only moves floats. A stage that needs more is scalar."""
+    """How many of the stage's widest values fill a register, or 1 if the machine's vectors cannot compute it."""
+    if machine.isa.widest_lane_bytes < DType.i64.bytes:
+        stage = with_fraction_products(stage)  # so that the i64 values which they replace do not count
     values = [value for expr in stage.terms + stage.results for value in _values(expr)]
     widest = max(value.dtype.bytes for value in (*values, *stage.terms, *stage.results))
+    if widest > machine.isa.widest_lane_bytes:
+        return 1
     computes_floats = any(term.dtype.is_float for term in stage.terms) or any(map(_computes_floats, values))
-    return 1 if widest > 4 or computes_floats else machine.vector_bytes // widest
+    return 1 if computes_floats and not machine.isa.has_float_lanes else machine.vector_bytes // widest
 
 
 def _values(expr: Expr) -> Iterator[Expr]:
-    """Every node but those of subscripts, and the indices that are compared or cast."""
+    """The nodes that are computed in lanes. Indices are left out, since most are the same in every lane."""
     if not isinstance(expr, Index):
         yield expr
         for child in (expr.fill,) if isinstance(expr, Pad) else () if isinstance(expr, Read) else expr.children():
@@ -50,15 +44,6 @@ def _computes_floats(node: Expr) -> bool:
     if isinstance(node, Pad):
         return node.type is not node.dtype and node.dtype.is_float
     return not isinstance(node, Read | Const | Select) and any(n.dtype.is_float for n in (node, *node.children()))
-
-
-def _widths(expr: Expr) -> Iterator[int]:
-    """Of the values computed, leaving out indices, which are mostly the same in every lane."""
-    if not isinstance(expr, Index):
-        yield expr.dtype.bytes
-    if not isinstance(expr, Read | Pad | Index):
-        for child in expr.children():
-            yield from _widths(child)
 
 
 def _is_one_long_chain(stage: Stage) -> bool:

@@ -32,7 +32,8 @@ def longest_chain(stage: Stage) -> int:
 
 def longest_chain_in_registers(stage: Stage, accumulators: int, machine: Machine) -> int:
     longest = longest_chain(stage)
-    return GPU_TILE_CHAIN if longest == PRODUCT_CHAIN and machine.is_gpu and accumulators > _GPU_SMALL_TILE else longest
+    is_large_gpu_tile = machine.has_grid and accumulators > _GPU_SMALL_TILE
+    return GPU_TILE_CHAIN if longest == PRODUCT_CHAIN and is_large_gpu_tile else longest
 
 
 def block_sizes(extents: dict[str, int], longest: int) -> list[tuple[str, int]]:

@@ -8,8 +8,6 @@ from compiler.ir.expr import Binary, Expr, Select, transform, walk
 from compiler.ir.loops import Body, Lanes, Let, Load, Local, Shuffle, Stmt, Store, map_bodies, map_expressions
 from compiler.machine import Machine
 
-BLOCK_BYTES = 16  # on a CPU, shuffles are cheap only within blocks of this size
-
 
 def transpose_loads(body: Body, machine: Machine) -> Body:
     result: Body = ()
@@ -17,7 +15,7 @@ def transpose_loads(body: Body, machine: Machine) -> Body:
         stmts = list(run)
         stores = [stmt for stmt in stmts if isinstance(stmt, Store)]
         if is_store:
-            result += _transposed(stores, machine.vector_bytes if machine.has_hvx else BLOCK_BYTES)
+            result += _transposed(stores, machine.isa.shuffle_bytes)
         else:
             result += tuple(map_bodies(stmt, lambda inner: transpose_loads(inner, machine)) for stmt in stmts)
     return result

@@ -122,7 +122,7 @@ class _Vectorizer:
                 return self._ramp(index, dtype) if dtype is DType.i32 else Cast(self._ramp(index, DType.i32), dtype)
             case Compare(op, Index() as a, Index() as b) if self._fits_32_bits(a) and self._fits_32_bits(b):
                 return Compare(op, self._ramp(a, DType.i32), self._ramp(b, DType.i32))
-            case Cast(Index()) | Compare(_, Index(), Index()) if self.machine.has_hvx:
+            case Cast(Index()) | Compare(_, Index(), Index()) if self.machine.isa.widest_lane_bytes < DType.i64.bytes:
                 return self._lane_by_lane(expr)
             case Binary("and" | "or" as op, a, b):
                 if self._varies(a) and self._is_safe(b):
@@ -225,5 +225,5 @@ class _Vectorizer:
 
     def _fits_32_bits(self, index: Index) -> bool:
         low, high = self.facts.bounds(index)
-        has_room = not self.machine.has_hvx or self.lanes == self.machine.lanes(DType.i32)
+        has_room = not self.machine.isa.whole_registers or self.lanes == self.machine.lanes(DType.i32)
         return has_room and low > -(1 << 30) and high < 1 << 30

@@ -17,7 +17,7 @@ def widen_tails(body: Body, inputs: Collection[str], machine: Machine) -> Body:
         if not isinstance(node, Load) or not node.has_room or node.active is None:
             return node
         whole, buffer, lanes = replace(node, active=None, has_room=False), node.buffer, node.lanes
-        if buffer.name in inputs or buffer.spare_lanes or not buffer.dtype.is_float or machine.has_hvx:
+        if buffer.name in inputs or buffer.spare_lanes or not buffer.dtype.is_float or not machine.isa.has_float_lanes:
             return whole
         zeros = Broadcast(constant(0, buffer.dtype), lanes)
         return blend(whole, zeros, node.active, lanes)

@@ -129,11 +129,10 @@ class Profile:
 
 def profile_stage(state: State, stage: Stage, prepared: Container[str], machine: Machine) -> Profile:
     """HVX has a choice of lanes, and takes fewer where a layout's blocks are too short for the most."""
-    profile = _profile(
-        state, stage, prepared, machine.lanes(DType.f32) if machine.is_gpu else vector_lanes(stage, machine)
-    )
+    lanes = vector_lanes(stage, machine) if machine.isa.widest_lane_bytes else machine.lanes(DType.f32)
+    profile = _profile(state, stage, prepared, lanes)
     fewest = machine.lanes(DType.i32)
-    if machine.has_hvx and profile.lanes > fewest and not _is_contiguous(profile):
+    if machine.isa.whole_registers and profile.lanes > fewest and not _is_contiguous(profile):
         narrower = _profile(state, stage, prepared, fewest)
         return narrower if _is_contiguous(narrower) else profile
     return profile

@@ -11,7 +11,7 @@ import ml_dtypes  # noqa: F401 (teaches NumPy bfloat16)
 import numpy as np
 import pytest
 
-from compiler.codegen import emit
+from compiler.driver import emit
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Index
 from compiler.ir.loops import Buffer, For, Home, Kernel, Load, Space, Store

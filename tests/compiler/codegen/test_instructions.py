@@ -7,7 +7,8 @@ from dataclasses import replace
 
 import pytest
 
-from compiler.codegen import emit, feature_flags
+from compiler.codegen import feature_flags
+from compiler.driver import emit
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import ZERO, Binary, Cast, Const, Unary
 from compiler.ir.loops import Broadcast, Buffer, Load, Store

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from compiler.codegen import emit, feature_flags
+from compiler.codegen import feature_flags
+from compiler.driver import emit
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Index, Quotient, Remainder
 from compiler.ir.program import Layout, Tensor

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from compiler.codegen import emit
+from compiler.driver import emit
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import ZERO, Binary, Cast, Compare, Const, Index, Quotient, Remainder, Select
 from compiler.ir.loops import (

@@ -5,10 +5,10 @@ import ctypes.util
 import numpy as np
 import pytest
 
+from compiler.driver import lower
 from compiler.frontend import parse
 from compiler.ir.expr import Select, walk
 from compiler.ir.loops import Allocate, Assign, Dot, For, If, Lanes, Let, Load, Space, Store, expressions, statements
-from compiler.lower import lower
 from compiler.machine import AVX2, AVX512, NEON
 from compiler.schedule import apply_schedule
 from tests.compiler.codegen.harness import HOST

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from compiler.codegen import emit
+from compiler.driver import emit
 from compiler.machine import AVX2, MACHINES, NEON
 from tests.compiler.codegen.test_statements import staged_kernel
 from tests.tools import require

@@ -5,8 +5,8 @@ from functools import cache
 from importlib import resources
 from pathlib import Path
 
-from compiler.codegen import Generated, feature_flags
-from compiler.machine import HEXAGON
+from compiler.codegen import Generated
+from compiler.codegen.hexagon import HVX_FLAGS
 from tuner.building.cache import cached_binary
 from tuner.building.toolchain import FLAGS, ZIG, in_folder, run_build
 
@@ -26,7 +26,7 @@ def build_command(code: Generated, output: Path) -> list[str]:
     aliases = [f"--defsym=kernel_{entry}={code.manifest['symbol']}_{entry}" for entry in ("prepare", "run")]
     objects = [f"{name}.o" for name in ("kernel", *_PARTS)]
     link = [str(ZIG), "ld.lld", "--threads=1", "-static", "-e", "_start", *aliases, *objects, "-o", str(output)]
-    return in_folder(output.parent, [[*_CLANG, *feature_flags(HEXAGON), *_QUICKLY, "-c", "kernel.c"], link])
+    return in_folder(output.parent, [[*_CLANG, *HVX_FLAGS, *_QUICKLY, "-c", "kernel.c"], link])
 
 
 @cache

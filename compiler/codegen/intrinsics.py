@@ -18,7 +18,7 @@ class Variant(NamedTuple):
 
 
 # A helper's name and type in, its variants out, best first.
-Instructions = Callable[[str, Type], list[Variant]]
+Intrinsics = Callable[[str, Type], list[Variant]]
 
 _AVX, _AVX2, _AVX512, _F16C = "defined(__AVX__)", "defined(__AVX2__)", "defined(__AVX512F__)", "defined(__F16C__)"
 _SSE2, _ARM, _CLANG = "defined(__SSE2__)", "defined(__aarch64__)", "defined(__clang__)"
@@ -26,7 +26,7 @@ _CURRENT_ROUNDING = 4
 _ROUNDING_MODES = {"round": 8, "floor": 9, "ceil": 10}
 
 
-def instructions_for(machine: Machine) -> Instructions:
+def intrinsics_for(machine: Machine) -> Intrinsics:
     return _arm if machine.architecture == "aarch64" else partial(_x86, machine)
 
 

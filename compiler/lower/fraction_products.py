@@ -8,17 +8,14 @@ from dataclasses import replace
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Binary, Cast, Expr, Index, cast, constant, transform
 from compiler.ir.loops import FractionProduct
-from compiler.machine import Machine
 from compiler.schedule.state import Stage, State
 
 
-def narrow_products(state: State, machine: Machine) -> State:
-    if not machine.has_hvx:
-        return state
-    return replace(state, stages=tuple(with_narrow_products(s) if isinstance(s, Stage) else s for s in state.stages))
+def fraction_products(state: State) -> State:
+    return replace(state, stages=tuple(with_fraction_products(s) if isinstance(s, Stage) else s for s in state.stages))
 
 
-def with_narrow_products(stage: Stage) -> Stage:
+def with_fraction_products(stage: Stage) -> Stage:
     return stage.map(lambda expr: transform(expr, _narrowed))
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from compiler import externs
 from compiler.frontend import limits
 from compiler.frontend.assembly import Stage, assemble
-from compiler.frontend.expressions import TYPES, Scope
+from compiler.frontend.expressions import TYPES, Scope, suggest_type_or
 from compiler.frontend.layouts import read_layout
 from compiler.frontend.names import Names
 from compiler.frontend.promotion import typed
@@ -96,9 +96,8 @@ class _Reader:
             case ast.Subscript(ast.Name("const")):
                 raise Refusal("`const` goes once around an input's type, as in `const[f32[M, N]]`", annotation)
             case ast.Subscript(ast.Name(kind)):
-                spellings = {dtype.numpy_name: spelling for spelling, dtype in TYPES.items()}
-                near = f"; did you mean `{spellings[kind]}`?" if kind in spellings else suggest(kind, [*TYPES, "const"])
-                raise Refusal(f"unknown type `{kind}`{near or '; the types are ' + ', '.join(TYPES)}", annotation)
+                advice = suggest_type_or(kind, ["const"]) or f"; the types are {', '.join(TYPES)}"
+                raise Refusal(f"unknown type `{kind}`{advice}", annotation)
         raise Refusal(f"write a type as `f32[M, N]`, or `f32[()]` for a scalar, not {quote(annotation)}", annotation)
 
     def _define(self, tensor: Tensor) -> Tensor:

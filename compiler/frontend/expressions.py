@@ -206,7 +206,7 @@ class Scope:
             case _ if name not in _FUNCTIONS and name not in TYPES:
                 if name in self.names.tensors:
                     raise Refusal(f"`{name}` is a tensor; read it with square brackets, as `{name}[…]`")
-                raise Refusal(f"unknown function `{name}`{suggest(name, [*_FUNCTIONS, *TYPES, *REDUCERS, 'pad'])}")
+                raise Refusal(f"unknown function `{name}`{suggest_type_or(name, [*_FUNCTIONS, *REDUCERS, 'pad'])}")
             case _, [argument]:
                 value = self.value(argument)
                 return self.build.cast(value, TYPES[name]) if name in TYPES else self.build.unary(name, value)
@@ -268,6 +268,13 @@ class Scope:
         if not tensor.shape:
             return typed(Read(tensor.name, (), tensor.dtype), dtype)
         return Pad(tensor.name, tuple(indices), tensor.dtype, tensor.shape, typed(fill, dtype))
+
+
+def suggest_type_or(name: str, others: list[str]) -> str:
+    """Like `suggest`, but it offers only types of the same kind, which is the first letter: `c64` is not `i64`."""
+    if spellings := [spelling for spelling, dtype in TYPES.items() if dtype.numpy_name == name]:
+        return f"; did you mean `{spellings[0]}`?"
+    return suggest(name, [*others, *(spelling for spelling in TYPES if spelling[0] == name[0].lower())])
 
 
 def _is_test(node: ast.expr) -> bool:

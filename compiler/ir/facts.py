@@ -183,8 +183,8 @@ class Facts:
                 return (-high, -low) if op == "neg" else (max(low, -high, 0), max(-low, high))
             case Binary(op, a, b) if expr.dtype.is_integer:
                 return _binary_bounds(op, self.bounds(a), self.bounds(b), expr.dtype.bits)
-            case Reduce("argmax" | "argmin", (axis,)):
-                return 0, axis.extent - 1
+            case Reduce(reducer, axes, body) if not reducer.is_arithmetic:
+                return self.over(axes).bounds(reducer.terms(body, axes)[-1])
         return None
 
     def floordiv(self, index: Index, divisor: int) -> Index:

@@ -20,8 +20,6 @@ from compiler.ir.expr import (
     Compare,
     Expr,
     Index,
-    Opaque,
-    Quotient,
     Reduce,
     Remainder,
     Select,
@@ -34,6 +32,7 @@ from compiler.ir.facts import Facts
 from compiler.ir.reducers import SUM
 from compiler.rewrites.products import Condition, Product, products
 from compiler.rewrites.sums import Site, at, index
+from compiler.simplify import simplify_index
 
 
 @dataclass(frozen=True)
@@ -137,18 +136,5 @@ def _linear(function: Index, phase: Axis) -> Index:
 
 
 def _simplified(expr: Expr) -> Expr:
-    """With each `//` and `%` worked out again, after a substitution."""
-
-    def divide_again(node: Expr) -> Expr:
-        if not isinstance(node, Index):
-            return node
-        total = Index.of(node.offset)
-        for atom, factor in node.terms:
-            if isinstance(atom, str | Opaque):
-                total += Index.of(atom) * factor
-            else:
-                divide = Facts().floordiv if isinstance(atom, Quotient) else Facts().mod
-                total += divide(atom.value, atom.divisor) * factor
-        return total
-
-    return transform(expr, divide_again)
+    """Simplify each `//` and `%` again, since a substitution may have made it exact."""
+    return transform(expr, lambda node: simplify_index(node, Facts()) if isinstance(node, Index) else node)

@@ -10,6 +10,7 @@ from compiler.ir.dtypes import DType
 from compiler.ir.expr import Binary, Cast, Expr, Index, Pad, Read, Reduce, Select, Unary, cast, constant, walk
 from compiler.ir.facts import Facts
 from compiler.ir.program import Tensor
+from compiler.simplify import reads_stay_inside
 
 Condition = tuple[Expr, bool]  # an expression, and the value that it must have
 
@@ -30,8 +31,8 @@ class Product:
 
     def image_at(self, indices: tuple[Index, ...], facts: Facts) -> Expr:
         """A plain read where that is provably safe, since it needs no tests."""
-        image = replace(self.image, indices=indices)
-        if _inside(indices, image.shape, facts):
+        image, reach = replace(self.image, indices=indices), map(facts.bounds, indices)
+        if all(low >= 0 and high < size for (low, high), size in zip(reach, image.shape, strict=True)):
             return cast(Read(image.tensor, indices, image.type), image.dtype)
         return image
 
@@ -88,12 +89,5 @@ def _as_pad(factor: Expr, tensors: dict[str, Tensor]) -> Pad | None:
 
 
 def is_safe(expr: Expr, tensors: dict[str, Tensor], facts: Facts) -> bool:
-    return not any(
-        isinstance(node, Reduce)
-        or (isinstance(node, Read) and not _inside(node.indices, tensors[node.tensor].shape, facts))
-        for node in walk(expr)
-    )
-
-
-def _inside(indices: tuple[Index, ...], shape: tuple[int, ...], facts: Facts) -> bool:
-    return all(low >= 0 and high < size for (low, high), size in zip(map(facts.bounds, indices), shape, strict=True))
+    """Whether `expr` may be moved to a new stage: it has no reduction, and needs no outer condition to be safe."""
+    return not any(isinstance(node, Reduce) for node in walk(expr)) and reads_stay_inside(expr, facts, tensors)

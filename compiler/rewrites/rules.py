@@ -31,7 +31,7 @@ class Rewrite:
         if rewritten := self.attempt(program, stage_name):
             return rewritten
         choices = [name for name in program.tensors if self.applies(program, name)]
-        raise ScheduleError(f"`{self.name}` does not apply to `{stage_name}`", choices)
+        raise ScheduleError(f"stage {stage_name} does not have the form that {self.name} needs", choices)
 
 
 def _winograd(name: str, algorithm: Algorithm) -> Rewrite:

@@ -63,11 +63,4 @@ def rewrite(state: State, stage: str, rule: str) -> State:
     state.stage(stage)
     if state != initial_state(state.program):
         raise ScheduleError("rewrites come before all other steps")
-    fitting = [
-        name
-        for name in state.scheduled
-        if name in state.program.tensors and REWRITES[rule].applies(state.program, name)
-    ]
-    if stage not in fitting:
-        raise ScheduleError(f"stage {stage} does not have the form that {rule} needs", fitting)
     return initial_state(REWRITES[rule].apply(state.program, stage))

@@ -89,6 +89,15 @@ def test_a_faulty_definition(source, words):
 
 
 @pytest.mark.parametrize(
+    ("written", "meant"),
+    [("c64", None), ("q16", None), ("u64", None), ("fp32", "f32"), ("F64", "f64"), ("b16", "bf16"), ("int8", "i8")],
+)
+def test_only_a_type_of_the_same_kind_is_suggested(written, meant):
+    for source in (definition(f"X: {written}[8]", "Y[()] = 1"), definition(ROW, f"Y[i:8] = {written}(X[i])")):
+        assert refusal(source).cause.partition("did you mean ")[2] == (f"`{meant}`?" if meant else "")
+
+
+@pytest.mark.parametrize(
     ("params", "words"),
     [
         ({}, "no value is given for `Height` (nor for `Width`)"),

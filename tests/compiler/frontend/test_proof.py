@@ -34,6 +34,7 @@ def stage(expression):
         "X[i * j % 8] + X[i ^ j] + X[(i - 3) % 8] + X[(i + j) // 2]",
         "X[i - 1 if i > 0 else 7]",
         "X[i32(i)]",
+        "X[argmax[k:8](k * (i - k))] + X[min[k:8](max(i, k))]",
         "X[100] if 1 > 2 else 0",
         "sum[k:0](X[k + 100])",
         "X[i + 1 if M[i] else i]",
@@ -48,6 +49,8 @@ def test_reads_that_stay_inside(expression):
     [
         ("X[i + 1]", "1 to 8"),
         ("X[-1]", "-1 to -1"),
+        ("X[argmin[k:9](i - k)]", "0 to 8"),
+        ("X[max[k:2](i + k)]", "0 to 8"),
         ("X[i - 2] if i > 0 else 0", "-1 to 5"),
         ("X[i - 1] if i > 0 or j > 0 else 0", "-1 to -1"),
         ("X[i - 1] if M[i] else 0", "-1 to 6"),

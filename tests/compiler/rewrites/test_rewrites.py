@@ -115,7 +115,7 @@ def test_winograd_leaves_other_sums_alone(program):
 
 
 def test_a_misplaced_rewrite_names_the_stages_that_it_fits():
-    with pytest.raises(ScheduleError, match="`winograd2` does not apply to `Y`; legal choices: Z"):
+    with pytest.raises(ScheduleError, match="Y does not have the form that winograd2 needs; legal choices: Z"):
         REWRITES["winograd2"].apply(library("conv2d_bias_relu"), "Y")
 
 

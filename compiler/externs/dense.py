@@ -8,7 +8,7 @@ from compiler.ir.program import Compute, ExternCall, Program, Tensor, copy_axes,
 
 
 def with_dense_operands(program: Program, axis_prefix: str) -> Iterator[Compute | ExternCall]:
-    """The program's stages, with those that copy. Stored schedules name a copy's axes, so prefixes cannot change."""
+    """The program's stages, with the copies inserted. Stored schedules name their axes, so no prefix may change."""
     tensors = dict(program.tensors)
 
     def dense(tensor: Tensor) -> Tensor:

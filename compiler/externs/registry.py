@@ -1,4 +1,4 @@
-"""Finding registered functions, and loading their Python side."""
+"""Finds the registered extern functions, and loads the Python file that checks each one."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -15,7 +15,7 @@ class ExternError(ValueError):
 
 @dataclass(frozen=True)
 class Operand:
-    """What a function's Python side is told about an input or an output."""
+    """What a function's Python file is told about an input or an output."""
 
     dtype: str  # as a definition spells it: "f32"
     shape: tuple[int, ...]
@@ -30,7 +30,7 @@ def registered(folder: str | Path | None = None) -> dict[str, Path]:
     return {path.stem: path.absolute() for place in folders for path in sorted(place.glob("*.c"))}
 
 
-def python_side(c_file: Path) -> dict[str, Any]:
+def load_python_file(c_file: Path) -> dict[str, Any]:
     path = c_file.with_suffix(".py")
     try:
         members = _run(path, path.stat().st_mtime_ns)

@@ -1,4 +1,4 @@
-"""One call of a registered function: its C with this call's types and sizes as macros, and its reference."""
+"""Specialises an extern function for one call, by wrapping its C in macros that give the call's types and sizes."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from compiler.externs.registry import ExternError, Operand, python_side
+from compiler.externs.registry import ExternError, Operand, load_python_file
 from compiler.ir.dtypes import DType
 from compiler.ir.program import ExternCall, Tensor
 
@@ -28,7 +28,7 @@ _HALVES = (DType.f16, DType.bf16)
 
 def specialise(c_file: Path, inputs: Sequence[Tensor], outputs: Sequence[Tensor], ordinal: int) -> ExternCall:
     """`ordinal` tells apart the calls of one program. Raises `ExternError`."""
-    members = python_side(c_file)
+    members = load_python_file(c_file)
     given, declared = _operands(inputs), _operands(outputs)
     try:
         members["check"](given, declared)
@@ -58,7 +58,7 @@ def _operands(tensors: Sequence[Tensor]) -> tuple[Operand, ...]:
 
 def _reference(c_file: Path, outputs: tuple[Operand, ...], *arrays: Any) -> tuple[Any, ...]:
     """Floats keep the precision that they were computed in, so that a float64 reference stays one."""
-    returned = python_side(c_file)["reference"](arrays, outputs)
+    returned = load_python_file(c_file)["reference"](arrays, outputs)
     results = [np.asarray(result) for result in (returned if isinstance(returned, tuple | list) else [returned])]
     if (shapes := [result.shape for result in results]) != [output.shape for output in outputs]:
         raise ExternError(f"the reference of {c_file.stem} gave shapes {shapes} for {', '.join(map(str, outputs))}")

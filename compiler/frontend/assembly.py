@@ -1,4 +1,4 @@
-"""Putting a program together: unneeded stages dropped, and layouts attached."""
+"""The last step of parsing: drop the stages that no output needs, and attach layouts to their tensors."""
 
 from dataclasses import replace
 
@@ -17,7 +17,7 @@ def assemble(
         for tensor, layout in layouts.items()
         if layout.table or layout.block != tuple(map(Index.of, layout.axes))
     }
-    plain = Program(name, tuple(inputs), needed(stages, outputs), tuple(outputs))
+    plain = Program(name, tuple(inputs), _live_stages(stages, outputs), tuple(outputs))
     laid_out = {tensor: replace(plain.tensors[tensor], layout=layout) for tensor, layout in layouts.items()}
     program = replace(
         plain,
@@ -27,7 +27,7 @@ def assemble(
     return replace(program, stages=tuple(with_dense_operands(program, "i")))
 
 
-def needed(stages: list[Stage], outputs: list[str]) -> tuple[Stage, ...]:
+def _live_stages(stages: list[Stage], outputs: list[str]) -> tuple[Stage, ...]:
     wanted, kept = set(outputs), []
     for stage in reversed(stages):
         if any(tensor.name in wanted for tensor in stage.outputs):

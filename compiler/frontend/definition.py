@@ -1,4 +1,4 @@
-"""From a definition's statements to a program."""
+"""Reads a definition's signature and statements into a program. `expressions.py` reads the expressions."""
 
 import ast
 from collections.abc import Mapping
@@ -150,7 +150,7 @@ class _Reader:
         axes = self.scope.axes(subscript)
         body = typed(self.scope.over(axes).value(value))
         stage = Compute(self._define(Tensor(name, body.dtype, tuple(axis.extent for axis in axes))), axes, body)
-        self.names.meter.spend(self.names.meter.weigh(body).nodes)
+        self.names.meter.spend(self.names.meter.complexity(body).nodes)
         self.operations += evaluations(stage)
         limits.require(self.operations, limits.OPERATIONS, "operations in one call")
         self.stages.append(stage)
@@ -163,7 +163,7 @@ class _Reader:
             raise Refusal(f"no extern function `{function}` is registered{near}", call)
         if call.keywords:
             raise Refusal("an extern function takes only tensors; the declared outputs give it its sizes", call)
-        inputs, outputs = [self._whole(argument) for argument in call.args], []
+        inputs, outputs = [self._whole_tensor(argument) for argument in call.args], []
         for target in targets:
             if not isinstance(target, ast.Name):
                 raise Refusal("an extern call assigns whole tensors, as in `S = extern.sort(A)`", target)
@@ -179,7 +179,7 @@ class _Reader:
         limits.require(stage.scratch_bytes, limits.TOTAL_BYTES, "bytes of scratch")
         self.stages.append(stage)
 
-    def _whole(self, node: ast.expr) -> Tensor:
+    def _whole_tensor(self, node: ast.expr) -> Tensor:
         if not isinstance(node, ast.Name):
             raise Refusal(f"a whole tensor's name is needed here; make {quote(node)} a stage of its own", node)
         with at(node):
@@ -188,7 +188,7 @@ class _Reader:
     def _outputs(self, statement: ast.Return, inputs: list[Tensor]) -> list[str]:
         outputs: list[str] = []
         for node in items(statement.value) if statement.value else []:
-            tensor = self._whole(node)
+            tensor = self._whole_tensor(node)
             if tensor in inputs or tensor.name in outputs:
                 cause = "is an input" if tensor in inputs else "is returned twice"
                 copy = f"`Copy[i:N] = {tensor.name}[i]`"

@@ -1,4 +1,4 @@
-"""An einsum string as a definition."""
+"""Writes the definition that an einsum string stands for."""
 
 from string import ascii_letters
 

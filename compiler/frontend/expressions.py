@@ -1,4 +1,4 @@
-"""From an expression's syntax to its value."""
+"""Reads an expression's syntax tree into a typed `Expr`, or into a plain number if it uses only parameters."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from compiler.frontend.folding import fold, value_of
 from compiler.frontend.names import Names
 from compiler.frontend.operations import Operations, clamped, logical
 from compiler.frontend.promotion import Value, arithmetic_type, kept_type, typed
-from compiler.frontend.proof import Assumption, escape
+from compiler.frontend.proof import Assumption, range_if_unsafe
 from compiler.frontend.syntax import Refusal, at, counted, items, quote, suggest
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import FALSE, TRUE, Axis, Const, Expr, Index, Pad, Read, Reduce, Unary
@@ -54,7 +54,7 @@ class Scope:
     loops: tuple[str, ...] = ()
     facts: Facts = field(default_factory=Facts)
     assumed: tuple[Assumption, ...] = ()
-    in_stage: bool = False  # otherwise in a size or a derived number
+    in_stage: bool = False  # false within a size or a derived number
 
     @property
     def build(self) -> Operations:
@@ -103,7 +103,7 @@ class Scope:
             self.names.meter.spend(1)
             value = self._value(node)
             if isinstance(value, Expr):
-                self.names.meter.weigh(value)
+                self.names.meter.complexity(value)
             return value
         except Refusal as refusal:
             refusal.place(node)
@@ -128,9 +128,9 @@ class Scope:
             case ast.UnaryOp(sign, operand):
                 return self.build.unary(_UNARY[type(sign)], self.value(operand))
             case ast.BoolOp(connective, operands):
-                return self._connect(isinstance(connective, ast.And), operands, as_condition=False)
+                return self._and_or(isinstance(connective, ast.And), operands, as_condition=False)
             case ast.Compare(first, ops, rest) if all(type(op) in _COMPARE for op in ops):
-                return self._chain(self.value(first), [_COMPARE[type(op)] for op in ops], rest)
+                return self._chained_comparison(self.value(first), [_COMPARE[type(op)] for op in ops], rest)
             case ast.IfExp(test, then, otherwise):
                 condition = self._condition(test)
                 sides = self.assuming(condition).value(then), self.assuming(condition, False).value(otherwise)
@@ -149,21 +149,21 @@ class Scope:
 
     def _binary(self, op: str, a: Value, b: Value) -> Value:
         if self.in_stage and op in ("<<", ">>") and isinstance(a, int) and isinstance(b, int):
-            b %= DType.i64.bits  # a size that wrapped would hide a mistake, so there it is refused
+            b %= DType.i64.bits  # only in a stage: in a size, a count that wrapped would hide a mistake
         return self.build.binary(op, a, b)
 
     def _condition(self, node: ast.expr) -> Expr:
         match node:
             case ast.BoolOp(connective, operands):
-                return typed(self._connect(isinstance(connective, ast.And), operands, as_condition=True))
+                return typed(self._and_or(isinstance(connective, ast.And), operands, as_condition=True))
             case ast.BinOp(left, ast.BitAnd() | ast.BitOr() as op, right) if _is_test(node):
-                # NumPy's way of writing it, which should prove as much.
+                # `(i > 0) & (i < N)` is NumPy's way to write `and`, and should guard a read just as well.
                 return logical("and" if isinstance(op, ast.BitAnd) else "or", *map(self._condition, (left, right)))
         with at(node):
             return self.build.truth(self.value(node))
 
-    def _connect(self, is_and: bool, operands: list[ast.expr], as_condition: bool) -> Value:
-        """As in Python, the result is the operand that decides."""
+    def _and_or(self, is_and: bool, operands: list[ast.expr], as_condition: bool) -> Value:
+        """Read `a and b` or `a or b`. As in Python, the result is the operand that decides."""
         limits.require(len(operands), limits.NESTING, "operands of one `and` or `or`")
         scope, tested = self, []
         for operand in operands:
@@ -177,15 +177,15 @@ class Scope:
             else:
                 result = self.build.select(truth, *((result, value) if is_and else (value, result)))
             if isinstance(result, Expr):
-                self.names.meter.weigh(result)
+                self.names.meter.complexity(result)
         return result
 
-    def _chain(self, left: Value, ops: list[str], operands: list[ast.expr]) -> Expr:
+    def _chained_comparison(self, left: Value, ops: list[str], operands: list[ast.expr]) -> Expr:
         result: Expr = TRUE
         for op, operand in zip(ops, operands, strict=True):
             right = self.assuming(result).value(operand)
             result, left = logical("and", result, self.build.compare(op, left, right)), right
-            self.names.meter.weigh(result)
+            self.names.meter.complexity(result)
         return result
 
     def _call(self, name: str, arguments: list[ast.expr]) -> Value:
@@ -249,9 +249,9 @@ class Scope:
         tensor, values = self._subscripts(node)
         meter, indices = self.names.meter, []
         for axis, (value, extent) in enumerate(zip(values, tensor.shape, strict=True)):
-            gathered = meter.weigh(value).reads
+            gathered = meter.complexity(value).has_read
             index = clamped(value, 0, max(extent - 1, 0)) if gathered else Index.of(value)
-            if reach := escape(Index.of(0) if gathered else index, extent, self.facts, self.assumed, meter):
+            if reach := range_if_unsafe(Index.of(0) if gathered else index, extent, self.facts, self.assumed, meter):
                 inside = f"which runs from 0 to {extent - 1}" if extent else "which is empty"
                 raise Refusal(
                     f"{quote(node)} may read outside `{tensor.name}`: its index reaches {reach[0]} to {reach[1]} on "
@@ -262,7 +262,7 @@ class Scope:
 
     def _pad(self, node: ast.Subscript, fill: Value) -> Expr:
         tensor, values = self._subscripts(node)
-        # An index that could be anything is brought to just outside, where testing it cannot overflow.
+        # An unbounded index is clamped to one place outside the axis, so that the bounds test cannot overflow.
         indices = [self.build.as_index(v) or clamped(v, -1, n) for v, n in zip(values, tensor.shape, strict=True)]
         dtype = kept_type(Const(0, tensor.dtype), fill)
         if not tensor.shape:

@@ -1,4 +1,4 @@
-"""The language's arithmetic on constants, as every target does it at run time."""
+"""Constant folding. It follows the same rules of arithmetic as every target does at run time."""
 
 import math
 import operator
@@ -72,14 +72,14 @@ _FORMATS = {DType.f16: (11, 15), DType.bf16: (8, 127), DType.f32: (24, 127)}
 
 
 def value_of(expr: Expr) -> float | None:
-    """The value of a constant, however it is written."""
+    """The value of a `Const` or of an `Index` without variables, and `None` for any other node."""
     if isinstance(expr, Const):
         return expr.value
     return expr.offset if isinstance(expr, Index) and not expr.terms else None
 
 
 def fold(expr: Expr) -> Expr:
-    """The constant for a node whose children are all constants; any other node as it is."""
+    """Evaluate a node whose children are all constants. Any other node is returned unchanged."""
     if not isinstance(expr, Cast | Unary | Binary | Compare | Select):
         return expr
     values = []
@@ -136,7 +136,7 @@ def _integer_binary(op: str, a: int, b: int, bits: int) -> int:
 
 
 def _rounded(value: float, dtype: DType) -> float:
-    """To nearest, ties to even, and only once: an integer does not pass through a double on its way."""
+    """Round to nearest, with ties to even. It works in integers, since going through a double would round twice."""
     if dtype is DType.f64 or not value or not math.isfinite(value):
         return float(value)
     digits, top = _FORMATS[dtype]

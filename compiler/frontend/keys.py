@@ -1,4 +1,4 @@
-"""Hashes of a program that are blind to its names. Stored kernels are found by them, so they must not drift."""
+"""Hashes of a program that ignore its names. Stored kernels are found by them, so they must never change."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ def _key(program: Program, exact: bool) -> str:
 
 @dataclass(frozen=True)
 class _Writer:
-    """Spells tensors and loops by their positions."""
+    """Writes the text to be hashed, with each tensor and loop numbered by its position instead of named."""
 
     tensors: Mapping[str, int]
     exact: bool

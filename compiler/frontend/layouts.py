@@ -64,7 +64,7 @@ def read_layout(node: ast.expr, tensor: Tensor, scope: Scope) -> Layout:
 
 
 def _coordinate(node: ast.expr, axes: tuple[str, ...], scope: Scope) -> Index:
-    """Divides without knowing the axes' ranges, because `c % 8` spans a whole block even where `c` is short."""
+    """`//` and `%` are not simplified by the axes' ranges: `c % 8` must span 8 places even if `c` runs only to 3."""
     if not any(isinstance(part, ast.Name) and part.id in axes for part in ast.walk(node)):
         number = scope.number(node)
         if not isinstance(number, int):
@@ -78,7 +78,7 @@ def _coordinate(node: ast.expr, axes: tuple[str, ...], scope: Scope) -> Index:
         case ast.BinOp(left, operator, right):
             a, b = _coordinate(left, axes, scope), _coordinate(right, axes, scope)
             with at(node):
-                scope.names.meter.spend(scope.names.meter.weigh(a).effort * (4 + len(a.terms)))
+                scope.names.meter.spend(scope.names.meter.complexity(a).effort * (4 + len(a.terms)))
             match BINARY.get(type(operator)):
                 case "+":
                     return a + b
@@ -106,7 +106,7 @@ def _check(layout: Layout, tensor: Tensor, meter: limits.Meter) -> None:
     for position, coordinate in enumerate(layout.table + layout.block):
         for part in walk(coordinate):
             assert isinstance(part, Index)
-            meter.spend(meter.weigh(part).effort)
+            meter.spend(meter.complexity(part).effort)
             if max(map(abs, facts.bounds(part))) >= 1 << 60:
                 raise Refusal(f"the layout of `{tensor.name}` is past the limit of 64-bit arithmetic")
         if (low := facts.bounds(coordinate)[0]) < 0:

@@ -1,4 +1,4 @@
-"""Every limit on a definition, and the meter that keeps reading one quick. docs/language.md lists them."""
+"""The limits on a definition, which docs/language.md lists, and a meter that bounds the work of parsing one."""
 
 from math import prod
 from typing import NamedTuple
@@ -36,13 +36,13 @@ def require_storable(what: str, shape: tuple[int, ...], dtype: DType) -> None:
     require(prod(max(extent, 1) for extent in shape) * dtype.bytes, TENSOR_BYTES, f"bytes in {what}")
 
 
-class Weight(NamedTuple):
+class Complexity(NamedTuple):
     nodes: int
     depth: int
     effort: int  # about how many steps it takes to find its bounds
-    relations: int  # comparisons that tie loops to one another
-    reads: bool
-    reduces: bool
+    relations: int  # comparisons that involve several loops, such as `i < j`
+    has_read: bool
+    has_reduction: bool
 
 
 class Meter:
@@ -50,21 +50,21 @@ class Meter:
 
     def __init__(self) -> None:
         self._spent = 0
-        self._weights: dict[int, tuple[Expr, Weight]] = {}  # holding the node keeps its id its own
+        self._known: dict[int, tuple[Expr, Complexity]] = {}  # holding a node keeps its id from being reused
 
     def spend(self, steps: int) -> None:
         self._spent += steps
         if self._spent > EFFORT:
             raise Refusal("the definition's expressions, indices and conditions are past the limit on complexity")
 
-    def weigh(self, expr: Expr) -> Weight:
-        if known := self._weights.get(id(expr)):
+    def complexity(self, expr: Expr) -> Complexity:
+        if known := self._known.get(id(expr)):
             return known[1]
         nodes, depth, effort, relations, reads, reduces = 1, 0, 1, 0, False, isinstance(expr, Reduce)
         for child in expr.children():
-            part = self.weigh(child)
+            part = self.complexity(child)
             nodes, effort, relations = nodes + part.nodes, effort + part.effort, relations + part.relations
-            depth, reads, reduces = max(depth, part.depth), reads or part.reads, reduces or part.reduces
+            depth, reads, reduces = max(depth, part.depth), reads or part.has_read, reduces or part.has_reduction
         if isinstance(expr, Index):
             depth, effort = depth + (depth > 0), effort + len(expr.terms)
         elif isinstance(expr, Read | Pad):
@@ -72,11 +72,11 @@ class Meter:
         elif isinstance(expr, Compare) and isinstance(expr.a, Index) and isinstance(expr.b, Index):
             relations += len(expr.a.terms + expr.b.terms) > 1
         elif isinstance(expr, Select):
-            # A condition is studied anew for each branch, and each relation against every pair of the others.
-            effort += 8 * self.weigh(expr.condition).effort + relations**3
-        weight = Weight(nodes, depth + 1, effort, relations, reads, reduces)
-        require(weight.depth, DEPTH, "levels of nesting, with casts and clamps written out")
-        require(weight.nodes, NODES, "operations in one expression, with powers and chained comparisons written out")
+            # `Facts` analyses the condition again for each branch, and tries each relation with each pair of others.
+            effort += 8 * self.complexity(expr.condition).effort + relations**3
+        size = Complexity(nodes, depth + 1, effort, relations, reads, reduces)
+        require(size.depth, DEPTH, "levels of nesting, with casts and clamps written out")
+        require(size.nodes, NODES, "operations in one expression, with powers and chained comparisons written out")
         self.spend(2)
-        self._weights[id(expr)] = expr, weight
-        return weight
+        self._known[id(expr)] = expr, size
+        return size

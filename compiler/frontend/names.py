@@ -15,7 +15,7 @@ from compiler.ir.program import Tensor
 class Names:
     def __init__(self, tree: ast.AST, params: Mapping[str, float]) -> None:
         self.tensors: dict[str, Tensor] = {}
-        self.declared: dict[str, Tensor] = {}  # with a type, and waiting for a value
+        self.declared: dict[str, Tensor] = {}  # outputs of extern calls that are declared but not yet assigned
         self.meter = Meter()
         self._tree = tree
         # Python's parser normalises identifiers, so that two spellings of `é` are one name.

@@ -1,4 +1,4 @@
-"""Arithmetic among literals and parameters alone: exact on integers, and in doubles on floats."""
+"""Arithmetic on literals and parameters, which have no type yet. Integers are exact, and floats are doubles."""
 
 from compiler.frontend import limits
 from compiler.frontend.folding import EXACT_INTEGER, float_binary, float_unary

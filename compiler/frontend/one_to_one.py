@@ -1,4 +1,4 @@
-"""The proof that a layout gives every element a place of its own."""
+"""Proves that a layout never maps two elements to one address: symbolically if it can, or else by trying them all."""
 
 from math import gcd
 from typing import Any
@@ -16,7 +16,7 @@ _ENUMERATED_ELEMENTS = 1 << 18
 
 
 def require_one_to_one(layout: Layout, tensor: Tensor, facts: Facts, meter: Meter) -> None:
-    if recoverable(layout, facts, meter):
+    if is_invertible(layout, facts, meter):
         return
     if tensor.size > _ENUMERATED_ELEMENTS:
         raise Refusal(
@@ -24,7 +24,7 @@ def require_one_to_one(layout: Layout, tensor: Tensor, facts: Facts, meter: Mete
             "digits, such as `c // 8` and `c % 8`"
         )
     coordinates = layout.table + layout.block
-    meter.spend(tensor.size * sum(meter.weigh(coordinate).effort for coordinate in coordinates) // 256)
+    meter.spend(tensor.size * sum(meter.complexity(coordinate).effort for coordinate in coordinates) // 256)
     axes = dict(zip(layout.axes, np.indices(tensor.shape, sparse=True), strict=True))
     places = np.zeros(tensor.shape, np.int64)
     for coordinate, extent in zip(coordinates, sum(layout.extents(tensor.shape), ()), strict=True):
@@ -35,13 +35,17 @@ def require_one_to_one(layout: Layout, tensor: Tensor, facts: Facts, meter: Mete
         raise Refusal(f"the layout of `{tensor.name}` is not one-to-one: elements {first} and {second} share a place")
 
 
-def recoverable(layout: Layout, facts: Facts, meter: Meter) -> bool:
-    """Whether every axis can be worked out from the coordinates, by reading sums as digits."""
+def is_invertible(layout: Layout, facts: Facts, meter: Meter) -> bool:
+    """Whether every axis can be worked out from the coordinates.
+
+    Knowing `8 * a + b` gives `a` and `b` if `b` spans less than 8, and knowing `c // 8` and `c % 8` gives `c`. These
+    rules are applied until they give nothing new.
+    """
     sums = set(layout.table + layout.block)
     atoms: set[Atom] = set()
 
     def span(index: Index) -> int:
-        meter.spend(meter.weigh(index).effort)
+        meter.spend(meter.complexity(index).effort)
         low, high = facts.bounds(index)
         return high - low
 
@@ -57,7 +61,7 @@ def recoverable(layout: Layout, facts: Facts, meter: Meter) -> bool:
         for atom in [atom for atom in atoms if isinstance(atom, Remainder)]:
             rest = unknown(atom.value)
             step = gcd(*(factor for _, factor in rest.terms)) or 1
-            # Values that differ by less than a whole turn have different remainders.
+            # If the value's range is too short for the remainder to repeat, the remainder determines the value.
             if span(rest) // step < atom.divisor // gcd(step, atom.divisor):
                 sums.add(rest)
             elif not unknown(Facts().floordiv(atom.value, atom.divisor)).terms:

@@ -1,4 +1,4 @@
-"""Building typed nodes: casts inserted, constants folded, index arithmetic in normal form."""
+"""Builds typed nodes. It inserts casts, folds constants, and turns linear arithmetic on loops into an `Index`."""
 
 from dataclasses import dataclass
 
@@ -18,7 +18,7 @@ _MULTIPLIED_POWERS = range(9)
 
 @dataclass(frozen=True)
 class Operations:
-    """Knows the loops' ranges but not the conditions around, so a node means the same wherever it is moved."""
+    """`facts` has the loops' ranges but no enclosing conditions, so that a node stays right when it leaves a branch."""
 
     facts: Facts
     meter: Meter
@@ -34,7 +34,7 @@ class Operations:
         if not isinstance(node, Binary):
             return node
         exponent = value_of(right) if op == "**" else None
-        if exponent is not None and exponent in _MULTIPLIED_POWERS and not self.meter.weigh(left).reduces:
+        if exponent is not None and exponent in _MULTIPLIED_POWERS and not self.meter.complexity(left).has_reduction:
             return self._power(left, int(exponent))
         return self._linear(node) or node
 
@@ -76,14 +76,14 @@ class Operations:
         """`value` as an exact integer, if it comes from loop variables alone and is far from overflowing."""
         if value.dtype is not DType.i64:
             return None
-        weight = self.meter.weigh(value)
-        if weight.reads or weight.reduces:
+        size = self.meter.complexity(value)
+        if size.has_read or size.has_reduction:
             return None
         index = Index.of(value)
         return index if self._is_safe(index) else None
 
     def _is_safe(self, index: Index) -> bool:
-        self.meter.spend(self.meter.weigh(index).effort)
+        self.meter.spend(self.meter.complexity(index).effort)
         reach = abs(index.offset)
         for atom, factor in index.terms:
             reach += abs(factor) * max(1, *map(abs, self.facts.bounds(Index.of(atom))))
@@ -119,7 +119,7 @@ class Operations:
     def _divide(self, op: str, index: Index, divisor: int) -> Index:
         if divisor <= 0:
             return self._divide(op, -index, -divisor) * (1 if op == "//" else -1) if divisor else ZERO
-        self.meter.spend(self.meter.weigh(index).effort * (1 + len(index.terms)))
+        self.meter.spend(self.meter.complexity(index).effort * (1 + len(index.terms)))
         return (self.facts.floordiv if op == "//" else self.facts.mod)(index, divisor)
 
     def _power(self, base: Expr, exponent: int) -> Value:

@@ -1,4 +1,4 @@
-"""Which type an operation is done in."""
+"""Type promotion: the type in which an operation is done. docs/language.md states the rules."""
 
 from functools import reduce
 
@@ -28,7 +28,7 @@ def widened(dtype: DType) -> DType:
 
 
 def kept_type(*values: Value) -> DType:
-    """The type of an operation that only chooses among its operands."""
+    """The type of an operation that only chooses among its operands, such as `max` or `if`. It need not be 32 bits."""
     types = [value.dtype for value in values if isinstance(value, Expr)]
     return _with_numbers(reduce(common, types) if types else DType.i64, values)
 
@@ -59,6 +59,6 @@ def _holding(value: int, dtype: DType) -> DType:
 
 
 def typed(value: Value, dtype: DType | None = None) -> Expr:
-    """`value` in `dtype`, or in the type that it has alone."""
+    """Cast `value` to `dtype`. Without one, an expression keeps its type and a number becomes `i64` or `f32`."""
     dtype = dtype or kept_type(value)
     return fold(cast(value, dtype)) if isinstance(value, Expr) else converted(value, dtype)

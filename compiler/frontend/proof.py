@@ -1,4 +1,4 @@
-"""The proof that an index stays inside its axis, case by case through the conditions around it."""
+"""Proves that an index stays inside its axis. An enclosing `or` or `!=` is split into cases, each proven apart."""
 
 from collections.abc import Iterator
 
@@ -8,18 +8,19 @@ from compiler.ir.facts import Facts, Interval
 
 Assumption = tuple[Expr, bool]
 
-_SPLITS = 8  # alternatives followed one inside another; further ones are left out, which only weakens the proof
+_SPLITS = 8  # how deep case splits may nest; ignoring further conditions can only cause a refusal
 
 
-def escape(index: Index, extent: int, facts: Facts, assumed: tuple[Assumption, ...], meter: Meter) -> Interval | None:
-    """The range that `index` may reach, if that is not provably within `0 … extent - 1`."""
-    effort = meter.weigh(index).effort
+def range_if_unsafe(
+    index: Index, extent: int, facts: Facts, assumed: tuple[Assumption, ...], meter: Meter
+) -> Interval | None:
+    """`None` if `index` is provably within `0 … extent - 1`, and otherwise the range that it may reach."""
+    effort = meter.complexity(index).effort
 
     def reach(case: Facts) -> Interval | None:
-        """Nothing, if the case is harmless."""
         if case.impossible:
             return None
-        meter.spend(effort * _strain(case))
+        meter.spend(effort * _cost_of_a_bound(case))
         low, high = case.bounds(index)
         return None if low > high or (low >= 0 and high < extent) else (low, high)
 
@@ -39,13 +40,13 @@ def escape(index: Index, extent: int, facts: Facts, assumed: tuple[Assumption, .
     return (min(ends), max(ends)) if ends else None
 
 
-def _strain(facts: Facts) -> int:
-    """Each bound is tried against pairs of constraints."""
+def _cost_of_a_bound(facts: Facts) -> int:
+    """Finding a bound tries each pair of constraints."""
     return 1 + len(facts.constraints) ** 2
 
 
 def _assume(facts: Facts, assumed: list[Assumption], meter: Meter) -> tuple[Facts, list[Assumption]]:
-    """The facts with everything certain added, and the assumptions that leave a choice."""
+    """Add to `facts` each assumption that needs no case split, and also return those that do need one."""
     pending = assumed[::-1]
     choices: list[Assumption] = []
     while pending and not facts.impossible:
@@ -59,7 +60,7 @@ def _assume(facts: Facts, assumed: list[Assumption], meter: Meter) -> tuple[Fact
             case Binary("and" | "or"):
                 choices.append((condition, truth))
             case Const() | Compare(_, Index(), Index()):
-                meter.spend(meter.weigh(condition).effort * _strain(facts))
+                meter.spend(meter.complexity(condition).effort * _cost_of_a_bound(facts))
                 before, facts = facts, facts.assuming(condition, truth)
                 if facts is before and isinstance(condition, Compare) and condition.op == ("!=" if truth else "=="):
                     choices.append((condition, truth))

@@ -1,4 +1,4 @@
-"""How a fault finds its place in the text, and the words that messages share."""
+"""Errors that point at a node of the syntax tree, and helpers for wording them."""
 
 import ast
 from collections.abc import Iterable, Iterator
@@ -7,7 +7,7 @@ from difflib import get_close_matches
 
 
 class Refusal(Exception):
-    """A fault in the user's text. It takes the place of the innermost node that was being read."""
+    """A fault in the user's text. Unless given a node, it is reported at the innermost one that was being read."""
 
     def __init__(self, cause: str, node: ast.AST | None = None) -> None:
         super().__init__(cause)
@@ -32,7 +32,7 @@ def quote(node: ast.AST) -> str:
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A clause that names the nearest known name, or nothing."""
+    """A "did you mean" clause for the nearest known name, or an empty string if none is near."""
     by_case = {other.lower(): other for other in sorted(known) if other != name}
     near = get_close_matches(name.lower(), by_case, n=1)
     return f"; did you mean `{by_case[near[0]]}`?" if near else ""
@@ -43,7 +43,7 @@ def counted(count: int, one: str, several: str) -> str:
 
 
 def items(node: ast.expr) -> list[ast.expr]:
-    """What stands between commas."""
+    """The elements of a tuple, or else the node by itself."""
     return node.elts if isinstance(node, ast.Tuple) else [node]
 
 

@@ -1,4 +1,4 @@
-"""From text to a syntax tree of bounded size, and from a node back to its line and column."""
+"""Parses text into a syntax tree of bounded size, and gives errors their line and column."""
 
 import ast
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ _TOO_DEEP = f"the expression nests deeper than the limit of {limits.NESTING} lev
 
 @contextmanager
 def reading(source: str) -> Iterator[list[ast.stmt]]:
-    """The text's statements. A `Refusal` raised meanwhile leaves as a `DefinitionError`."""
+    """Yield the text's statements. A `Refusal` raised within the `with` block becomes a `DefinitionError`."""
     if len(source) > limits.SOURCE_CHARACTERS:
         raise DefinitionError(f"the source is longer than the limit of {limits.SOURCE_CHARACTERS:,} characters")
     lines = source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").split("\n")

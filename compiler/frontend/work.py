@@ -1,4 +1,4 @@
-"""How much a program computes and moves, as written."""
+"""Counts a program's operations and bytes as it is written, before any schedule or rewrite."""
 
 from dataclasses import dataclass
 from math import prod
@@ -39,7 +39,7 @@ def _flops(expr: Expr) -> tuple[int, bool]:
     if isinstance(expr, Read | Pad):
         return 0, True
     children = expr.children()
-    if isinstance(expr, Binary) and expr.a is expr.b:  # the two halves of a square are computed once
+    if isinstance(expr, Binary) and expr.a is expr.b:  # in `x * x`, `x` is computed once
         children = children[:1]
     parts = [_flops(child) for child in children]
     counts, is_data = [count for count, _ in parts], any(is_data for _, is_data in parts)

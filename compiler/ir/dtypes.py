@@ -36,8 +36,7 @@ class DType(Enum):
 
     @property
     def numpy_name(self) -> str:
-        """What NumPy calls it."""
         if self is DType.bf16:
-            import_module("ml_dtypes")  # which teaches NumPy the name
+            import_module("ml_dtypes")  # importing it registers bfloat16 with NumPy
         kinds = {"f": "float", "bf": "bfloat", "i": "int", "u": "uint"}
         return "bool" if self is DType.bool else f"{kinds[self.name.rstrip('0123456789')]}{self.bits}"

@@ -37,7 +37,7 @@ class Const(Expr):
     def dtype(self) -> DType:
         return self.type
 
-    # By spelling, so that NaN equals itself and 0.0 differs from -0.0.
+    # Values are compared as text, so that NaN equals itself and 0.0 differs from -0.0.
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Const) and self.type is other.type and repr(self.value) == repr(other.value)
 
@@ -89,9 +89,10 @@ def _atom_key(term: tuple[Atom, int]) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Index(Expr):
-    """A linear sum of atoms, in normal form. Loop variables and `i64` constants are always written this way.
+    """`offset` plus a sum of atoms times integer coefficients, such as `4 * i + j // 2 + 1`.
 
-    It stands for the exact integer, so arithmetic that may overflow stays a `Binary`.
+    The terms are sorted, so equal sums are equal nodes. Loop variables and `i64` constants are always written this way.
+    An index never wraps, so arithmetic that may overflow stays a `Binary`.
     """
 
     terms: tuple[tuple[Atom, int], ...] = ()
@@ -148,7 +149,7 @@ class Index(Expr):
         return self + -other
 
     def children(self) -> tuple[Expr, ...]:
-        for atom, _ in self.terms:  # most have none, and this is lowering's most frequent call
+        for atom, _ in self.terms:  # a fast path: most indices have no children, and lowering asks very often
             if type(atom) is not str:
                 return tuple([atom.value for atom, _ in self.terms if not isinstance(atom, str)])
         return ()
@@ -169,7 +170,7 @@ class Index(Expr):
 
 @dataclass(frozen=True, slots=True)
 class Read(Expr):
-    """An element of a tensor. Wherever it is evaluated, it is inside the tensor."""
+    """An element of a tensor. The front end has proven the indices in bounds wherever the read is evaluated."""
 
     tensor: str
     indices: tuple[Index, ...]
@@ -234,8 +235,8 @@ class Unary(Expr):
     """`neg abs floor ceil round` on i32, i64, f32, f64 (the last three on floats only); `invert` on i32, i64;
     `not` on bool; `exp log sqrt rsqrt tanh erf sigmoid sin cos` on f32, f64.
 
-    Lowering adds two that change no float: `rounded`, across which nothing is fused, and `hidden`, which is the same
-    but also keeps a constant from being folded.
+    Lowering adds two that return their operand. The C compiler cannot fuse a multiply and an add across `rounded`, and
+    `hidden` also keeps it from folding a constant.
     """
 
     op: str
@@ -261,7 +262,7 @@ class Binary(Expr):
     op: str
     a: Expr
     b: Expr
-    unfused: bool = field(default=False, kw_only=True, repr=False)  # it is to be rounded before anything is added to it
+    unfused: bool = field(default=False, kw_only=True, repr=False)  # it must not become part of a fused multiply-add
 
     @property
     def dtype(self) -> DType:
@@ -323,17 +324,20 @@ Values = tuple[Expr, ...]
 
 @dataclass(frozen=True, slots=True)
 class Reducer:
-    """A reduction carries a tuple of values, and its result is the last of them. `reducers.py` has the table.
+    """How a reduction combines elements. `reducers.py` has the table.
 
-    `terms` gives the tuple for one element. `identity` gives one that changes nothing, from the type of the elements.
+    A reduction carries a tuple of values, and its result is the last one: `argmax` carries `(value, position)`.
+    `terms` gives the tuple for one element, and `identity` the neutral tuple for elements of a given type.
     `merge` is commutative and, rounding aside, associative, so that a schedule may merge in any order.
+
+    An arithmetic reducer works in at least 32 bits and accepts an empty axis. The others pick one of their terms.
     """
 
     name: str
     terms: Callable[[Expr, tuple[Axis, ...]], Values] = field(compare=False, repr=False)
     identity: Callable[[DType], Values] = field(compare=False, repr=False)
     merge: Callable[[Values, Values], Values] = field(compare=False, repr=False)
-    is_arithmetic: bool = field(default=False, compare=False, repr=False)  # it widens, and has a value when empty
+    is_arithmetic: bool = field(default=False, compare=False, repr=False)
     takes_one_axis: bool = field(default=False, compare=False, repr=False)
 
 
@@ -401,7 +405,7 @@ def transform(expr: Expr, change: Change) -> Expr:
 
 
 def variables(expr: Expr) -> set[str]:
-    """The loop variables that `expr` mentions, those of its own reductions included."""
+    """The loop variables that `expr` mentions, including those that its own reductions bind."""
     if isinstance(expr, Index) and len(names := {a for a, _ in expr.terms if isinstance(a, str)}) == len(expr.terms):
         return names
     return {atom for node in walk(expr) if isinstance(node, Index) for atom, _ in node.terms if isinstance(atom, str)}

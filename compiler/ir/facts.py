@@ -1,6 +1,6 @@
-"""Reasoning about integers: intervals, linear constraints, and `//` and `%` simplified in their light.
+"""Interval analysis of integer expressions, sharpened by linear constraints and used to simplify `//` and `%`.
 
-Bounds inference, guard removal and the proof that reads stay inside all come here.
+It serves bounds inference, guard removal and the proof that reads stay inside their tensors. There is no solver.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ from compiler.ir.expr import (
 Interval = tuple[int, int]  # both ends included
 
 _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
-_CHAINED_CONSTRAINTS = 2  # how many constraints one bound may rest on
+_CHAINED_CONSTRAINTS = 2  # how many constraints may be combined to derive one bound
 
 
 def implied(condition: Expr, truth: bool = True) -> list[Index]:
@@ -73,6 +73,7 @@ class Facts:
         return Facts(self.ranges | ranges, self.constraints, self.impossible or empty)
 
     def given(self, nonnegative: Index) -> Facts:
+        """These facts, with the knowledge that the index is at least 0."""
         low, high = self.bounds(nonnegative)
         if low >= 0 or high < 0:
             return self if low >= 0 else Facts(self.ranges, self.constraints, True)
@@ -120,7 +121,7 @@ class Facts:
         return low > -(1 << 62) and high < 1 << 62
 
     def without_equalities(self, index: Index) -> Index:
-        """Take out every sum that is known to be exactly 0, as the position of a last, partial tile is."""
+        """Subtract from `index` any constraint that is known to be exactly 0. Such constraints hold in a last tile."""
         for known in self.constraints:
             atom, factor = known.terms[0]
             multiple = index.coefficient(atom) // factor

@@ -95,6 +95,7 @@ class Program:
 
 
 def fresh(wanted: str, taken: set[str]) -> str:
+    """`wanted`, or else the first of `wanted2`, `wanted3`… that is not taken."""
     name, number = wanted, 1
     while name in taken:
         number += 1
@@ -103,6 +104,6 @@ def fresh(wanted: str, taken: set[str]) -> str:
 
 
 def copy_axes(shape: tuple[int, ...], prefix: str = "d") -> tuple[tuple[Axis, ...], tuple[Index, ...]]:
-    """The axes `d0`, `d1`… of a stage that copies a tensor, and the same as indices."""
+    """The axes `d0`, `d1`… of a stage that copies a tensor, and an index for each."""
     axes = tuple(Axis(f"{prefix}{dimension}", extent) for dimension, extent in enumerate(shape))
     return axes, tuple(Index.of(axis.name) for axis in axes)

@@ -27,7 +27,7 @@ def _greatest(dtype: DType) -> Values:
     return (constant(inf if dtype.is_float else dtype.limits[1], dtype),)
 
 
-def _placed_last(extreme: Reducer, dtype: DType) -> Values:
+def _with_last_position(extreme: Reducer, dtype: DType) -> Values:
     return extreme.identity(dtype) + _greatest(DType.i64)
 
 
@@ -36,7 +36,7 @@ def _combined(op: str, a: Values, b: Values) -> Values:
 
 
 def _winner(comparison: str, a: Values, b: Values) -> Values:
-    """Of two values with their positions: the first NaN, else the better value, else the earlier of the two."""
+    """Merge two `(value, position)` pairs. A NaN beats any number, and a tie goes to the earlier position."""
     dtype = a[0].dtype
     compared = dtype if dtype.bytes >= 4 else DType.f32 if dtype.is_float else DType.i32
     old, new = cast(a[0], compared), cast(b[0], compared)
@@ -56,6 +56,10 @@ SUM = Reducer("sum", _value, partial(_number, 0), partial(_combined, "+"), is_ar
 PROD = Reducer("prod", _value, partial(_number, 1), partial(_combined, "*"), is_arithmetic=True)
 MAX = Reducer("max", _value, _least, partial(_combined, "max"))
 MIN = Reducer("min", _value, _greatest, partial(_combined, "min"))
-ARGMAX = Reducer("argmax", _value_and_position, partial(_placed_last, MAX), partial(_winner, ">"), takes_one_axis=True)
-ARGMIN = Reducer("argmin", _value_and_position, partial(_placed_last, MIN), partial(_winner, "<"), takes_one_axis=True)
+ARGMAX = Reducer(
+    "argmax", _value_and_position, partial(_with_last_position, MAX), partial(_winner, ">"), takes_one_axis=True
+)
+ARGMIN = Reducer(
+    "argmin", _value_and_position, partial(_with_last_position, MIN), partial(_winner, "<"), takes_one_axis=True
+)
 REDUCERS = {reducer.name: reducer for reducer in (SUM, PROD, MAX, MIN, ARGMAX, ARGMIN)}

@@ -1,4 +1,4 @@
-"""Ready-made definitions, one to a `.tw` file, whose docstring has a summary line and ends with `Defaults:`."""
+"""The operator library. Each `.tw` file's docstring starts with a summary line and ends with `Defaults: M=1, …`."""
 
 import ast
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Rewrites from program to program, which a schedule or the search may choose. They match on structure alone."""
+"""Rewrites from program to program, which a schedule or the search may choose. None looks at an operator's name."""
 
 from compiler.rewrites.approximations import Approximation, approximations
 from compiler.rewrites.rules import REWRITES, Rewrite, extra_roundings_of, searched_rewrites

@@ -1,4 +1,4 @@
-"""Where a schedule gives up exactness. Every label that says "approximate" comes from here."""
+"""Lists a schedule's inexact rewrites. A kernel that has any is labelled "approximate" wherever it is shown."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict

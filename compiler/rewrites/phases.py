@@ -31,13 +31,13 @@ from compiler.ir.expr import (
 from compiler.ir.facts import Facts
 from compiler.ir.reducers import SUM
 from compiler.rewrites.products import Condition, Product, products
-from compiler.rewrites.sums import Site, at, index
+from compiler.rewrites.sums import SumSite, at, index
 from compiler.simplify import simplify_index
 
 
 @dataclass(frozen=True)
 class _Window:
-    """The term counts only where `stride` divides `position + step * tap + offset`, and reads at their quotient."""
+    """One strided dimension. The image is read at `dividend // stride`, and only where that division is exact."""
 
     position: Axis
     tap: Axis
@@ -50,7 +50,7 @@ class _Window:
         return index(self.position) + index(self.tap) * self.step + self.offset
 
 
-def split_into_phases(site: Site) -> Expr | None:
+def split_into_phases(site: SumSite) -> Expr | None:
     for product in products(site.total.body, site.tensors, site.facts):
         found = (_window(condition, site) for condition in product.conditions)
         windows = sorted({w for w in found if w}, key=lambda window: site.stage.axes.index(window.position))
@@ -59,7 +59,7 @@ def split_into_phases(site: Site) -> Expr | None:
     return None
 
 
-def _window(condition: Condition, site: Site) -> _Window | None:
+def _window(condition: Condition, site: SumSite) -> _Window | None:
     match condition:
         case (Compare("==", Index() as a, Index() as b), True) | (Compare("!=", Index() as a, Index() as b), False):
             match a - b:
@@ -72,7 +72,7 @@ def _window(condition: Condition, site: Site) -> _Window | None:
     return None
 
 
-def _is_transposed_convolution(product: Product, windows: list[_Window], site: Site) -> bool:
+def _is_transposed_convolution(product: Product, windows: list[_Window], site: SumSite) -> bool:
     """Whether the image is read only at the quotients, and the other conditions only keep that read inside."""
     positions, taps = {w.position.name for w in windows}, {w.tap.name for w in windows}
     if len(positions | taps) < 2 * len(windows) or positions & variables(product.weights):
@@ -86,10 +86,10 @@ def _is_transposed_convolution(product: Product, windows: list[_Window], site: S
     indices = tuple(Index.of(_simplified(at(subscript, quotients))) for subscript in product.image.indices)
     conditions = tuple((_simplified(at(condition, quotients)), truth) for condition, truth in product.conditions)
     image = replace(product.image, indices=indices)
-    return not variables(image) & taps and Product(image, product.weights, conditions).is_only_padded(facts)
+    return not variables(image) & taps and Product(image, product.weights, conditions).conditions_are_padding(facts)
 
 
-def _build(site: Site, product: Product, windows: list[_Window]) -> Expr:
+def _build(site: SumSite, product: Product, windows: list[_Window]) -> Expr:
     phases = [site.axis(f"p{w.position.name}", w.stride) for w in windows]
     positions = [site.axis(f"{w.position.name}o", -(-w.position.extent // w.stride)) for w in windows]
     taps = [site.axis(f"{w.tap.name}o", -(-w.tap.extent // w.stride)) for w in windows]
@@ -126,7 +126,7 @@ def _build(site: Site, product: Product, windows: list[_Window]) -> Expr:
 
 
 def _linear(function: Index, phase: Axis) -> Index:
-    """A function of the phase without `//` and `%`, if it is a straight line, as it always is for a stride of 2."""
+    """Write a function of the phase as `slope * phase + offset` if its values allow. For a stride of 2 they do."""
     if phase.extent > 64:
         return function
     values = [int(value_of(_simplified(at(function, {phase: n}))) or 0) for n in range(phase.extent)]

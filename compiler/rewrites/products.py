@@ -1,4 +1,4 @@
-"""Seeing a sum's term as a product of an image and weights, under conditions."""
+"""Matches a sum's term against `image * weights if conditions else 0`, the form that every convolution has."""
 
 from __future__ import annotations
 
@@ -23,14 +23,14 @@ class Product:
     weights: Expr
     conditions: tuple[Condition, ...]
 
-    def is_only_padded(self, facts: Facts) -> bool:
-        """Whether the conditions hold wherever the read is inside the image, so that padding can stand for them."""
+    def conditions_are_padding(self, facts: Facts) -> bool:
+        """Whether the conditions only keep the read inside the image, so that zero padding can replace them."""
         for subscript, size in zip(self.image.indices, self.image.shape, strict=True):
             facts = facts.given(subscript).given(-subscript + (size - 1))
         return all(facts.assuming(condition, not truth).impossible for condition, truth in self.conditions)
 
     def image_at(self, indices: tuple[Index, ...], facts: Facts) -> Expr:
-        """A plain read where that is provably safe, since it needs no tests."""
+        """Read the image at other indices. If they are provably inside, the read needs no padding and so no tests."""
         image, reach = replace(self.image, indices=indices), map(facts.bounds, indices)
         if all(low >= 0 and high < size for (low, high), size in zip(reach, image.shape, strict=True)):
             return cast(Read(image.tensor, indices, image.type), image.dtype)
@@ -38,12 +38,12 @@ class Product:
 
 
 def products(term: Expr, tensors: dict[str, Tensor], facts: Facts) -> list[Product]:
-    """One reading of `term` for each factor that could be the image, given weights that are safe to read anywhere."""
+    """Every way to match `term`: one factor is the image, and the product of the others is the weights."""
     factors, conditions = _factors(term)
     found = []
     for position, factor in enumerate(factors):
         image, others = _as_pad(factor, tensors), factors[:position] + factors[position + 1 :]
-        if image and others and all(is_safe(other, tensors, facts) for other in others):
+        if image and others and all(is_movable(other, tensors, facts) for other in others):
             found.append(Product(image, reduce(lambda a, b: Binary("*", a, b), others), tuple(conditions)))
     return found
 
@@ -82,12 +82,12 @@ def _as_pad(factor: Expr, tensors: dict[str, Tensor]) -> Pad | None:
             pass
         case _:
             return None
-    # A computed index may rest on the conditions around it, which the new stages do not have.
+    # An index that is not linear may be safe only under the enclosing conditions, which the new stages do not have.
     if not all(isinstance(node, Index) for index in indices for node in walk(index)):
         return None
     return Pad(tensor, indices, stored, tensors[tensor].shape, constant(0, dtype))
 
 
-def is_safe(expr: Expr, tensors: dict[str, Tensor], facts: Facts) -> bool:
+def is_movable(expr: Expr, tensors: dict[str, Tensor], facts: Facts) -> bool:
     """Whether `expr` may be moved to a new stage: it has no reduction, and needs no outer condition to be safe."""
     return not any(isinstance(node, Reduce) for node in walk(expr)) and reads_stay_inside(expr, facts, tensors)

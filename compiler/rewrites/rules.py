@@ -16,12 +16,16 @@ from compiler.rewrites.winograd import winograd
 
 @dataclass(frozen=True)
 class Rewrite:
-    """From program to program. New stages are named `STAGE.suffix`, and the stage keeps its name and its meaning."""
+    """Computes one stage of a program in another way. The stage keeps its name, and new ones are `STAGE.suffix`.
+
+    `extra_roundings` is its error bound. An output may be off by that many more roundings than the plain sum, each
+    relative to the largest sum of absolute terms among the neighbouring outputs.
+    """
 
     name: str
-    attempt: Callable[[Program, str], Program | None] = field(repr=False)  # `None` if that stage has another form
-    exact: bool  # otherwise it holds for finite inputs only, and `"rewrites": false` forbids it
-    extra_roundings: int = 0  # its error bound: so many roundings of the largest sum of absolute terms nearby
+    attempt: Callable[[Program, str], Program | None] = field(repr=False)  # gives `None` if it does not apply
+    exact: bool  # an inexact rewrite holds only for finite inputs, and `"rewrites": false` forbids it
+    extra_roundings: int = 0
     targets: tuple[str, ...] | None = None  # where the search tries it, if not everywhere
 
     def applies(self, program: Program, stage_name: str) -> bool:
@@ -35,7 +39,7 @@ class Rewrite:
 
 
 def _winograd(name: str, algorithm: Algorithm) -> Rewrite:
-    """Its transforms mix neighbouring outputs, and round even on small integers. The bound is 7e-5 in `f32`."""
+    """The transforms mix neighbouring outputs, and round even on small integers. 1024 roundings are 6e-5 in `f32`."""
     attempt = partial(replace_sum, partial(winograd, algorithm))
     return Rewrite(name, attempt, exact=False, extra_roundings=1024, targets=("cpu", "hexagon-sim"))
 

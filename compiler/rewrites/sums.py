@@ -9,7 +9,7 @@ from compiler.ir.program import Compute, Program, Tensor
 from compiler.ir.reducers import SUM
 
 
-class Site:
+class SumSite:
     """A sum in a stage, and the stages that are being made to replace it."""
 
     def __init__(self, program: Program, stage: Compute, total: Reduce) -> None:
@@ -20,14 +20,14 @@ class Site:
         self._loops = {axis.name for axis in stage.axes + total.axes}
 
     def axis(self, name: str, extent: int) -> Axis:
-        """A new loop. Its name gains `_` until no other loop has it."""
+        """Make a new loop. If the name is taken, underscores are appended."""
         while name in self._loops:
             name += "_"
         self._loops.add(name)
         return Axis(name, extent)
 
     def define(self, suffix: str, axes: Iterable[Axis], body: Expr) -> Read:
-        """Make the stage `STAGE.suffix`, and return its element at its own axes."""
+        """Make the stage `STAGE.suffix[axes] = body`, and return the read `STAGE.suffix[axes]`."""
         name, axes = f"{self.stage.tensor.name}.{suffix}", tuple(axes)
         while name in self.tensors:
             name += "_"
@@ -43,13 +43,13 @@ def at(expr: Expr, values: Mapping[Axis, Index | int]) -> Expr:
     return substitute(expr, {axis.name: Index.of(value) for axis, value in values.items()})
 
 
-def replace_sum(replacement: Callable[[Site], Expr | None], program: Program, stage_name: str) -> Program | None:
+def replace_sum(replacement: Callable[[SumSite], Expr | None], program: Program, stage_name: str) -> Program | None:
     """Rewrite the first sum in the stage for which `replacement` gives a value."""
     for position, stage in enumerate(program.stages):
         if not isinstance(stage, Compute) or stage.tensor.name != stage_name or not stage.tensor.size:
             continue
         for total in _outermost_sums(stage.body):
-            site = Site(program, stage, total)
+            site = SumSite(program, stage, total)
             if (value := replacement(site)) is not None:
                 changed = (*site.made, replace(stage, body=_replaced(stage.body, total, value)))
                 return replace(program, stages=program.stages[:position] + changed + program.stages[position + 1 :])

@@ -6,15 +6,17 @@ sum(a * w)      becomes      sum(a * u8(w + 128)) - 128 * sum(a)
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Binary, Cast, Const, Expr, Pad, Read, Reduce, variables
 from compiler.ir.reducers import SUM
-from compiler.rewrites.products import is_safe
-from compiler.rewrites.sums import Site, index
+from compiler.rewrites.products import is_movable
+from compiler.rewrites.sums import SumSite, index
 
 _OFFSET = Const(128, DType.i32)
 
 
-def unsigned_weights(site: Site) -> Expr | None:
+def unsigned_weights(site: SumSite) -> Expr | None:
     match site.total.body:
-        case Binary("*", Cast(a, DType.i32), Cast(b, DType.i32)) if is_safe(site.total.body, site.tensors, site.facts):
+        case Binary("*", Cast(a, DType.i32), Cast(b, DType.i32)) if is_movable(
+            site.total.body, site.tensors, site.facts
+        ):
             for image, weights in ((a, b), (b, a)):
                 is_image = isinstance(image, Read | Pad) and image.dtype is DType.u8
                 if is_image and isinstance(weights, Read) and weights.dtype is DType.i8:
@@ -22,7 +24,7 @@ def unsigned_weights(site: Site) -> Expr | None:
     return None
 
 
-def _offset(site: Site, image: Expr, weights: Read) -> Expr | None:
+def _offset(site: SumSite, image: Expr, weights: Read) -> Expr | None:
     tensor = site.tensors[weights.tensor]
     if not tensor.const:
         return None

@@ -22,7 +22,7 @@ from compiler.ir.dtypes import DType
 from compiler.ir.expr import Axis, Binary, Compare, Expr, Index, Reduce, Select, variables
 from compiler.ir.reducers import SUM
 from compiler.rewrites.products import Product, products
-from compiler.rewrites.sums import Site, at, index
+from compiler.rewrites.sums import SumSite, at, index
 from compiler.rewrites.transforms import Algorithm, Term, Transform
 
 TAPS = 3
@@ -41,7 +41,7 @@ class _Window:
         return -number + (TAPS - 1) if self.flipped else number
 
 
-def winograd(algorithm: Algorithm, site: Site) -> Expr | None:
+def winograd(algorithm: Algorithm, site: SumSite) -> Expr | None:
     if site.total.dtype is not DType.f32:
         return None
     for product in products(site.total.body, site.tensors, site.facts):
@@ -49,12 +49,12 @@ def winograd(algorithm: Algorithm, site: Site) -> Expr | None:
         has_channels = len(site.total.axes) > 2
         # Without an axis that only the weights have, nothing shares the cost of transforming the image.
         has_filters = variables(product.weights) - variables(product.image) - {axis.name for axis in site.total.axes}
-        if len(windows) >= 2 and has_channels and has_filters and product.is_only_padded(site.facts):
+        if len(windows) >= 2 and has_channels and has_filters and product.conditions_are_padding(site.facts):
             return _build(algorithm, site, product, *windows[-2:])
     return None
 
 
-def _windows(product: Product, site: Site) -> list[_Window]:
+def _windows(product: Product, site: SumSite) -> list[_Window]:
     indices, found = product.image.indices, []
     for place, subscript in enumerate(indices):
         elsewhere = set().union(*map(variables, indices[:place] + indices[place + 1 :]))
@@ -71,7 +71,7 @@ def _windows(product: Product, site: Site) -> list[_Window]:
     return found
 
 
-def _build(algorithm: Algorithm, site: Site, product: Product, first: _Window, second: _Window) -> Expr:
+def _build(algorithm: Algorithm, site: SumSite, product: Product, first: _Window, second: _Window) -> Expr:
     m, span = algorithm.tile, algorithm.tile + TAPS - 1
     (h, r), (w, s) = (first.position, first.tap), (second.position, second.tap)
     in_image, in_weights = variables(product.image), variables(product.weights)
@@ -92,24 +92,26 @@ def _build(algorithm: Algorithm, site: Site, product: Product, first: _Window, s
     def along(axis: Axis, source: Expr) -> list[Expr]:
         return [at(source, {axis: n}) for n in range(axis.extent)]
 
-    rows = site.define("rows", [*tiles, a, column, *channels], _chain(a, algorithm.inputs, [*map(image, range(span))]))
-    inputs = site.define("input", [*tiles, a, b, *channels], _chain(b, algorithm.inputs, along(column, rows)))
+    rows = site.define(
+        "rows", [*tiles, a, column, *channels], _select_output(a, algorithm.inputs, [*map(image, range(span))])
+    )
+    inputs = site.define("input", [*tiles, a, b, *channels], _select_output(b, algorithm.inputs, along(column, rows)))
 
     upright = at(product.weights, {r: first.nth(index(r)), s: second.nth(index(s))})
     inner = [*channels, *filters]
-    taps = site.define("taps", [*groups, a, s, *inner], _chain(a, algorithm.weights, along(r, upright)))
-    weights = site.define("weights", [*groups, a, b, *inner], _chain(b, algorithm.weights, along(s, taps)))
+    taps = site.define("taps", [*groups, a, s, *inner], _select_output(a, algorithm.weights, along(r, upright)))
+    weights = site.define("weights", [*groups, a, b, *inner], _select_output(b, algorithm.weights, along(s, taps)))
 
     total = site.define("product", [*tiles, a, b, *filters], Reduce(SUM, (*channels,), Binary("*", inputs, weights)))
-    columns = site.define("columns", [*tiles, i, b, *filters], _chain(i, algorithm.outputs, along(a, total)))
-    result = site.define("tiles", [*tiles, i, j, *filters], _chain(j, algorithm.outputs, along(b, columns)))
+    columns = site.define("columns", [*tiles, i, b, *filters], _select_output(i, algorithm.outputs, along(a, total)))
+    result = site.define("tiles", [*tiles, i, j, *filters], _select_output(j, algorithm.outputs, along(b, columns)))
     facts = site.facts
     quotients = {th: facts.floordiv(index(h), m), tw: facts.floordiv(index(w), m)}
     return at(result, {**quotients, i: facts.mod(index(h), m), j: facts.mod(index(w), m)})
 
 
-def _chain(axis: Axis, transform: Transform, values: list[Expr]) -> Expr:
-    """The transform's `axis`th output."""
+def _select_output(axis: Axis, transform: Transform, values: list[Expr]) -> Expr:
+    """`out[0] if axis == 0 else out[1] if axis == 1 else …`, where `out` is the transform of `values`."""
     *earlier, chosen = [term.expr for term in transform([Term(value) for value in values])]
     for number, value in reversed(list(enumerate(earlier))):
         chosen = Select(Compare("==", index(axis), Index.of(number)), value, chosen)

@@ -1,4 +1,4 @@
-"""Steps that change how a value is arrived at, and so make new stages."""
+"""Steps that use algebra to compute a stage's value in another way, through new stages."""
 
 from dataclasses import replace
 
@@ -57,7 +57,7 @@ def rfactor(state: State, stage: str, loop: str) -> State:
 
 
 def rewrite(state: State, stage: str, rule: str) -> State:
-    """Replace a stage with several that compute the same in another way."""
+    """Apply a rule of `compiler.rewrites`. It changes the program itself, so scheduling starts afresh."""
     if rule not in REWRITES:
         raise ScheduleError(f"there is no rule {rule!r}", REWRITES)
     state.stage(stage)

@@ -1,4 +1,7 @@
-"""Bounds inference: which part of each stage is computed at its place, and how long its loops are."""
+"""Bounds inference: the box (the rectangular part) of each stage that is computed, and the extents of its loops.
+
+A stage at the root computes its whole tensor. One inside another's loop computes what one iteration reads.
+"""
 
 from collections.abc import Callable, Container
 from dataclasses import dataclass
@@ -12,16 +15,16 @@ from compiler.simplify import simplify_index
 
 @dataclass(frozen=True)
 class Nest:
-    """A stage's loops, made concrete. Its indices use the names that `variable` gives, unique in the program."""
+    """What bounds inference finds for one stage. Its indices name loops as `variable` does: `STAGE:loop`."""
 
     origin: tuple[Index, ...]  # of the box that is computed, in terms of the loops around the stage
     shape: tuple[int, ...]
     extents: dict[str, int]  # by loop name
-    values: dict[str, Index]  # of each axis
+    values: dict[str, Index]  # each axis in terms of the loops, such as `4 * i.o + i.i`
     guards: tuple[Index, ...]  # an element exists only if these are all at least 0
-    term_guards: tuple[Index, ...]  # likewise a term of the reduction
+    term_guards: tuple[Index, ...]  # a term of the reduction exists only if these are all at least 0
     ranges: Facts  # of the stage's loops, and those around them
-    facts: Facts  # the same, where no tile overhangs
+    facts: Facts  # the same, narrowed to the iterations that the guards of partial tiles let through
 
     def bind(self, expr: Expr) -> Expr:
         return substitute(expr, self.values)
@@ -50,9 +53,10 @@ def infer_nests(state: State) -> dict[str, Nest]:
 def unfold(
     stage: Stage, extents: dict[str, int], name: Callable[[str], str]
 ) -> tuple[dict[str, int], dict[str, Index], list[tuple[bool, Index]]]:
-    """From the extents of a stage's axes: every loop's extent and value, and the guards of tails.
+    """Work through a stage's splits and fuses, given the extents of its axes.
 
-    Each guard comes with whether it is on reduction loops.
+    Returns the extent of each loop, past or present, its value in terms of the present loops, and a guard for each
+    split that does not divide evenly. A guard is paired with whether it is on reduction loops.
     """
     extents = dict(extents)
     for relation in stage.relations:
@@ -82,7 +86,7 @@ def unfold(
 
 
 def separate(index: Index, outer: Container[str], facts: Facts) -> tuple[Index, int, int]:
-    """`base`, `low` and `high` with `base + low <= index <= base + high`; `base` has only outer variables."""
+    """Find `base`, `low` and `high` with `base + low <= index <= base + high`, where `base` uses only `outer` loops."""
     base, inner, high = ZERO, [], 0
     for atom, factor in index.terms:
         term = Index.of(atom)

@@ -37,7 +37,7 @@ def cache_read(
     buffers: int = 1,
     name: str | None = None,
 ) -> State:
-    """Make the stage read a copy, the new stage `TENSOR.cache`. A copy of what is read through `pad` has the border."""
+    """Make the stage read a copy, the new stage `TENSOR.cache`. If it reads through `pad`, the copy is padded."""
     extern = next((s for s in state.stages if isinstance(s, ExternCall) and stage in [t.name for t in s.outputs]), None)
     reader = extern or state.stage(stage)
     if tensor not in reader.inputs:
@@ -106,7 +106,7 @@ def set_layout(state: State, tensor: str, layout: str | None = None, padding: in
 
 
 def stream(state: State, stage: str) -> State:
-    """Write the stage's results past the caches."""
+    """Write the stage's results with non-temporal stores, which bypass the caches."""
     target = state.stage(stage)
     return state.replacing(target, replace(target, streaming=True))
 
@@ -128,7 +128,7 @@ def _through_copy(reader: Stage, source: Tensor, name: str, dtype: str | None) -
                     Read(name, tuple(i - first for i, first in zip(indices, start, strict=True)), kept), node.dtype
                 )
             case Cast(Cast(Read(tensor) as read, source.dtype), wanted) if tensor == name:
-                return cast(read, wanted)  # the way back to the narrow type loses nothing
+                return cast(read, wanted)  # the copy holds narrow values, so narrowing it first changes nothing
         return node
 
     rewired = reader.map(lambda expr: transform(expr, redirect))
@@ -138,7 +138,7 @@ def _through_copy(reader: Stage, source: Tensor, name: str, dtype: str | None) -
 def _border(
     reader: Stage, source: Tensor, reads: list[Read | Pad]
 ) -> tuple[tuple[int, ...], tuple[int, ...], Expr | None]:
-    """The copy's first index and shape, and what fills its border if it has one."""
+    """The copy's first index, its shape, and the value of its padding, which is `None` if it cannot be padded."""
     fills = {read.fill for read in reads if isinstance(read, Pad)}
     if len(fills) == 1 and not reader.domain.impossible:
         [fill] = fills

@@ -17,7 +17,7 @@ MAX_INLINED_DEPTH = 120
 
 
 def inline(state: State, stage: str) -> State:
-    """Put the stage's formula wherever it is read. A reduction's reader takes over its loops and is its epilogue."""
+    """Replace each read of the stage with its formula. If the stage reduces, its reader gains the reduction loops."""
     producer = state.stage(stage)
     readers = _scheduled_readers(state, producer)
     if state.attached_to(producer) or len(producer.outputs) > 1:

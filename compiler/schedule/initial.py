@@ -1,4 +1,7 @@
-"""The state before any step: one plain loop nest a stage, each with at most one reduction."""
+"""The state before any step. Each stage is a plain loop nest with at most one reduction.
+
+Throughout, a `path` is the conditions on loop variables under which an expression is evaluated.
+"""
 
 from dataclasses import replace
 
@@ -76,26 +79,26 @@ class _ReductionSplitter:
                 n for number in range(1, len(self.tensors) + 2) if (n := f"{owner}.r{number}") not in self.tensors
             )
             self.tensors[name] = Tensor(name, expr.dtype, tuple(axis.extent for axis in axes))
-            # Under an empty axis that it does not use, the reduction was never to be evaluated.
+            # Inside an empty loop the reduction never runs, so its reads are unproven and must not run here either.
             unreachable = any(not axis.extent for axis in scope)
-            self.add(self.tensors[name], axes, _nothing(expr) if unreachable else guarded, owner)
+            self.add(self.tensors[name], axes, _empty_result(expr) if unreachable else guarded, owner)
             done[expr, path] = Read(name, tuple(Index.of(axis.name) for axis in axes), expr.dtype)
         return done[expr, path]
 
     def _guarded(self, reduce: Reduce, scope: tuple[Axis, ...], path: tuple[Expr, ...]) -> Reduce:
-        """Taken out of its branch, a reduction keeps the branch's condition if its reads rely on it."""
+        """A reduction that is moved out of a branch takes the branch's condition along, if its reads rely on it."""
         if not path or reads_stay_inside(reduce.body, Facts().over(scope + reduce.axes), self.tensors):
             return reduce
         body = Select(all_of(list(path)), reduce.body, reduce.reducer.identity(reduce.body.dtype)[0])
         return replace(reduce, body=body)
 
 
-def _nothing(reduce: Reduce) -> Expr:
+def _empty_result(reduce: Reduce) -> Expr:
     return reduce.reducer.identity(reduce.body.dtype)[-1]
 
 
 def _without_empty_reduction(expr: Expr) -> Expr:
-    return _nothing(expr) if isinstance(expr, Reduce) and not all(axis.extent for axis in expr.axes) else expr
+    return _empty_result(expr) if isinstance(expr, Reduce) and not all(axis.extent for axis in expr.axes) else expr
 
 
 def _outermost_reductions(expr: Expr, path: tuple[Expr, ...]) -> list[tuple[Reduce, tuple[Expr, ...]]]:

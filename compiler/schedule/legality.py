@@ -56,7 +56,7 @@ def check_attachment(state: State, stage: Stage) -> None:
 
 
 def check_sizes(state: State) -> None:
-    """Limits that depend on loops' extents. Later steps change those, so only a finished state is held to them."""
+    """Check the limits that depend on loops' extents. Later steps may shrink those, so this runs after the last."""
     nests = infer_nests(state)
     for stage in state.scheduled.values():
         around = [(stage, len(stage.loops) - 1), *state.hosts(stage)]

@@ -1,7 +1,8 @@
 """Finds values that are evaluated or read more than once, and marks their products as `unfused`.
 
-A C compiler fuses a product with an add in one copy of a formula and not in another. The marks are made while it is
-still known which copies are one value. They change no formula's shape, and only `lower/pin_roundings.py` reads them.
+A C compiler may fuse a product with an add in one copy of a formula and not in another, so the copies round
+differently. In a softmax, `x * s - max(x * s)` is then not 0 at the maximum. The marks are made here, while it is still
+known which copies are one value, and `lower/pin_roundings.py` acts on them.
 """
 
 from collections import defaultdict
@@ -11,7 +12,7 @@ from itertools import combinations
 from typing import TypeGuard
 
 from compiler.frontend.limits import Meter
-from compiler.frontend.one_to_one import recoverable
+from compiler.frontend.one_to_one import is_invertible
 from compiler.frontend.syntax import Refusal
 from compiler.ir.expr import (
     Axis,
@@ -40,7 +41,7 @@ Box = tuple[tuple[int, int], ...]  # the least and greatest value of some indice
 
 
 def is_product(node: Expr) -> TypeGuard[Binary | Unary]:
-    """Whether its last step may be a float multiplication, as that of a function may."""
+    """Whether computing it may end in a float multiplication. Division, `exp` and the like may."""
     return isinstance(node, Binary | Unary) and node.op in _PRODUCTS and node.dtype.is_float
 
 
@@ -49,7 +50,7 @@ def unfused(node: Expr) -> Expr:
 
 
 def at_ends(expr: Expr, change: Change) -> Expr:
-    """Apply `change` to each node whose value a C compiler may find to be that of `expr`, or its negative."""
+    """Apply `change` to the nodes that produce the value of `expr`, looking through selects, casts, signs and `+ 0`."""
     match expr:
         case Select(condition, then, otherwise):
             return Select(condition, at_ends(then, change), at_ends(otherwise, change))
@@ -63,27 +64,28 @@ def at_ends(expr: Expr, change: Change) -> Expr:
 
 
 def marked_as_shared(stage: Stage) -> Stage:
-    """For a stage that is computed once and read several times."""
+    """For a stage that is computed once and read several times: mark only the product that gives its value."""
     return replace(stage, results=tuple(at_ends(result, unfused) for result in stage.results))
 
 
 def marked_as_recomputed(stage: Stage) -> Stage:
+    """For a stage whose elements are computed several times: mark all its products."""
     return _marked(stage, unfused, unfused)
 
 
 def mark_repeated_formulas(state: State) -> State:
     """Mark the products that the definition spells out more than once."""
-    alike: dict[object, list[_Spelling]] = defaultdict(list)
+    alike: dict[object, list[_Occurrence]] = defaultdict(list)
     for stage in state.scheduled.values():
         for in_term, exprs in enumerate(() if _is_from_a_rewrite(state, stage) else (stage.results, stage.terms)):
             for node in (node for expr in exprs for node in walk(expr) if is_product(node)):
                 form, reads = _form(node, stage)
                 steps, box = tuple(map(_without_names, reads)), _box(reads, stage.domain)
-                alike[form].append(_Spelling(stage.name, bool(in_term), node, steps, box))
+                alike[form].append(_Occurrence(stage.name, bool(in_term), node, steps, box))
     repeated: dict[tuple[str, bool], set[Expr]] = defaultdict(set)
-    for spellings in alike.values():
-        for one in spellings:
-            if any(other is not one and one.meets(other) for other in spellings):
+    for occurrences in alike.values():
+        for one in occurrences:
+            if any(other is not one and one.may_equal(other) for other in occurrences):
                 repeated[one.stage, one.in_term].add(one.node)
 
     def among(nodes: set[Expr]) -> Change:
@@ -102,28 +104,30 @@ def is_shared(state: State, stage: Stage) -> bool:
 
 
 def is_copied_by_inlining(state: State, stage: Stage) -> bool:
-    """Whether some element would be evaluated more than once. A C compiler merges equal reads outside branches."""
-    return _overlap(stage, [(read, axes) for expr, axes in _formulas_reading(state, stage) for read in _merged(expr)])
+    """Whether inlining the stage would evaluate some element more than once."""
+    return _overlap(
+        stage, [(read, axes) for expr, axes in _formulas_reading(state, stage) for read in _distinct_reads(expr)]
+    )
 
 
 def is_one_to_one(indices: Sequence[Index], facts: Facts) -> bool:
     """Whether it is proven that no two iterations of the loops in `facts` give the same indices."""
     try:
-        return recoverable(Layout(tuple(map(str, facts.ranges)), tuple(indices)), facts, Meter())
+        return is_invertible(Layout(tuple(map(str, facts.ranges)), tuple(indices)), facts, Meter())
     except Refusal:
         return False
 
 
 @dataclass(frozen=True)
-class _Spelling:
+class _Occurrence:
     stage: str
     in_term: bool
     node: Expr
     steps: tuple[tuple[int, ...], ...]  # the coefficients and the offset of each of its indices
     box: Box
 
-    def meets(self, other: "_Spelling") -> bool:
-        """Whether two products of one form may have the same operands. The taps of a stencil do not count."""
+    def may_equal(self, other: "_Occurrence") -> bool:
+        """Whether two products of one form may have the same operands. `X[i] * s + X[i + 1] * s` does not count."""
         side_by_side = self.stage == other.stage and self.in_term == other.in_term
         return (self.steps == other.steps or not side_by_side) and _intersect(self.box, other.box)
 
@@ -151,7 +155,7 @@ def _without_names(index: Index) -> tuple[int, ...]:
 
 
 def _marked(stage: Stage, in_results: Change, in_terms: Change) -> Stage:
-    """A product that is a sum's term keeps its fused add, since only the sum sees it."""
+    """Mark the stage's formulas. A product that is itself a sum's term may still fuse, since only the sum sees it."""
 
     def everywhere(expr: Expr, mark: Change) -> Expr:
         return mark(expr).map(lambda child: everywhere(child, mark))
@@ -170,12 +174,12 @@ def _marked(stage: Stage, in_results: Change, in_terms: Change) -> Stage:
 
 
 def _is_from_a_rewrite(state: State, stage: Stage) -> bool:
-    """Or a copy or a part of such a stage. Users' names have no dots."""
+    """Whether a rewrite made this stage, or the one that it derives from. Users' own names have no dots."""
     return any("." in name and stage.name.startswith(name) for name in state.program.tensors)
 
 
 def _formulas_reading(state: State, stage: Stage) -> Iterator[tuple[Expr, tuple[Axis, ...]]]:
-    """With the loops around each. What a rewrite's stages pass to one another is no value of the definition's."""
+    """The formulas of the stage's readers, with their loops. Reads among a rewrite's own stages do not count."""
     is_internal = _is_from_a_rewrite(state, stage)
     for reader in state.readers(stage):
         if isinstance(reader, Stage) and not (is_internal and _is_from_a_rewrite(state, reader)):
@@ -183,7 +187,8 @@ def _formulas_reading(state: State, stage: Stage) -> Iterator[tuple[Expr, tuple[
             yield from ((expr, reader.all_axes) for expr in reader.terms)
 
 
-def _merged(expr: Expr) -> list[Read | Pad]:
+def _distinct_reads(expr: Expr) -> list[Read | Pad]:
+    """The reads that remain once a C compiler has merged equal ones, which it does only outside branches."""
     always: set[Read | Pad] = set()
     sometimes: list[Read | Pad] = []
     pending = [expr]

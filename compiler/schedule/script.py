@@ -1,4 +1,4 @@
-"""A schedule being written."""
+"""A builder for schedules, used by the default schedules and by the search."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from compiler.schedule.state import State
 
 @dataclass
 class Script:
-    """Steps are applied as they are written, which proves them legal and gives the names that they make."""
+    """Each step is applied as it is added, so an illegal one raises at once and `state` has the new loops."""
 
     state: State
     steps: list[Step]
@@ -23,7 +23,7 @@ class Script:
         return f"{loop}.o", f"{loop}.i"
 
     def cut(self, stage: str, loop: str, extent: int, factor: int) -> tuple[list[str], list[str]]:
-        """The outer and inner loops of a split, which is left out if one of them would have a single iteration."""
+        """Split unless a part would have one iteration. Returns `[outer], [inner]`, where either list may be empty."""
         if factor == 1 or factor >= extent:
             return ([loop], []) if factor == 1 else ([], [loop])
         outer, inner = self.split(stage, loop, factor)

@@ -1,4 +1,4 @@
-"""A program part of the way through a schedule."""
+"""The state that steps transform: a program's stages, each with its loops and the choices made for it so far."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ TILE_KINDS = (LoopKind.unrolled, LoopKind.vectorized, LoopKind.tensorized)
 
 @dataclass(frozen=True, slots=True)
 class Total(Expr):
-    """One of the values that the stage's reduction ends with."""
+    """A result of the stage's reduction. In `max(sum[k:K](…), 0)`, the stage's formula is `max(Total(0), 0)`."""
 
     position: int
     type: DType
@@ -46,7 +46,7 @@ class Loop:
     partitioned: bool = False
     binding: str | None = None
     private: bool = False  # a reduction loop whose iterations each have their own accumulators
-    stride: int = 1  # of a loop over blocks or threads, in their numbering
+    stride: int = 1  # for a loop over blocks or threads: how far one iteration advances the block's or thread's number
 
 
 @dataclass(frozen=True)
@@ -67,12 +67,12 @@ class Fuse:
 class Storage:
     scope: str = "local"
     padding: int = 0  # unused elements after each row
-    buffers: int = 1
+    buffers: int = 1  # copies that successive iterations use in rotation
 
 
 @dataclass(frozen=True)
 class Accumulators:
-    loop: str | None  # they live inside this loop; around the whole stage if none
+    loop: str | None  # they are allocated inside this loop, or outside all loops if it is `None`
     scope: str
 
 
@@ -93,8 +93,8 @@ class Stage:
     results: tuple[Expr, ...]
     reduction: Reduction | None
     loops: tuple[Loop, ...]  # outermost first
-    relations: tuple[Split | Fuse, ...] = ()
-    attached: tuple[str, str] | None = None  # the host stage and its loop
+    relations: tuple[Split | Fuse, ...] = ()  # how the loops were derived from the axes, in order
+    attached: tuple[str, str] | None = None  # the host stage and the loop at which `compute_at` put this one
     storage: Storage = Storage()
     accumulators: Accumulators | None = None
     prefetches: tuple[PrefetchPlan, ...] = ()
@@ -154,7 +154,7 @@ class Stage:
     def accumulator_depth(self) -> int:
         """How many loops lie outside the accumulators.
 
-        Without `cache_write`, they enclose the reduction loops that only unrolled and vector loops lie within.
+        Without `cache_write`, they enclose the innermost run of loops that are reducing, unrolled or vectorised.
         """
         if self.accumulators:
             return 0 if self.accumulators.loop is None else self.position(self.accumulators.loop) + 1
@@ -214,5 +214,4 @@ class State:
         return replace(self, stages=tuple(s for stage in self.stages for s in (new if stage is old else (stage,))))
 
     def fresh_name(self, wanted: str) -> str:
-        """`wanted`, or the first of `wanted2`, `wanted3`… that is free."""
         return fresh(wanted, {*self.tensors, *self.scheduled})

@@ -10,7 +10,7 @@ import compiler
 import tilewright
 from compiler.frontend import parse
 from tuner.building.packaging import build_bundle
-from tuner.records import Step, Task
+from tuner.records import KernelTask, Step
 from tuner.targets.cpu.host import cpu_name, host_machine
 
 SOURCE = """def affine(X: f32[2, 8], W: const[f32[8]], bias: f32[8]):
@@ -20,7 +20,7 @@ SOURCE = """def affine(X: f32[2, 8], W: const[f32[8]], bias: f32[8]):
 
 def build(schedule: list[Step], threads: int) -> tilewright.Kernel:
     code = compiler.generate(parse(SOURCE, {}), schedule, host_machine(), threads)
-    return tilewright.load(build_bundle(code, schedule, Task(SOURCE, threads=threads), host_machine()))
+    return tilewright.load(build_bundle(code, schedule, KernelTask(SOURCE, threads=threads), host_machine()))
 
 
 def main() -> None:

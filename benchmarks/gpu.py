@@ -20,7 +20,7 @@ from benchmarks.rows import ROWS, Row
 from benchmarks.unwatched import tuned
 from compiler.library import operators
 from tuner.measure.bench import Bench
-from tuner.records import MissingDevice, Plan, Task
+from tuner.records import KernelTask, MissingDevice, Plan
 from tuner.targets.table import open_bench
 
 _AWKWARD = {"M": 53, "K": 29, "N": 3, "H": 13, "W": 11, "C": 6, "L": 21, "V": 50}
@@ -92,7 +92,7 @@ def check_library(bench: Bench) -> int:
     for name, operator in operators().items():
         params = {key: _AWKWARD.get(key, usual) for key, usual in operator.defaults.items()}
         try:
-            trials = tuned(Task(operator.source, params, bench.device.target), Plan(2, None), bench).trials
+            trials = tuned(KernelTask(operator.source, params, bench.device.target), Plan(2, None), bench).trials
             faults = [trial.error for trial in trials if trial.error and "spills" not in trial.error]
         except RuntimeError as error:
             faults = [str(error)]
@@ -120,7 +120,7 @@ def in_turns(calls: list[Callable[[], Any]]) -> list[float]:
 
 
 def compare(row: Row, source: str, seconds: float, bench: Bench) -> str:
-    kernel = tilewright.load(tuned(Task(source, row.params, "cuda"), Plan(None, seconds), bench).bundle)
+    kernel = tilewright.load(tuned(KernelTask(source, row.params, "cuda"), Plan(None, seconds), bench).bundle)
     specs = kernel.manifest["inputs"]
     dtypes = {"f32": torch.float32, "f16": torch.float16}
     inputs = [torch.randn(spec["shape"], dtype=dtypes[spec["dtype"]], device="cuda") for spec in specs]

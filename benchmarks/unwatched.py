@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from tuner.jobs.kernel import run_job
 from tuner.measure.bench import Bench
-from tuner.records import Built, Cost, History, Plan, Task, Trial
+from tuner.records import Built, Cost, History, KernelTask, Plan, Trial
 from tuner.search import Guidance
 
 
@@ -27,7 +27,7 @@ class Run:
         return False
 
 
-def tuned(task: Task, plan: Plan, bench: Bench, guidance: Guidance = Guidance.full) -> Run:
+def tuned(task: KernelTask, plan: Plan, bench: Bench, guidance: Guidance = Guidance.full) -> Run:
     run, start = Run(), time.perf_counter()
     outcome = run_job(task, plan, bench, History(), run, guidance)
     if not outcome.best:

@@ -40,8 +40,8 @@ class Network:
     index_limits: tuple[Any, ...] = ()
 
     @staticmethod
-    def of(manifest: dict[str, Any], weights: Array) -> "Network":
-        """The one that a bundle was made from."""
+    def of(manifest: dict[str, Any]) -> "Network":
+        """The network that a bundle was made from, without its weights."""
         inputs, outputs = (
             tuple(Tensor(t["name"], DType(t["dtype"]), tuple(map(int, t["shape"]))) for t in side if not t["const"])
             for side in (manifest["inputs"], manifest["outputs"])
@@ -52,9 +52,7 @@ class Network:
         )
         definitions = {kernel["name"]: kernel["definition"] for kernel in manifest["kernels"]}
         activation_bytes, limits = int(manifest["activation_bytes"]), tuple(manifest.get("index_limits", ()))
-        return Network(
-            manifest["name"], inputs, outputs, definitions, tuple(calls), activation_bytes, (weights,), limits
-        )
+        return Network(manifest["name"], inputs, outputs, definitions, tuple(calls), activation_bytes, (), limits)
 
     @property
     def weight_bytes(self) -> int:

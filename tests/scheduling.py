@@ -6,7 +6,7 @@ from compiler.frontend import parse
 from compiler.library import operators
 from compiler.rewrites import extra_roundings_of
 from tuner.building.packaging import build_bundle
-from tuner.records import Device, Task
+from tuner.records import Device, KernelTask
 from tuner.reference import draw_samples, widened
 from tuner.targets.cpu.host import host_machine
 
@@ -42,7 +42,7 @@ def assert_right(source, params, schedule, threads=2):
     program, machine = parse(source, params), host_machine()
     code = compiler.generate(program, schedule, machine, threads)
     assert_matches_reference(
-        program, schedule, tilewright.load(build_bundle(code, schedule, Task(source, params), machine))
+        program, schedule, tilewright.load(build_bundle(code, schedule, KernelTask(source, params), machine))
     )
     return code
 

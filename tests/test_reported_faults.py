@@ -8,7 +8,7 @@ import tilewright
 from compiler.frontend import parse
 from tests.scheduling import definition, imagined_device
 from tuner.building.packaging import build_bundle
-from tuner.records import Task
+from tuner.records import KernelTask
 from tuner.search import Search
 from tuner.targets.cpu.host import host_machine
 from tuner.targets.table import space_and_model
@@ -209,7 +209,7 @@ CASES = [
 @pytest.mark.parametrize(("source", "arrays", "expected"), CASES)
 @np.errstate(all="ignore")
 def test_the_searchs_first_choice_is_right(source, arrays, expected):
-    program, task, machine = parse(source, {}), Task(source, threads=2), host_machine()
+    program, task, machine = parse(source, {}), KernelTask(source, threads=2), host_machine()
     schedule = next(Search(*space_and_model(program, task, imagined_device(machine))).first_choices()).schedule
     kernel = tilewright.load(build_bundle(compiler.generate(program, schedule, machine, 2), schedule, task, machine))
     results, wanted = kernel(*arrays), expected(*(a.astype("f8") if a.dtype.kind == "f" else a for a in arrays))

@@ -3,8 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tilewright.bundle import BundleError
 from tilewright.cores import available_cores
+from tilewright.errors import BundleError
 from tilewright.kernel import Kernel
 from tilewright.loading import load
 from tilewright.model import Model

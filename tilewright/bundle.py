@@ -1,45 +1,50 @@
-"""The bundle format: a zip whose manifest describes, and holds the hash of, every other file in it."""
+"""The bundle format: a zip whose manifest describes, and holds the hash of, every other file in it.
 
-import hashlib
+A model's bundle is *detached* when its zip lacks the file of weights. The manifest still has their hash. The tuner and
+the service pass bundles around in that form and keep the weights once, and `Bundle.stream` joins the two for a user.
+"""
+
+import errno
 import io
 import json
 import os
-import re
-import stat
+import struct
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, BinaryIO
 
-FORMAT = 1
-MAX_BYTES = 1 << 30  # unpacked
+from tilewright import archive
+from tilewright.errors import BundleError, damaged
+from tilewright.files import replace_file
+from tilewright.manifest import Manifest
+from tilewright.weights import Weights, sha256_of
+
 MAX_MANIFEST_BYTES = 16 << 20
-MAX_FILES = 10_000
+MAX_BYTES = 1 << 30  # unpacked, without a model's weights
+MAX_WEIGHT_BYTES = 64 << 30
+# Smaller weights are copied. That costs little, and then nothing that happens to the bundle's file can reach them.
+MAPPED_FROM_BYTES = 16 << 20
 
 _MANIFEST = "manifest.json"
-_ESCAPING_PATH = re.compile(r"^/|^\w:|\\|\x00|(^|/)\.\.(/|$)")
-# The entries of a manifest that name a file.
-_FILE_ROLES = ("schedule", "source", "header", "binary")
-
-
-class BundleError(ValueError):
-    """A bundle is damaged, or cannot be used here."""
+# zipfile has no one exception for a corrupt archive.
+_ZIP_ERRORS = zipfile.BadZipFile, zlib.error, struct.error, EOFError, OSError, RuntimeError, ValueError
 
 
 @dataclass(frozen=True)
 class Bundle:
-    """A bundle's contents. Reading one runs none of its code."""
+    """A bundle's contents. `files` has all but the manifest and the weights. Reading one runs none of its code."""
 
-    manifest: dict[str, Any]
+    manifest: Manifest
     files: dict[str, bytes]
+    weights: Weights | None = field(default=None, compare=False)
 
     @staticmethod
     def of(description: Mapping[str, Any], files: Mapping[str, bytes]) -> "Bundle":
-        """Complete a manifest with the format's version and the hashes."""
-        hashes = {name: _sha256(content) for name, content in files.items()}
-        manifest = {**description, "format": FORMAT, "files": hashes, "interface": _interface_hash(description)}
-        return Bundle(manifest, dict(files))
+        """A new bundle. A model's is detached, and its description gives the hash of the weights under "files"."""
+        hashes = {**description.get("files", {}), **{name: sha256_of([content]) for name, content in files.items()}}
+        return Bundle(Manifest.complete(description, hashes), dict(files))
 
     @staticmethod
     def read(source: str | os.PathLike[str] | bytes) -> "Bundle":
@@ -47,37 +52,48 @@ class Bundle:
         is_content = isinstance(source, bytes | bytearray | memoryview)
         with io.BytesIO(source) if is_content else open(os.fspath(source), "rb") as file:  # type: ignore[arg-type]
             try:
-                with zipfile.ZipFile(file) as archive:
-                    return _unpack(archive)
-            except BundleError:
-                raise
-            # zipfile has no one exception for a corrupt archive.
-            except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
+                return _unpack(file)
+            except _ZIP_ERRORS as error:
+                if isinstance(error, BundleError) or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+                    raise
                 raise BundleError(f"the bundle is damaged, or is not a bundle: {error}") from None
 
+    def stream(self, weights: Iterable[bytes] | None = None) -> Iterator[bytes]:
+        """The zip, a chunk at a time. `weights` completes a detached bundle. Equal contents give equal bytes."""
+        manifest = json.dumps(self.manifest.fields, indent=1, sort_keys=True).encode() + b"\n"
+        files = {_MANIFEST: manifest, **dict(sorted(self.files.items()))}
+        if weights is None and self.weights:
+            weights = self.weights.chunks()
+        if weights is None:
+            return iter([archive.zipped(files)])
+        return archive.zipped_with(files, self.manifest.roles["weights"], weights)
+
     def to_bytes(self) -> bytes:
-        """The same contents always give the same bytes."""
-        manifest = json.dumps(self.manifest, indent=1, sort_keys=True).encode() + b"\n"
-        output = io.BytesIO()
-        with zipfile.ZipFile(output, "w") as archive:
-            for name, content in [(_MANIFEST, manifest), *sorted(self.files.items())]:
-                entry = zipfile.ZipInfo(name)
-                entry.external_attr = (stat.S_IFREG | 0o644) << 16
-                archive.writestr(entry, content)
-        return output.getvalue()
+        return b"".join(self.stream())
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        replace_file(path, self.stream())
+
+    def detached(self) -> "Bundle":
+        return replace(self, weights=None)
+
+    def updated(self, **fields: Any) -> "Bundle":
+        """The same files, under a manifest in which these fields are set."""
+        return replace(self, manifest=Manifest.parse(self.manifest.fields | fields))
 
     def renamed(self, input_names: Sequence[str]) -> "Bundle":
-        inputs = self.manifest["inputs"]
-        if self.manifest["kind"] == "model":
-            input_names = [*input_names, inputs[-1]["name"]]  # its weights
+        inputs = self.manifest.fields["inputs"]
+        if self.manifest.is_model:
+            input_names = [*input_names, self.manifest.inputs[-1].name]  # its weights
         if len(input_names) != len(inputs) or len(set(input_names)) != len(inputs):
             raise ValueError(f"expected {len(inputs)} different input names, got {list(input_names)}")
-        inputs = [{**tensor, "name": name} for tensor, name in zip(inputs, input_names, strict=True)]
-        return Bundle({**self.manifest, "inputs": inputs}, self.files)
+        return self.updated(inputs=[{**tensor, "name": name} for tensor, name in zip(inputs, input_names, strict=True)])
 
     def file(self, role: str) -> bytes:
-        """The "schedule", "source", "header" or "binary", or a model's "weights"."""
-        return self.files[self.manifest[role]]
+        """The "schedule", "source", "header" or "binary", or the binary of the "runtime" or of a GPU's "host"."""
+        if role not in self.manifest.roles:
+            raise damaged(f"its manifest names no {role}")
+        return self.files[self.manifest.roles[role]]
 
     @property
     def schedule(self) -> list[dict[str, Any]]:
@@ -85,86 +101,39 @@ class Bundle:
         return steps
 
 
-def stated_manifest(bundle: bytes) -> dict[str, Any]:
-    """The manifest of a trusted bundle, unverified, so that a model's weights are not read for it."""
-    with zipfile.ZipFile(io.BytesIO(bundle)) as archive:
-        manifest: dict[str, Any] = json.loads(archive.read(_MANIFEST))
-    return manifest
-
-
-def _unpack(archive: zipfile.ZipFile) -> Bundle:
-    entries = archive.infolist()
-    if len(entries) > MAX_FILES or sum(entry.file_size for entry in entries) > MAX_BYTES:
-        raise BundleError(f"the bundle is over the limit of {MAX_FILES} files and {MAX_BYTES >> 20} MiB unpacked")
-    for entry in entries:
-        _check_path(entry.orig_filename)
-        if stat.S_ISLNK(entry.external_attr >> 16):
-            raise BundleError(f"the bundle holds a link, {entry.filename!r}, which may lead outside itself")
-        if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            raise _damaged(f"{entry.filename} is neither stored nor deflated")
-    sizes = {entry.filename: entry.file_size for entry in entries}
-    if len(sizes) < len(entries):
-        raise _damaged("two of its files have the same name")
-    if sizes.get(_MANIFEST, 0) > MAX_MANIFEST_BYTES:
+def _unpack(file: BinaryIO) -> Bundle:
+    reader = archive.Reader(file)
+    if reader.sizes.get(_MANIFEST, 0) > MAX_MANIFEST_BYTES:
         raise BundleError(f"the bundle's manifest is over the limit of {MAX_MANIFEST_BYTES >> 20} MiB")
-
-    def read(name: str) -> bytes:
-        _check_path(name)
-        if name not in sizes:
-            raise _damaged(f"it has no {name}")
-        with archive.open(name) as member:
-            return member.read(sizes[name] + 1)  # a bound, as the stated size may be a lie
-
-    manifest = json.loads(read(_MANIFEST))
-    try:
-        _check_manifest(manifest)
-        files = {name: read(name) for name in manifest["files"]}
-    except (KeyError, TypeError, AttributeError) as error:
-        raise _damaged(f"its manifest is malformed ({type(error).__name__}: {error})") from None
+    manifest = Manifest.parse(json.loads(b"".join(reader.chunks(_MANIFEST))))
+    for name in (*manifest.roles.values(), *manifest.hashes):
+        archive.check_path(name)
+        if name not in manifest.hashes:
+            raise damaged(f"its manifest has no hash for {name}")
+    weights_name = manifest.roles.get("weights")
+    weight_bytes = reader.sizes.get(weights_name, 0) if weights_name else 0
+    if sum(reader.sizes.values()) - weight_bytes > MAX_BYTES or weight_bytes > MAX_WEIGHT_BYTES:
+        limits = f"{MAX_WEIGHT_BYTES >> 30} GiB of weights and {MAX_BYTES >> 30} GiB of other files"
+        raise BundleError(f"the bundle is over the limit of {limits}, unpacked")
+    files = {name: b"".join(reader.chunks(name)) for name in manifest.hashes if name != weights_name}
     for name, content in files.items():
-        if _sha256(content) != manifest["files"][name]:
-            raise _damaged(f"{name} does not match its hash")
-    return Bundle(manifest, files)
+        _verify(name, [content], manifest)
+    return Bundle(manifest, files, _weights(file, reader, manifest) if weights_name in reader.sizes else None)
 
 
-def _check_manifest(manifest: dict[str, Any]) -> None:
-    if manifest["format"] > FORMAT:
-        raise BundleError(
-            f"the bundle has format {manifest['format']}, and this Tilewright reads up to {FORMAT}: upgrade Tilewright"
-        )
-    if manifest["kind"] not in ("operator", "model"):
-        raise BundleError(f"this Tilewright cannot read a bundle of kind {manifest['kind']!r}: upgrade Tilewright")
-    if manifest["interface"] != _interface_hash(manifest):
-        raise _damaged("the shapes, types or sizes in its manifest do not match their hash")
-    texts = [manifest[key] for key in ("name", "target", "architecture", "definition")] + list(manifest["features"])
-    texts += [tensor["name"] for tensor in (*manifest["inputs"], *manifest["outputs"])]
-    if not all(isinstance(text, str) for text in texts):
-        raise _damaged("a name in its manifest is not a string")
-    runtime = [manifest["runtime"]["binary"]] if manifest["target"] == "cpu" else []
-    runtime += [manifest["host"]["binary"]] if "host" in manifest else []
-    runtime += [manifest["weights"]] if manifest["kind"] == "model" else []
-    for name in [manifest[role] for role in _FILE_ROLES] + runtime:
-        _check_path(name)
-        if name not in manifest["files"]:
-            raise _damaged(f"its manifest has no hash for {name}")
+def _weights(file: BinaryIO, reader: archive.Reader, manifest: Manifest) -> Weights:
+    name, size = manifest.roles["weights"], manifest.weight_bytes
+    if reader.sizes[name] != size:
+        raise damaged(f"{name} does not have the size that its manifest gives")
+    offset = reader.mappable_offset(name)
+    if offset is None or size < MAPPED_FROM_BYTES or isinstance(file, io.BytesIO):
+        weights = Weights.copied(reader.chunks(name), manifest.hashes[name])
+    else:
+        weights = Weights(file.fileno(), offset, size, manifest.hashes[name])
+    _verify(name, weights.chunks(), manifest)
+    return weights
 
 
-def _check_path(name: str) -> None:
-    if _ESCAPING_PATH.search(name):
-        raise BundleError(f"the bundle names the path {name!r}, which may lead outside itself")
-
-
-def _interface_hash(manifest: Mapping[str, Any]) -> str:
-    """Covers what decides which memory a call touches, so that an edited manifest is refused and not obeyed."""
-    tensors = [[{**tensor, "name": None} for tensor in manifest[side]] for side in ("inputs", "outputs")]
-    sizes = [manifest[key] for key in ("symbol", "packed_bytes", "workspace_bytes")]
-    sizes += [manifest["launches"]] if "launches" in manifest else []
-    return _sha256(json.dumps([tensors, sizes], sort_keys=True).encode())
-
-
-def _sha256(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
-
-
-def _damaged(how: str) -> BundleError:
-    return BundleError(f"the bundle is damaged: {how}")
+def _verify(name: str, chunks: Iterable[bytes], manifest: Manifest) -> None:
+    if sha256_of(chunks) != manifest.hashes[name]:
+        raise damaged(f"{name} does not match its hash")

@@ -194,7 +194,7 @@ class Client:
 
     def _load(self, kernel_id: str, asked: Record) -> Kernel:
         """The kernel may have been tuned under other names."""
-        return load(Bundle.read(self.bundle(kernel_id)).renamed([tensor.name for tensor in asked.inputs]).to_bytes())
+        return load(Bundle.read(self.bundle(kernel_id)).renamed([tensor.name for tensor in asked.inputs]))
 
     def _record(self, method: str, path: str, **options: Any) -> Record:
         reply = self._send(method, path, **options)

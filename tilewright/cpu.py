@@ -28,12 +28,16 @@ class CpuKernel(Kernel):
         self._shapes = [np.array(spec.shape, np.int64) for spec in (*self._inputs, *self._outputs)]
         self._plan = self._make_plan()
 
+    @classmethod
+    def open(cls, bundle: Bundle) -> Kernel:
+        return cls(bundle, Entry(bundle), {})
+
     def __call__(self, /, *inputs: Any, out: Any = None, **named: Any) -> Any:
         if named:
             inputs = self._in_order(inputs, named)
         if out is None:
             out = self._fresh_outputs()
-        if not self._attempt(inputs, out, False):
+        if not self._try_call(inputs, out, False):
             self.entry.runtime.notice_torch()
             self._call_converted(inputs, out)
         return out
@@ -46,11 +50,11 @@ class CpuKernel(Kernel):
             spec.argument(array) for spec, array in zip(self._unbound + self._outputs, inputs + outputs, strict=True)
         ]
         addresses = tuple(map(address, args))
-        if not self._attempt(addresses[: len(inputs)], addresses[len(inputs) :], True):
+        if not self._try_call(addresses[: len(inputs)], addresses[len(inputs) :], True):
             raise AssertionError("the runtime refused arguments that had been checked")
 
-    def _attempt(self, inputs: tuple[Any, ...], out: Any, are_addresses: bool) -> bool:
-        """False if the runtime cannot take the arguments as they are."""
+    def _try_call(self, inputs: tuple[Any, ...], out: Any, are_addresses: bool) -> bool:
+        """Call the kernel. Gives False, and runs nothing, if the runtime cannot take the arguments as they are."""
         try:
             scratch = self._spare_scratch.pop()
         except IndexError:
@@ -61,7 +65,7 @@ class CpuKernel(Kernel):
             self._spare_scratch.append(scratch)
 
     def _make_plan(self) -> Array:
-        """A `plan` of python_glue.c."""
+        """Fill in the struct `plan` of python_glue.c, which tells it how to check arguments and call the kernel."""
         entry, specs = self.entry, (*self._inputs, *self._outputs)
         packing = (entry.prepare_address, 0) if self._packed is None else (0, address(self._packed))
         if not entry.packed_bytes:

@@ -1,6 +1,6 @@
 """A kernel's two C functions, for callers that manage memory themselves.
 
-The tuner comes this way to put guard zones and junk around a candidate::
+The tuner calls candidates this way, so that it can surround their buffers with guard pages::
 
     entry = Entry(Bundle.read(bundle))
     physical = [spec.to_physical(array) for spec, array in zip(entry.inputs, inputs)]  # or `into=` your own memory
@@ -21,7 +21,7 @@ from ctypes import c_void_p
 from tilewright.bundle import Bundle
 from tilewright.processor import runtime_for
 from tilewright.runtime import Library
-from tilewright.tensors import Array, TensorSpec, address
+from tilewright.tensors import Array, address
 
 
 class Entry:
@@ -30,14 +30,12 @@ class Entry:
     def __init__(self, bundle: Bundle) -> None:
         manifest = bundle.manifest
         self.runtime = runtime_for(bundle)
-        self.inputs = tuple(map(TensorSpec.of, manifest["inputs"]))
-        self.outputs = tuple(map(TensorSpec.of, manifest["outputs"]))
-        self.packed_bytes: int = manifest["packed_bytes"]
-        self.workspace_bytes: int = manifest["workspace_bytes"]
+        self.inputs, self.outputs = manifest.inputs, manifest.outputs
+        self.packed_bytes, self.workspace_bytes = manifest.packed_bytes, manifest.workspace_bytes
         self._library = Library(bundle.file("binary"))
-        self._prepare = self._library.function(f"{manifest['symbol']}_prepare", None, c_void_p, c_void_p)
-        self.prepare_address = self._library.address(f"{manifest['symbol']}_prepare")
-        self.run_address = self._library.address(f"{manifest['symbol']}_run")
+        self._prepare = self._library.function(f"{manifest.symbol}_prepare", None, c_void_p, c_void_p)
+        self.prepare_address = self._library.address(f"{manifest.symbol}_prepare")
+        self.run_address = self._library.address(f"{manifest.symbol}_run")
 
     def prepare(self, args: Sequence[Array | int], packed: Array | int) -> None:
         """Fill `packed` from the const inputs among `args`."""

@@ -11,9 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from tilewright.bundle import Bundle, BundleError
+from tilewright.bundle import Bundle
+from tilewright.errors import BundleError
 from tilewright.kernel import Kernel
-from tilewright.tensors import Array, TensorSpec
+from tilewright.tensors import Array
 
 QEMU = "qemu-hexagon"
 HOW_TO_INSTALL = f"{QEMU} is not on the PATH; install QEMU's user mode, as with `apt install qemu-user`"
@@ -61,7 +62,7 @@ class Simulator:
         if not (qemu := shutil.which(QEMU)):
             raise BundleError(f"the bundle is for Hexagon, and {HOW_TO_INSTALL}")
         self._manifest, self._folder = bundle.manifest, tempfile.TemporaryDirectory(prefix="tilewright-")
-        self.inputs, self.outputs = ([TensorSpec.of(t) for t in self._manifest[side]] for side in ("inputs", "outputs"))
+        self.inputs, self.outputs = bundle.manifest.inputs, bundle.manifest.outputs
         program = Path(self._folder.name, "kernel")
         program.write_bytes(bundle.file("binary"))
         program.chmod(0o700)
@@ -97,7 +98,8 @@ class Simulator:
         for region, array in zip(tensors, inputs, strict=True):
             region.write(array)
         outputs = [add(spec.name, spec.block_bytes, prod(spec.table_shape)) for spec in self.outputs]
-        scratch = [add(f"the {name} memory", self._manifest[f"{name}_bytes"]) for name in ("packed", "workspace")]
+        scratch = [add("the packed memory", self._manifest.packed_bytes)]
+        scratch += [add("the workspace memory", self._manifest.workspace_bytes)]
         args = [
             pointers(f"the table of {spec.name}", region.addresses) if spec.table_shape else int(region.addresses[0])
             for spec, region in zip(self.inputs + self.outputs, tensors + outputs, strict=True)
@@ -139,6 +141,10 @@ class SimulatedKernel(Kernel):
     def __init__(self, bundle: Bundle, simulator: Simulator, bound: dict[int, Array]) -> None:
         super().__init__(bundle, bound)
         self.simulator = simulator
+
+    @classmethod
+    def open(cls, bundle: Bundle) -> Kernel:
+        return cls(bundle, Simulator(bundle), {})
 
     def _with(self, bundle: Bundle, bound: dict[int, Array]) -> Kernel:
         return SimulatedKernel(bundle, self.simulator, bound)

@@ -4,11 +4,11 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from copy import deepcopy
-from pathlib import Path
 from typing import Any
 
 from tilewright.arguments import check_apart, checked_input, checked_output
 from tilewright.bundle import Bundle
+from tilewright.targets import open_bundle
 from tilewright.tensors import Array, TensorSpec, address, aligned_empty
 
 
@@ -16,12 +16,17 @@ class Kernel(ABC):
     """A loaded operator, made by `load`. Any number of threads may call it at once."""
 
     def __init__(self, bundle: Bundle, bound: dict[int, Array]) -> None:
-        """`bound` has const inputs in their physical form, by position."""
+        """`bound` maps the position of each const input that has been fixed to its physical form."""
         self._bundle, self._bound = bundle, bound
-        self._inputs = [TensorSpec.of(tensor) for tensor in bundle.manifest["inputs"]]
-        self._outputs = [TensorSpec.of(tensor) for tensor in bundle.manifest["outputs"]]
+        self._inputs = list(bundle.manifest.inputs)
+        self._outputs = list(bundle.manifest.outputs)
         self._unbound = [spec for position, spec in enumerate(self._inputs) if position not in bound]
         self._is_fully_bound = not any(spec.const for spec in self._unbound)
+
+    @classmethod
+    @abstractmethod
+    def open(cls, bundle: Bundle) -> "Kernel":
+        """Load the bundle's code."""
 
     def __call__(self, /, *inputs: Any, out: Any = None, **named: Any) -> Any:
         """Take the unbound inputs, in order or by name. Return the output, or a tuple if there are several."""
@@ -48,15 +53,16 @@ class Kernel(ABC):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the bundle. Bound inputs are not part of it."""
-        Path(path).write_bytes(self._bundle.to_bytes())
+        self._bundle.save(path)
 
     @property
     def name(self) -> str:
-        return str(self._bundle.manifest["name"])
+        return self._bundle.manifest.name
 
     @property
     def manifest(self) -> dict[str, Any]:
-        return deepcopy(self._bundle.manifest)
+        """A copy of the bundle's manifest.json."""
+        return deepcopy(self._bundle.manifest.fields)
 
     @property
     def source(self) -> str:
@@ -68,12 +74,13 @@ class Kernel(ABC):
         return self._bundle.schedule
 
     def __repr__(self) -> str:
-        kind = "Model" if self._bundle.manifest["kind"] == "model" else "Kernel"
+        kind = "Model" if self._bundle.manifest.is_model else "Kernel"
         return f"<{kind} {self.name}({_signature(self._unbound)}) -> {_signature(self._outputs)}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Addresses and handles mean nothing to another process or to a copy.
-        consts = {self._inputs[n].name: self._inputs[n].to_logical(physical) for n, physical in self._bound.items()}
+        bound = {} if self._bundle.manifest.is_model else self._bound  # a model's weights are in its bundle
+        consts = {self._inputs[n].name: self._inputs[n].to_logical(physical) for n, physical in bound.items()}
         return _restore, (self._bundle.to_bytes(), consts)
 
     @abstractmethod
@@ -137,7 +144,5 @@ def _signature(specs: Sequence[TensorSpec]) -> str:
     return ", ".join(f"{spec.name}: {spec.dtype}{list(spec.shape)}" for spec in specs)
 
 
-def _restore(bundle: bytes, consts: dict[str, Array]) -> Kernel:
-    from tilewright.loading import load
-
-    return load(bundle).bind(**consts)
+def _restore(bundle: bytes, consts: dict[str, Array]) -> Any:
+    return open_bundle(Bundle.read(bundle)).bind(**consts)

@@ -1,4 +1,4 @@
-"""A whole network. It is one kernel whose weights come in its bundle, and whose arguments go by name."""
+"""A loaded model. It is called like a kernel, but its weights come from its bundle and its outputs go by name."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,6 +9,7 @@ from tilewright.arguments import checked_input
 from tilewright.bundle import Bundle
 from tilewright.cpu import CpuKernel
 from tilewright.entry import Entry
+from tilewright.errors import damaged
 from tilewright.kernel import Kernel
 from tilewright.tensors import Array, TensorSpec
 
@@ -17,14 +18,21 @@ class Model(CpuKernel):
     """Made by `load`. Any number of threads may call it at once."""
 
     def __init__(self, bundle: Bundle, entry: Entry) -> None:
-        weights = entry.inputs[-1].to_physical(np.frombuffer(bundle.file("weights"), np.uint8))
-        # The bundle keeps the aligned copy in place of its own.
-        files: dict[str, Any] = bundle.files | {bundle.manifest["weights"]: weights.data}
-        super().__init__(Bundle(bundle.manifest, files), entry, {len(entry.inputs) - 1: weights}, packs=True)
+        if bundle.weights is None:
+            raise damaged(f"it has no {bundle.manifest.roles['weights']}")
+        self._weights = bundle.weights
+        self._weights.check_unchanged()
+        super().__init__(bundle, entry, {len(entry.inputs) - 1: self._weights.array}, packs=True)
+        # Most weights have just been repacked, and calls read only that copy. The others are paged in again on use.
+        self._weights.release_pages()
         self.input_names = [spec.name for spec in self._unbound]
         self.output_names = [spec.name for spec in self._outputs]
-        limits = enumerate(bundle.manifest.get("index_limits", ()))
+        limits = enumerate(bundle.manifest.index_limits)
         self._index_limits = {position: np.array(each) for position, each in limits if each is not None}
+
+    @classmethod
+    def open(cls, bundle: Bundle) -> Kernel:
+        return cls(bundle, Entry(bundle))
 
     def __call__(self, /, *inputs: Any, **named: Any) -> dict[str, Any]:
         """Take inputs by name, in order, or as one mapping. `out` is a mapping with an array for every output."""
@@ -36,6 +44,7 @@ class Model(CpuKernel):
         inputs = self._in_order(inputs, named)
         for position, limits in self._index_limits.items():
             _check_indices(inputs[position], self._unbound[position], limits)
+        self._weights.check_unchanged()
         results = super().__call__(*inputs, out=None if out is None else tuple(out[name] for name in self.output_names))
         return dict(zip(self.output_names, results if isinstance(results, tuple) else [results], strict=True))
 
@@ -46,11 +55,6 @@ class Model(CpuKernel):
 
     def _with(self, bundle: Bundle, bound: dict[int, Array]) -> Kernel:
         return Model(bundle, self.entry)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from tilewright.loading import load
-
-        return load, (self._bundle.to_bytes(),)
 
 
 def _check_indices(value: Any, spec: TensorSpec, limits: Array) -> None:

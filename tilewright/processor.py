@@ -5,7 +5,8 @@ import platform
 import sys
 from functools import cache
 
-from tilewright.bundle import Bundle, BundleError
+from tilewright.bundle import Bundle
+from tilewright.errors import BundleError
 from tilewright.runtime import Library, Runtime, shared_runtime
 
 _EAX, _EBX, _ECX, _EDX = range(4)
@@ -45,11 +46,11 @@ def runtime_for(bundle: Bundle) -> Runtime:
     """The runtime on which to run the bundle, once it is certain that this machine can."""
     manifest = bundle.manifest
     remedy = "`tilewright rebuild BUNDLE` builds and checks its schedule for this machine"
-    built_for, here = f"{manifest['architecture']} {manifest.get('system')}", f"{architecture()} {sys.platform}"
+    built_for, here = f"{manifest.architecture} {manifest.system}", f"{architecture()} {sys.platform}"
     if built_for != here:
         raise BundleError(f"the bundle was built for {built_for}, and this machine is {here}; {remedy}")
-    runtime = shared_runtime(bundle.files[manifest["runtime"]["binary"]])
-    if lacking := [name for name in manifest["features"] if name not in features(runtime.library)]:
+    runtime = shared_runtime(bundle.file("runtime"))
+    if lacking := [name for name in manifest.features if name not in features(runtime.library)]:
         raise BundleError(f"the bundle uses instructions that this CPU lacks ({', '.join(lacking)}); {remedy}")
     return runtime
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.bundle import BundleError
+from tilewright.errors import BundleError
 
 _RTLD_NOW = 2
 _METH_FASTCALL = 0x80

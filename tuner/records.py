@@ -1,9 +1,15 @@
 """What the tuner is given and what it hands back. Plain data, which crosses processes and goes into the database."""
 
+import hashlib
+import json
+import mmap
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from pathlib import Path
 from typing import Any
 
+from compiler.frontend import parse
+from compiler.ir.program import Program
 from compiler.machine import Machine
 
 Step = dict[str, Any]
@@ -32,16 +38,72 @@ class Device:
 
 
 @dataclass(frozen=True)
+class HashedFile:
+    """A local file that never changes. Large data goes between processes in this form, never as bytes in a message."""
+
+    path: Path
+    sha256: str
+    size: int
+
+    @staticmethod
+    def of(path: Path) -> "HashedFile":
+        with path.open("rb") as file:
+            return HashedFile(path, hashlib.file_digest(file, "sha256").hexdigest(), file.tell())
+
+    def mapped(self) -> memoryview:
+        with self.path.open("rb") as file:
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if self.size else b"")
+
+
+@dataclass(frozen=True)
+class OnnxFiles:
+    """An ONNX file, and its external data by the locations that it names."""
+
+    model: HashedFile
+    external: dict[str, HashedFile] = field(default_factory=dict)
+
+    @property
+    def sha256(self) -> str:
+        """Identifies the whole. Without external data it is the hash of the one file."""
+        hashes = [self.model.sha256, {location: file.sha256 for location, file in self.external.items()}]
+        return (
+            hashlib.sha256(json.dumps(hashes, sort_keys=True).encode()).hexdigest()
+            if self.external
+            else self.model.sha256
+        )
+
+    def mapped(self) -> tuple[memoryview, dict[str, memoryview]]:
+        """The arguments of `compiler.onnx.read_model`."""
+        return self.model.mapped(), {location: file.mapped() for location, file in self.external.items()}
+
+
+@dataclass(frozen=True)
 class Task:
-    """A computation to make fast."""
+    """What every task states, and what its bundle records of it. A bench takes a `KernelTask` or a `ModelTask`."""
 
     source: str
     params: dict[str, int | float] = field(default_factory=dict)
     target: str = "cpu"
     threads: int = 1
     rewrites: bool = True
+
+
+@dataclass(frozen=True)
+class KernelTask(Task):
+    """One definition to make fast."""
+
     extern_folder: str | None = None
-    model: bytes | None = field(default=None, repr=False)  # an ONNX file; `source` then only describes it
+
+    def program(self) -> Program:
+        return parse(self.source, self.params, self.extern_folder)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelTask(Task):
+    """A whole model to make fast. `source` is its network's listing, and `params` fix its symbolic dimensions."""
+
+    onnx: OnnxFiles  # what the result is checked against
+    weights: HashedFile  # as its kernels read them: the bundle's weights.bin
 
 
 @dataclass(frozen=True)
@@ -61,7 +123,7 @@ class TrialState(StrEnum):
 
 @dataclass(frozen=True)
 class Measurement:
-    """`cost` and `bundle`, a zip, are there if and only if the candidate succeeded."""
+    """`cost` and `bundle` are there if and only if the candidate succeeded. A model's bundle lacks its weights."""
 
     state: TrialState
     cost: Cost | None = None
@@ -85,7 +147,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Built:
-    """A checked and timed kernel."""
+    """A checked and timed kernel or model. A model's bundle is detached: its weights are those of its task."""
 
     schedule: list[Step]
     cost: Cost

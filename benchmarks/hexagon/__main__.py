@@ -6,7 +6,7 @@ from benchmarks.hexagon.limit import issue_limit
 from benchmarks.unwatched import tuned
 from compiler.frontend import parse
 from compiler.library import operators
-from tuner.records import Plan, Task
+from tuner.records import KernelTask, Plan
 from tuner.targets.table import open_bench
 
 _FLATTENED = ((1, 1, 1, 2048), (1, 2, 4, 2048), (1, 8, 8, 1024), (2, 4, 8, 1024))
@@ -25,7 +25,7 @@ def main() -> None:
     print("|---|---|---:|---:|---:|---|---:|")
     with open_bench("hexagon-sim") as bench:
         for name, params in ROWS:
-            task = Task(operators()[name].source, operators()[name].defaults | params, "hexagon-sim")
+            task = KernelTask(operators()[name].source, operators()[name].defaults | params, "hexagon-sim")
             scalar, best = (tuned(task, plan, bench).reported for plan in (Plan(schedule="naive"), search))
             program = parse(task.source, task.params)
             shape, (limit, busiest) = "×".join(map(str, program.inputs[0].shape)), issue_limit(program)

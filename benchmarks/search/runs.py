@@ -11,7 +11,7 @@ from benchmarks.unwatched import Run, tuned
 from tests.service.processes import Server
 from tuner.cost.analytic import AnalyticModel
 from tuner.measure.bench import Bench
-from tuner.records import Device, Plan, Task
+from tuner.records import Device, KernelTask, Plan
 from tuner.search import Guidance
 from tuner.search.ranking import Ranker
 from tuner.space.design import Space
@@ -21,8 +21,8 @@ _SIMILAR = (0.75, 1.25)
 _SIMILAR_SECONDS = 8
 
 
-def task_of(row: Row, device: Device) -> Task:
-    return Task(row.source, row.params, threads=device.cores)
+def task_of(row: Row, device: Device) -> KernelTask:
+    return KernelTask(row.source, row.params, threads=device.cores)
 
 
 def from_nothing(row: Row, plan: Plan, bench: Bench, guidance: Guidance = Guidance.full) -> Run:

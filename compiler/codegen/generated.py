@@ -12,7 +12,7 @@ class Generated:
     header: str
     manifest: dict[str, Any]
     host_source: str = ""  # C for the extern stages that run between a GPU's launches
-    files: dict[str, bytes] = field(default_factory=dict, repr=False)  # a model's kernels and weights
+    files: dict[str, bytes] = field(default_factory=dict, repr=False)  # the sources of a model's kernels
 
     @property
     def units(self) -> dict[str, str]:

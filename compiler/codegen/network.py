@@ -43,7 +43,9 @@ _SOURCE = """\
 {check}"""
 
 
-def link(network: Network, kernels: Sequence[Generated], machine: Machine, threads: int) -> Generated:
+def link(
+    network: Network, weight_bytes: int, kernels: Sequence[Generated], machine: Machine, threads: int
+) -> Generated:
     """`kernels` has the code of each definition. The weights become the last input, and the only const one."""
     names, count = [stem(name) for name in network.definitions], len(network.inputs)
 
@@ -88,7 +90,7 @@ def link(network: Network, kernels: Sequence[Generated], machine: Machine, threa
     scratch_bytes = aligned(max((code.manifest["workspace_bytes"] for code in kernels), default=0))
     whole = Kernel(
         name=network.name,
-        inputs=(*network.inputs, _weights_input(network)),
+        inputs=(*network.inputs, _weights_input(network, weight_bytes)),
         outputs=network.outputs,
         prepare=(),
         run=(),
@@ -112,12 +114,11 @@ def link(network: Network, kernels: Sequence[Generated], machine: Machine, threa
     digest = sha256(f"{source}{units}{manifest}".encode()).hexdigest()
     symbol = manifest["symbol"] = f"tw_{stem(network.name)}_{digest[:8]}"
     files = {name: text.replace(SYMBOL, symbol).encode() for name, text in units.items()}
-    files[WEIGHTS_FILE] = b"".join(network.weight_chunks())
     return Generated(source.replace(SYMBOL, symbol), make_header(manifest, c_dialect(machine)), manifest, files=files)
 
 
-def _weights_input(network: Network) -> Tensor:
-    weights = Tensor(WEIGHTS_FILE, DType.u8, (network.weight_bytes,), const=True)
+def _weights_input(network: Network, size: int) -> Tensor:
+    weights = Tensor(WEIGHTS_FILE, DType.u8, (size,), const=True)
     while any(tensor.name == weights.name for tensor in network.inputs):
         weights = replace(weights, name=f"_{weights.name}")
     return weights

@@ -11,6 +11,7 @@ from compiler.errors import DefinitionError, ScheduleError
 from compiler.ir.program import Program
 from compiler.library import operators
 from compiler.machine import Machine
+from service import logs
 from service.analysis.models import analyse_model
 from service.analysis.pool import Analysis
 from service.errors import Refusal
@@ -93,8 +94,9 @@ def refusing() -> Iterator[None]:
 
 
 @contextmanager
-def analyst(_: Settings) -> Iterator[Callable[[tuple[str, tuple[Any, ...]]], object]]:
+def analyst(settings: Settings) -> Iterator[Callable[[tuple[str, tuple[Any, ...]]], object]]:
     """The entry of an analyst process."""
+    logs.configure(settings)
     questions: dict[str, Callable[..., object]] = {"analyse": analyse, "loop_nest": loop_nest, "library": library}
     questions["analyse_model"] = analyse_model
 

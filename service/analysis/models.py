@@ -2,9 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from compiler.errors import ModelError
@@ -13,25 +16,33 @@ from compiler.network import Network
 from service.errors import NEEDS_ONNX, Refusal
 from service.schemas import ModelRequest, signature
 from tuner.jobs.budget import Part
+from tuner.jobs.onnx_files import import_network
+from tuner.records import HashedFile, OnnxFiles
 
 
-def network_of(content: bytes, params: Mapping[str, float], name: str) -> Network:
+@contextmanager
+def temporary_file(chunks: Iterable[bytes]) -> Iterator[HashedFile]:
+    with tempfile.NamedTemporaryFile(prefix="tilewright-") as file:
+        file.writelines(chunks)
+        file.flush()
+        yield HashedFile.of(Path(file.name))
+
+
+def network_of(files: OnnxFiles, params: Mapping[str, float], name: str) -> Network:
     if not (find_spec("onnx") and find_spec("onnxruntime")):
         raise ModelError(NEEDS_ONNX)
-    from compiler.onnx import import_model, read_model
-
-    return import_model(read_model(content), params, name)
+    return import_network(files, params, name)
 
 
-def analyse_model(content: bytes, request: ModelRequest, name: str) -> dict[str, Any]:
+def analyse_model(files: OnnxFiles, request: ModelRequest, name: str) -> dict[str, Any]:
     """Columns of the job."""
     try:
-        network = network_of(content, request.params, name)
+        network = network_of(files, request.params, name)
     except ModelError as error:
         raise Refusal(422, str(error), {"unsupported": error.unsupported} if error.unsupported else {}) from None
     parts = [Part(name, network.uses(number)) for number, name in enumerate(network.definitions)]
     amounts = [work(parse(text, {})) for text in network.definitions.values()]
-    family = hashlib.sha256(content).hexdigest()
+    family = files.sha256
     tensors = (*network.inputs, *network.outputs)
     return {
         "kind": "model",

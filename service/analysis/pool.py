@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-from service.child import Child, ChildDied
 from service.errors import Refusal
 from service.settings import Settings
+from tuner.processes.rpc import Child, ChildDied
 from tuner.records import Step
 
 PROCESSES = 2

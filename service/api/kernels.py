@@ -13,7 +13,7 @@ from service.api.context import ID_PATTERN, Context, Filter, Paging, Service, fe
 from service.errors import Refusal
 from service.jobs import availability, conversions
 from service.schemas import JobRequest, Kernel, Page, Steps, TargetName
-from tilewright.bundle import Bundle, stated_manifest
+from tilewright.bundle import Bundle
 from tuner.building.packaging import labelled
 
 router = APIRouter(prefix="/v1/kernels", tags=["kernels"])
@@ -93,20 +93,20 @@ async def get_loops(service: Context, id: str) -> str:
 @router.get("/{id}/source", response_class=PlainTextResponse)
 def get_source(service: Context, id: str) -> str:
     """The generated source."""
-    return Bundle.read(_bundle(service, id)[1]).file("source").decode()
+    return _bundle(service, id)[1].file("source").decode()
 
 
 @router.get("/{id}/manifest")
 def get_manifest(service: Context, id: str) -> dict[str, Any]:
     """The bundle's manifest.json."""
-    return stated_manifest(_bundle(service, id)[1])
+    return _bundle(service, id)[1].manifest.fields
 
 
 @router.get("/{id}/bundle", response_class=ZipResponse)
 def get_bundle(service: Context, id: str) -> Response:
     """A zip of the manifest, schedule, source, header and binary."""
     filename, content = _bundle(service, id)
-    return ZipResponse(content, headers={"Content-Disposition": f'attachment; filename="{filename}"'})
+    return ZipResponse(content.to_bytes(), headers={"Content-Disposition": f'attachment; filename="{filename}"'})
 
 
 def _row(service: Service, id: str) -> tables.Kernel:
@@ -114,8 +114,10 @@ def _row(service: Service, id: str) -> tables.Kernel:
         return fetch(session, tables.Kernel, id)
 
 
-def _bundle(service: Service, id: str) -> tuple[str, bytes]:
+def _bundle(service: Service, id: str) -> tuple[str, Bundle]:
     """Its file's name and content."""
     with service.database.read() as session:
         row = fetch(session, tables.Kernel, id)
-        return f"{row.name[:80] if row.name.isascii() else 'kernel'}-{row.id}.zip", labelled(row.bundle, row.schedule)
+        return f"{row.name[:80] if row.name.isascii() else 'kernel'}-{row.id}.zip", labelled(
+            Bundle.read(row.bundle), row.schedule
+        )

@@ -7,12 +7,14 @@ from fastapi import APIRouter, Request, Response
 from pydantic import ValidationError
 from starlette.datastructures import UploadFile
 
+from service.analysis.models import temporary_file
 from service.analysis.pool import Analysis
 from service.api.context import Context
 from service.api.jobs import IdempotencyKey, accept
 from service.errors import Refusal, explain
 from service.jobs import submission
 from service.schemas import Job, ModelRequest
+from tuner.records import OnnxFiles
 
 PATH = "/v1/models"
 
@@ -43,6 +45,7 @@ async def submit_model(
         raise Refusal(422, f"options: {explain(error.errors())}") from None
     submission.budget(fields, service.settings)  # before the slow part
     name = re.sub(r"\W", "_", PurePosixPath(model.filename or "").stem)[:100] or "model"
-    columns = await service.analysts.ask("analyse_model", content, fields, name, remember=False)
+    with temporary_file([content]) as file:
+        columns = await service.analysts.ask("analyse_model", OnnxFiles(file), fields, name, remember=False)
     row = submission.job_row(fields, Analysis(columns), service.settings)
     return await accept(service, row, idempotency_key, response, content)

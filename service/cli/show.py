@@ -9,12 +9,13 @@ import compiler
 from compiler.frontend import parse
 from compiler.machine import EXAMPLES
 from service.analysis.definitions import definition_of, refusing
-from service.analysis.models import network_of
+from service.analysis.models import network_of, temporary_file
 from service.cli import files
 from service.errors import Refusal, explain
 from service.schemas import JobRequest
 from service.settings import Settings
 from tilewright import available_cores
+from tuner.records import OnnxFiles
 from tuner.targets.cpu.host import host_machine
 
 
@@ -47,4 +48,5 @@ def show(arguments: Namespace, settings: Settings) -> None:
 def _show_model(fields: dict[str, Any], only: str | None) -> None:
     if "schedule" in fields or only not in (None, "definition"):
         raise Refusal(422, "a model has only its definitions to show; save one as a .tw file to see more of it")
-    print(network_of(fields["model"], fields["params"], fields["name"]).text().rstrip())
+    with temporary_file([fields["model"]]) as file:
+        print(network_of(OnnxFiles(file), fields["params"], fields["name"]).text().rstrip())

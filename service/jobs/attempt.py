@@ -17,7 +17,7 @@ from db.database import Database, StorageError, Unreachable
 from db.leases import Lease, LeaseLost
 from service.jobs import conversions
 from tuner.measure.bench import Bench
-from tuner.records import Built, Cost, Device, History, Outcome, Plan, Task, Trial
+from tuner.records import Built, Cost, Device, History, KernelTask, Outcome, Plan, Task, Trial
 
 WATCH_SECONDS = 0.25
 RENEW_SECONDS = 1.0
@@ -25,7 +25,7 @@ HEAD_TO_HEAD_SECONDS = 1.0
 
 log = logging.getLogger(__name__)
 
-RunJob = Callable[[Task, Plan, Bench, History, "Attempt"], Outcome]
+RunJob = Callable[[KernelTask, Plan, Bench, History, "Attempt"], Outcome]
 
 
 class Attempt:
@@ -38,12 +38,13 @@ class Attempt:
             job = leases.hold(session, lease)
         self._origin = time.monotonic() - job.seconds_used
         self.is_for_model = job.kind == "model"
-        self.task = conversions.task(job, extern_folder)
+        self.task: Task = conversions.task(job, extern_folder)
         self.device = conversions.device(job.device)
 
-    def run(self, bench: Bench, run_job: RunJob, kernel_key: Callable[[Task, Device], str]) -> None:
+    def run(self, bench: Bench, run_job: RunJob, kernel_key: Callable[[KernelTask, Device], str]) -> None:
         """End the job, or raise what interrupted the attempt."""
         with self.heartbeat():
+            assert isinstance(self.task, KernelTask)
             key = kernel_key(self.task, self.device)
             with self.writing() as (_, job):
                 job.key, job.compiler_version = key, compiler.VERSION

@@ -1,6 +1,6 @@
 """The tuner's records as rows of the database, and back."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from math import isfinite
 from typing import Any
@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from db import endings, history, tables
 from db.leases import LeaseLost
-from tuner.records import Built, Cost, Device, History, Plan, Task, Trial, TrialState
+from tuner.records import Built, Cost, Device, History, KernelTask, Plan, Trial, TrialState
 from tuner.targets.table import TARGETS
 
 ERROR_CHARACTERS = 2000
@@ -22,16 +22,16 @@ def device(stored: dict[str, Any] | None) -> Device:
     return _DEVICE.validate_python(stored)
 
 
-def task(job: tables.Job, extern_folder: str | None) -> Task:
+def task(job: tables.Job, extern_folder: str | None) -> KernelTask:
     assert job.threads is not None
-    return Task(job.definition, job.params, job.target, job.threads, job.rewrites, extern_folder)
+    return KernelTask(job.definition, job.params, job.target, job.threads, job.rewrites, extern_folder)
 
 
-def model_task(session: Session, job: tables.Job) -> Task:
-    upload = session.get(tables.Upload, job.id)
-    if upload is None:  # it goes when the job ends
+def upload(session: Session, job: tables.Job) -> bytes:
+    row = session.get(tables.Upload, job.id)
+    if row is None:  # it goes when the job ends
         raise LeaseLost
-    return replace(task(job, None), model=upload.content)
+    return row.content
 
 
 def plan(job: tables.Job) -> Plan:

@@ -1,6 +1,7 @@
 """One attempt at a model's job. Its kernels are stored and found like any others, and its trials are all its own."""
 
-from dataclasses import asdict
+from contextlib import ExitStack
+from dataclasses import asdict, replace
 
 import compiler
 from compiler.frontend import parse
@@ -8,14 +9,15 @@ from db import endings, kernels, leases, tables
 from db.database import StorageError
 from db.leases import LeaseLost
 from service.analysis.definitions import subject_of
-from service.analysis.models import network_of
+from service.analysis.models import network_of, temporary_file
 from service.jobs import conversions
 from service.jobs.attempt import Attempt
+from tilewright.bundle import Bundle
 from tuner.jobs.budget import Part
 from tuner.jobs.kernel import kernel_key, key_for
 from tuner.jobs.model import kernel_tasks, run_model_job
 from tuner.measure.bench import Bench
-from tuner.records import Built, History, Task, Trial
+from tuner.records import Built, History, KernelTask, ModelTask, OnnxFiles, Trial
 
 HEAD_TO_HEAD_SECONDS = 4.0
 
@@ -31,13 +33,17 @@ class ModelAttempt:
     def run(self, bench: Bench) -> None:
         """End the job, or raise what interrupted the attempt."""
         attempt = self._attempt
-        with attempt.heartbeat():
+        with attempt.heartbeat(), ExitStack() as stack:
             with attempt.writing() as (_, job):
                 job.key, job.compiler_version = key_for(job.computation, attempt.task, attempt.device), compiler.VERSION
             with attempt.database.read() as session:
-                attempt.task = task = conversions.model_task(session, job)
-            assert task.model and job.parts is not None
-            network = network_of(task.model, job.params, job.name)
+                onnx = OnnxFiles(stack.enter_context(temporary_file([conversions.upload(session, job)])))
+            assert job.parts is not None and job.threads is not None
+            network = network_of(onnx, job.params, job.name)
+            self._weights = weights = stack.enter_context(temporary_file(network.weight_chunks()))
+            network = replace(network, weights=())
+            stated = job.definition, job.params, job.target, job.threads, job.rewrites
+            attempt.task = task = ModelTask(*stated, onnx=onnx, weights=weights)
             self._stand_ins = [self._stand_in(job, kernel) for kernel in kernel_tasks(task, network)]
             parts = [Part(**part) for part in job.parts]
             if [part.name for part in parts] != list(network.definitions):  # another release accepted the job
@@ -49,8 +55,9 @@ class ModelAttempt:
                 return
             with attempt.database.read() as session:
                 rival = endings.rival(session, job)
-                is_stored = rival is not None and rival.bundle == outcome.best.bundle
-            attempt.succeed(bench, None if is_stored else outcome.best, None, False, outcome, HEAD_TO_HEAD_SECONDS)
+                best = self._whole(outcome.best)
+                is_stored = rival is not None and rival.bundle == best.bundle
+            attempt.succeed(bench, None if is_stored else best, None, False, outcome, HEAD_TO_HEAD_SECONDS)
 
     def history(self, part: int) -> History:
         with self._attempt.database.read() as session:
@@ -83,9 +90,12 @@ class ModelAttempt:
 
     def on_linked(self, model: Built) -> None:
         with self._attempt.writing() as (session, job):
-            leases.keep(session, job, conversions.checkpoint(model))
+            leases.keep(session, job, conversions.checkpoint(self._whole(model)))
 
-    def _stand_in(self, job: tables.Job, task: Task) -> tables.Job:
+    def _whole(self, model: Built) -> Built:
+        return replace(model, bundle=b"".join(Bundle.read(model.bundle).stream([self._weights.path.read_bytes()])))
+
+    def _stand_in(self, job: tables.Job, task: KernelTask) -> tables.Job:
         """The job that a kernel would have had by itself. It is never stored."""
         subject = subject_of(parse(task.source, {}), task.source, {}, task.target, task.rewrites)
         shared = {

@@ -7,19 +7,21 @@ from functools import cache
 from compiler.frontend import einsum_source
 from db.database import Database
 from db.leases import Lease, LeaseLost
+from service import logs
 from service.jobs.attempt import Attempt, attempt_job
 from service.jobs.model_attempt import ModelAttempt
 from service.settings import Settings
 from tuner.jobs.kernel import kernel_key, run_job
 from tuner.measure import LocalBench
 from tuner.measure.bench import Bench
-from tuner.records import Built, Cost, History, Plan, Task, Trial
+from tuner.records import Built, Cost, History, KernelTask, Plan, Trial
 from tuner.targets.table import open_bench
 
 
 @contextmanager
 def searcher(settings: Settings, warm: bool) -> Iterator[Callable[[Lease], str | None]]:
     """The entry of a search process."""
+    logs.configure(settings)
     with ExitStack() as stack:
         database = stack.enter_context(closing(Database(settings.database)))
 
@@ -48,7 +50,7 @@ def _run(attempt: Attempt, bench: Bench) -> None:
 
 def _warm_up(bench: LocalBench) -> None:
     """One tiny job starts the bench's processes and fills the toolchain's caches."""
-    task = Task(einsum_source("ik,kj->ij"), dict.fromkeys("ijk", 16), threads=bench.device.cores)
+    task = KernelTask(einsum_source("ik,kj->ij"), dict.fromkeys("ijk", 16), threads=bench.device.cores)
     with suppress(Exception):  # a real job will meet the same fault, and report it
         run_job(task, Plan(trials=0), bench, History(), _Unwatched())
 

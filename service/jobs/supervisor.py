@@ -12,9 +12,9 @@ from multiprocessing.connection import wait
 from db import endings, leases, workers
 from db.database import Database, StorageError
 from db.leases import Lease, LeaseLost
-from service.child import Child, ChildDied
 from service.jobs.fleet import Fleet, Member
 from service.settings import Settings
+from tuner.processes.rpc import Child, ChildDied
 
 TICK_SECONDS = 0.5
 REPORT_SECONDS = 3.0

@@ -12,7 +12,7 @@ from benchmarks.kernels import report
 from benchmarks.rows import ROWS, STARRED, random_rows, select
 from benchmarks.turns import BUNDLE, Contender, Timing, take_turns
 from tuner.building.packaging import build_bundle
-from tuner.records import Task
+from tuner.records import KernelTask
 from tuner.targets.cpu.host import host_machine
 
 SMALL = {"M": 6, "N": 10, "K": 16, "H": 9, "W": 9, "C": 16, "B": 2, "L": 5, "D": 8}
@@ -25,7 +25,7 @@ def small(row):
 
 def bundle_of(row):
     code = compiler.generate(row.program, "naive", host_machine(), 1)
-    return build_bundle(code, [], Task(row.source, row.params), host_machine())
+    return build_bundle(code, [], KernelTask(row.source, row.params), host_machine())
 
 
 @pytest.mark.parametrize("peer", ["numpy", "torch", "onnxruntime"])

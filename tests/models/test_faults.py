@@ -250,7 +250,7 @@ def test_an_index_from_an_input_must_lie_in_its_table(columns):
     for (row, column), value in OUTSIDE.items():
         with pytest.raises(ValueError, match=rf"row\[{row}, {column}\] is {value}, .* of {[5, 50][column]} rows"):
             model(row=with_one((row, column), value))
-    assert Network.of(Bundle.read(columns).manifest, b"").index_limits == ([[5, 50, 0]],)
+    assert Network.of(Bundle.read(columns).manifest.fields).index_limits == ([[5, 50, 0]],)
 
 
 def test_a_c_program_can_check_its_indices(columns, tmp_path):

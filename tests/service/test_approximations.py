@@ -28,7 +28,7 @@ def test_a_job_describes_the_earlier_kernel_that_it_delivers(scripted):
         next(client.items("jobs")),
         client.kernel(job.kernel_id),
         scripted.http.get(f"/v1/kernels/{job.kernel_id}/manifest").json(),
-        Bundle.read(client.bundle(job.kernel_id)).manifest,
+        Bundle.read(client.bundle(job.kernel_id)).manifest.fields,
     ]
     assert [record["approximations"] for record in records] == [LABEL] * len(records)
 

@@ -22,7 +22,7 @@ from tests.strategies.schedules import random_schedule
 from tilewright.tensors import TensorSpec
 from tuner.building.toolchain import BuildError, build_library
 from tuner.measure.bench import Candidate
-from tuner.records import Task
+from tuner.records import KernelTask
 from tuner.reference import UncheckableError, draw_samples, widened
 from tuner.targets.cpu.host import host_machine
 
@@ -174,7 +174,7 @@ class BenchHarness(Harness):
                 candidates[position] = Candidate(pair.schedule, code)
             elif "the device's limit" not in code:
                 found[position] = code
-        task = Task(pairs[0].source, pairs[0].params, device.target)
+        task = KernelTask(pairs[0].source, pairs[0].params, device.target)
         for number, result in self._bench.measure(task, candidates.values(), None, lambda: False):
             found[list(candidates)[number]] = result.error and f"{result.state}: {result.error}"
         return found

@@ -7,7 +7,7 @@ import numpy as np
 
 from compiler.codegen import Generated
 from tuner.building.packaging import build_bundle
-from tuner.records import Task
+from tuner.records import KernelTask
 from tuner.targets.cpu.host import host_machine
 
 PRELUDE = """
@@ -40,7 +40,7 @@ void op_run(void *const *args, const void *packed, void *workspace, tw_parallel_
         "inputs": inputs,
         "outputs": outputs,
     }
-    return build_bundle(Generated(source, "", manifest), [{"op": "none"}], Task("by hand"), machine)
+    return build_bundle(Generated(source, "", manifest), [{"op": "none"}], KernelTask("by hand"), machine)
 
 
 @cache

@@ -102,7 +102,7 @@ def test_random_damage_is_refused_or_harmless():
 def test_a_binary_that_the_system_rejects_is_a_clear_error():
     whole = Bundle.read(affine())
     with pytest.raises(BundleError, match="cannot load the bundle's binary"):
-        tilewright.load(Bundle.of(whole.manifest, whole.files | {"kernel.so": b"text"}).to_bytes())
+        tilewright.load(Bundle.of(whole.manifest.fields, whole.files | {"kernel.so": b"text"}).to_bytes())
 
 
 def test_a_missing_file_is_not_called_damaged(tmp_path):

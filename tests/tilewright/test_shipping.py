@@ -19,7 +19,7 @@ from tests.tools import require
 from tilewright.bundle import Bundle
 from tilewright.processor import architecture
 from tuner.building.packaging import build_bundle
-from tuner.records import Task
+from tuner.records import KernelTask
 from tuner.targets.cpu.host import host_machine
 
 STORED = Path(__file__).parents[1] / "formats" / "bundle-1.zip"
@@ -68,7 +68,7 @@ int main(void) {
 def bundle_of(source, machine=None):
     machine, program = machine or host_machine(), parse(source, {})
     steps = [{"op": "injective", "stage": program.outputs[0]}]  # earlier stages stay in `packed` or the workspace
-    return build_bundle(compiler.generate(program, steps, machine, 2), steps, Task(source, threads=2), machine)
+    return build_bundle(compiler.generate(program, steps, machine, 2), steps, KernelTask(source, threads=2), machine)
 
 
 @pytest.mark.parametrize(("driver", "main"), [("gcc", "main.c"), ("g++", "main.cpp")])
@@ -77,7 +77,7 @@ def test_two_bundles_build_into_one_program_without_python(tmp_path, driver, mai
     for folder, source, alias in ("first", PRODUCT, "one"), ("second", SHARES, "two"):
         bundle = bundle_of(source)
         zipfile.ZipFile(io.BytesIO(bundle)).extractall(tmp_path / folder)
-        symbol = Bundle.read(bundle).manifest["symbol"]
+        symbol = Bundle.read(bundle).manifest.symbol
         program = program.replace(f"{alias}_", f"{symbol}_").replace(f"{alias.upper()}_", f"{symbol.upper()}_")
     (tmp_path / main).write_text(program)
 
@@ -112,9 +112,9 @@ def test_a_bundle_for_another_architecture_is_refused():
 
 def test_a_stored_bundle_of_format_1_is_still_read_whole():
     stored = Bundle.read(STORED)
-    assert (stored.manifest["format"], stored.manifest["definition"]) == (1, PRODUCT)
-    assert stored.manifest["packed_bytes"] >= 5 * 19 * 4
-    assert stored.manifest["symbol"].encode() in stored.file("header")
+    assert (stored.manifest.fields["format"], stored.manifest.definition) == (1, PRODUCT)
+    assert stored.manifest.packed_bytes >= 5 * 19 * 4
+    assert stored.manifest.symbol.encode() in stored.file("header")
     assert compiler.resolve_schedule(parse(PRODUCT, {}), stored.schedule) == stored.schedule
 
 

@@ -7,10 +7,8 @@ from functools import cache
 from pkgutil import resolve_name
 from typing import Any
 
+from tilewright.targets import TARGETS
 from tilewright.tensors import Array
-
-_DRIVERS = {"cuda": "cuda:CudaDriver", "rocm": "rocm:RocmDriver", "opencl": "opencl:OpenclDriver"}
-TARGETS = tuple(_DRIVERS)
 
 
 class DeviceError(RuntimeError):
@@ -73,7 +71,7 @@ class Driver(ABC):
 @cache
 def open_driver(target: str) -> Driver:
     try:
-        kind = resolve_name(f"tilewright.gpu.{_DRIVERS[target]}")
+        kind = resolve_name(str(TARGETS[target].driver))
     except ImportError as error:
         raise DeviceError(f"Tilewright's `{target}` extra is not installed ({error})") from None
     driver: Driver = kind()

@@ -11,6 +11,7 @@ from tilewright.gpu.dlpack import device_memory, is_on_cuda
 from tilewright.gpu.driver import Held
 from tilewright.gpu.launcher import Launcher
 from tilewright.kernel import Kernel
+from tilewright.targets import TARGETS
 from tilewright.tensors import Array
 
 _PER_THREAD_STREAM = 2
@@ -28,11 +29,15 @@ class GpuKernel(Kernel):
         for position, array in bound.items():
             self._driver.upload(self._consts[position], 0, array)
 
+    @classmethod
+    def open(cls, bundle: Bundle) -> Kernel:
+        return cls(bundle, Launcher(bundle), {})
+
     def __call__(self, /, *inputs: Any, out: Any = None, **named: Any) -> Any:
         inputs = self._in_order(inputs, named) if named else inputs
         outputs = out if isinstance(out, tuple | list) else () if out is None else (out,)
         tensor = next(filter(is_on_cuda, (*inputs, *outputs)), None)
-        if tensor is None or self._bundle.manifest["target"] != "cuda":
+        if tensor is None or not TARGETS[self._bundle.manifest.target].takes_cuda_tensors:
             return super().__call__(*inputs, out=out)
         torch = sys.modules.get("torch")
         torch = torch if torch and isinstance(tensor, torch.Tensor) else None

@@ -12,7 +12,7 @@ from compiler.codegen import Generated
 from compiler.machine import NEON, SSE2, Machine
 from compiler.rewrites import approximations
 from compiler.targets import TARGETS
-from tilewright.bundle import Bundle, stated_manifest
+from tilewright.bundle import Bundle
 from tilewright.processor import architecture
 from tuner.building.cache import cached_binary
 from tuner.building.toolchain import build_library
@@ -66,12 +66,13 @@ def build_bundle(
     return make_bundle(code, schedule, task, _build(code.units, machine, compiler))
 
 
-def labelled(bundle: bytes, schedule: Sequence[Step]) -> bytes:
-    """A stored bundle with its `approximations`, which older ones lack. Any other is not unpacked."""
-    if "approximations" in stated_manifest(bundle):
-        return bundle
-    old = Bundle.read(bundle)
-    return Bundle(old.manifest | {"approximations": approximations(schedule)}, old.files).to_bytes()
+def labelled(bundle: Bundle, schedule: Sequence[Step]) -> Bundle:
+    """A stored bundle with the field `approximations`, which the earliest ones lack."""
+    return (
+        bundle
+        if "approximations" in bundle.manifest.fields
+        else bundle.updated(approximations=approximations(schedule))
+    )
 
 
 def _build(sources: dict[str, str], machine: Machine, compiler: str | None = None) -> bytes:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 from tuner.cluster import worker
 from tuner.cluster.roster import resource
 from tuner.measure.bench import Candidate
-from tuner.measure.processor_lock import Stop
+from tuner.processes.stopping import Stop
 from tuner.records import Cost, Device, Measurement, Task
 
 if TYPE_CHECKING:

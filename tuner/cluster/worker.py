@@ -16,8 +16,8 @@ from tuner.cluster.roster import GREETING, greeting, resource
 from tuner.cluster.transport import ClusterError, Endpoint, import_distributed, import_extra
 from tuner.measure import LocalBench
 from tuner.measure.bench import Candidate
-from tuner.measure.processor_lock import Stop
-from tuner.records import Cost, Device, Measurement, Task
+from tuner.processes.stopping import Stop
+from tuner.records import Cost, Device, KernelTask, Measurement, Task
 from tuner.targets.table import TARGETS, find_devices, open_bench
 
 _RETRY_SECONDS = 0.5
@@ -91,8 +91,10 @@ def _context(task: Task) -> tuple[LocalBench, Task, Stop]:
         # Dask cannot interrupt a task, but it marks one that nobody wants any more, as when its search has died.
         return state is None or state.state == "cancelled" or worker.status.name != "running"
 
-    externs = worker.setup.extern_folder
-    return worker.benches[task.target], replace(task, extern_folder=str(externs) if externs else None), stop
+    if isinstance(task, KernelTask):
+        externs = worker.setup.extern_folder
+        task = replace(task, extern_folder=str(externs) if externs else None)
+    return worker.benches[task.target], task, stop
 
 
 async def _serve(scheduler: Endpoint, setup: _Setup) -> None:

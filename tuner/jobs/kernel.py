@@ -15,11 +15,10 @@ from typing import Protocol
 import compiler
 from compiler.codegen import Generated
 from compiler.errors import ScheduleError
-from compiler.frontend import computation_key, parse
-from compiler.ir.program import Program
+from compiler.frontend import computation_key
 from tuner.jobs.final import hold_final
 from tuner.measure.bench import Bench, Candidate
-from tuner.records import Built, Cost, Device, History, Measurement, Outcome, Plan, Step, Task, Trial
+from tuner.records import Built, Cost, Device, History, KernelTask, Measurement, Outcome, Plan, Step, Task, Trial
 from tuner.reference import UncheckableError
 from tuner.search import Guidance, Proposal, Search
 from tuner.targets.table import TARGETS, space_and_model
@@ -41,9 +40,9 @@ class Observer(Protocol):
     def cancelled(self) -> bool: ...
 
 
-def kernel_key(task: Task, device: Device) -> str:
+def kernel_key(task: KernelTask, device: Device) -> str:
     """Kernels with one key compute the same thing under the same conditions, so the fastest serves for all."""
-    return key_for(computation_key(_program(task)), task, device)
+    return key_for(computation_key(task.program()), task, device)
 
 
 def key_for(computation: str, task: Task, device: Device) -> str:
@@ -60,7 +59,7 @@ def source_digest(code: Generated) -> str:
 
 
 def run_job(
-    task: Task, plan: Plan, bench: Bench, history: History, observer: Observer, guidance: Guidance = Guidance.full
+    task: KernelTask, plan: Plan, bench: Bench, history: History, observer: Observer, guidance: Guidance = Guidance.full
 ) -> Outcome:
     job = Job(task, plan, bench, history, observer, guidance)
     try:
@@ -92,7 +91,7 @@ class _Attempt:
 class Job:
     def __init__(
         self,
-        task: Task,
+        task: KernelTask,
         plan: Plan,
         bench: Bench,
         history: History,
@@ -101,7 +100,7 @@ class Job:
     ) -> None:
         self.started = monotonic() - history.seconds_used
         self.task, self.plan, self.bench, self.history, self.observer = task, plan, bench, history, observer
-        self.program, self.machine = _program(task), bench.device.machine
+        self.program, self.machine = task.program(), bench.device.machine
         self.explorer = Search(
             *space_and_model(self.program, task, bench.device),
             plan.seed,
@@ -295,7 +294,3 @@ class Job:
         return outcome or Outcome(
             None, False, None, stopped, f"no candidate passed its check; the last: {self.last_error}"
         )
-
-
-def _program(task: Task) -> Program:
-    return parse(task.source, task.params, task.extern_folder)

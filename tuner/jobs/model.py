@@ -6,13 +6,13 @@ from math import inf
 from time import monotonic
 from typing import Protocol
 
-from compiler.frontend import parse, work
+from compiler.frontend import work
 from compiler.network import Network
-from tuner.building.linking import linked
+from tuner.building.linking import linked, unbundled
 from tuner.jobs.budget import Part, next_turn, roofline_seconds
 from tuner.jobs.kernel import Job, few_collections, run_job
 from tuner.measure.bench import Bench
-from tuner.records import Built, Cost, History, Outcome, Plan, Task, Trial
+from tuner.records import Built, Cost, History, KernelTask, ModelTask, Outcome, Plan, Task, Trial
 from tuner.reference import UncheckableError
 
 _KEPT_SEARCHES = 32  # between their turns; another is set up again from its trials
@@ -44,12 +44,18 @@ class _Failed(Exception):
     pass
 
 
-def kernel_tasks(task: Task, network: Network) -> list[Task]:
-    return [Task(text, {}, task.target, task.threads, task.rewrites) for text in network.definitions.values()]
+def kernel_tasks(task: Task, network: Network) -> list[KernelTask]:
+    return [KernelTask(text, {}, task.target, task.threads, task.rewrites) for text in network.definitions.values()]
 
 
 def run_model_job(
-    task: Task, network: Network, plan: Plan, bench: Bench, ledger: Ledger, parts: list[Part], seconds_used: float = 0
+    task: ModelTask,
+    network: Network,
+    plan: Plan,
+    bench: Bench,
+    ledger: Ledger,
+    parts: list[Part],
+    seconds_used: float = 0,
 ) -> Outcome:
     """`parts` are as an earlier attempt left them, or new."""
     try:
@@ -61,7 +67,7 @@ def run_model_job(
 
 @dataclass
 class _ModelJob:
-    task: Task
+    task: ModelTask
     network: Network
     plan: Plan
     bench: Bench
@@ -92,7 +98,7 @@ class _ModelJob:
         """With the stored best, or else the cost model's first choice."""
         part, history = self.parts[number], self.ledger.history(number)
         if part.first is None:
-            floor = roofline_seconds(work(parse(self.tasks[number].source, {})), self.bench.device, self.task.threads)
+            floor = roofline_seconds(work(self.tasks[number].program()), self.bench.device, self.task.threads)
             known = len(history.earlier)
             self.parts[number] = replace(part, floor=floor, reused=bool(history.incumbent), known_trials=known)
         if history.incumbent:
@@ -141,7 +147,8 @@ class _ModelJob:
 
     def _link(self) -> None:
         start = monotonic()
-        candidate = linked(self.network, self.bundles, self.bench.device.machine, self.task.threads)
+        weights, kernels = (self.task.weights.sha256, self.task.weights.size), list(map(unbundled, self.bundles))
+        candidate = linked(self.network, weights, kernels, self.bench.device.machine, self.task.threads)
         results = [result for _, result in self.bench.measure(self.task, [candidate], None, self.ledger.cancelled)]
         if not results or results[0].cost is None or results[0].bundle is None:
             cause = f"{results[0].state.replace('_', ' ')}: {results[0].error}" if results else "cancelled"

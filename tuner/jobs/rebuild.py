@@ -1,49 +1,53 @@
 """Builds a bundle's schedule again, for the machine at hand."""
 
-import numpy as np
+from dataclasses import replace
 
 import compiler
-from compiler.frontend import parse
 from compiler.network import Network
-from tilewright.bundle import Bundle, BundleError
-from tuner.building.linking import linked
+from tilewright import BundleError
+from tilewright.bundle import Bundle
+from tuner.building.linking import linked, unbundled
 from tuner.building.packaging import build_bundle
 from tuner.jobs.model import kernel_tasks
 from tuner.measure.bench import Bench, Candidate
-from tuner.records import Step, Task
+from tuner.processes.stopping import never
+from tuner.records import KernelTask, Step, Task
 
 
-def rebuild(bundle: bytes, bench: Bench, threads: int | None = None, extern_folder: str | None = None) -> bytes:
+def rebuild(old: Bundle, bench: Bench, threads: int | None = None, extern_folder: str | None = None) -> Bundle:
     """A checked bundle for the bench's device, made from the old one's definition and schedule alone.
 
     None of the old bundle's code is compiled or run. `threads` defaults to the old count, at most the device's cores.
     Raises `BundleError`, or `DefinitionError` if the definition calls an extern function that is not registered here.
     """
-    old, device = Bundle.read(bundle), bench.device
-    manifest = old.manifest
-    if manifest["target"] != device.target:
-        raise BundleError(f"a schedule for {manifest['target']} cannot be rebuilt for {device.target}; tune it afresh")
-    threads = threads or min(manifest["threads"], device.cores)
-    task = Task(manifest["definition"], manifest["params"], device.target, threads, manifest["rewrites"], extern_folder)
-    if manifest["kind"] == "model":
-        return _rebuild_model(old, task, bench)
-    new = _checked(task, old.schedule, bench)
-    return Bundle.read(new).renamed([tensor["name"] for tensor in manifest["inputs"]]).to_bytes()
+    manifest, device = old.manifest, bench.device
+    if manifest.target != device.target:
+        raise BundleError(f"a schedule for {manifest.target} cannot be rebuilt for {device.target}; tune it afresh")
+    threads = threads or min(manifest.threads, device.cores)
+    stated = manifest.definition, manifest.params, device.target, threads, manifest.rewrites
+    if manifest.is_model:
+        return _rebuild_model(old, Task(*stated), bench)
+    new = Bundle.read(_checked(KernelTask(*stated, extern_folder), old.schedule, bench))
+    return new.renamed([tensor.name for tensor in manifest.inputs])
 
 
-def _rebuild_model(old: Bundle, task: Task, bench: Bench) -> bytes:
-    """Each kernel is checked. They are called as before, when the whole was checked against its ONNX file."""
-    network, machine = Network.of(old.manifest, np.frombuffer(old.file("weights"), np.uint8)), bench.device.machine
+def _rebuild_model(old: Bundle, task: Task, bench: Bench) -> Bundle:
+    """Each kernel is checked, but not the whole. The calls are the ones that were checked against the ONNX file."""
+    if not (old.weights and old.manifest.weights_sha256):
+        raise BundleError("the bundle is damaged: it has no weights")
+    network, weights = Network.of(old.manifest.fields), (old.manifest.weights_sha256, old.manifest.weight_bytes)
     pairs = zip(kernel_tasks(task, network), old.schedule, strict=True)
-    whole = linked(network, [_checked(kernel, entry["steps"], bench) for kernel, entry in pairs], machine, task.threads)
-    return build_bundle(whole.code, whole.schedule, task, machine)
+    kernels = [unbundled(_checked(kernel, entry["steps"], bench)) for kernel, entry in pairs]
+    whole = linked(network, weights, kernels, bench.device.machine, task.threads)
+    detached = Bundle.read(build_bundle(whole.code, whole.schedule, task, bench.device.machine))
+    return replace(detached, weights=old.weights)
 
 
-def _checked(task: Task, schedule: list[Step], bench: Bench) -> bytes:
-    program = parse(task.source, task.params, task.extern_folder)
+def _checked(task: KernelTask, schedule: list[Step], bench: Bench) -> bytes:
+    program = task.program()
     steps = compiler.resolve_schedule(program, schedule)
     candidate = Candidate(steps, compiler.generate(program, steps, bench.device.machine, task.threads))
-    [(_, result)] = bench.measure(task, [candidate], None, lambda: False)
+    [(_, result)] = bench.measure(task, [candidate], None, never)
     if result.bundle is None:
         raise BundleError(f"the rebuilt kernel was refused ({result.state}): {result.error}")
     return result.bundle

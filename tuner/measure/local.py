@@ -19,19 +19,18 @@ from compiler.rewrites import extra_roundings_of
 from tilewright import available_cores
 from tuner.measure.bench import Candidate
 from tuner.measure.building import build
-from tuner.measure.child import program_of
 from tuner.measure.harness import Harness
-from tuner.measure.processes import Nursery
-from tuner.measure.processor_lock import Stop, Stopped, processor_lock
+from tuner.measure.processor_lock import processor_lock
 from tuner.measure.runner import Failure, Runner
 from tuner.measure.timing import summary
-from tuner.records import Cost, Device, Measurement, Task, TrialState
+from tuner.processes.nursery import Nursery
+from tuner.processes.stopping import POLL_SECONDS, Stop, Stopped
+from tuner.records import Cost, Device, KernelTask, Measurement, ModelTask, Task, TrialState
 from tuner.reference import UncheckableError
 
 # Samples are kept for many tasks, since a model's kernels take turns.
 _FEWEST_TASKS, _MOST_TASKS, _SAMPLE_BYTES = 4, 64, 1 << 30
 _ROUNDS, _FEWEST_ROUNDS = 9, 3
-_POLL_SECONDS = 0.05
 
 Build = tuple[bytes | Measurement, int]  # a bundle or why there is none, and the extra_roundings to check it by
 
@@ -102,7 +101,7 @@ class LocalBench(ABC):
 
     @cached_property
     def _runner(self) -> Runner:
-        return Runner(self._nursery, self.harness)
+        return Runner(self._nursery.folder, self.harness)
 
     @abstractmethod
     def _build_command(self, machine: Machine, code: Generated, output: Path) -> list[str]:
@@ -162,9 +161,7 @@ class LocalBench(ABC):
     def _sample_folder(self, task: Task) -> Path:
         if not self._nursery.folder.exists():  # systems sweep the temporary folder, and a worker may idle for weeks
             self.close()
-        digest = hashlib.sha256(task.model or b"")
-        digest.update(repr(task.params if task.model else program_of(task)).encode())
-        folder = self._nursery.folder / digest.hexdigest()[:32]
+        folder = self._nursery.folder / hashlib.sha256(_computation(task).encode()).hexdigest()[:32]
         folder.mkdir(exist_ok=True)
         kept = self._sample_folders = [*(other for other in self._sample_folders if other != folder), folder]
         sizes = [sum(file.stat().st_size for file in each.iterdir()) for each in kept]
@@ -173,19 +170,27 @@ class LocalBench(ABC):
         return folder
 
 
+def _computation(task: Task) -> str:
+    """Tasks for which this is equal can share their samples."""
+    if isinstance(task, ModelTask):
+        return repr((task.onnx.sha256, task.params, task.weights.sha256))
+    assert isinstance(task, KernelTask)
+    return repr(task.program())
+
+
 def wait_for(futures: list[Future[Any]], stop: Stop) -> None:
-    while wait(futures, _POLL_SECONDS).not_done:
+    while wait(futures, POLL_SECONDS).not_done:
         if stop():
             raise Stopped
 
 
 def _throttled(stop: Stop) -> Stop:
     """`stop` may be a database query, and waiting for a turn polls far more often than it needs to be asked."""
-    asked, answer = -_POLL_SECONDS, False
+    asked, answer = -POLL_SECONDS, False
 
     def ask() -> bool:
         nonlocal asked, answer
-        if not answer and time.monotonic() - asked >= _POLL_SECONDS / 2:
+        if not answer and time.monotonic() - asked >= POLL_SECONDS / 2:
             asked, answer = time.monotonic(), stop()
         return answer
 

@@ -4,17 +4,13 @@ import fcntl
 import os
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-Stop = Callable[[], bool]
+from tuner.processes.stopping import Stop, Stopped
 
 _RETRY_SECONDS = 0.003
-
-
-class Stopped(Exception):
-    """The caller's `stop` came true."""
 
 
 @contextmanager

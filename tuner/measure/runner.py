@@ -1,95 +1,114 @@
-"""The parent's end of the process in which kernels run."""
+"""The process in which kernels run, so that a crash or a hang costs one trial and no more."""
 
+import errno
 import signal
-import sys
-from multiprocessing import Pipe
-from multiprocessing.connection import Connection
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilewright import BundleError
 from tilewright.gpu.driver import DeviceError
 from tilewright.hexagon import SimulatorError
 from tuner.measure.harness import Harness
-from tuner.measure.processes import Nursery, Process
-from tuner.measure.processor_lock import Stop, Stopped
-from tuner.records import Task, TrialState
+from tuner.measure.limits import become_expendable
+from tuner.processes.rpc import Child, ChildDied
+from tuner.processes.stopping import Stop
+from tuner.records import KernelTask, ModelTask, Task, TrialState
 
 REQUESTS_PER_PROCESS = 500  # bounds whatever loading libraries leaks
 
-_POLL_SECONDS = 0.05
-# BLAS threads go to sleep as soon as the reference is done.
+# BLAS threads go to sleep as soon as the reference is done, so that they do not disturb the timing that follows.
 _QUIET = {"OPENBLAS_THREAD_TIMEOUT": "4", "OMP_WAIT_POLICY": "PASSIVE", "KMP_BLOCKTIME": "0"}
-_MAIN = "from tuner.measure.child import main; main()"
 
 
 class Failure(Exception):
-    """The request did not come to an answer."""
+    """A request came to no answer, through the fault of its kernel."""
 
     def __init__(self, state: TrialState, reason: str) -> None:
         super().__init__(reason)
         self.state = state
 
 
+class Request(NamedTuple):
+    """A call to a method of the task's harness. `folder` keeps the task's samples, and so tells tasks apart."""
+
+    task: Task
+    folder: Path
+    method: str
+    arguments: tuple[Any, ...]
+
+
 class Runner:
     """The process starts when it is needed, and is replaced after anything goes wrong in it."""
 
-    def __init__(self, nursery: Nursery, harness: type[Harness]) -> None:
-        self._nursery, self._harness, self._log = nursery, harness, nursery.folder / "runner.log"
-        self._child: tuple[Process, Connection] | None = None
+    def __init__(self, scratch: Path, harness: type[Harness]) -> None:
+        self._scratch, self._harness, self._log = scratch, harness, scratch / "runner.log"
+        self._child: Child | None = None
         self._requests = 0
 
     def ask(self, task: Task, folder: Path, method: str, arguments: tuple[Any, ...], stop: Stop) -> Any:
-        """Call a method of the task's `Harness`."""
-        if self._child and (self._requests >= REQUESTS_PER_PROCESS or self._child[0].poll() is not None):
+        if self._child and (self._requests >= REQUESTS_PER_PROCESS or not self._child.is_alive):
             self.retire()
-        process, connection = self._child = self._child or self._start()
+        self._child = self._child or self._start()
         self._requests += 1
         try:
-            connection.send((self._harness, task, folder, method, arguments))
-            while not connection.poll(_POLL_SECONDS):
-                if stop():
-                    raise Stopped
-            reply = connection.recv()
-        except (EOFError, ConnectionError):
-            status = process.wait()
+            return self._child.call(Request(task, folder, method, arguments), stop)
+        except BaseException as error:
             self.retire()
-            raise self._death(status) from None
-        except BaseException:
-            self.retire()
+            if failure := self._failure(error):
+                raise failure from None
             raise
-        if not isinstance(reply, Exception):
-            return reply
-        self.retire()
-        if isinstance(reply, DeviceError | SimulatorError):
-            raise Failure(TrialState.crashed, str(reply))
-        if isinstance(reply, MemoryError):
-            raise Failure(TrialState.crashed, f"out of memory: {reply}")
-        raise Failure(TrialState.build_failed, str(reply)) if isinstance(reply, BundleError) else reply
 
     def retire(self) -> None:
         if self._child:
-            (process, connection), self._child = self._child, None
-            connection.close()
-            self._nursery.end(process)
+            child, self._child = self._child, None
+            child.end()
 
-    def _start(self) -> tuple[Process, Connection]:
-        ours, theirs = Pipe()
-        with theirs:
-            command = [sys.executable, "-P", "-c", _MAIN, str(theirs.fileno())]
-            self._requests = 0
-            return self._nursery.start(command, self._log, _QUIET, [theirs.fileno()]), ours
+    def _start(self) -> Child:
+        self._requests, environment = 0, _QUIET | {"TMPDIR": str(self._scratch)}
+        with self._log.open("wb") as log:
+            return Child(f"{__name__}:run_kernels", self._harness, log=log, environment=environment)
 
-    def _death(self, status: int) -> Failure:
-        if status == -signal.SIGALRM:
-            return Failure(TrialState.timed_out, "a call ran past its time limit")
-        if status in (-signal.SIGSEGV, -signal.SIGBUS):
-            cause = "it reached outside its buffers, wrote to an input or assumed an alignment"
-            return Failure(TrialState.crashed, f"killed by {signal.Signals(-status).name}: {cause}")
-        how = (
-            f"killed by signal {-status} ({signal.strsignal(-status)})"
-            if status < 0
-            else f"exited with status {status}"
-        )
-        printed = self._log.read_bytes()[-1000:].decode(errors="replace").strip()
-        return Failure(TrialState.crashed, f"{how}: {printed}" if printed else how)
+    def _failure(self, error: BaseException) -> Failure | None:
+        """What the error says about the kernel. Any other error is a bug, or the caller's own."""
+        match error:
+            case ChildDied() if error.status == -signal.SIGALRM:
+                return Failure(TrialState.timed_out, "a call ran past its time limit")
+            case ChildDied() if error.status in (-signal.SIGSEGV, -signal.SIGBUS):
+                cause = "it reached outside its buffers, wrote to an input or assumed an alignment"
+                return Failure(TrialState.crashed, f"it {error}: {cause}")
+            case ChildDied():
+                printed = self._log.read_bytes()[-1000:].decode(errors="replace").strip()
+                return Failure(TrialState.crashed, f"it {error}: {printed}" if printed else f"it {error}")
+            case DeviceError() | SimulatorError():
+                return Failure(TrialState.crashed, str(error))
+            case MemoryError() | OSError(errno=errno.ENOMEM):
+                return Failure(TrialState.crashed, f"out of memory: {error}")
+            case BundleError():
+                return Failure(TrialState.build_failed, str(error))
+        return None
+
+
+@contextmanager
+def run_kernels(kernel_harness: type[Harness]) -> Iterator[Callable[[Request], Any]]:
+    """The entry of the child process. It keeps one harness, that of the latest task."""
+    become_expendable()
+    harness: Any = None
+
+    def answer(request: Request) -> Any:
+        nonlocal harness
+        if harness is None or harness.folder != request.folder:
+            harness = _harness_for(request.task, request.folder, kernel_harness)
+        return getattr(harness, request.method)(*request.arguments)
+
+    yield answer
+
+
+def _harness_for(task: Task, folder: Path, kernel_harness: type[Harness]) -> object:
+    if isinstance(task, KernelTask):
+        return kernel_harness(task.program(), folder)
+    from tuner.model_check.harness import ModelHarness  # it needs the `onnx` extra
+
+    assert isinstance(task, ModelTask)
+    return ModelHarness(task, folder)

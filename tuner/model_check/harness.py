@@ -4,18 +4,19 @@ import pickle
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
-
 from compiler.frontend import parse
+from compiler.network import Network
 from compiler.onnx import read_model
+from tilewright import BundleError
 from tilewright.bundle import Bundle
 from tilewright.entry import Entry
 from tilewright.tensors import aligned_empty
+from tilewright.weights import Weights
 from tuner.measure import limits, timing
 from tuner.measure.guarded import GuardedTensor, guarded_scratch
 from tuner.measure.harness import JUNK
 from tuner.model_check.reference import Expectation, Reference
-from tuner.records import Measurement, Task, TrialState
+from tuner.records import Measurement, ModelTask, TrialState
 
 _TIMING_SECONDS = 1.0
 
@@ -23,7 +24,7 @@ _TIMING_SECONDS = 1.0
 class ModelHarness:
     """It answers the requests that a `Harness` does."""
 
-    def __init__(self, task: Task, folder: Path) -> None:
+    def __init__(self, task: ModelTask, folder: Path) -> None:
         self._task, self.folder = task, folder
 
     def prepare(self, _: list[int]) -> None:
@@ -42,8 +43,7 @@ class ModelHarness:
 
     @cached_property
     def _reference(self) -> Reference:
-        assert self._task.model
-        return Reference(read_model(self._task.model), self._task.params)
+        return Reference(read_model(*self._task.onnx.mapped()), self._task.params)
 
     @cached_property
     def _expected(self) -> Expectation:
@@ -56,38 +56,51 @@ class ModelHarness:
         return expected
 
     def _check(self, bundle: Bundle) -> str | None:
+        """The weights need no guards: they are mapped read-only, and each kernel's own check has bounded its reads."""
         entry, junk = Entry(bundle), JUNK[0]
-        tensors = [GuardedTensor(spec, True, junk) for spec in entry.inputs + entry.outputs]
-        for spec, array, tensor in zip(entry.inputs, self._inputs(bundle), tensors, strict=False):
+        inputs = [GuardedTensor(spec, True, junk) for spec in entry.inputs[:-1]]
+        outputs = [GuardedTensor(spec, True, junk) for spec in entry.outputs]
+        for spec, array, tensor in zip(entry.inputs[:-1], self._expected.inputs.values(), inputs, strict=True):
             spec.to_physical(array, into=tensor.physical)
             tensor.freeze()
         packed = guarded_scratch("the packed weights", entry.packed_bytes, True, junk)
         workspace = guarded_scratch("the workspace", entry.workspace_bytes, True, junk)
-        outputs, args = tensors[len(entry.inputs) :], [tensor.argument for tensor in tensors]
+        weights = self._weights(bundle)
+        args = [*(tensor.argument for tensor in inputs), weights.array, *(tensor.argument for tensor in outputs)]
         with limits.time_limit(_seconds_for_a_call(bundle)):
             entry.prepare(args, packed.address)
+            weights.release_pages()
             packed.freeze()
             entry.run(args, packed.address, workspace.address)
         damage = next(filter(None, (buffer.damage() for buffer in (*outputs, packed, workspace))), None)
+        del packed, weights, args  # to make room for the reference, which is run again to explain a mismatch
         return damage or self._reference.mismatch(self._expected, [output.physical for output in outputs])
 
     def _bound(self, bundle: Bundle) -> timing.Run:
-        entry, limit = Entry(bundle), _seconds_for_a_call(bundle)
-        args = [spec.to_physical(array) for spec, array in zip(entry.inputs, self._inputs(bundle), strict=True)]
+        entry, limit, weights = Entry(bundle), _seconds_for_a_call(bundle), self._weights(bundle)
+        inputs = zip(entry.inputs[:-1], self._expected.inputs.values(), strict=True)
+        args = [*(spec.to_physical(array) for spec, array in inputs), weights.array]
         args += [aligned_empty(spec.shape, spec.dtype) for spec in entry.outputs]
         packed, workspace = aligned_empty(entry.packed_bytes), aligned_empty(entry.workspace_bytes)
         entry.prepare(args, packed)
+        weights.release_pages()
 
         def run(calls: int) -> float:
             with limits.time_limit(limit):
                 return entry.run(args, packed, workspace, calls)
 
+        run(1)  # pages in the weights that were not repacked
         return run
 
-    def _inputs(self, bundle: Bundle) -> list[np.ndarray]:
-        return [*self._expected.inputs.values(), np.frombuffer(bundle.file("weights"), np.uint8)]
+    def _weights(self, bundle: Bundle) -> Weights:
+        stored = self._task.weights
+        if bundle.manifest.weights_sha256 != stored.sha256:  # as for a stored model that another release laid out
+            raise BundleError("the bundle was made for other weights than this task's")
+        with stored.path.open("rb") as file:
+            return Weights(file.fileno(), 0, stored.size, stored.sha256)
 
 
 def _seconds_for_a_call(bundle: Bundle) -> float:
-    each = [limits.seconds_for_a_call(parse(kernel["definition"], {}), None) for kernel in bundle.manifest["kernels"]]
-    return limits.GRACE_SECONDS + sum(each[kernel] for kernel, _ in bundle.manifest["calls"])
+    network = Network.of(bundle.manifest.fields)
+    each = [limits.seconds_for_a_call(parse(text, {}), None) for text in network.definitions.values()]
+    return limits.GRACE_SECONDS + sum(each[call.kernel] for call in network.calls)

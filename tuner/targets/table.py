@@ -8,7 +8,7 @@ from pathlib import Path
 from compiler.ir.program import Program
 from tuner.cost.analytic import AnalyticModel
 from tuner.measure import LocalBench
-from tuner.records import Device, MissingDevice, Task
+from tuner.records import Device, KernelTask, MissingDevice
 from tuner.space.design import Space
 from tuner.space.protocols import CostModel, Designs
 from tuner.targets.cpu.bench import CpuBench
@@ -24,8 +24,8 @@ from tuner.targets.hexagon.rules import HEXAGON_RULES
 @dataclass(frozen=True)
 class Target:
     bench: Callable[[str | None, Path | None], LocalBench]  # from a C compiler's command and the data folder
-    space: Callable[[Program, Task, Device], Designs]
-    cost_model: Callable[[Task, Device], CostModel]
+    space: Callable[[Program, KernelTask, Device], Designs]
+    cost_model: Callable[[KernelTask, Device], CostModel]
     unit: str = "seconds"
     counts_exactly: bool = False  # then no cost is measured twice
     why_too_large: Callable[[Program], str | None] = lambda program: None
@@ -75,6 +75,6 @@ def find_devices(targets: Iterable[str], folder: Path | None) -> tuple[list[Devi
     return devices, missing
 
 
-def space_and_model(program: Program, task: Task, device: Device) -> tuple[Designs, CostModel]:
+def space_and_model(program: Program, task: KernelTask, device: Device) -> tuple[Designs, CostModel]:
     target = TARGETS[device.target]
     return target.space(program, task, device), target.cost_model(task, device)

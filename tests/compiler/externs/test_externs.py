@@ -15,7 +15,7 @@ from tests.compiler.frontend.helpers import definition, refusal, run
 from tests.tools import require
 from tuner.building.packaging import build_bundle
 from tuner.building.toolchain import build_library
-from tuner.records import Task
+from tuner.records import KernelTask
 from tuner.reference import evaluate
 from tuner.targets.cpu.host import host_machine
 
@@ -144,7 +144,7 @@ def test_the_example():
     program = parse(source, {"B": 1, "T": 3}, EXAMPLE)
     x = np.array([[8, 0, 4]], "float32")
     assert evaluate(program, [x, 0 * x])[0].tolist() == [[4, 2, 3]]
-    machine, task = host_machine(), Task(source, {"B": 1, "T": 3}, extern_folder=str(EXAMPLE))
+    machine, task = host_machine(), KernelTask(source, {"B": 1, "T": 3}, extern_folder=str(EXAMPLE))
     code = generate(program, "naive", machine, 1)
     assert (EXAMPLE / "recurrence.c").read_text() in code.source
     kernel = tilewright.load(build_bundle(code, [], task, machine))

@@ -16,7 +16,7 @@ from tests.tools import require, require_module
 from tests.tuner.targets.gpu.designs import designed
 from tests.tuner.targets.gpu.emulation import emulated_bundle
 from tuner.building.packaging import build_bundle
-from tuner.records import Task
+from tuner.records import KernelTask
 from tuner.targets.cpu.host import host_machine
 
 FLAT_VALUES = (0.7, 0.1, 1 / 3, 0.9)
@@ -62,7 +62,7 @@ def kernel_for(source, params, schedule):
     program, machine = parse(source, params), host_machine()
     steps = compiler.resolve_schedule(program, schedule)
     code = compiler.generate(program, steps, machine, 2)
-    return tilewright.load(build_bundle(code, steps, Task(source, params), machine))
+    return tilewright.load(build_bundle(code, steps, KernelTask(source, params), machine))
 
 
 def roundings(result, exact):
@@ -144,7 +144,7 @@ def test_sums_on_an_emulated_gpu(tmp_path):
 def check_on_gpu(folder):
     def emulated(source, params, schedule):
         code = compiler.generate(parse(source, params), schedule, GPUS["sm_90"], 1)
-        return tilewright.load(emulated_bundle(code, schedule, Task(source, params, "cuda"), Path(folder)))
+        return tilewright.load(emulated_bundle(code, schedule, KernelTask(source, params, "cuda"), Path(folder)))
 
     for length, columns, schedule in (
         (PRIME, 2, [split(251), step("bind", "Y", "k.i", to="thread.x")]),  # a team that cannot shuffle

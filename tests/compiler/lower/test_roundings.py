@@ -18,7 +18,7 @@ from tests.tools import require
 from tests.tuner.targets.hexagon.building import kernel_of as hexagon_kernel
 from tuner.building.packaging import build_bundle
 from tuner.building.toolchain import clang_command
-from tuner.records import Task
+from tuner.records import KernelTask
 from tuner.targets.cpu.host import host_machine
 from tuner.targets.table import space_and_model
 
@@ -48,13 +48,13 @@ def run_here(source, schedule, inputs, c_compiler=None):
     machine, program = host_machine(), parse(source, {})
     steps = compiler.resolve_schedule(program, schedule)
     code = compiler.generate(program, steps, machine, 2)
-    return tilewright.load(build_bundle(code, steps, Task(source), machine, c_compiler))(*inputs)
+    return tilewright.load(build_bundle(code, steps, KernelTask(source), machine, c_compiler))(*inputs)
 
 
 def schedules_of(source, seed):
     """The most fused, one from the search's space, and one of any steps at all."""
     program, rng = parse(source, {}), random.Random(seed)
-    space, _ = space_and_model(program, Task(source, threads=2), imagined_device(host_machine()))
+    space, _ = space_and_model(program, KernelTask(source, threads=2), imagined_device(host_machine()))
     return ["injective", space.schedule(space.design({}, rng)), random_schedule(rng, program)]
 
 
@@ -171,7 +171,7 @@ def test_products_and_convolutions_have_no_barrier():
     )
     source, params = library("conv2d_bias_relu")
     program = parse(source, params)
-    space, _ = space_and_model(program, Task(source, params, threads=2), imagined_device(AVX2))
+    space, _ = space_and_model(program, KernelTask(source, params, threads=2), imagined_device(AVX2))
     rules = space.design({}).options["0 rewrite"]
     assert len(rules) > 1
     for rule in rules:

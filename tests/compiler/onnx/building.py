@@ -6,9 +6,11 @@ from onnx import numpy_helper, parser
 
 import compiler
 import tilewright
-from compiler.codegen.network import link
 from compiler.frontend import parse
 from compiler.onnx import import_model, read_model
+from tilewright.bundle import Bundle
+from tilewright.weights import sha256_of
+from tuner.building.linking import linked
 from tuner.building.packaging import build_bundle
 from tuner.measure.bench import Candidate
 from tuner.records import Task
@@ -42,14 +44,14 @@ def imported(model, **params):
 def candidate_of(network, machine=None, schedule_of=lambda program: "injective"):
     machine, programs = machine or host_machine(), [parse(text, {}) for text in network.definitions.values()]
     steps = [compiler.resolve_schedule(program, schedule_of(program)) for program in programs]
-    kernels = [compiler.generate(*pair, machine, 2) for pair in zip(programs, steps, strict=True)]
-    schedule = [{"kernel": name, "steps": own} for name, own in zip(network.definitions, steps, strict=True)]
-    return Candidate(schedule, link(network, kernels, machine, 2))
+    kernels = [Candidate(own, compiler.generate(p, own, machine, 2)) for p, own in zip(programs, steps, strict=True)]
+    return linked(network, (sha256_of(network.weight_chunks()), network.weight_bytes), kernels, machine, 2)
 
 
 def bundled(network, machine=None, **options):
     whole = candidate_of(network, machine, **options)
-    return build_bundle(whole.code, whole.schedule, Task(network.text(), threads=2), machine or host_machine())
+    detached = build_bundle(whole.code, whole.schedule, Task(network.text(), threads=2), machine or host_machine())
+    return b"".join(Bundle.read(detached).stream(network.weight_chunks()))
 
 
 def loaded(model, **params):

@@ -7,7 +7,7 @@ import tilewright
 from compiler.frontend import parse
 from compiler.library import operators
 from tuner.building.packaging import build_bundle
-from tuner.records import Task
+from tuner.records import KernelTask
 from tuner.targets.cpu.host import host_machine
 
 
@@ -18,7 +18,7 @@ def errors(rule, size, channels):
     program = parse(operator.source, params)
     schedule = [{"op": "rewrite", "stage": "Y", "rule": rule}] if rule else []
     code = compiler.generate(program, schedule, machine, 1)
-    kernel = tilewright.load(build_bundle(code, schedule, Task(operator.source, params), machine))
+    kernel = tilewright.load(build_bundle(code, schedule, KernelTask(operator.source, params), machine))
     image, weights = (rng.standard_normal(tensor.shape, "float32") for tensor in program.inputs)
     padded = np.pad(image.astype("float64"), [(0, 0), (1, 1), (1, 1), (0, 0)])
     exact = sum(padded[:, r : r + size, s : s + size] @ weights[r, s] for r in range(3) for s in range(3))

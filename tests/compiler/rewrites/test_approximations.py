@@ -9,7 +9,7 @@ from compiler.frontend import parse
 from compiler.library import operators
 from compiler.rewrites import approximations
 from tuner.building.packaging import build_bundle
-from tuner.records import Task
+from tuner.records import KernelTask
 from tuner.targets.cpu.host import host_machine
 
 
@@ -30,7 +30,7 @@ def test_how_many_pixels_one_nan_pixel_spoils(rule, counts):
     params = operator.defaults | {"N": 1, "H": 16, "W": 16, "C": 2, "K": 2}
     program, schedule = parse(operator.source, params), [rewrite(rule)] if rule else []
     code = compiler.generate(program, schedule, machine, 1)
-    kernel = tilewright.load(build_bundle(code, schedule, Task(operator.source, params), machine))
+    kernel = tilewright.load(build_bundle(code, schedule, KernelTask(operator.source, params), machine))
     image, weights = (rng.standard_normal(tensor.shape, "float32") for tensor in program.inputs)
     spoilt = set()
     for row, column in np.ndindex(4, 4):  # every place in a tile

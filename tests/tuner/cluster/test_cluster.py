@@ -15,7 +15,7 @@ import tilewright
 from tests.tuner.measure.planted import DOUBLE, candidate, eventually, followed_by, hanging, is_gone, never, results
 from tuner.cluster import Cluster, ClusterError, Scheduler, make_certificates, run_worker
 from tuner.measure import UncheckableError
-from tuner.records import Task, TrialState
+from tuner.records import KernelTask, TrialState
 from tuner.targets.cpu.device import local_device
 
 EXTERNS = Path(__file__).parents[3] / "examples" / "externs"
@@ -84,7 +84,7 @@ def test_a_worker_serves_two_servers_over_tls_and_rejoins(stack, start_worker, f
     [device] = cluster.workers()[0].devices
     assert device == local_device(folder) == first.workers()[0].devices[0]
 
-    task = Task((EXTERNS / "gated_average.tw").read_text(), {"B": 2, "T": 9}, extern_folder=str(EXTERNS))
+    task = KernelTask((EXTERNS / "gated_average.tw").read_text(), {"B": 2, "T": 9}, extern_folder=str(EXTERNS))
     bench, right = cluster.bench(device), candidate(task)
     task = replace(task, extern_folder=str(tmp_path / "only on the server"))
     good, wrong = results(bench, task, [right, followed_by(right, "((float *)args[2])[7] = 0;")])
@@ -92,7 +92,7 @@ def test_a_worker_serves_two_servers_over_tls_and_rejoins(stack, start_worker, f
     assert wrong.state is TrialState.wrong and "H[0, 7]" in wrong.error
     timed, broken = bench.compare(task, [good.bundle, b"junk"], 0.05, never)
     assert timed.value > 0 and broken is None
-    hopeless = Task("def f(X: f32[4]):\n    Y[i:4] = log(-1 - abs(X[i]))\n    return Y")
+    hopeless = KernelTask("def f(X: f32[4]):\n    Y[i:4] = log(-1 - abs(X[i]))\n    return Y")
     with pytest.raises(UncheckableError):
         results(bench, hopeless, [candidate(hopeless)])
 
@@ -139,7 +139,7 @@ def test_no_trial_is_lost_or_repeated_when_workers_die_leave_and_join(stack, sta
         bench.measure(DOUBLE, [hanging(candidate(DOUBLE), tmp_path / "hung")], None, (tmp_path / "hung").exists)
     )
     [worker] = [p for p in psutil.Process().children() if not is_gone(p) and "late" in p.cmdline()]
-    eventually(lambda: not any("child" in " ".join(p.cmdline()) for p in worker.children() if not is_gone(p)), 5)
+    eventually(lambda: not any("run_kernels" in " ".join(p.cmdline()) for p in worker.children() if not is_gone(p)), 5)
 
     # Work for another kind of device never goes to this worker.
     other = cluster.bench(replace(bench.device, kind="another-kind"), (waits := []).append)

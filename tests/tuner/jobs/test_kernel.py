@@ -13,10 +13,10 @@ from compiler.machine import AVX2
 from tests.scheduling import MATMUL, definition, imagined_device, library, step, tiled_matmul
 from tuner.jobs import kernel as job_module
 from tuner.jobs.kernel import kernel_key, run_job
-from tuner.records import Built, Cost, History, Measurement, Plan, Task, TrialState
+from tuner.records import Built, Cost, History, KernelTask, Measurement, Plan, TrialState
 from tuner.targets.cpu.bench import CpuBench
 
-TASK = Task(MATMUL, {"M": 48, "K": 40, "N": 64}, threads=2)
+TASK = KernelTask(MATMUL, {"M": 48, "K": 40, "N": 64}, threads=2)
 RENAMED = replace(
     TASK, source=definition("x: f32[M, K], w: f32[K, N]", "y[r:M, c:N] = sum[t:K](x[r, t] * w[t, c])", "y")
 )
@@ -99,7 +99,7 @@ def test_a_given_schedule_is_the_only_one_measured():
 
 
 def test_a_given_rewrite_is_refused_when_rewrites_are_off():
-    task = Task(*library("conv2d", R=3, S=3, T=1), rewrites=False)
+    task = KernelTask(*library("conv2d", R=3, S=3, T=1), rewrites=False)
     with pytest.raises(ScheduleError, match="rewrites are off"):
         run(Plan(schedule=[step("rewrite", "Y", rule="winograd2")]), task=task)
 
@@ -149,7 +149,7 @@ def test_cancelling_keeps_the_best_so_far():
 
 
 def test_a_small_space_is_exhausted():
-    outcome, log = run(Plan(trials=500), task=Task(definition("X: f32[20]", "Y[i:20] = -X[i]")))
+    outcome, log = run(Plan(trials=500), task=KernelTask(definition("X: f32[20]", "Y[i:20] = -X[i]")))
     assert outcome.stopped == "exhausted" and len(log.trials) < 10
 
 

@@ -19,8 +19,8 @@ def bench(tmp_path_factory):
 def test_a_foreign_bundle_is_rebuilt_from_its_definition_alone(bench):
     old = Bundle.read(STORED).renamed(["left", "right"])
     unusable = {name: b"junk" for name in old.files if name != "schedule.json"}
-    foreign = Bundle.of(old.manifest | {"architecture": "riscv64", "threads": 999}, old.files | unusable)
-    kernel = tilewright.load(rebuild(foreign.to_bytes(), bench))
+    foreign = Bundle.of(old.manifest.fields | {"architecture": "riscv64", "threads": 999}, old.files | unusable)
+    kernel = tilewright.load(rebuild(foreign, bench))
     a, b = np.arange(40, dtype="f4").reshape(8, 5), np.arange(95, dtype="f4").reshape(5, 19)
     np.testing.assert_array_equal(kernel(left=a, right=b), 2 * a @ b)
     assert kernel.schedule == old.schedule
@@ -30,4 +30,4 @@ def test_a_foreign_bundle_is_rebuilt_from_its_definition_alone(bench):
 def test_a_schedule_for_another_target_is_refused(bench):
     old = Bundle.read(STORED)
     with pytest.raises(tilewright.BundleError, match="for cuda cannot be rebuilt for cpu"):
-        rebuild(Bundle.of(old.manifest | {"target": "cuda"}, old.files).to_bytes(), bench)
+        rebuild(Bundle.of(old.manifest.fields | {"target": "cuda"}, old.files), bench)

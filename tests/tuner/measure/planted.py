@@ -9,11 +9,10 @@ import psutil
 
 from compiler import generate
 from tuner.measure.bench import Candidate
-from tuner.measure.child import program_of
-from tuner.records import Task
+from tuner.records import KernelTask
 from tuner.targets.cpu.host import host_machine
 
-DOUBLE = Task("def double(X: f32[1003]):\n    Y[i:1003] = 2 * X[i]\n    return Y")
+DOUBLE = KernelTask("def double(X: f32[1003]):\n    Y[i:1003] = 2 * X[i]\n    return Y")
 HANG = "for (volatile int spin = 1; spin;) {}"
 
 
@@ -22,7 +21,7 @@ def never():
 
 
 def candidate(task, schedule=()):
-    return Candidate(list(schedule), generate(program_of(task), list(schedule), host_machine(), task.threads))
+    return Candidate(list(schedule), generate(task.program(), list(schedule), host_machine(), task.threads))
 
 
 def edited(original, pattern, replacement):

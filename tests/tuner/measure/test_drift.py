@@ -1,10 +1,10 @@
 """A trial runs the sample on which drift shows."""
 
 from tests.tuner.measure.planted import candidate, followed_by, results
-from tuner.records import Task, TrialState
+from tuner.records import KernelTask, TrialState
 from tuner.targets.cpu.bench import CpuBench
 
-TOTAL = Task("def total(X: f32[100003]):\n    Y[()] = sum[k:100003](X[k])\n    return Y")
+TOTAL = KernelTask("def total(X: f32[100003]):\n    Y[()] = sum[k:100003](X[k])\n    return Y")
 ONE_CHAIN = "float y = 0; for (int k = 0; k < 100003; k++) y += ((float *)args[0])[k]; *(float *)args[1] = y;"
 
 

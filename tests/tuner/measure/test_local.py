@@ -26,19 +26,19 @@ from tests.tuner.measure.planted import (
 )
 from tuner.measure import UncheckableError
 from tuner.measure.processor_lock import processor_lock
-from tuner.records import Task, TrialState
+from tuner.records import KernelTask, TrialState
 from tuner.targets.cpu.bench import CpuBench
 
-MATMUL = Task(operators()["matmul"].source, {"M": 13, "K": 229, "N": 31})
-NORM = Task(operators()["norm"].source, {"M": 1, "N": 1_000_003})
-STAGED = Task(
+MATMUL = KernelTask(operators()["matmul"].source, {"M": 13, "K": 229, "N": 31})
+NORM = KernelTask(operators()["norm"].source, {"M": 1, "N": 1_000_003})
+STAGED = KernelTask(
     """def staged(X: f32[40], W: const[f32[40]]):
     P[i:40] = 3 * W[i]
     T[i:40] = X[i] * P[i]
     Y[i:40] = T[i] + T[39 - i]
     return Y"""
 )
-BLOCKED = Task(
+BLOCKED = KernelTask(
     """def blocked(X: bf16[3, 20]):
     Y[i:3, j:20] = X[i, 19 - j]
     layout(X, lambda i, j: (j // 8, i, j % 8))
@@ -93,7 +93,7 @@ def test_every_way_to_fail_is_a_result_and_the_bench_goes_on(bench):
         "((float *)args[0])[3] = 0;": ("crashed", "wrote to an input"),
         "*(volatile char *)packed = 0;": ("crashed", "SIG"),
         "(void)((volatile float *)args[0])[40];": ("crashed", "outside its buffers"),
-        "if ((long)args[0] % 8) __builtin_trap();": ("crashed", "killed by signal"),
+        "if ((long)args[0] % 8) __builtin_trap();": ("crashed", "killed by SIG"),
         HANG: ("timed_out", "time limit"),
         "this is not C;": ("build_failed", "error"),
         "": ("succeeded", ""),
@@ -120,7 +120,7 @@ def test_blocks_of_a_table_are_guarded_apart(bench):
 
 def test_winograd_gets_its_own_tolerance(bench):
     convolution = operators()["conv2d_bias_relu"]
-    task = Task(convolution.source, convolution.defaults | {"H": 9, "W": 10, "C": 3, "K": 5})
+    task = KernelTask(convolution.source, convolution.defaults | {"H": 9, "W": 10, "C": 3, "K": 5})
     fast = candidate(task, [{"op": "rewrite", "stage": "Z", "rule": "winograd4"}])
     off = followed_by(fast, "((float *)args[3])[77] += 0.05f;")
     found = results(bench, task, [fast, replace(fast, schedule=[]), off])
@@ -128,7 +128,7 @@ def test_winograd_gets_its_own_tolerance(bench):
 
 
 def test_a_task_that_cannot_be_checked_is_refused(bench):
-    task = Task("def f(X: f32[4]):\n    Y[i:4] = sqrt(-1 - abs(X[i]))\n    return Y")
+    task = KernelTask("def f(X: f32[4]):\n    Y[i:4] = sqrt(-1 - abs(X[i]))\n    return Y")
     with pytest.raises(UncheckableError, match="each element of Y is NaN"):
         results(bench, task, [candidate(task)])
 

@@ -2,7 +2,8 @@ import threading
 
 import pytest
 
-from tuner.measure.processor_lock import Stopped, processor_lock
+from tuner.measure.processor_lock import processor_lock
+from tuner.processes.stopping import Stopped
 
 
 def after_tries(count):

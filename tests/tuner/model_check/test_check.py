@@ -17,7 +17,7 @@ from tilewright.bundle import Bundle
 from tuner.jobs.rebuild import rebuild
 from tuner.measure import UncheckableError
 from tuner.model_check.reference import Reference
-from tuner.records import Task, TrialState
+from tuner.records import HashedFile, ModelTask, OnnxFiles, TrialState
 from tuner.targets.cpu.bench import CpuBench
 
 
@@ -27,7 +27,15 @@ def bench(tmp_path_factory):
         yield bench
 
 
-def test_faults_between_kernels_are_caught(bench):
+def model_task(model, network, folder, **params):
+    folder.mkdir()
+    (folder / "model.onnx").write_bytes(model.SerializeToString())
+    (folder / "weights").write_bytes(b"".join(network.weight_chunks()))
+    onnx, weights = OnnxFiles(HashedFile.of(folder / "model.onnx")), HashedFile.of(folder / "weights")
+    return ModelTask(network.text(), params, threads=2, onnx=onnx, weights=weights)
+
+
+def test_faults_between_kernels_are_caught(bench, tmp_path):
     model = classifier()
     network = imported(model, batch=3)
     first, second, last = network.calls
@@ -42,8 +50,10 @@ def test_faults_between_kernels_are_caught(bench):
             network, calls=(first, second, last._replace(addresses=(*last.addresses[:-1], Address("workspace", 0))))
         ),
     }
-    task = Task(network.text(), {"batch": 3}, threads=2, model=model.SerializeToString())
-    honest, *others = results(bench, task, [candidate_of(each) for each in (network, *faulty.values())])
+    honest, *others = (
+        results(bench, model_task(model, each, tmp_path / str(number), batch=3), [candidate_of(each)])[0]
+        for number, each in enumerate((network, *faulty.values()))
+    )
     assert honest.state == TrialState.succeeded
     assert [fault for fault, result in zip(faulty, others, strict=True) if result.cost] == []
 
@@ -61,6 +71,6 @@ def test_a_model_that_gives_only_nan_is_not_passed_unchecked():
 
 def test_a_foreign_model_is_rebuilt_from_its_definitions_and_weights(bench):
     old = Bundle.read(bundled(imported(classifier(), batch=3)))
-    unusable = {name: b"junk" for name in old.files if name not in ("schedule.json", "weights.bin")}
-    foreign = Bundle.of(old.manifest | {"architecture": "riscv64"}, old.files | unusable)
-    assert load(rebuild(foreign.to_bytes(), bench))(X)["y"] == Y
+    unusable = {name: b"junk" for name in old.files if name != "schedule.json"}
+    foreign = Bundle.of(old.manifest.fields | {"architecture": "riscv64"}, old.files | unusable)
+    assert load(rebuild(replace(foreign, weights=old.weights), bench))(X)["y"] == Y

@@ -15,7 +15,7 @@ from tilewright.bundle import Bundle
 from tilewright.gpu.driver import DeviceError, open_driver
 from tilewright.gpu.launcher import Launcher
 from tuner.building.packaging import make_bundle
-from tuner.records import Device, Task
+from tuner.records import Device, KernelTask
 from tuner.targets.cpu.device import device_kind, stored_roofline
 from tuner.targets.gpu.compiling import compiled
 
@@ -44,7 +44,7 @@ def _seconds(source: str, params: dict[str, int | float], vector: int, machine: 
     spread(script := Script(initial_state(program), []), "Y", min(machine.block_threads, 256), vector)
     code = compiler.generate(program, script.steps, machine, 1)
     binary = compiled(machine.target, "".join(machine.features[:1]), code.source)
-    launcher = Launcher(Bundle.read(make_bundle(code, script.steps, Task(source, params), binary)))
+    launcher = Launcher(Bundle.read(make_bundle(code, script.steps, KernelTask(source, params), binary)))
     memories = [launcher.driver.allocate(size) for size in launcher.sizes]
     for spec, memory in zip(launcher.inputs, memories, strict=False):
         launcher.driver.upload(memory, 0, spec.filled_with(0))

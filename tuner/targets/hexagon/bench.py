@@ -13,8 +13,9 @@ from compiler.codegen import Generated
 from compiler.machine import HEXAGON, Machine
 from tilewright.hexagon import HOW_TO_INSTALL, QEMU
 from tuner.measure.local import Build, LocalBench, wait_for
-from tuner.measure.processor_lock import Stop, Stopped, processor_lock
+from tuner.measure.processor_lock import processor_lock
 from tuner.measure.runner import Failure, Runner
+from tuner.processes.stopping import Stop, Stopped
 from tuner.records import Cost, Device, Measurement, MissingDevice, Task
 from tuner.targets.hexagon.harness import SimulatorHarness
 from tuner.targets.hexagon.toolchain import build_command
@@ -47,7 +48,7 @@ class SimulatorBench(LocalBench):
 
     @cached_property
     def _runners(self) -> list[Runner]:
-        return [self._runner, *(Runner(self._nursery, self.harness) for _ in range(self.width - 1))]
+        return [self._runner, *(Runner(self._nursery.folder, self.harness) for _ in range(self.width - 1))]
 
     def _build_command(self, machine: Machine, code: Generated, output: Path) -> list[str]:
         return build_command(code, output)

@@ -3,7 +3,7 @@
 import compiler
 from compiler.frontend import parse
 from tests.scheduling import MATMUL, definition, library
-from tuner.records import Device, Task
+from tuner.records import Device, KernelTask
 from tuner.targets.gpu.space import GpuSpace
 
 ARGMAX = definition("X: f32[3, 700]", "Y[i:3] = argmax[j:700](X[i, j])")
@@ -38,4 +38,9 @@ def designed(name, machine):
     program = parse(source, params)
     space = GpuSpace(program, Device(machine.target, "imagined", "imagined", 4, machine, 1e11, 1e12), True)
     schedule = space.schedule(space.design(choices))
-    return Task(source, params, machine.target), program, schedule, compiler.generate(program, schedule, machine, 1)
+    return (
+        KernelTask(source, params, machine.target),
+        program,
+        schedule,
+        compiler.generate(program, schedule, machine, 1),
+    )

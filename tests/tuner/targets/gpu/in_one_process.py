@@ -22,7 +22,7 @@ from tests.scheduling import assert_matches_reference
 from tests.strategies.harness import Pair, random_pairs
 from tests.tuner.targets.gpu.emulation import emulated_bundle
 from tuner.building.packaging import make_bundle
-from tuner.records import Device, Task
+from tuner.records import Device, KernelTask
 from tuner.targets.gpu.space import GpuSpace
 
 
@@ -43,7 +43,7 @@ def schedules(rng, machine):
 
 def check(pair, machine, folder):
     """False if the pair is past the device's limits."""
-    program, task = parse(pair.source, pair.params), Task(pair.source, pair.params)
+    program, task = parse(pair.source, pair.params), KernelTask(pair.source, pair.params)
     try:
         code = compiler.generate(program, pair.schedule, machine, 1)
     except ScheduleError as error:

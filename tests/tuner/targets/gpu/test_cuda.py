@@ -18,7 +18,7 @@ from tests.tuner.targets.gpu import in_one_process
 from tests.tuner.targets.gpu.designs import DESIGNS, designed
 from tests.tuner.targets.gpu.emulation import emulated_bundle, stand_in
 from tilewright.gpu.dlpack import tensor_in
-from tuner.records import Task, TrialState
+from tuner.records import KernelTask, TrialState
 from tuner.targets.gpu.harness import GpuHarness
 
 
@@ -48,7 +48,7 @@ def test_the_source_is_right(name, folder):
 def test_infinities_and_nans_survive(folder):
     def kernel_of(source):
         code = compiler.generate(parse(source, {}), [], GPUS["sm_90"], 1)
-        return tilewright.load(emulated_bundle(code, [], Task(source), folder))
+        return tilewright.load(emulated_bundle(code, [], KernelTask(source), folder))
 
     assert_edge_values_survive(kernel_of, "f32")
 

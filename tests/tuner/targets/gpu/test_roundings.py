@@ -19,12 +19,12 @@ from compiler.frontend import parse
 from compiler.machine import GPUS
 from tests.compiler.lower.test_roundings import GAPS, INPUTS, arrays, assert_tops_are_zero, definition
 from tuner.building.packaging import make_bundle
-from tuner.records import Task
+from tuner.records import KernelTask
 for name in ("named", "a power", "spelled twice"):
     program = parse(source := definition(INPUTS.format("f32"), GAPS[name]), {})
     steps = compiler.resolve_schedule(program, "injective", "opencl")
     code = compiler.generate(program, steps, GPUS["opencl"], 1)
-    kernel = tilewright.load(make_bundle(code, steps, Task(source), code.source.encode()))
+    kernel = tilewright.load(make_bundle(code, steps, KernelTask(source), code.source.encode()))
     assert_tops_are_zero(kernel(*arrays()), name)
 """
 

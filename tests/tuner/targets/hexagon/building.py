@@ -9,7 +9,7 @@ from compiler.frontend import parse
 from compiler.machine import HEXAGON
 from tuner.building.packaging import make_bundle
 from tuner.building.toolchain import run_build
-from tuner.records import Task
+from tuner.records import KernelTask
 from tuner.targets.hexagon.toolchain import build_command
 
 
@@ -19,4 +19,4 @@ def kernel_of(source, schedule="naive", **params):
     code = compiler.generate(program, steps, HEXAGON, 1)
     with tempfile.TemporaryDirectory() as folder:
         run_build(build_command(code, binary := Path(folder, "kernel")))
-        return tilewright.load(make_bundle(code, steps, Task(source, params, "hexagon-sim"), binary.read_bytes()))
+        return tilewright.load(make_bundle(code, steps, KernelTask(source, params, "hexagon-sim"), binary.read_bytes()))

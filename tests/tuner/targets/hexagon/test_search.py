@@ -12,7 +12,7 @@ from tests.scheduling import library
 from tests.service.processes import Server
 from tilewright import ServiceError
 from tuner.measure.bench import Candidate
-from tuner.records import Task
+from tuner.records import KernelTask
 from tuner.targets.table import space_and_model
 
 AWKWARD = {"H": 5, "W": 9, "C": 37, "K": 70, "M": 7, "N": 2}
@@ -22,7 +22,7 @@ AWKWARD = {"H": 5, "W": 9, "C": 37, "K": 70, "M": 7, "N": 2}
 def test_random_designs_are_right_on_awkward_sizes(bench, name):
     source, params = library(name)
     sizes = AWKWARD | ({"M": 35, "N": 70} if "H" not in params else {})
-    task = Task(source, {key: sizes.get(key, usual) for key, usual in params.items()}, "hexagon-sim")
+    task = KernelTask(source, {key: sizes.get(key, usual) for key, usual in params.items()}, "hexagon-sim")
     program, rng = parse(task.source, task.params), random.Random(name)
     space, _ = space_and_model(program, task, bench.device)
     schedules = [space.schedule(space.design({}, rng)) for _ in range(2)]

@@ -15,7 +15,7 @@ from compiler.machine import HEXAGON
 from tests.scheduling import definition, step
 from tests.tuner.targets.hexagon.building import kernel_of
 from tuner.measure.bench import Candidate
-from tuner.records import Task, TrialState
+from tuner.records import KernelTask, TrialState
 from tuner.targets.hexagon import limits
 from tuner.targets.table import find_devices
 
@@ -44,7 +44,7 @@ def test_counts_are_exact_through_a_wrap_and_through_the_timers_ticks():
     ],
 )
 def test_a_planted_fault_costs_one_trial(bench, fault, state, message):
-    task = Task(definition("X: i32[37]", "Y[i:37] = X[i] | 1"), target="hexagon-sim")
+    task = KernelTask(definition("X: i32[37]", "Y[i:37] = X[i] | 1"), target="hexagon-sim")
     right = compiler.generate(parse(task.source, {}), [], HEXAGON, 1)
     planted = replace(right, source=right.source.replace("  }\n}\n\nvoid", f"  }}\n{fault}\n}}\n\nvoid"))
     results = [r for _, r in bench.measure(task, [Candidate([], planted), Candidate([], right)], 100, lambda: False)]

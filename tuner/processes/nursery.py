@@ -1,4 +1,4 @@
-"""Child processes and scratch files that never outlive their owner, even if it is killed."""
+"""Commands, such as compilers, and a scratch folder. A shell process clears both away if their owner is killed."""
 
 import os
 import signal
@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 import threading
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -38,18 +38,15 @@ class Nursery:
         )
         self.close = weakref.finalize(self, self._janitor.communicate)
 
-    def start(
-        self, command: Sequence[str], log: Path, environment: Mapping[str, str] | None = None, keep: Sequence[int] = ()
-    ) -> Process:
-        """What the process prints goes to `log`. It inherits the descriptors in `keep`."""
+    def start(self, command: Sequence[str], log: Path) -> Process:
+        """What the process prints goes to `log`."""
         with log.open("wb") as output:
             process = subprocess.Popen(
                 command,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                env={**os.environ, **(environment or {}), "TMPDIR": str(self.folder)},
-                pass_fds=keep,
+                env={**os.environ, "TMPDIR": str(self.folder)},
                 process_group=0,
             )
         self._toggle(process.pid)

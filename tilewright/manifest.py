@@ -1,0 +1,132 @@
+"""A bundle's manifest.json, checked and typed. docs/bundles.md describes each field."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tilewright.errors import BundleError, damaged
+from tilewright.tensors import TensorSpec
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One launch on a GPU. `memories` are positions among the inputs, the outputs, `packed` and the workspace."""
+
+    function: int
+    blocks: int
+    threads: int
+    memories: list[int]
+    thread_bytes: int  # of local arrays; a thread that needs more has spilled registers
+
+
+@dataclass(frozen=True)
+class HostCall:
+    """An extern stage, which runs on the host between launches. Each buffer is a memory, an offset and a size."""
+
+    host: str  # the function's symbol
+    inputs: list[list[int]]
+    outputs: list[list[int]]
+    scratch_bytes: int
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """`fields` is the JSON itself. It is what gets written, so fields that this release does not know are kept."""
+
+    fields: dict[str, Any]
+    name: str
+    definition: str
+    params: dict[str, int | float]
+    rewrites: bool
+    threads: int
+    target: str
+    architecture: str
+    system: str | None
+    features: tuple[str, ...]
+    symbol: str
+    packed_bytes: int
+    workspace_bytes: int
+    inputs: tuple[TensorSpec, ...]  # a model's weights are the last
+    outputs: tuple[TensorSpec, ...]
+    hashes: dict[str, str]  # the SHA-256 of each file, by name
+    roles: dict[str, str]  # the name of the file that is the "source", the "binary", the "weights" and so on
+    launches: dict[str, tuple[Launch | HostCall, ...]]  # of a GPU kernel's "prepare" and "run"
+    index_limits: tuple[Any, ...]
+
+    @staticmethod
+    def parse(fields: Any) -> "Manifest":
+        try:
+            return _parse(fields)
+        except (KeyError, TypeError, AttributeError, IndexError) as error:
+            raise damaged(f"its manifest is malformed ({type(error).__name__}: {error})") from None
+
+    @staticmethod
+    def complete(description: Mapping[str, Any], hashes: Mapping[str, str]) -> "Manifest":
+        """Add the format's version and the hashes to what the compiler and the tuner say about a kernel."""
+        fields = {**description, "format": FORMAT, "files": dict(hashes), "interface": _interface_hash(description)}
+        return Manifest.parse(fields)
+
+    @property
+    def is_model(self) -> bool:
+        return "weights" in self.roles
+
+    @property
+    def weights_sha256(self) -> str | None:
+        return self.hashes[self.roles["weights"]] if self.is_model else None
+
+    @property
+    def weight_bytes(self) -> int:
+        return self.inputs[-1].block_bytes if self.is_model else 0
+
+
+def _parse(fields: dict[str, Any]) -> Manifest:
+    if fields["format"] > FORMAT:
+        raise BundleError(
+            f"the bundle has format {fields['format']}, and this Tilewright reads up to {FORMAT}: upgrade Tilewright"
+        )
+    if fields["kind"] not in ("operator", "model"):
+        raise BundleError(f"this Tilewright cannot read a bundle of kind {fields['kind']!r}: upgrade Tilewright")
+    if fields["interface"] != _interface_hash(fields):
+        raise damaged("the shapes, types or sizes in its manifest do not match their hash")
+    roles = {role: fields[role] for role in ("schedule", "source", "header", "binary")}
+    roles |= {role: fields[role]["binary"] for role in ("runtime", "host") if role in fields}
+    roles |= {"weights": fields["weights"]} if fields["kind"] == "model" else {}
+    texts = {key: fields[key] for key in ("name", "definition", "target", "architecture", "symbol")}
+    inputs, outputs = (tuple(map(TensorSpec.of, fields[side])) for side in ("inputs", "outputs"))
+    names = [*texts.values(), *roles.values(), *fields["features"], *(tensor.name for tensor in inputs + outputs)]
+    if not all(isinstance(name, str) for name in names):
+        raise damaged("a name in its manifest is not a string")
+    return Manifest(
+        fields=fields,
+        **texts,
+        params=fields.get("params", {}),
+        rewrites=fields.get("rewrites", True),
+        threads=fields.get("threads", 1),
+        system=fields.get("system"),
+        features=tuple(fields["features"]),
+        packed_bytes=fields["packed_bytes"],
+        workspace_bytes=fields["workspace_bytes"],
+        inputs=inputs,
+        outputs=outputs,
+        hashes={**fields["files"]},
+        roles=roles,
+        launches={phase: tuple(map(_launch, steps)) for phase, steps in fields.get("launches", {}).items()},
+        index_limits=tuple(fields.get("index_limits", ())),
+    )
+
+
+def _launch(fields: dict[str, Any]) -> Launch | HostCall:
+    kind = HostCall if "host" in fields else Launch
+    return kind(**{name: fields[name] for name in kind.__dataclass_fields__})
+
+
+def _interface_hash(fields: Mapping[str, Any]) -> str:
+    """Hash the fields that decide which memory a call touches, so that an edited manifest is refused, not obeyed."""
+    tensors = [[{**tensor, "name": None} for tensor in fields[side]] for side in ("inputs", "outputs")]
+    sizes = [fields[key] for key in ("symbol", "packed_bytes", "workspace_bytes")]
+    sizes += [fields["launches"]] if "launches" in fields else []
+    return hashlib.sha256(json.dumps([tensors, sizes], sort_keys=True).encode()).hexdigest()

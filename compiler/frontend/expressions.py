@@ -9,12 +9,12 @@ from functools import reduce
 from compiler.frontend import limits, numbers
 from compiler.frontend.folding import fold, value_of
 from compiler.frontend.names import Names
-from compiler.frontend.operations import Operations, clamped, logical
-from compiler.frontend.promotion import Value, arithmetic_type, kept_type, typed
+from compiler.frontend.operations import Operations, clamped, logical, padded, reduction
+from compiler.frontend.promotion import Value, kept_type, typed
 from compiler.frontend.proof import Assumption, range_if_unsafe
 from compiler.frontend.syntax import Refusal, at, counted, items, quote, suggest
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import FALSE, TRUE, Axis, Const, Expr, Index, Pad, Read, Reduce, Unary
+from compiler.ir.expr import FALSE, TRUE, Axis, Expr, Index, Read, Unary
 from compiler.ir.facts import Facts
 from compiler.ir.program import Tensor
 from compiler.ir.reducers import REDUCERS
@@ -220,11 +220,9 @@ class Scope:
             raise Refusal(f"`{reducer}` takes its axes and then one expression, as in `{reducer}[k:K](X[k])`")
         if REDUCERS[reducer].takes_one_axis and len(axes) > 1:
             raise Refusal(f"`{reducer}` runs over one axis, not {len(axes)}")
-        is_arithmetic = REDUCERS[reducer].is_arithmetic
-        if not is_arithmetic and (empty := [axis.name for axis in axes if not axis.extent]):
+        if not REDUCERS[reducer].is_arithmetic and (empty := [axis.name for axis in axes if not axis.extent]):
             raise Refusal(f"`{reducer}` over the empty axis `{empty[0]}` has no value")
-        body = self.over(axes).value(arguments[0])
-        return Reduce(REDUCERS[reducer], axes, typed(body, arithmetic_type(body) if is_arithmetic else None))
+        return reduction(REDUCERS[reducer], axes, self.over(axes).value(arguments[0]))
 
     def _subscripts(self, node: ast.Subscript) -> tuple[Tensor, list[Expr]]:
         assert isinstance(node.value, ast.Name)
@@ -264,10 +262,7 @@ class Scope:
         tensor, values = self._subscripts(node)
         # An unbounded index is clamped to one place outside the axis, so that the bounds test cannot overflow.
         indices = [self.build.as_index(v) or clamped(v, -1, n) for v, n in zip(values, tensor.shape, strict=True)]
-        dtype = kept_type(Const(0, tensor.dtype), fill)
-        if not tensor.shape:
-            return typed(Read(tensor.name, (), tensor.dtype), dtype)
-        return Pad(tensor.name, tuple(indices), tensor.dtype, tensor.shape, typed(fill, dtype))
+        return padded(tensor, indices, fill)
 
 
 def suggest_type_or(name: str, others: list[str]) -> str:

@@ -1,5 +1,6 @@
 """Builds typed nodes. It inserts casts, folds constants, and turns linear arithmetic on loops into an `Index`."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from compiler.frontend import numbers
@@ -8,8 +9,25 @@ from compiler.frontend.limits import Meter
 from compiler.frontend.promotion import Value, arithmetic_type, kept_type, typed
 from compiler.frontend.syntax import Refusal
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import FALSE, TRUE, ZERO, Binary, Compare, Const, Expr, Index, Select, Unary
+from compiler.ir.expr import (
+    FALSE,
+    TRUE,
+    ZERO,
+    Axis,
+    Binary,
+    Compare,
+    Const,
+    Expr,
+    Index,
+    Pad,
+    Read,
+    Reduce,
+    Reducer,
+    Select,
+    Unary,
+)
 from compiler.ir.facts import Facts
+from compiler.ir.program import Tensor
 
 # An index this small can still be added to or compared with another one without overflow.
 _SAFE_INDEX = 1 << 60
@@ -136,6 +154,17 @@ def logical(op: str, a: Expr, b: Expr) -> Expr:
         if isinstance(known, Const):
             return other if bool(known.value) == (op == "and") else known
     return Binary(op, a, b)
+
+
+def reduction(reducer: Reducer, axes: tuple[Axis, ...], body: Value) -> Expr:
+    return Reduce(reducer, axes, typed(body, arithmetic_type(body) if reducer.is_arithmetic else None))
+
+
+def padded(tensor: Tensor, indices: Iterable[Index], fill: Value) -> Expr:
+    dtype = kept_type(Const(0, tensor.dtype), fill)
+    if not tensor.shape:
+        return typed(Read(tensor.name, (), tensor.dtype), dtype)
+    return Pad(tensor.name, tuple(indices), tensor.dtype, tensor.shape, typed(fill, dtype))
 
 
 def clamped(value: Expr, low: int, high: int) -> Index:

@@ -3,6 +3,7 @@
 import inspect
 import json
 import re
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -10,17 +11,37 @@ import pytest
 import compiler
 from compiler.errors import ScheduleError
 from compiler.frontend import parse
+from compiler.machine import AVX2
 from compiler.schedule import STEPS
-from tests.scheduling import assert_right, step
+from tests.scheduling import assert_right, library, step
 
 PAGE = (Path(__file__).parents[3] / "docs/schedules.md").read_text(encoding="utf-8")
-EXAMPLES = re.findall(r"```python\n(.*?)```\s*```json\n(.*?)```", PAGE, re.DOTALL)
 
 
-@pytest.mark.parametrize("number", range(PAGE.count("```json")))
-def test_an_example_is_right(number):
-    source, schedule = EXAMPLES[number]
-    assert_right(source, {}, json.loads(schedule))
+def examples(language):
+    """Each block in that language, with the latest definition and steps above it."""
+    for kind, text in re.findall(r"```(\w+)\n(.*?)```", PAGE, re.DOTALL):
+        if kind == "python":
+            source, steps = text, []
+        elif kind == "json":
+            steps = json.loads(text)
+        if kind == language:
+            yield pytest.param(source, steps, text, id=source[4:].partition("(")[0])
+
+
+def loops(source, steps):
+    nest = compiler.loop_nest(parse(source, {}), steps, AVX2, 2).removeprefix("def run():\n")
+    return re.sub(r"[\w.]+:(?=\w)", "", textwrap.dedent(nest))
+
+
+@pytest.mark.parametrize(("source", "steps", "text"), list(examples("json")))
+def test_an_example_is_right(source, steps, text):
+    assert_right(source, {}, steps)
+
+
+@pytest.mark.parametrize(("source", "steps", "text"), list(examples("text")))
+def test_the_loops_shown_are_those_made(source, steps, text):
+    assert loops(source, steps) == text
 
 
 def test_every_step_is_listed_with_its_fields():
@@ -37,5 +58,5 @@ def test_every_step_is_listed_with_its_fields():
 
 def test_the_error_shown_is_the_one_given():
     with pytest.raises(ScheduleError) as caught:
-        compiler.resolve_schedule(parse(EXAMPLES[0][0], {}), [step("parallel", "C", "k")])
+        compiler.resolve_schedule(parse(*library("matmul")), [step("parallel", "C", "k")])
     assert f"\n{caught.value}\n" in PAGE

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tarfile
 import zipfile
-from contextlib import closing
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 
 import tilewright
+from tests import postgres
 from tests.compiler.onnx.samples import classified, classifier
 from tests.release.offered import REQUIRED, offered
 from tests.service.processes import CHECKOUT, COMMAND, Server, environment
@@ -62,6 +63,12 @@ def release(tmp_path_factory):
     return folder
 
 
+def run_released(release, folder, script, *arguments, **settings):
+    variables = environment(folder / "home", **settings) | {"PYTHONPATH": str(release / "site")}
+    command = [sys.executable, Path(__file__).with_name(script), *arguments]
+    subprocess.run(command, cwd=folder, env=variables, check=True)
+
+
 @pytest.fixture(scope="module")
 def old(release, tmp_path_factory):
     """What the release stored in `folder`, and what it saw there."""
@@ -70,20 +77,24 @@ def old(release, tmp_path_factory):
     (folder / "model.onnx").write_bytes(classifier().SerializeToString())
     np.savez(folder / "inputs.npz", **{f"{name}.{n}": x for name in INPUTS for n, x in enumerate(INPUTS[name])})
     settings = {"extern_folder": release / "examples/externs"}
-    variables = environment(folder / "home", warm_searches=1, **settings) | {"PYTHONPATH": str(release / "site")}
-    subprocess.run([sys.executable, Path(__file__).with_name("store.py")], cwd=folder, env=variables, check=True)
+    run_released(release, folder, "store.py", warm_searches=1, **settings)
     seen = json.loads((folder / "seen.json").read_text())
     assert Path(seen["package"]).is_relative_to(release)
     return SimpleNamespace(folder=folder, settings=settings, outputs=dict(np.load(folder / "outputs.npz")), **seen)
 
 
-@pytest.fixture(scope="module")
-def today(old, tmp_path_factory):
-    """Today's server, on a copy of the release's data folder, asked with a token that the release made."""
-    home = shutil.copytree(old.folder / "home", tmp_path_factory.mktemp("upgraded") / "home")
-    with Server(home, **old.settings) as server, closing(tilewright.Client(server.url, old.token)) as client:
+@contextmanager
+def serving(old, home, **settings):
+    """Today's server, asked with a token that the release made."""
+    with Server(home, **old.settings, **settings) as server, tilewright.Client(server.url, old.token) as client:
         server.http.headers["Authorization"] = f"Bearer {old.token}"
         yield SimpleNamespace(url=server.url, client=client, get=lambda path: server.http.get(path).raise_for_status())
+
+
+@pytest.fixture(scope="module")
+def today(old, tmp_path_factory):
+    with serving(old, shutil.copytree(old.folder / "home", tmp_path_factory.mktemp("upgraded") / "home")) as server:
+        yield server
 
 
 def result(kernel, name):
@@ -116,21 +127,35 @@ def command(old, home, *words):
     return done.stdout
 
 
-def test_jobs_trials_and_kernels_read_as_they_did(old, today):
-    """This comes first, since the tests below add jobs."""
+def assert_reads_as_it_did(old, today):
     for path, before in old.replies.items():
         assert_keeps(today.get(path).json(), before, path)
     for kernel_id, source in old.sources.items():
         assert today.get(f"/v1/kernels/{kernel_id}/source").text == source
         assert tilewright.load(today.client.bundle(kernel_id)).source == source
+    for name, job in old.jobs.items():
+        fetched = tilewright.load(today.client.bundle(job["kernel_id"]))
+        np.testing.assert_array_equal(result(fetched, name), old.outputs[name])
+
+
+def test_jobs_trials_and_kernels_read_as_they_did(old, today):
+    """This comes first, since the tests below add jobs."""
+    assert_reads_as_it_did(old, today)
+
+
+def test_they_do_on_postgresql_too(release, old, postgres_url, tmp_path):
+    url = postgres.new_database(postgres_url)
+    run_released(release, tmp_path, "copy_rows.py", f"sqlite:///{old.folder}/home/tilewright.db", url)
+    with serving(old, tmp_path, database_url=url) as server:
+        assert_reads_as_it_did(old, server)
 
 
 @pytest.mark.parametrize("name", JOBS)
-def test_a_bundle_gives_the_same_results_from_its_file_and_from_the_database(old, today, name, tmp_path):
+def test_a_bundle_gives_the_same_results_and_can_be_saved_again(old, name, tmp_path):
     kernel, job = tilewright.load(old.folder / f"{name}.zip"), old.jobs[name]
     assert_keeps(kernel.manifest, old.replies[f"/v1/kernels/{job['kernel_id']}/manifest"], "manifest")
     kernel.save(tmp_path / "saved.zip")
-    for copy in (kernel, *map(tilewright.load, [tmp_path / "saved.zip", today.client.bundle(job["kernel_id"])])):
+    for copy in (kernel, tilewright.load(tmp_path / "saved.zip")):
         np.testing.assert_array_equal(result(copy, name), old.outputs[name])
 
 

@@ -1,6 +1,6 @@
 """A whole model: ordinary definitions, the order in which they are called, and where their arguments lie."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -15,7 +15,7 @@ Array = np.ndarray[Any, np.dtype[Any]]
 
 
 class Address(NamedTuple):
-    """`at` counts the model's inputs and outputs, or else bytes."""
+    """For an "argument", `at` is a position among the model's inputs and outputs. Otherwise it is a byte offset."""
 
     memory: Literal["argument", "weights", "workspace"]
     at: int
@@ -32,7 +32,7 @@ class Network:
     name: str
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
-    definitions: dict[str, str]  # by name; a call gives a position among them
+    definitions: dict[str, str]  # each kernel's text by its name; `Call.kernel` is a position in this
     calls: tuple[Call, ...]
     activation_bytes: int
     weights: tuple[Array, ...]  # they lie one after another, each aligned, and may be views of a mapped file
@@ -53,6 +53,16 @@ class Network:
         definitions = {kernel["name"]: kernel["definition"] for kernel in manifest["kernels"]}
         activation_bytes, limits = int(manifest["activation_bytes"]), tuple(manifest.get("index_limits", ()))
         return Network(manifest["name"], inputs, outputs, definitions, tuple(calls), activation_bytes, (), limits)
+
+    def manifest(self, source_files: Sequence[str]) -> dict[str, Any]:
+        """The fields that `of` reads, besides the interface. `source_files` names each kernel's file of C."""
+        kernels = zip(self.definitions.items(), source_files, strict=True)
+        return {
+            "activation_bytes": self.activation_bytes,
+            "index_limits": self.index_limits,
+            "calls": [(call.kernel, call.addresses) for call in self.calls],
+            "kernels": [{"name": name, "definition": text, "source": file} for (name, text), file in kernels],
+        }
 
     @property
     def weight_bytes(self) -> int:

@@ -115,7 +115,7 @@ _host_pools: list[Any] = [None]  # the last is in use; earlier ones stay alive, 
 def shared_runtime(binary: bytes) -> Runtime:
     """The process's runtime: the one that came with the first bundle loaded."""
     # No lock, which a fork could copy held. The loser of a race has started no threads.
-    return _runtimes.get("cpu") or _runtimes.setdefault("cpu", Runtime(binary))
+    return _runtimes.get("first") or _runtimes.setdefault("first", Runtime(binary))
 
 
 def set_parallel_for(function: Any) -> None:

@@ -8,6 +8,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
+from compiler.codegen import Generated
 from compiler.frontend import parse
 from compiler.ir.program import Program
 from compiler.machine import Machine
@@ -104,6 +105,14 @@ class ModelTask(Task):
 
     onnx: OnnxFiles  # what the result is checked against
     weights: HashedFile  # as its kernels read them: the bundle's weights.bin
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A schedule and its code, which has yet to be built, checked and timed."""
+
+    schedule: list[Step]
+    code: Generated
 
 
 @dataclass(frozen=True)

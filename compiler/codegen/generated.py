@@ -1,7 +1,14 @@
-"""What the printer makes."""
+"""Generated code, with its header and its manifest."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from hashlib import sha256
 from typing import Any
+
+from compiler.codegen.dialect import Dialect
+from compiler.codegen.header import make_header
+from compiler.codegen.interface import SYMBOL, Interface
+from compiler.codegen.names import stem
 
 
 @dataclass(frozen=True)
@@ -12,9 +19,31 @@ class Generated:
     header: str
     manifest: dict[str, Any]
     host_source: str = ""  # C for the extern stages that run between a GPU's launches
-    files: dict[str, bytes] = field(default_factory=dict, repr=False)  # the sources of a model's kernels
+    kernel_sources: dict[str, str] = field(default_factory=dict, repr=False)  # a model's, by file name
+
+    @staticmethod
+    def named(
+        source: str,
+        interface: Interface,
+        dialect: Dialect,
+        host_source: str = "",
+        kernel_sources: Mapping[str, str] | None = None,
+        **more_fields: Any,
+    ) -> "Generated":
+        """Choose the symbol. It holds a hash of the code and the manifest, so two bundles with one symbol are alike."""
+        manifest = interface.manifest(dialect.machine) | more_fields
+        digest = sha256(f"{source}{kernel_sources or ''}{manifest}".encode()).hexdigest()
+        symbol = manifest["symbol"] = f"tw_{stem(interface.name)}_{digest[:8]}"
+        units = {name: text.replace(SYMBOL, symbol) for name, text in (kernel_sources or {}).items()}
+        return Generated(
+            source.replace(SYMBOL, symbol), make_header(interface, symbol, dialect), manifest, host_source, units
+        )
+
+    @property
+    def symbol(self) -> str:
+        return str(self.manifest["symbol"])
 
     @property
     def units(self) -> dict[str, str]:
         """All of the C, by file name."""
-        return {"kernel.c": self.source} | {n: text.decode() for n, text in self.files.items() if n.endswith(".c")}
+        return {"kernel.c": self.source} | self.kernel_sources

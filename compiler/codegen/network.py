@@ -2,22 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from hashlib import sha256
 
 from compiler.codegen.dialect import c_dialect
 from compiler.codegen.generated import Generated
 from compiler.codegen.index_check import index_check
-from compiler.codegen.interface import (
-    SYMBOL,
-    TASK_TYPES,
-    make_header,
-    make_manifest,
-    prepare_signature,
-    run_signature,
-)
+from compiler.codegen.interface import SYMBOL, TASK_TYPES, Interface, prepare_signature, run_signature
 from compiler.codegen.names import stem
 from compiler.ir.dtypes import DType
-from compiler.ir.loops import Kernel
 from compiler.ir.program import Tensor
 from compiler.machine import Machine
 from compiler.network import Address, Network, aligned
@@ -84,37 +75,23 @@ def link(
     )
     # Renamed, so that two models that have a kernel in common can share a program.
     units = {
-        f"kernels/{number}_{name}.c": code.source.replace(code.manifest["symbol"], symbol)
+        f"kernels/{number}_{name}.c": code.source.replace(code.symbol, symbol)
         for number, (name, symbol, code) in enumerate(zip(names, symbols, kernels, strict=True))
     }
     scratch_bytes = aligned(max((code.manifest["workspace_bytes"] for code in kernels), default=0))
-    whole = Kernel(
-        name=network.name,
-        inputs=(*network.inputs, _weights_input(network, weight_bytes)),
-        outputs=network.outputs,
-        prepare=(),
-        run=(),
-        homes={},
-        task_bytes=0,
-        packed_bytes=packed_bytes,
-        workspace_bytes=network.activation_bytes + scratch_bytes,
-        threads=threads,
+    inputs, workspace_bytes = (
+        (*network.inputs, _weights_input(network, weight_bytes)),
+        network.activation_bytes + scratch_bytes,
     )
-    manifest = make_manifest(whole, machine, SYMBOL) | {
-        "kind": "model",
-        "weights": WEIGHTS_FILE,
-        "activation_bytes": network.activation_bytes,
-        "index_limits": network.index_limits,
-        "calls": [(call.kernel, call.addresses) for call in network.calls],
-        "kernels": [
-            {"name": name, "definition": text, "source": unit}
-            for (name, text), unit in zip(network.definitions.items(), units, strict=True)
-        ],
-    }
-    digest = sha256(f"{source}{units}{manifest}".encode()).hexdigest()
-    symbol = manifest["symbol"] = f"tw_{stem(network.name)}_{digest[:8]}"
-    files = {name: text.replace(SYMBOL, symbol).encode() for name, text in units.items()}
-    return Generated(source.replace(SYMBOL, symbol), make_header(manifest, c_dialect(machine)), manifest, files=files)
+    return Generated.named(
+        source,
+        Interface(network.name, inputs, network.outputs, packed_bytes, workspace_bytes, threads, checks_indices=True),
+        c_dialect(machine),
+        kernel_sources=units,
+        kind="model",
+        weights=WEIGHTS_FILE,
+        **network.manifest(list(units)),
+    )
 
 
 def _weights_input(network: Network, size: int) -> Tensor:

@@ -21,8 +21,7 @@ from tests.strategies.definitions import long_sum, random_definition
 from tests.strategies.schedules import random_schedule
 from tilewright.tensors import TensorSpec
 from tuner.building.toolchain import BuildError, build_library
-from tuner.measure.bench import Candidate
-from tuner.records import KernelTask
+from tuner.records import Candidate, KernelTask
 from tuner.reference import UncheckableError, draw_samples, widened
 from tuner.targets.cpu.host import host_machine
 

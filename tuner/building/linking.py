@@ -8,7 +8,7 @@ from compiler.codegen.network import WEIGHTS_FILE, link
 from compiler.machine import Machine
 from compiler.network import Network
 from tilewright.bundle import Bundle
-from tuner.measure.bench import Candidate
+from tuner.records import Candidate
 
 
 def unbundled(bundle: bytes) -> Candidate:

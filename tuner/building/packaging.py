@@ -34,7 +34,7 @@ def make_bundle(code: Generated, schedule: Sequence[Step], task: Task, binary: b
         source_name: code.source.encode(),
         "kernel.h": code.header.encode(),
         binary_name: binary,
-        **code.files,
+        **{name: text.encode() for name, text in code.kernel_sources.items()},
     }
     description = {
         "kind": "operator",
@@ -49,7 +49,7 @@ def make_bundle(code: Generated, schedule: Sequence[Step], task: Task, binary: b
         "header": "kernel.h",
         "binary": binary_name,
     }
-    if code.manifest["target"] == "cpu":
+    if target.has_thread_pool:
         files |= {f"runtime/{name}": text for name, text in _runtime_files(code.manifest["architecture"]).items()}
         roles = {"source": _RUNTIME_SOURCE, "header": _RUNTIME_HEADER, "binary": _RUNTIME_BINARY}
         description["runtime"] = {role: f"runtime/{name}" for role, name in roles.items()}
@@ -68,11 +68,9 @@ def build_bundle(
 
 def labelled(bundle: Bundle, schedule: Sequence[Step]) -> Bundle:
     """A stored bundle with the field `approximations`, which the earliest ones lack."""
-    return (
-        bundle
-        if "approximations" in bundle.manifest.fields
-        else bundle.updated(approximations=approximations(schedule))
-    )
+    if "approximations" in bundle.manifest.fields:
+        return bundle
+    return bundle.updated(approximations=approximations(schedule))
 
 
 def _build(sources: dict[str, str], machine: Machine, compiler: str | None = None) -> bytes:

@@ -2,54 +2,88 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from typing import TYPE_CHECKING, TypeVar
+from contextlib import suppress
+from typing import Protocol, TypeVar
 
+from compiler.targets import TARGETS
 from tuner.cluster import worker
-from tuner.cluster.roster import resource
-from tuner.measure.bench import Candidate
-from tuner.processes.stopping import Stop
-from tuner.records import Cost, Device, Measurement, Task
-
-if TYPE_CHECKING:
-    from tuner.cluster.client import Cluster
+from tuner.cluster.file_cache import files_of
+from tuner.cluster.roster import WorkerInfo, resource
+from tuner.processes.stopping import Stop, Stopped
+from tuner.records import Candidate, Cost, Device, Measurement, ModelTask, Task
 
 T = TypeVar("T")
+
+CHUNK_BYTES = 4 << 20  # of a model's file, in one message
 
 _POLL_SECONDS = 0.1
 _POLLS_PER_HEADCOUNT = 5
 _BUILDS_FOR_OTHER_DEVICES = 4  # whose cores say nothing about their host
 
 
+class Dispatcher(Protocol):
+    """What the bench needs of its `Cluster`."""
+
+    def workers(self) -> list[WorkerInfo]: ...
+
+    def submit(
+        self, device: Device, function: Callable[..., T], *arguments: object, address: str | None = None
+    ) -> Future[T]: ...
+
+
+class _WorkerLeft(Exception):
+    """The one worker that could take a call is gone."""
+
+
 class DaskBench:
     """A `Bench`, made by `Cluster.bench`."""
 
-    def __init__(self, cluster: "Cluster", device: Device, on_waiting: Callable[[str | None], None]) -> None:
+    def __init__(self, cluster: Dispatcher, device: Device, on_waiting: Callable[[str | None], None]) -> None:
         self._cluster, self.device, self._on_waiting = cluster, device, on_waiting
         self._waiting = False
-        self._builds_at_once = device.cores if device.target == "cpu" else _BUILDS_FOR_OTHER_DEVICES
+        self._builds_at_once = device.cores if TARGETS[device.target].has_thread_pool else _BUILDS_FOR_OTHER_DEVICES
+        self._model_worker: str | None = None  # whole models go to one worker, so that their files are sent once
 
     @property
     def width(self) -> int:
-        return self._builds_at_once * max(self._headcount(), 1)
+        return self._builds_at_once * max(len(self._addresses()), 1)
 
     def measure(
         self, task: Task, candidates: Iterable[Candidate], to_beat: float | None, stop: Stop
     ) -> Iterator[tuple[int, Measurement]]:
-        """A worker takes as many candidates as it can build at once. Each has one result, however often it is run."""
-        batch = list(candidates)
-        running: dict[Future[dict[int, Measurement]], list[int]] = {}
+        """Each candidate has one result, however often workers die with it and it is run again."""
+        with suppress(Stopped):
+            if isinstance(task, ModelTask):
+                for position, candidate in enumerate(candidates):
+                    yield from self._on_one_worker(stop, worker.measure, task, {position: candidate}, to_beat).items()
+            else:
+                yield from self._on_all_workers(task, list(candidates), to_beat, stop)
+
+    def compare(self, task: Task, bundles: Sequence[bytes], seconds: float, stop: Stop) -> list[Cost | None]:
+        with suppress(Stopped):
+            return self._on_one_worker(stop, worker.compare, task, tuple(bundles), seconds)
+        return [None] * len(bundles)
+
+    def close(self) -> None:
+        """The connection belongs to the `Cluster`."""
+
+    def _on_all_workers(
+        self, task: Task, batch: list[Candidate], to_beat: float | None, stop: Stop
+    ) -> Iterator[tuple[int, Measurement]]:
+        """A worker takes as many candidates as it can build at once."""
+        running: dict[Future[dict[int, Measurement] | None], list[int]] = {}
 
         def submit(positions: list[int]) -> None:
             share = {position: batch[position] for position in positions}
             running[self._cluster.submit(self.device, worker.measure, task, share, to_beat)] = positions
 
         try:
-            workers = max(self._headcount(), 1)
-            shares = min(len(batch), max(workers, -(-len(batch) // self._builds_at_once)))
+            shares = min(len(batch), max(len(self._addresses()), -(-len(batch) // self._builds_at_once)))
             for first in range(shares):
                 submit(list(range(first, len(batch), shares)))
-            while running and (ended := self._next_to_end(running, stop)):
-                positions, results = running.pop(ended), ended.result()
+            while running:
+                ended = self._next_to_end(running, stop)
+                positions, results = running.pop(ended), ended.result() or {}
                 if unfinished := [position for position in positions if position not in results]:
                     submit(unfinished)  # their worker was leaving
                 yield from results.items()
@@ -57,22 +91,34 @@ class DaskBench:
             for future in running:
                 future.cancel()
 
-    def compare(self, task: Task, bundles: Sequence[bytes], seconds: float, stop: Stop) -> list[Cost | None]:
-        """All on one worker."""
+    def _on_one_worker(self, stop: Stop, function: Callable[..., T | None], task: Task, *arguments: object) -> T:
+        """Call the function until a worker sees it through. It gives `None` if its worker abandoned it."""
         while True:
-            future = self._cluster.submit(self.device, worker.compare, task, tuple(bundles), seconds)
             try:
-                if not self._next_to_end([future], stop):
-                    return [None] * len(bundles)
-                if (costs := future.result()) is not None:
-                    return costs
-            finally:
-                future.cancel()
+                address = self._send_files(task, stop) if isinstance(task, ModelTask) else None
+                if (result := self._call(address, stop, function, task, *arguments)) is not None:
+                    return result
+            except _WorkerLeft:
+                self._model_worker = None
 
-    def close(self) -> None:
-        """The connection belongs to the `Cluster`."""
+    def _send_files(self, task: ModelTask, stop: Stop) -> str:
+        """Gives the address of a worker that now has all of the model's files."""
+        address, missing = self._call(self._model_worker, stop, worker.missing_files, files_of(task))
+        self._model_worker = address
+        for file in missing:
+            with file.path.open("rb") as content:
+                for offset in range(0, max(file.size, 1), CHUNK_BYTES):
+                    self._call(address, stop, worker.receive_chunk, file, offset, content.read(CHUNK_BYTES))
+        return address
 
-    def _next_to_end(self, futures: Collection[Future[T]], stop: Stop) -> Future[T] | None:
+    def _call(self, address: str | None, stop: Stop, function: Callable[..., T], *arguments: object) -> T:
+        future = self._cluster.submit(self.device, function, *arguments, address=address)
+        try:
+            return self._next_to_end([future], stop, address).result()
+        finally:
+            future.cancel()
+
+    def _next_to_end(self, futures: Collection[Future[T]], stop: Stop, address: str | None = None) -> Future[T]:
         polls = 0
         while not stop():
             if done := wait(futures, _POLL_SECONDS, FIRST_COMPLETED).done:
@@ -80,8 +126,11 @@ class DaskBench:
                 return done.pop()
             polls += 1
             if polls % _POLLS_PER_HEADCOUNT == 0:
-                self._report(waiting=not self._headcount())
-        return None
+                present = self._addresses()
+                self._report(waiting=not present)
+                if address and address not in present:
+                    raise _WorkerLeft
+        raise Stopped
 
     def _report(self, waiting: bool) -> None:
         if waiting != self._waiting:
@@ -90,5 +139,6 @@ class DaskBench:
                 f"a worker with a {self.device.target} device of kind {self.device.kind}" if waiting else None
             )
 
-    def _headcount(self) -> int:
-        return sum(resource(self.device) in map(resource, info.devices) for info in self._cluster.workers())
+    def _addresses(self) -> list[str]:
+        workers = self._cluster.workers()
+        return [info.address for info in workers if resource(self.device) in map(resource, info.devices)]

@@ -47,14 +47,19 @@ class Cluster:
         """`on_waiting` is told what is lacking when no worker has such a device, and `None` once one has again."""
         return DaskBench(self, device, on_waiting)
 
-    def submit(self, device: Device, function: Callable[..., T], *arguments: object) -> Future[T]:
-        """Call `function` on a worker with such a device, again elsewhere if it dies. Cancelling reaches the worker."""
+    def submit(
+        self, device: Device, function: Callable[..., T], *arguments: object, address: str | None = None
+    ) -> Future[T]:
+        """Call `function` on a worker with such a device. Cancelling the future reaches the worker.
+
+        If the worker dies the call goes to another, unless `address` names the only one that may take it.
+        """
 
         async def call() -> T:
             if self._client.status != "running":
                 raise self._unreachable("the connection is closed")
             key, resources = f"{function.__name__}-{uuid.uuid4()}", {roster.resource(device): 1}
-            future = self._client.submit(function, *arguments, key=key, resources=resources)
+            future = self._client.submit(function, *arguments, key=key, resources=resources, workers=address)
             try:
                 result: T = await future
                 return result

@@ -1,4 +1,4 @@
-"""Who has joined, and what they can serve."""
+"""The workers that have joined a scheduler, and their devices."""
 
 import json
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ def resource(device: Device) -> str:
 
 
 def rows_of(scheduler: Any) -> list[tuple[str, str, bool, float]]:
-    """Plain data, fit for the network."""
+    """The workers that have joined, as plain data that Dask can send."""
     joined = [worker for worker in scheduler.workers.values() if GREETING in worker.extra]
     return [(worker.extra[GREETING], worker.address, bool(worker.processing), worker.last_seen) for worker in joined]
 

@@ -12,12 +12,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from tuner.cluster.file_cache import FileCache
 from tuner.cluster.roster import GREETING, greeting, resource
 from tuner.cluster.transport import ClusterError, Endpoint, import_distributed, import_extra
 from tuner.measure import LocalBench
-from tuner.measure.bench import Candidate
+from tuner.processes.nursery import Nursery
 from tuner.processes.stopping import Stop
-from tuner.records import Cost, Device, KernelTask, Measurement, Task
+from tuner.records import Candidate, Cost, Device, HashedFile, KernelTask, Measurement, Task
 from tuner.targets.table import TARGETS, find_devices, open_bench
 
 _RETRY_SECONDS = 0.5
@@ -69,21 +70,32 @@ def run_worker(
     asyncio.run(serve_all())
 
 
-def measure(task: Task, candidates: Mapping[int, Candidate], to_beat: float | None) -> dict[int, Measurement]:
-    """Results are missing for candidates that were abandoned."""
-    bench, task, stop = _context(task)
-    positions = list(candidates)
-    return {positions[i]: result for i, result in bench.measure(task, list(candidates.values()), to_beat, stop)}
+def measure(task: Task, candidates: Mapping[int, Candidate], to_beat: float | None) -> dict[int, Measurement] | None:
+    """Results are missing for candidates that were abandoned, and it gives `None` if all were."""
+    bench, local_task, stop = _context(task)
+    results = bench.measure(local_task, list(candidates.values()), to_beat, stop) if local_task else ()
+    return {list(candidates)[i]: result for i, result in results} or None
 
 
 def compare(task: Task, bundles: Sequence[bytes], seconds: float) -> list[Cost | None] | None:
-    """`None` if it was abandoned."""
-    bench, task, stop = _context(task)
-    costs = bench.compare(task, bundles, seconds, stop)
+    """Gives `None` if it was abandoned."""
+    bench, local_task, stop = _context(task)
+    costs = bench.compare(local_task, bundles, seconds, stop) if local_task else None
     return None if stop() else costs
 
 
-def _context(task: Task) -> tuple[LocalBench, Task, Stop]:
+def missing_files(files: Sequence[HashedFile]) -> tuple[str, list[HashedFile]]:
+    """This worker's address, and those of the files that it lacks."""
+    worker = import_extra("distributed").get_worker()
+    return worker.address, worker.files.missing(files)
+
+
+def receive_chunk(file: HashedFile, offset: int, chunk: bytes) -> None:
+    import_extra("distributed").get_worker().files.receive(file, offset, chunk)
+
+
+def _context(task: Task) -> tuple[LocalBench, Task | None, Stop]:
+    """The task comes back with this machine's paths, or as `None` if a file of its model is missing."""
     worker = import_extra("distributed").get_worker()
     state = worker.state.tasks.get(worker.get_current_task())
 
@@ -93,8 +105,11 @@ def _context(task: Task) -> tuple[LocalBench, Task, Stop]:
 
     if isinstance(task, KernelTask):
         externs = worker.setup.extern_folder
-        task = replace(task, extern_folder=str(externs) if externs else None)
-    return worker.benches[task.target], task, stop
+        local_task = replace(task, extern_folder=str(externs) if externs else None)
+    else:
+        local_task = worker.files.localised(task)
+    worker.files.drop_idle()
+    return worker.benches[task.target], local_task, stop
 
 
 async def _serve(scheduler: Endpoint, setup: _Setup) -> None:
@@ -106,6 +121,8 @@ async def _serve(scheduler: Endpoint, setup: _Setup) -> None:
 
     with ExitStack() as stack:
         benches = {d.target: stack.enter_context(open_bench(d.target, setup.compiler, setup.folder)) for d in devices}
+        stack.callback((scratch := Nursery()).close)
+        files = FileCache(scratch.folder)
         while True:
             host = await _wait_for(scheduler, security)
             worker = Worker(
@@ -119,7 +136,7 @@ async def _serve(scheduler: Endpoint, setup: _Setup) -> None:
                 resources=dict.fromkeys(map(resource, devices), 1),
                 startup_information={GREETING: lambda _: greeting(setup.name, devices)},
             )
-            worker.benches, worker.setup = benches, setup
+            worker.benches, worker.setup, worker.files = benches, setup, files
             try:
                 await worker
                 _log.info("joined %s with %s", scheduler, "; ".join(f"{d.name} ({d.kind})" for d in devices))

@@ -17,8 +17,21 @@ from compiler.codegen import Generated
 from compiler.errors import ScheduleError
 from compiler.frontend import computation_key
 from tuner.jobs.final import hold_final
-from tuner.measure.bench import Bench, Candidate
-from tuner.records import Built, Cost, Device, History, KernelTask, Measurement, Outcome, Plan, Step, Task, Trial
+from tuner.measure.bench import Bench
+from tuner.records import (
+    Built,
+    Candidate,
+    Cost,
+    Device,
+    History,
+    KernelTask,
+    Measurement,
+    Outcome,
+    Plan,
+    Step,
+    Task,
+    Trial,
+)
 from tuner.reference import UncheckableError
 from tuner.search import Guidance, Proposal, Search
 from tuner.targets.table import TARGETS, space_and_model
@@ -53,7 +66,7 @@ def key_for(computation: str, task: Task, device: Device) -> str:
 def source_digest(code: Generated) -> str:
     """The same whatever the user called things: the printer ends every name that comes from theirs in an underscore."""
     numbers: dict[str, int] = {}
-    source = code.source.replace(code.manifest["symbol"], "") + str(code.manifest.get("launches", ""))
+    source = code.source.replace(code.symbol, "") + str(code.manifest.get("launches", ""))
     plain = re.sub(r"\b[A-Za-z]\w*_\b", lambda name: f"${numbers.setdefault(name[0], len(numbers))}", source)
     return hashlib.sha256(plain.encode()).hexdigest()
 

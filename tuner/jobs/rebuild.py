@@ -9,9 +9,9 @@ from tilewright.bundle import Bundle
 from tuner.building.linking import linked, unbundled
 from tuner.building.packaging import build_bundle
 from tuner.jobs.model import kernel_tasks
-from tuner.measure.bench import Bench, Candidate
+from tuner.measure.bench import Bench
 from tuner.processes.stopping import never
-from tuner.records import KernelTask, Step, Task
+from tuner.records import Candidate, KernelTask, Step, Task
 
 
 def rebuild(old: Bundle, bench: Bench, threads: int | None = None, extern_folder: str | None = None) -> Bundle:

@@ -1,17 +1,9 @@
 """The one interface through which candidates are built, checked and timed."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Protocol
 
-from compiler.codegen import Generated
-from tuner.records import Cost, Device, Measurement, Step, Task
-
-
-@dataclass(frozen=True)
-class Candidate:
-    schedule: list[Step]
-    code: Generated
+from tuner.records import Candidate, Cost, Device, Measurement, Task
 
 
 class Bench(Protocol):

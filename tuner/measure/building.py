@@ -7,11 +7,10 @@ from pathlib import Path
 
 from compiler.codegen import Generated
 from tuner.building.packaging import make_bundle
-from tuner.measure.bench import Candidate
 from tuner.measure.processor_lock import processor_lock
 from tuner.processes.nursery import Nursery
 from tuner.processes.stopping import Stop, Stopped
-from tuner.records import Measurement, Task, TrialState
+from tuner.records import Candidate, Measurement, Task, TrialState
 
 BUILD_SECONDS = 120  # for each file
 

@@ -1,11 +1,12 @@
 """What checks and measures the kernels of one program. It lives in the child process, and each target has its own."""
 
+import mmap
 from abc import ABC, abstractmethod
 from pathlib import Path
 
 from compiler.ir.program import Program
 from tuner.measure import samples
-from tuner.records import Measurement
+from tuner.records import KernelTask, Measurement, Task
 from tuner.reference import Sample, draw_samples, widened
 
 # As floats the first is NaN and the second is huge. No right answer looks like both.
@@ -17,7 +18,13 @@ class Harness(ABC):
 
     def __init__(self, program: Program, folder: Path) -> None:
         self.program, self.folder = program, folder
-        self._samples: dict[int, list[Sample]] = {}
+        self._samples: dict[int, tuple[list[Sample], mmap.mmap]] = {}
+
+    @classmethod
+    def for_task(cls, task: Task, folder: Path) -> object:
+        """What answers the runner's requests about the task. A target that can run whole models adds those."""
+        assert isinstance(task, KernelTask)
+        return cls(task.program(), folder)
 
     def samples(self, extra_roundings: int) -> list[Sample]:
         if extra_roundings not in self._samples:
@@ -27,7 +34,12 @@ class Harness(ABC):
             elif not path.exists():
                 samples.save(draw_samples(self.program), path)
             self._samples[extra_roundings] = samples.mapped(path)
-        return self._samples[extra_roundings]
+        return self._samples[extra_roundings][0]
+
+    def release_samples(self) -> None:
+        """Drop the samples' pages from this process's memory. They are read from their files again when needed."""
+        for _, mapping in self._samples.values():
+            mapping.madvise(mmap.MADV_DONTNEED)
 
     def prepare(self, widenings: list[int]) -> None:
         for extra_roundings in widenings:

@@ -7,7 +7,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -17,7 +17,6 @@ from compiler.codegen import Generated
 from compiler.machine import Machine
 from compiler.rewrites import extra_roundings_of
 from tilewright import available_cores
-from tuner.measure.bench import Candidate
 from tuner.measure.building import build
 from tuner.measure.harness import Harness
 from tuner.measure.processor_lock import processor_lock
@@ -25,7 +24,7 @@ from tuner.measure.runner import Failure, Runner
 from tuner.measure.timing import summary
 from tuner.processes.nursery import Nursery
 from tuner.processes.stopping import POLL_SECONDS, Stop, Stopped
-from tuner.records import Cost, Device, KernelTask, Measurement, ModelTask, Task, TrialState
+from tuner.records import Candidate, Cost, Device, KernelTask, Measurement, ModelTask, Task, TrialState
 from tuner.reference import UncheckableError
 
 # Samples are kept for many tasks, since a model's kernels take turns.
@@ -57,7 +56,7 @@ class LocalBench(ABC):
     ) -> Iterator[tuple[int, Measurement]]:
         """Raises `UncheckableError` if no kernel for the task could be told from a wrong one."""
         stop, folder = _throttled(stop), self._sample_folder(task)
-        with suppress(Stopped):
+        with suppress(Stopped), self._alone_if_model(task):
             built = self._build(task, folder, candidates, stop)
             yield from enumerate(self._trials(task, folder, built, to_beat, stop))
 
@@ -66,7 +65,7 @@ class LocalBench(ABC):
         stop, folder, share = _throttled(stop), self._sample_folder(task), seconds / max(len(bundles), 1)
         times: dict[int, list[float]] = {position: [] for position in range(len(bundles))}
         used = [0.0] * len(bundles)
-        with suppress(Stopped):
+        with suppress(Stopped), self._alone_if_model(task):
             self._prepare(task, folder, [0], stop)
             for number in range(_ROUNDS):
                 allowance = share * (3 if number < _FEWEST_ROUNDS else 1.5)
@@ -106,6 +105,16 @@ class LocalBench(ABC):
     @abstractmethod
     def _build_command(self, machine: Machine, code: Generated, output: Path) -> list[str]:
         """A command that makes the binary at `output`."""
+
+    @contextmanager
+    def _alone_if_model(self, task: Task) -> Iterator[None]:
+        """A model gets a process of its own, so that its memory neither adds to a kernel's nor outlasts its check."""
+        retire = self._runner.retire if isinstance(task, ModelTask) else lambda: None
+        retire()
+        try:
+            yield
+        finally:
+            retire()
 
     def _build(self, task: Task, folder: Path, candidates: Iterable[Candidate], stop: Stop) -> list[Build]:
         """Build all, and meanwhile have the reference worked out. Only this thread calls `stop`."""

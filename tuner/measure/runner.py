@@ -14,7 +14,7 @@ from tuner.measure.harness import Harness
 from tuner.measure.limits import become_expendable
 from tuner.processes.rpc import Child, ChildDied
 from tuner.processes.stopping import Stop
-from tuner.records import KernelTask, ModelTask, Task, TrialState
+from tuner.records import Task, TrialState
 
 REQUESTS_PER_PROCESS = 500  # bounds whatever loading libraries leaks
 
@@ -91,7 +91,7 @@ class Runner:
 
 
 @contextmanager
-def run_kernels(kernel_harness: type[Harness]) -> Iterator[Callable[[Request], Any]]:
+def run_kernels(kind: type[Harness]) -> Iterator[Callable[[Request], Any]]:
     """The entry of the child process. It keeps one harness, that of the latest task."""
     become_expendable()
     harness: Any = None
@@ -99,16 +99,7 @@ def run_kernels(kernel_harness: type[Harness]) -> Iterator[Callable[[Request], A
     def answer(request: Request) -> Any:
         nonlocal harness
         if harness is None or harness.folder != request.folder:
-            harness = _harness_for(request.task, request.folder, kernel_harness)
+            harness = kind.for_task(request.task, request.folder)
         return getattr(harness, request.method)(*request.arguments)
 
     yield answer
-
-
-def _harness_for(task: Task, folder: Path, kernel_harness: type[Harness]) -> object:
-    if isinstance(task, KernelTask):
-        return kernel_harness(task.program(), folder)
-    from tuner.model_check.harness import ModelHarness  # it needs the `onnx` extra
-
-    assert isinstance(task, ModelTask)
-    return ModelHarness(task, folder)

@@ -21,14 +21,14 @@ def save(samples: list[Sample], path: Path) -> None:
     draft.replace(path)
 
 
-def mapped(path: Path) -> list[Sample]:
+def mapped(path: Path) -> tuple[list[Sample], mmap.mmap]:
+    """The samples, whose arrays are views of the mapping."""
     with path.open("rb") as file:
         outline, sizes = pickle.load(file)
-        position, memory = file.tell(), memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        position, mapping = file.tell(), mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     buffers = []
     for size in sizes:
         position += -position % _ALIGNMENT
-        buffers.append(memory[position : position + size])
+        buffers.append(memoryview(mapping)[position : position + size])
         position += size
-    samples: list[Sample] = pickle.loads(outline, buffers=buffers)
-    return samples
+    return pickle.loads(outline, buffers=buffers), mapping

@@ -12,8 +12,7 @@ from tilewright.bundle import Bundle
 from tilewright.weights import sha256_of
 from tuner.building.linking import linked
 from tuner.building.packaging import build_bundle
-from tuner.measure.bench import Candidate
-from tuner.records import Task
+from tuner.records import Candidate, Task
 from tuner.targets.cpu.host import host_machine
 
 

@@ -1,3 +1,4 @@
+import shutil
 import signal
 import socket
 import subprocess
@@ -12,7 +13,11 @@ import psutil
 import pytest
 
 import tilewright
+from tests.compiler.onnx.building import candidate_of, imported
+from tests.compiler.onnx.samples import classifier
 from tests.tuner.measure.planted import DOUBLE, candidate, eventually, followed_by, hanging, is_gone, never, results
+from tests.tuner.model_check.test_check import model_task
+from tilewright.bundle import Bundle
 from tuner.cluster import Cluster, ClusterError, Scheduler, make_certificates, run_worker
 from tuner.measure import UncheckableError
 from tuner.records import KernelTask, TrialState
@@ -148,6 +153,34 @@ def test_no_trial_is_lost_or_repeated_when_workers_die_leave_and_join(stack, sta
     scheduler.close()
     with pytest.raises(ClusterError, match="cannot reach the scheduler"):
         results(bench, DOUBLE, [candidate(DOUBLE)])
+
+
+def test_a_model_reaches_a_worker_in_chunks_and_only_once(stack, start_worker, tmp_path, monkeypatch):
+    scheduler = stack.enter_context(Scheduler("127.0.0.1:0"))
+    first = start_worker("first", scheduler.address)
+    network = imported(model := classifier(), batch=3)
+    task, whole = model_task(model, network, tmp_path / "files", batch=3), candidate_of(network)
+    eventually(lambda: names(scheduler))
+    cluster, chunks = stack.enter_context(Cluster(scheduler.address)), []
+    bench, submit = cluster.bench(cluster.workers()[0].devices[0]), cluster.submit
+
+    def noting_chunks(device, function, *arguments, **options):
+        chunks.extend(arguments[2:] if function.__name__ == "receive_chunk" else ())
+        return submit(device, function, *arguments, **options)
+
+    monkeypatch.setattr(cluster, "submit", noting_chunks)
+    monkeypatch.setattr("tuner.cluster.bench.CHUNK_BYTES", 4000)
+    [measured], size = results(bench, task, [whole]), task.onnx.model.size + task.weights.size
+    assert max(map(len, chunks)) == 4000 and sum(map(len, chunks)) == size
+    assert Bundle.read(measured.bundle).weights is None
+
+    shutil.rmtree(tmp_path / "files")  # the worker has copies of its own
+    assert bench.compare(task, [measured.bundle], 0.01, never)[0].value > 0 and sum(map(len, chunks)) == size
+
+    first.kill()
+    start_worker("second", scheduler.address)
+    task = model_task(model, network, tmp_path / "files", batch=3)
+    assert bench.compare(task, [measured.bundle], 0.01, never)[0].value > 0 and sum(map(len, chunks)) == 2 * size
 
 
 def test_other_certificates_are_refused(stack, start_worker, tmp_path):

@@ -8,8 +8,7 @@ from dataclasses import replace
 import psutil
 
 from compiler import generate
-from tuner.measure.bench import Candidate
-from tuner.records import KernelTask
+from tuner.records import Candidate, KernelTask
 from tuner.targets.cpu.host import host_machine
 
 DOUBLE = KernelTask("def double(X: f32[1003]):\n    Y[i:1003] = 2 * X[i]\n    return Y")

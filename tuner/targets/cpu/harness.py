@@ -12,12 +12,12 @@ from tilewright.tensors import Array, TensorSpec, aligned_empty
 from tuner.measure import limits, timing
 from tuner.measure.guarded import GuardedTensor, guarded_scratch
 from tuner.measure.harness import JUNK, Harness
-from tuner.records import Cost, Measurement, TrialState
+from tuner.records import Cost, Measurement, ModelTask, Task, TrialState
 from tuner.reference import Sample
 
 T = TypeVar("T")
 
-_KEPT_BYTES = 512 << 20  # tensors larger than this in all get fresh buffers for each run
+_KEPT_BYTES = 128 << 20  # tensors larger than this in all get fresh buffers for each run, so only one set is alive
 
 
 class CpuHarness(Harness):
@@ -25,6 +25,14 @@ class CpuHarness(Harness):
         super().__init__(program, folder)
         self._kept: dict[str, Any] = {}
         self._kept_for: tuple[TensorSpec, ...] = ()
+
+    @classmethod
+    def for_task(cls, task: Task, folder: Path) -> object:
+        if not isinstance(task, ModelTask):
+            return super().for_task(task, folder)
+        from tuner.model_check.harness import ModelHarness  # it needs the `onnx` extra
+
+        return ModelHarness(task, folder)
 
     def trial(self, bundle: bytes, extra_roundings: int, to_beat: float | None) -> Measurement:
         entry, chosen = Entry(Bundle.read(bundle)), self.samples(extra_roundings)
@@ -100,7 +108,10 @@ class CpuHarness(Harness):
         """Reuse buffers while candidates agree on their layouts."""
         if _specs(entry) != self._kept_for:
             self._kept, self._kept_for = {}, _specs(entry)
-        made: T = self._kept.get(role) or make()
+        made: T | None = self._kept.get(role)
+        if made is None:
+            made = make()
+            self.release_samples()  # the inputs have been copied
         if _tensor_bytes(entry) <= _KEPT_BYTES:
             self._kept[role] = made
         return made

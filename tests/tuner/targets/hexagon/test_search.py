@@ -11,8 +11,7 @@ from compiler.library import operators
 from tests.scheduling import library
 from tests.service.processes import Server
 from tilewright import ServiceError
-from tuner.measure.bench import Candidate
-from tuner.records import KernelTask
+from tuner.records import Candidate, KernelTask
 from tuner.targets.table import space_and_model
 
 AWKWARD = {"H": 5, "W": 9, "C": 37, "K": 70, "M": 7, "N": 2}

@@ -14,8 +14,7 @@ from compiler.frontend.layouts import NAMED
 from compiler.machine import HEXAGON
 from tests.scheduling import definition, step
 from tests.tuner.targets.hexagon.building import kernel_of
-from tuner.measure.bench import Candidate
-from tuner.records import KernelTask, TrialState
+from tuner.records import Candidate, KernelTask, TrialState
 from tuner.targets.hexagon import limits
 from tuner.targets.table import find_devices
 

@@ -11,11 +11,11 @@ from compiler.frontend.folding import fold, value_of
 from compiler.frontend.names import Names
 from compiler.frontend.operations import Operations, clamped, logical, padded, reduction
 from compiler.frontend.promotion import Value, kept_type, typed
-from compiler.frontend.proof import Assumption, range_if_unsafe
+from compiler.frontend.proof import range_if_unsafe
 from compiler.frontend.syntax import Refusal, at, counted, items, quote, suggest
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import FALSE, TRUE, Axis, Expr, Index, Read, Unary
-from compiler.ir.facts import Facts
+from compiler.ir.facts import Condition, Facts
 from compiler.ir.program import Tensor
 from compiler.ir.reducers import REDUCERS
 
@@ -53,7 +53,7 @@ class Scope:
     names: Names
     loops: tuple[str, ...] = ()
     facts: Facts = field(default_factory=Facts)
-    assumed: tuple[Assumption, ...] = ()
+    assumed: tuple[Condition, ...] = ()
     in_stage: bool = False  # false within a size or a derived number
 
     @property

@@ -3,16 +3,14 @@
 from collections.abc import Iterator
 
 from compiler.frontend.limits import Meter
-from compiler.ir.expr import Binary, Compare, Const, Expr, Index, Unary
-from compiler.ir.facts import Facts, Interval
-
-Assumption = tuple[Expr, bool]
+from compiler.ir.expr import Binary, Compare, Const, Expr, Index
+from compiler.ir.facts import Condition, Facts, Interval, conjuncts
 
 _SPLITS = 8  # how deep case splits may nest; ignoring further conditions can only cause a refusal
 
 
 def range_if_unsafe(
-    index: Index, extent: int, facts: Facts, assumed: tuple[Assumption, ...], meter: Meter
+    index: Index, extent: int, facts: Facts, assumed: tuple[Condition, ...], meter: Meter
 ) -> Interval | None:
     """`None` if `index` is provably within `0 … extent - 1`, and otherwise the range that it may reach."""
     effort = meter.complexity(index).effort
@@ -24,7 +22,7 @@ def range_if_unsafe(
         low, high = case.bounds(index)
         return None if low > high or (low >= 0 and high < extent) else (low, high)
 
-    def explore(case: Facts, pending: list[Assumption], splits: int) -> Iterator[Interval]:
+    def explore(case: Facts, pending: list[Condition], splits: int) -> Iterator[Interval]:
         case, choices = _assume(case, pending, meter)
         if not (reached := reach(case)):
             return
@@ -45,18 +43,14 @@ def _cost_of_a_bound(facts: Facts) -> int:
     return 1 + len(facts.constraints) ** 2
 
 
-def _assume(facts: Facts, assumed: list[Assumption], meter: Meter) -> tuple[Facts, list[Assumption]]:
+def _assume(facts: Facts, assumed: list[Condition], meter: Meter) -> tuple[Facts, list[Condition]]:
     """Add to `facts` each assumption that needs no case split, and also return those that do need one."""
-    pending = assumed[::-1]
-    choices: list[Assumption] = []
-    while pending and not facts.impossible:
-        condition, truth = pending.pop()
+    choices: list[Condition] = []
+    for condition, truth in (part for whole in assumed for part in conjuncts(*whole)):
+        if facts.impossible:
+            break
         meter.spend(1)
         match condition:
-            case Unary("not", inner):
-                pending.append((inner, not truth))
-            case Binary("and" | "or" as op, a, b) if (op == "and") == truth:
-                pending += [(b, truth), (a, truth)]
             case Binary("and" | "or"):
                 choices.append((condition, truth))
             case Const() | Compare(_, Index(), Index()):
@@ -67,7 +61,7 @@ def _assume(facts: Facts, assumed: list[Assumption], meter: Meter) -> tuple[Fact
     return facts, choices
 
 
-def _alternatives(condition: Expr, truth: bool) -> list[list[Assumption]]:
+def _alternatives(condition: Expr, truth: bool) -> list[list[Condition]]:
     a, b = condition.children()
     if isinstance(condition, Compare):
         return [[(Compare("<", a, b), True)], [(Compare(">", a, b), True)]]

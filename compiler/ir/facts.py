@@ -28,18 +28,29 @@ from compiler.ir.expr import (
 )
 
 Interval = tuple[int, int]  # both ends included
+Condition = tuple[Expr, bool]  # an expression, and the value that it must have
 
 _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
 _CHAINED_CONSTRAINTS = 2  # how many constraints may be combined to derive one bound
 
 
-def implied(condition: Expr, truth: bool = True) -> list[Index]:
-    """Indices that are all at least 0 whenever `condition` has the value `truth`."""
+def conjuncts(condition: Expr, truth: bool = True) -> list[Condition]:
+    """Split a condition into parts that must all hold: `not (a or b)` gives `[(a, False), (b, False)]`."""
     match condition:
         case Unary("not", inner):
-            return implied(inner, not truth)
+            return conjuncts(inner, not truth)
         case Binary("and" | "or" as op, a, b) if (op == "and") == truth:
-            return implied(a, truth) + implied(b, truth)
+            return conjuncts(a, truth) + conjuncts(b, truth)
+    return [(condition, truth)]
+
+
+def implied(condition: Expr, truth: bool = True) -> list[Index]:
+    """Indices that are all at least 0 whenever `condition` has the value `truth`."""
+    return [index for part in conjuncts(condition, truth) for index in _implied_by_comparison(*part)]
+
+
+def _implied_by_comparison(condition: Expr, truth: bool) -> list[Index]:
+    match condition:
         case Compare(op, Index() as a, Index() as b):
             gap = a - b
             match op if truth else _OPPOSITE[op]:
@@ -92,19 +103,16 @@ class Facts:
         return narrowed
 
     def assuming(self, condition: Expr, truth: bool = True) -> Facts:
-        match condition:
-            case Const(value):
-                return self if bool(value) == truth else Facts(self.ranges, self.constraints, True)
-            case Unary("not", inner):
-                return self.assuming(inner, not truth)
-            case Binary("and" | "or" as op, a, b) if (op == "and") == truth:
-                return self.assuming(a, truth).assuming(b, truth)
-            case Compare("==" | "!=" as op, Index() as a, Index() as b) if (op == "!=") == truth:
-                low, high = self.bounds(a - b)
-                return self.given(a - b - 1) if low >= 0 else self.given(b - a - 1) if high <= 0 else self
         facts = self
-        for index in implied(condition, truth):
-            facts = facts.given(index)
+        for part, holds in conjuncts(condition, truth):
+            match part:
+                case Const(value) if bool(value) != holds:
+                    facts = Facts(facts.ranges, facts.constraints, True)
+                case Compare("==" | "!=" as op, Index() as a, Index() as b) if (op == "!=") == holds:
+                    low, high = facts.bounds(a - b)
+                    facts = facts.given(a - b - 1) if low >= 0 else facts.given(b - a - 1) if high <= 0 else facts
+            for index in _implied_by_comparison(part, holds):
+                facts = facts.given(index)
         return facts
 
     def bounds(self, expr: Expr) -> Interval:

@@ -27,7 +27,7 @@ def _greatest(dtype: DType) -> Values:
     return (constant(inf if dtype.is_float else dtype.limits[1], dtype),)
 
 
-def _with_last_position(extreme: Reducer, dtype: DType) -> Values:
+def _arg_identity(extreme: Reducer, dtype: DType) -> Values:
     return extreme.identity(dtype) + _greatest(DType.i64)
 
 
@@ -56,10 +56,6 @@ SUM = Reducer("sum", _value, partial(_number, 0), partial(_combined, "+"), is_ar
 PROD = Reducer("prod", _value, partial(_number, 1), partial(_combined, "*"), is_arithmetic=True)
 MAX = Reducer("max", _value, _least, partial(_combined, "max"))
 MIN = Reducer("min", _value, _greatest, partial(_combined, "min"))
-ARGMAX = Reducer(
-    "argmax", _value_and_position, partial(_with_last_position, MAX), partial(_winner, ">"), takes_one_axis=True
-)
-ARGMIN = Reducer(
-    "argmin", _value_and_position, partial(_with_last_position, MIN), partial(_winner, "<"), takes_one_axis=True
-)
+ARGMAX = Reducer("argmax", _value_and_position, partial(_arg_identity, MAX), partial(_winner, ">"), takes_one_axis=True)
+ARGMIN = Reducer("argmin", _value_and_position, partial(_arg_identity, MIN), partial(_winner, "<"), takes_one_axis=True)
 REDUCERS = {reducer.name: reducer for reducer in (SUM, PROD, MAX, MIN, ARGMAX, ARGMIN)}

@@ -28,9 +28,9 @@ from compiler.ir.expr import (
     transform,
     variables,
 )
-from compiler.ir.facts import Facts
+from compiler.ir.facts import Condition, Facts
 from compiler.ir.reducers import SUM
-from compiler.rewrites.products import Condition, Product, products
+from compiler.rewrites.products import Product, products
 from compiler.rewrites.sums import SumSite, at, index
 from compiler.simplify import simplify_index
 

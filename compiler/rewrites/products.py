@@ -7,12 +7,10 @@ from functools import reduce
 
 from compiler.frontend.folding import value_of
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Binary, Cast, Expr, Index, Pad, Read, Reduce, Select, Unary, cast, constant, walk
-from compiler.ir.facts import Facts
+from compiler.ir.expr import Binary, Cast, Expr, Index, Pad, Read, Reduce, Select, cast, constant, walk
+from compiler.ir.facts import Condition, Facts, conjuncts
 from compiler.ir.program import Tensor
 from compiler.simplify import reads_stay_inside
-
-Condition = tuple[Expr, bool]  # an expression, and the value that it must have
 
 
 @dataclass(frozen=True)
@@ -56,21 +54,12 @@ def _factors(term: Expr) -> tuple[list[Expr], list[Condition]]:
         case Select(condition, then, otherwise) if 0 in (value_of(then), value_of(otherwise)):
             truth = value_of(otherwise) == 0
             factors, conditions = _factors(then if truth else otherwise)
-            return factors, _conjuncts(condition, truth) + conditions
+            return factors, conjuncts(condition, truth) + conditions
         case Cast(Select() as inner, dtype):
             factors, conditions = _factors(inner)
             if len(factors) == 1:
                 return [Cast(factors[0], dtype)], conditions
     return [term], []
-
-
-def _conjuncts(condition: Expr, truth: bool) -> list[Condition]:
-    match condition:
-        case Unary("not", inner):
-            return _conjuncts(inner, not truth)
-        case Binary("and" | "or" as op, a, b) if (op == "and") == truth:
-            return _conjuncts(a, truth) + _conjuncts(b, truth)
-    return [(condition, truth)]
 
 
 def _as_pad(factor: Expr, tensors: dict[str, Tensor]) -> Pad | None:

@@ -3,14 +3,14 @@
 from dataclasses import replace
 
 from compiler.errors import ScheduleError
-from compiler.ir.expr import Axis, Index, Read, substitute
+from compiler.ir.expr import Axis, Index, Read
 from compiler.ir.program import Tensor
 from compiler.rewrites import REWRITES
 from compiler.schedule.bounds import unfold
 from compiler.schedule.fusion_steps import with_reduction_loops
 from compiler.schedule.initial import initial_state
 from compiler.schedule.loop_steps import require_untouched
-from compiler.schedule.state import Reduction, Split, Stage, State, Total
+from compiler.schedule.state import Split, Stage, State, Total
 
 
 def rfactor(state: State, stage: str, loop: str) -> State:
@@ -34,18 +34,11 @@ def rfactor(state: State, stage: str, loop: str) -> State:
         Tensor(n, term.dtype, tuple(axis.extent for axis in axes))
         for n, term in zip(names, reduction.terms, strict=True)
     )
-    partial = Reduction(
-        reduction.reducer,
-        tuple(Axis(other, extents[other]) for other in reducing if other != loop),
-        tuple(substitute(term, values) for term in reduction.terms),
-        (*(Index.of(substitute(index, values)) for index in reduction.where), *tails),
-        reduction.needed,
-    )
+    partial = reduction.over((Axis(other, extents[other]) for other in reducing if other != loop), values)
+    partial = replace(partial, where=(*partial.where, *tails))
     totals = tuple(Total(position, output.dtype) for position, output in enumerate(outputs))
     indices = tuple(Index.of(axis.name) for axis in axes)
-    final = Reduction(
-        reduction.reducer, (kept,), tuple(Read(t.name, indices, t.dtype) for t in outputs), (), reduction.needed
-    )
+    final = replace(reduction, axes=(kept,), terms=tuple(Read(t.name, indices, t.dtype) for t in outputs), where=())
     spatial, relations = {axis.name for axis in target.axes}, []
     for relation in target.relations:
         if (relation.parent if isinstance(relation, Split) else relation.parts[0]) in spatial:

@@ -115,7 +115,7 @@ def _box_read(
         nest = nests[reader.name]
         if not all(nest.extents.values()):
             continue
-        for read in (read for expr in reader.terms + reader.results for read in accesses(expr) if read.tensor in made):
+        for read in (read for read in reader.reads if read.tensor in made):
             for column, index in zip(spans, read.indices, strict=True):
                 column.append(separate(simplify_index(Index.of(nest.bind(index)), nest.ranges), outer, nest.facts))
     origin, shape = [], []
@@ -133,9 +133,8 @@ def _box_read(
 
 
 def _nest(stage: Stage, origin: tuple[Index, ...], shape: tuple[int, ...], around: Facts) -> Nest:
-    roots = {axis.name: axis.extent for axis in stage.all_axes} | {
-        a.name: n for a, n in zip(stage.axes, shape, strict=True)
-    }
+    roots = {axis.name: axis.extent for axis in stage.all_axes}
+    roots |= {axis.name: extent for axis, extent in zip(stage.axes, shape, strict=True)}
     extents, relative, tails = unfold(stage, roots, lambda loop: variable(stage, loop))
     facts = ranges = Facts(
         around.ranges | {variable(stage, loop.name): (0, extents[loop.name] - 1) for loop in stage.loops}

@@ -5,22 +5,15 @@ from math import prod
 
 from compiler.errors import DefinitionError, ScheduleError
 from compiler.frontend import parse_layout
+from compiler.frontend.folding import value_of
+from compiler.frontend.promotion import common
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Cast, Const, Expr, Index, Pad, Read, accesses, cast, transform, walk
+from compiler.ir.expr import Cast, Expr, Pad, Read, cast, transform
 from compiler.ir.program import ExternCall, Tensor, copy_axes
 from compiler.schedule.fusion_steps import compute_at, require_scope
 from compiler.schedule.loop_steps import require_name
 from compiler.schedule.state import Accumulators, Stage, State, Storage
 
-_EXACTLY_WIDER = {
-    DType.f16: (DType.f32, DType.f64),
-    DType.bf16: (DType.f32, DType.f64),
-    DType.f32: (DType.f64,),
-    DType.i8: (DType.i16, DType.i32, DType.i64),
-    DType.u8: (DType.i16, DType.i32, DType.i64),
-    DType.i16: (DType.i32, DType.i64),
-    DType.i32: (DType.i64,),
-}
 MAX_PADDING = 4096
 MAX_BUFFERS = 8
 
@@ -38,8 +31,7 @@ def cache_read(
     name: str | None = None,
 ) -> State:
     """Make the stage read a copy, the new stage `TENSOR.cache`. If it reads through `pad`, the copy is padded."""
-    extern = next((s for s in state.stages if isinstance(s, ExternCall) and stage in [t.name for t in s.outputs]), None)
-    reader = extern or state.stage(stage)
+    reader = state.extern_making(stage) or state.stage(stage)
     if tensor not in reader.inputs:
         raise ScheduleError(f"stage {stage} does not read {tensor!r}", reader.inputs)
     name = state.fresh_name(f"{tensor}.cache") if name is None else name
@@ -112,7 +104,7 @@ def stream(state: State, stage: str) -> State:
 
 
 def _through_copy(reader: Stage, source: Tensor, name: str, dtype: str | None) -> tuple[Stage, Stage]:
-    reads = [read for expr in reader.terms + reader.results for read in accesses(expr) if read.tensor == source.name]
+    reads = [read for read in reader.reads if read.tensor == source.name]
     start, shape, fill = _border(reader, source, reads)
     copy = _copy(source, name, dtype, start, shape, fill)
     kept = copy.outputs[0].dtype
@@ -142,16 +134,11 @@ def _border(
     fills = {read.fill for read in reads if isinstance(read, Pad)}
     if len(fills) == 1 and not reader.domain.impossible:
         [fill] = fills
-        is_constant = all(
-            isinstance(node, Const) or (isinstance(node, Index) and not node.terms) for node in walk(fill)
-        )
-        reach = [
-            [reader.domain.bounds(index) for index in column]
-            for column in zip(*(r.indices for r in reads), strict=True)
-        ]
+        columns = zip(*(read.indices for read in reads), strict=True)
+        reach = [[reader.domain.bounds(index) for index in column] for column in columns]
         start = tuple(min(low for low, _ in column) for column in reach)
         shape = tuple(max(high for _, high in column) + 1 - first for column, first in zip(reach, start, strict=True))
-        if is_constant and fill.dtype is source.dtype and prod(shape) <= 16 * source.size + 4096:
+        if value_of(fill) is not None and fill.dtype is source.dtype and prod(shape) <= 16 * source.size + 4096:
             return start, shape, fill
     return (0,) * len(source.shape), source.shape, None
 
@@ -159,15 +146,13 @@ def _border(
 def _copy(
     source: Tensor, name: str, dtype: str | None, start: tuple[int, ...], shape: tuple[int, ...], fill: Expr | None
 ) -> Stage:
-    types = {wider.name: wider for wider in (source.dtype, *_EXACTLY_WIDER.get(source.dtype, ()))}
+    kind = source.dtype.is_float, source.dtype.is_integer
+    types = {t.name: t for t in DType if (t.is_float, t.is_integer) == kind and common(source.dtype, t) is t}
     if dtype is not None and dtype not in types:
         raise ScheduleError(f"{dtype!r} is not a type that holds every {source.dtype.name}", types)
     kept = types[dtype or source.dtype.name]
     axes, indices = copy_axes(shape)
     indices = tuple(index + first for index, first in zip(indices, start, strict=True))
-    value = (
-        Read(source.name, indices, source.dtype)
-        if fill is None
-        else Pad(source.name, indices, source.dtype, source.shape, fill)
-    )
+    read = source.name, indices, source.dtype
+    value = Read(*read) if fill is None else Pad(*read, source.shape, fill)
     return Stage.plain(name, (Tensor(name, kept, shape),), axes, (cast(value, kept),))

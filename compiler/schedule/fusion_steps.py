@@ -26,11 +26,8 @@ def inline(state: State, stage: str) -> State:
     if is_shared(state, producer):
         formula = (marked_as_recomputed if is_copied_by_inlining(state, producer) else marked_as_shared)(producer)
     for reader in readers:
-        merged = (
-            _absorb_reduction(state, reader, formula, formula.reduction)
-            if formula.reduction
-            else _absorb(reader, formula)
-        )
+        reduction = formula.reduction
+        merged = _absorb_reduction(state, reader, formula, reduction) if reduction else _absorb(reader, formula)
         merged = replace(merged, prefetches=tuple(plan for plan in merged.prefetches if plan.tensor != stage))
         state = state.replacing(reader, merged)
     return state.replacing(producer)
@@ -113,13 +110,7 @@ def _absorb_reduction(state: State, reader: Stage, producer: Stage, reduction: R
         axes.append(Axis(fresh(axis.name, taken), axis.extent))
         taken.add(axes[-1].name)
         values[axis.name] = Index.of(axes[-1].name)
-    moved = Reduction(
-        reduction.reducer,
-        tuple(axes),
-        tuple(substitute(term, values) for term in reduction.terms),
-        tuple(Index.of(substitute(index, values)) for index in reduction.where),
-        tuple(Index.of(substitute(index, values)) for index in reduction.needed),
-    )
+    moved = reduction.over(axes, values)
     if any(accesses(index) for index in moved.where + moved.needed):
         raise ScheduleError(f"{reader.name} gathers from the conditional reduction {producer.name}; use compute_at")
     total = substitute(producer.results[0], values)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from compiler.errors import ScheduleError
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Axis, Change, Expr, Index, Reducer, accesses
+from compiler.ir.expr import Axis, Change, Expr, Index, Pad, Read, Reducer, accesses, substitute
 from compiler.ir.facts import Facts
 from compiler.ir.loops import LoopKind
 from compiler.ir.program import ExternCall, Program, Tensor, fresh
@@ -36,6 +36,11 @@ class Reduction:
     terms: tuple[Expr, ...]  # one for each value carried
     where: tuple[Index, ...] = ()  # a term exists only if these are all at least 0
     needed: tuple[Index, ...] = ()  # the totals are read only if these are all at least 0
+
+    def over(self, axes: Iterable[Axis], values: Mapping[str, Index]) -> Reduction:
+        """This reduction over other axes. `values` gives the old loop variables in terms of the new."""
+        where, needed = (tuple(Index.of(substitute(i, values)) for i in side) for side in (self.where, self.needed))
+        return Reduction(self.reducer, tuple(axes), tuple(substitute(t, values) for t in self.terms), where, needed)
 
 
 @dataclass(frozen=True)
@@ -108,10 +113,8 @@ class Stage:
         results: tuple[Expr, ...],
         reduction: Reduction | None = None,
     ) -> Stage:
-        loops = [Loop(axis.name) for axis in axes] + [
-            Loop(axis.name, True) for axis in (reduction.axes if reduction else ())
-        ]
-        return Stage(name, outputs, axes, results, reduction, tuple(loops))
+        reducing = [Loop(axis.name, True) for axis in reduction.axes] if reduction else []
+        return Stage(name, outputs, axes, results, reduction, (*(Loop(axis.name) for axis in axes), *reducing))
 
     @property
     def terms(self) -> tuple[Expr, ...]:
@@ -125,9 +128,13 @@ class Stage:
     def domain(self) -> Facts:
         return Facts().over(self.all_axes)
 
+    @property
+    def reads(self) -> list[Read | Pad]:
+        return [read for expr in self.terms + self.results for read in accesses(expr)]
+
     @cached_property
     def inputs(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(read.tensor for expr in self.terms + self.results for read in accesses(expr)))
+        return tuple(dict.fromkeys(read.tensor for read in self.reads))
 
     @property
     def names_in_use(self) -> set[str]:
@@ -183,13 +190,13 @@ class State:
     def stage(self, name: str) -> Stage:
         if name in self.scheduled:
             return self.scheduled[name]
-        opaque = name in self.tensors and any(
-            isinstance(s, ExternCall) and self.tensors[name] in s.outputs for s in self.stages
-        )
-        raise ScheduleError(
-            f"{name} is an extern stage, which has no loops" if opaque else f"there is no stage {name!r}",
-            self.scheduled,
-        )
+        if self.extern_making(name):
+            raise ScheduleError(f"{name} is an extern stage, which has no loops", self.scheduled)
+        raise ScheduleError(f"there is no stage {name!r}", self.scheduled)
+
+    def extern_making(self, tensor: str) -> ExternCall | None:
+        calls = (stage for stage in self.stages if isinstance(stage, ExternCall))
+        return next((call for call in calls if any(output.name == tensor for output in call.outputs)), None)
 
     def readers(self, stage: Stage) -> list[Stage | ExternCall]:
         made = {tensor.name for tensor in stage.outputs}

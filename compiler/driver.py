@@ -10,7 +10,9 @@ from compiler.schedule import DEFAULT_SCHEDULES, State, Step, apply_schedule
 from compiler.targets import TARGETS
 from compiler.text import format_body, format_stages
 
-VERSION = 2  # part of a kernel's key: raise it when the same schedule would give different code
+# Part of a kernel's key. It must rise whenever the same schedule would give different code, which
+# tests/compiler/test_version.py enforces.
+VERSION = 3
 
 Schedule = list[Step] | str
 

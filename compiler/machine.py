@@ -3,35 +3,7 @@
 from dataclasses import dataclass
 
 from compiler.ir.dtypes import DType
-
-
-@dataclass(frozen=True)
-class DotInstruction:
-    """Adds to each i32 lane the exact dot product of 4 bytes of type `a` with 4 bytes of type `b`."""
-
-    name: str
-    a: DType
-    b: DType
-    takes_word: bool = False  # it has a faster form for a `b` that every lane shares
-
-    @property
-    def group(self) -> int:
-        return 4 // self.a.bytes
-
-
-# Best first, each with the feature that it needs. `pmaddubsw` is absent because it saturates.
-_DOTS = (
-    ("avx512vnni", DotInstruction("vpdpbusd", DType.u8, DType.i8)),
-    ("avxvnni", DotInstruction("vpdpbusd", DType.u8, DType.i8)),
-    ("sse2", DotInstruction("pmaddwd", DType.i16, DType.i16)),
-    ("i8mm", DotInstruction("usdot", DType.u8, DType.i8)),
-    ("dotprod", DotInstruction("sdot", DType.i8, DType.i8)),
-    ("dotprod", DotInstruction("udot", DType.u8, DType.u8)),
-    ("neon", DotInstruction("smlal", DType.i16, DType.i16)),
-    ("hvx", DotInstruction("vrmpyub", DType.u8, DType.u8, takes_word=True)),
-    ("hvx", DotInstruction("vrmpybus", DType.u8, DType.i8, takes_word=True)),
-    ("hvx", DotInstruction("vrmpyb", DType.i8, DType.i8)),
-)
+from compiler.ir.instructions import INSTRUCTIONS, DotInstruction, MatrixInstruction
 
 
 @dataclass(frozen=True)
@@ -106,8 +78,14 @@ class Machine:
         return max(self.vector_bytes, 64)
 
     @property
-    def dots(self) -> tuple[DotInstruction, ...]:
-        return tuple(dict.fromkeys(dot for feature, dot in _DOTS if feature in self.features))
+    def dots(self) -> list[DotInstruction]:
+        """Its dot-product instructions, best first. Only those that fill its vectors count."""
+        rows = (row for row in INSTRUCTIONS if isinstance(row, DotInstruction) and row.feature in self.features)
+        return [row for row in rows if row.lanes == self.lanes(DType.i32)]
+
+    @property
+    def matrix_instructions(self) -> list[MatrixInstruction]:
+        return [row for row in INSTRUCTIONS if isinstance(row, MatrixInstruction) and row.feature in self.features]
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.bytes

@@ -25,7 +25,7 @@ def step(op, stage, loop=None, **fields):
 
 
 def imagined_device(machine, cores=2):
-    return Device("cpu", "imagined", "imagined", cores, machine, 1e11, 3e10)
+    return Device(machine.target, "imagined", "imagined", cores, machine, 1e11, 3e10)
 
 
 def assert_matches_reference(program, schedule, run):

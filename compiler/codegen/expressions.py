@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from compiler.codegen.fragments import ATOM, PREFIX, PRODUCT, SUM, Code, integer_literal
+from compiler.codegen.code import ATOM, PREFIX, PRODUCT, SUM, Code, integer_literal
 from compiler.codegen.names import Names
 from compiler.codegen.operations import ARITHMETIC, Operations
 from compiler.codegen.prelude import Prelude
@@ -26,7 +26,6 @@ from compiler.ir.expr import (
 )
 from compiler.ir.facts import Facts
 from compiler.ir.loops import Broadcast, Buffer, Dot, FractionProduct, Lanes, Load, Local, Shuffle
-from compiler.machine import DotInstruction
 
 
 @dataclass
@@ -246,20 +245,16 @@ class ExpressionPrinter:
         text = f"{self.operations.words['shuffle']}({a.text}, {b.text}, {', '.join(map(str, chosen))})"
         return Code(text, ATOM, a.type.times(len(chosen)))
 
-    def _instruction(self, node: Dot) -> DotInstruction:
-        return next(dot for dot in self.prelude.dialect.machine.dots if dot.name == node.instruction)
-
     def _dot(self, node: Dot) -> Code:
-        total, dot = self.print(node.total), self._instruction(node)
+        total, dot = self.print(node.total), node.instruction
         type = total.type
 
         def words(load: Load) -> Code:
-            if load.lanes == dot.group:
+            if load.lanes == dot.terms:
                 return self.operations.splat(self.operations.recast(self._load(load), type.times(1)), type.lanes)
             return self.operations.recast(self._load(load), type)
 
-        a, b = (node.a, node.b) if node.a.dtype is dot.a else (node.b, node.a)
-        return self.operations.call(dot.name, type, total, words(a), words(b))
+        return self.operations.call(dot.name, type, total, words(node.a), words(node.b))
 
 
 def _signed(value: int, before: str = "") -> str:

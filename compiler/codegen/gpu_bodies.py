@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from functools import partial
 
+from compiler.codegen.code import ATOM, PREFIX, Code
 from compiler.codegen.expressions import ExpressionPrinter, Scope, stored_type
-from compiler.codegen.fragments import ATOM, PREFIX, Code
 from compiler.codegen.memory import Memory
 from compiler.codegen.prelude import Prelude
 from compiler.codegen.statements import BodyPrinter
-from compiler.codegen.value_types import I32, Type, type_of
+from compiler.codegen.value_types import I32, Type
 from compiler.ir.expr import Expr, Index
 from compiler.ir.facts import Facts
 from compiler.ir.loops import THREAD, Buffer, Exchange, For, Lanes, Launch, Load, LoopKind, Shuffle, WarpProduct
@@ -70,5 +70,5 @@ class _ScalarPrinter(ExpressionPrinter):
         return self.operations.call("exchange", value.type, value, *numbers)
 
     def _warp_product(self, node: WarpProduct) -> Code:
-        fragments = [self.print(fragment) for fragment in node.fragments]
-        return self.operations.call("mma", fragments[-1].type, *fragments, result=type_of("f32", 4))
+        type = stored_type(node.dtype, node.instruction.totals)
+        return self.operations.call(node.instruction.name, type, *map(self.print, node.fragments))

@@ -48,15 +48,6 @@ _FLOAT_WORDS = {
     "f32": {"letter": "f", "float": "float", "bits": "uint"},
     "f64": {"letter": "d", "float": "double", "bits": "ulong"},
 }
-_MMA = """\
-$f32x4 d;
-$u32 a01 = a0 | ($u32)a1 << 16, a23 = a2 | ($u32)a3 << 16, a45 = a4 | ($u32)a5 << 16, a67 = a6 | ($u32)a7 << 16;
-$u32 b01 = b0 | ($u32)b1 << 16, b23 = b2 | ($u32)b3 << 16;
-asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.{0}.{0}.f32 "
-             "{{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%10, %11, %12, %13}};"
-             : "=f"(d.v[0]), "=f"(d.v[1]), "=f"(d.v[2]), "=f"(d.v[3])
-             : "r"(a01), "r"(a23), "r"(a45), "r"(a67), "r"(b01), "r"(b23), "f"(c0), "f"(c1), "f"(c2), "f"(c3));
-return d;"""
 _LIBRARY = {"round": "rint"} | {name: name for name in ("floor", "ceil", "exp", "log", "tanh", "erf")}
 
 
@@ -143,9 +134,4 @@ def _helper(language: GpuLanguage, name: str, type: Type) -> Helper | None:
             return Helper("$T x", language.rounded.format_map(_FLOAT_WORDS[element]))
         case "exchange", _:
             return Helper("$T x, int distance, int width", language.exchange)
-        case "mma", element:
-            counts = ("$f32 c", 4), ("$T a", 8), ("$T b", 4)
-            return Helper(
-                ", ".join(f"{a}{n}" for a, count in counts for n in range(count)), _MMA.format(element), "$f32x4"
-            )
     return Helper("$T x", f"return $math_{_LIBRARY[name]}(x);") if name in _LIBRARY else None

@@ -3,10 +3,11 @@
 from dataclasses import replace
 from math import gcd
 
+from compiler.codegen.code import ATOM, PREFIX, Code
 from compiler.codegen.dialect import Dialect, build_line, c_dialect
 from compiler.codegen.expressions import ExpressionPrinter, stored_type
-from compiler.codegen.fragments import ATOM, PREFIX, Code
 from compiler.codegen.helpers.hvx import PREAMBLE, REGISTER_BYTES, hvx_helper, is_register, lane_bits
+from compiler.codegen.helpers.instructions import WORD_FORM
 from compiler.codegen.helpers.scalars import scalar_helper
 from compiler.codegen.operations import Operations
 from compiler.codegen.value_types import I32, Type, type_of
@@ -111,13 +112,12 @@ class HvxPrinter(ExpressionPrinter):
         return self.operations.call("from_bits", code.type, code) if code.type.is_float else code
 
     def _dot(self, node: Dot) -> Code:
-        total, dot = self.print(node.total), self._instruction(node)
-        a, b = (node.a, node.b) if node.a.dtype is dot.a else (node.b, node.a)
+        total, dot, a, b = self.print(node.total), node.instruction, node.a, node.b
         if dot.a is dot.b and a.lanes < b.lanes:
             a, b = b, a
 
         def operand(load: Load, may_be_word: bool) -> Code:
-            if load.lanes > dot.group:
+            if load.lanes > dot.terms:
                 return self.operations.recast(self._load(load), total.type)
             period, phase = _alignment(load)
             word = (
@@ -127,8 +127,9 @@ class HvxPrinter(ExpressionPrinter):
             )
             return word if may_be_word else self.operations.splat(word, total.type.lanes)
 
-        left, right = operand(a, False), operand(b, dot.takes_word)
-        return self.operations.call(dot.name + "_word" * (right.type is I32), total.type, total, left, right)
+        left, right = operand(a, False), operand(b, bool(dot.word_spelling))
+        name = WORD_FORM.format(dot.name) if right.type is I32 else dot.name
+        return self.operations.call(name, total.type, total, left, right)
 
 
 def _alignment(place: Load) -> tuple[int, int]:

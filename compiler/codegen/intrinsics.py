@@ -6,18 +6,12 @@ Builtins come before assembly, because compilers can move them out of loops.
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
+from compiler.codegen.helpers.helper import Variant
 from compiler.codegen.value_types import Type
 from compiler.machine import Machine
 
-
-class Variant(NamedTuple):
-    test: str
-    body: str
-
-
-# A helper's name and type in, its variants out, best first.
+# Given a helper's name and type, this gives its variants, best first.
 Intrinsics = Callable[[str, Type], list[Variant]]
 
 _AVX, _AVX2, _AVX512, _F16C = "defined(__AVX__)", "defined(__AVX2__)", "defined(__AVX512F__)", "defined(__F16C__)"
@@ -100,24 +94,6 @@ def _x86(machine: Machine, name: str, type: Type) -> list[Variant]:
         case "stream":
             store = f'__asm__("{"v" if avx else ""}movntps %1, %0" : "=m"(*($T *)p) : "x"(x));'
             return [Variant(test, f"if (($u64x1)p % {type.bytes}) *($T *)p = x;\nelse {store}")]
-        case "pmaddwd":
-            # One statement, so that the compiler cannot regroup the sums and run out of registers.
-            if not avx:
-                return [
-                    Variant(
-                        test, '__asm__("pmaddwd %2, %1; paddd %1, %0" : "+x"(total), "+x"(a) : "x"(b));\nreturn total;'
-                    )
-                ]
-            code = '"vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(total), "=v"(pairs) : "v"(a), "v"(b)'
-            return [
-                Variant("defined(__AVX512BW__)" if widest else _AVX2, f"$T pairs;\n__asm__({code});\nreturn total;")
-            ]
-        case "vpdpbusd" if "avx512vnni" in machine.features:
-            code = '"vpdpbusd %2, %1, %0" : "+v"(total) : "v"(a), "v"(b)'
-            return [Variant("defined(__AVX512VNNI__) && defined(__AVX512VL__)", f"__asm__({code});\nreturn total;")]
-        case "vpdpbusd" if not widest:
-            code = '"%{vex%} vpdpbusd %2, %1, %0" : "+x"(total) : "x"(a), "x"(b)'
-            return [Variant("defined(__AVXVNNI__)", f"__asm__({code});\nreturn total;")]
         case _ if name.startswith("load"):
             return _x86_masked_load(machine, type, int(name.removeprefix("load")) * type.bits // 8)
     return []
@@ -176,14 +152,6 @@ def _arm(name: str, type: Type) -> list[Variant]:
             return [_pin(_ARM, "w")]
         case "to_f16" if type.element == "f32":
             return [_assembly(_ARM, "$f16", "fcvtn %0.4h, %1.4s", "w", "x")]
-        case "sdot" | "udot" | "usdot":
-            feature = "MATMUL_INT8" if name == "usdot" else "DOTPROD"
-            code = f'"{name} %0.4s, %1.16b, %2.16b" : "+w"(total) : "w"(a), "w"(b)'
-            return [Variant(f"defined(__ARM_FEATURE_{feature})", f"__asm__({code});\nreturn total;")]
-        case "smlal":
-            halves = '"w"($convert(a{0}, $i16)), "w"($convert(b{0}, $i16))'
-            step = f'__asm__("smlal %0.4s, %1.4h, %2.4h" : "+w"(total) : {halves});'
-            return [Variant(_ARM, f"{step.format('')}\n{step.format(' >> 16')}\nreturn total;")]
         case _ if name in _ARM_FLOAT_INSTRUCTIONS and type.is_float:
             function, instruction, operands = _ARM_FLOAT_INSTRUCTIONS[name]
             registers = ", ".join(f"%{n}.{'4s' if type.bits == 32 else '2d'}" for n in range(len(operands) + 1))

@@ -2,7 +2,7 @@
 
 import math
 
-from compiler.codegen.fragments import (
+from compiler.codegen.code import (
     AND,
     ATOM,
     BITWISE,

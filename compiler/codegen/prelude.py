@@ -1,11 +1,13 @@
 """Collects the types and helpers that a kernel uses, each after those that it uses in turn."""
 
 import re
+from functools import partial
 from textwrap import indent
 
 from compiler.codegen.dialect import Dialect
-from compiler.codegen.helpers import Helper, find_helper
+from compiler.codegen.helpers import Helper, HelperSource, find_helper
 from compiler.codegen.helpers.helper import half, lane_list
+from compiler.codegen.helpers.instructions import instruction_helper
 from compiler.codegen.helpers.vectors import streaming_halves
 from compiler.codegen.value_types import ELEMENTS, Type, type_of
 
@@ -17,6 +19,7 @@ _NARROWEST_VECTOR_BYTES = 16
 class Prelude:
     def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect
+        self._sources: list[HelperSource] = [*dialect.helpers, partial(instruction_helper, dialect.machine)]
         self._types: set[Type] = set()
         self._helpers: dict[tuple[str, Type], str] = {}
         self._definitions: list[str] = []
@@ -30,7 +33,7 @@ class Prelude:
         identifier = self._helpers.get((name, type))
         if identifier is None:
             identifier = self._helpers[name, type] = "tw_fence" if name == "fence" else f"tw_{name}_{type}"
-            helper = find_helper(name, type, self.dialect.helpers, self.dialect.machine.dots)
+            helper = find_helper(name, type, self._sources)
             text = f"$inline {helper.result} {identifier}({helper.parameters}) {{\n{self._body(name, type, helper)}}}\n"
             self._definitions.append(_WORD.sub(lambda word: self._resolve(word[1], word[2], type), text))
         return identifier
@@ -41,7 +44,7 @@ class Prelude:
         return "\n".join([self.dialect.preamble, typedefs, *self._definitions])
 
     def _body(self, name: str, type: Type, helper: Helper) -> str:
-        if variants := self.dialect.intrinsics(name, type):
+        if variants := helper.variants or self.dialect.intrinsics(name, type):
             branches = (f"#{'el' if n else ''}if {test}\n{_block(body)}" for n, (test, body) in enumerate(variants))
             return f"{''.join(branches)}#else\n{_block(helper.body)}#endif\n"
         return _block(self._resized(name, type, helper) or helper.body)

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from compiler.codegen.code import ATOM, PREFIX, Code
 from compiler.codegen.expressions import ExpressionPrinter, Scope
-from compiler.codegen.fragments import ATOM, PREFIX, Code
 from compiler.codegen.memory import Memory
 from compiler.codegen.prelude import Prelude
 from compiler.codegen.value_types import I64, TRUTH

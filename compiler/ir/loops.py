@@ -8,6 +8,7 @@ from enum import Enum
 
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Change, Expr, Index
+from compiler.ir.instructions import DotInstruction, MatrixInstruction
 from compiler.ir.program import ExternCall, Tensor
 
 
@@ -114,13 +115,12 @@ class Shuffle(Expr):
 
 @dataclass(frozen=True, slots=True)
 class Dot(Expr):
-    """`total`, a full-width i32 vector, plus in each lane the exact dot product of 4 bytes of `a` with 4 bytes of `b`.
+    """One use of a dot-product instruction.
 
-    `instruction` names one of the machine's `dots`. An operand is either a whole vector of its narrow type, or one
-    4-byte group that every lane shares.
+    Each operand is either a whole vector of its narrow type, or the terms of one lane, which every lane then shares.
     """
 
-    instruction: str
+    instruction: DotInstruction
     total: Expr
     a: Load
     b: Load
@@ -175,19 +175,20 @@ class Exchange(Expr):
 
 @dataclass(frozen=True, slots=True)
 class WarpProduct(Expr):
-    """One thread's 4 results of `mma.sync.m16n8k16`, from its fragments: 4 totals, 8 elements of A and 4 of B."""
+    """One thread's results of a matrix instruction. Its fragments are the totals, then those of A, then those of B."""
 
+    instruction: MatrixInstruction
     fragments: tuple[Expr, ...]
 
     @property
     def dtype(self) -> DType:
-        return DType.f32
+        return self.instruction.total_type
 
     def children(self) -> tuple[Expr, ...]:
         return self.fragments
 
     def map(self, change: Change) -> Expr:
-        return WarpProduct(tuple(map(change, self.fragments)))
+        return WarpProduct(self.instruction, tuple(map(change, self.fragments)))
 
 
 class LoopKind(Enum):

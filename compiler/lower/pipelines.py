@@ -9,7 +9,6 @@ from compiler.lower.fraction_products import fraction_products
 from compiler.lower.grid.distribute import distribute
 from compiler.lower.grid.map_to_grid import map_to_grid
 from compiler.lower.grid.place_barriers import place_barriers
-from compiler.lower.grid.warp_products import warp_products
 from compiler.lower.grid.widen_accesses import widen_accesses
 from compiler.lower.order_updates import order_updates
 from compiler.lower.pin_roundings import pin_roundings
@@ -59,7 +58,7 @@ def _vector_passes(state: State, machine: Machine) -> list[Pass]:
     return [
         specialize_tiles,
         unroll,
-        lambda body: tensorize(body, machine),
+        lambda body: tensorize(body, state, machine),
         lambda body: vectorize(body, machine),
         lambda body: transpose_loads(body, machine),
         lambda body: promote_registers(body, machine),
@@ -73,8 +72,7 @@ def _grid_passes(state: State, machine: Machine) -> list[Pass]:
     return [
         specialize_tiles,
         unroll,
-        lambda body: warp_products(body, machine),
-        lambda body: tensorize(body, machine),
+        lambda body: tensorize(body, state, machine),
         distribute,
         lambda body: place_barriers(body, state),
         lambda body: promote_registers(body, machine),

@@ -9,9 +9,12 @@ from compiler.ir.loops import LoopKind
 from compiler.lower.fraction_products import with_fraction_products
 from compiler.machine import Machine
 from compiler.schedule.bounds import infer_nests
+from compiler.schedule.loop_steps import summed_factors
 from compiler.schedule.state import Loop, Split, Stage, State
 
 _CHAINS = 4
+# The functions that are long chains of dependent steps in f32, and the most values that each keeps live at once.
+_LIVE_VALUES = {"exp": 3, "sigmoid": 4, "tanh": 4, "log": 4, "erf": 5}
 
 
 def strip_mine(state: State, machine: Machine) -> State:
@@ -29,7 +32,12 @@ def vector_lanes(stage: Stage, machine: Machine) -> int:
     if widest > machine.isa.widest_lane_bytes:
         return 1
     computes_floats = any(term.dtype.is_float for term in stage.terms) or any(map(_computes_floats, values))
-    return 1 if computes_floats and not machine.isa.has_float_lanes else machine.vector_bytes // widest
+    if computes_floats and not machine.isa.has_float_lanes:
+        return 1
+    if summed_factors(stage) and stage.terms[0].dtype.is_integer:
+        # A dot product needs totals that fill a register, so wider values after the sum take two registers each.
+        return machine.lanes(DType.i32)
+    return machine.vector_bytes // widest
 
 
 def _values(expr: Expr) -> Iterator[Expr]:
@@ -46,10 +54,27 @@ def _computes_floats(node: Expr) -> bool:
     return not isinstance(node, Read | Const | Select) and any(n.dtype.is_float for n in (node, *node.children()))
 
 
-def _is_one_long_chain(stage: Stage) -> bool:
-    """Each step of `exp` waits for the one before, so several registers go through it side by side."""
-    functions = [node for node in walk(stage.results[0]) if isinstance(node, Unary) and node.op != "neg"]
-    return not stage.reduction and [(node.op, node.dtype) for node in functions] == [("exp", DType.f32)]
+def _interleaves(stage: Stage, machine: Machine) -> bool:
+    """Whether to send several vectors through the stage side by side.
+
+    That pays for a function whose steps each wait for the one before, as long as it causes no spills. A reduction's
+    registers are taken by its accumulators. A quarter of the registers are left for the functions' constants.
+    """
+    result = stage.results[0]
+    if stage.reduction or not any(map(_live_inside, walk(result))):
+        return False
+    return _CHAINS * _live_values(result) <= machine.vector_registers * 3 // 4
+
+
+def _live_inside(node: Expr) -> int:
+    return _LIVE_VALUES.get(node.op, 0) if isinstance(node, Unary) and node.dtype is DType.f32 else 0
+
+
+def _live_values(expr: Expr) -> int:
+    """The registers that evaluating it takes, if the neediest operand goes first: its Sethi-Ullman number."""
+    operands = () if isinstance(expr, Read | Pad | Index) else expr.children()
+    needs = sorted(map(_live_values, operands), reverse=True)
+    return max(1, _live_inside(expr), *(need + held for held, need in enumerate(needs)))
 
 
 def _strip(stage: Stage, extents: dict[str, int], machine: Machine) -> Stage:
@@ -58,7 +83,7 @@ def _strip(stage: Stage, extents: dict[str, int], machine: Machine) -> Stage:
     *around, whole = stage.loops
     lanes = vector_lanes(stage, machine)
     few = extents[whole.name] <= lanes * machine.unrolled_vectors(lanes)
-    if lanes > 1 and _is_one_long_chain(stage) and extents[whole.name] >= lanes * _CHAINS:
+    if lanes > 1 and _interleaves(stage, machine) and extents[whole.name] >= lanes * _CHAINS:
         lanes *= _CHAINS
     if extents[whole.name] <= lanes:
         return stage

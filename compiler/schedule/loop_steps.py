@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from compiler.errors import ScheduleError
-from compiler.ir.dtypes import DType
-from compiler.ir.expr import Binary, Cast
+from compiler.ir.expr import Expr
+from compiler.ir.instructions import INSTRUCTIONS, narrow_factors
 from compiler.ir.loops import LoopKind
 from compiler.ir.program import fresh
 from compiler.ir.reducers import SUM
@@ -80,21 +80,24 @@ def unroll(state: State, stage: str, loop: str) -> State:
     return _mark(state, stage, loop, LoopKind.unrolled)
 
 
-def tensorize(state: State, stage: str, loop: str) -> State:
-    """Do a short reduction loop, just outside the vector loop, with the machine's dot-product or matrix instruction."""
-    if not narrow_factors(state.stage(stage)):
+def tensorize(state: State, stage: str, loop: str, instruction: str | None = None) -> State:
+    """Do a short reduction loop, just outside the vector loop, with a dot-product or matrix instruction.
+
+    Where none fits, the loop is unrolled. But a machine that has the named `instruction` must be able to use it.
+    """
+    if not summed_factors(state.stage(stage)):
         raise ScheduleError(f"stage {stage} is not a sum of products of 8-bit or 16-bit integers, or of f16 or bf16")
-    return _mark(state, stage, loop, LoopKind.tensorized)
+    names = [row.full_name for row in INSTRUCTIONS]
+    if instruction is not None and instruction not in names:
+        raise ScheduleError(f"there is no instruction {instruction[:40]!r}", names)
+    state = _mark(state, stage, loop, LoopKind.tensorized)
+    target = state.stage(stage)
+    return state.replacing(target, target.with_loop(replace(target.loop(loop), instruction=instruction)))
 
 
-def narrow_factors(stage: Stage) -> tuple[DType, ...]:
-    """The types of the two factors, if the stage sums in 32 bits the products of narrower numbers of that kind."""
-    match stage.terms:
-        case (Binary("*", Cast(a, DType.i32 | DType.f32 as wide), Cast(b)),) if stage.reduction:
-            is_narrow = all(s.dtype.bytes < 4 and s.dtype.is_float == wide.is_float for s in (a, b))
-            if is_narrow and DType.bool not in (a.dtype, b.dtype) and stage.reduction.reducer == SUM:
-                return a.dtype, b.dtype
-    return ()
+def summed_factors(stage: Stage) -> tuple[Expr, Expr] | None:
+    """The two factors of each term, if the stage is a sum of narrow products."""
+    return narrow_factors(stage.terms[0]) if stage.reduction and stage.reduction.reducer == SUM else None
 
 
 def bind(state: State, stage: str, loop: str, to: str) -> State:

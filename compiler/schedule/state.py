@@ -52,6 +52,7 @@ class Loop:
     binding: str | None = None
     private: bool = False  # a reduction loop whose iterations each have their own accumulators
     stride: int = 1  # for a loop over blocks or threads: how far one iteration advances the block's or thread's number
+    instruction: str | None = None  # the full name of the one that a tensorized loop is meant for
 
 
 @dataclass(frozen=True)

@@ -87,12 +87,12 @@ class TileModel:
 
     def _step(self, counts: dict[str, int], vectors: int) -> float:
         """One term for every accumulator."""
-        machine, operands = self.machine, self.profile.operands
-        operations = vectors * (1 if self.tile.group > 1 else self.profile.term_operations)
+        machine, operands, dot = self.machine, self.profile.operands, self.tile.dot
+        operations = vectors * (dot.instruction.cost if dot else self.profile.term_operations)
         loads = sum(self._loads(access, counts) for access in operands)
         # An operand that several accumulators use needs registers: the smaller is held, the larger streams past it.
         shared = sorted(count for access in operands if (count := self._distinct(access, counts)) < vectors)
-        scratch = 1 if self.tile.group > 1 else min(self.profile.term_operations // 3, 6)
+        scratch = 1 if dot else min(self.profile.term_operations // 3, 6)
         held = sum(shared[:-1]) + bool(shared)
         for access in operands:
             if window := self._window(access, counts):
@@ -101,10 +101,8 @@ class TileModel:
                 held = min(window[2] * weights, (window[0] - 1) * window[1] + window[2]) + 1
         spilled = max(vectors + held + scratch - machine.vector_registers, 0)
         loads += 2 * spilled
-        instructions = (
-            operations * (2 if self.tile.group > 1 else 1) + loads + _LOOP_INSTRUCTIONS / prod(self.unrolled.values())
-        )
-        latency = 1 if self.profile.integer_factors else machine.arithmetic_latency
+        instructions = operations * (2 if dot else 1) + loads + _LOOP_INSTRUCTIONS / prod(self.unrolled.values())
+        latency = 1 if self.profile.sums_narrow_integers else machine.arithmetic_latency
         limits = operations / machine.arithmetic_ports, loads / machine.load_ports, instructions / _ISSUE_WIDTH, latency
         # Limits that are nearly reached still get in each other's way.
         return float(sum(limit**6 for limit in limits) ** (1 / 6)) + spilled

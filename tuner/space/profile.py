@@ -28,6 +28,7 @@ from compiler.lower.addresses import place
 from compiler.lower.strip_mine import vector_lanes
 from compiler.machine import Machine
 from compiler.schedule import Stage, State
+from compiler.schedule.loop_steps import summed_factors
 from compiler.simplify import simplify, simplify_index
 
 MAX_PERIOD = 8
@@ -108,7 +109,7 @@ class Profile:
     result_operations: float
     periods: dict[str, int]  # unrolling an axis by its period folds selections, `//` and `%` away
     tested_axes: frozenset[str]  # used other than to index
-    integer_factors: tuple[str, ...]  # the two tensors, if the stage is a sum of products of narrow integers
+    factors: tuple[str, ...]  # the two tensors, if the stage sums narrow products of their elements
     prepared: bool
     is_output: bool
 
@@ -120,6 +121,10 @@ class Profile:
     def operands(self) -> list[Access]:
         """What the innermost loop reads."""
         return [a for a in self.accesses if not a.written and (a.in_term or not self.reducing)]
+
+    @cached_property
+    def sums_narrow_integers(self) -> bool:
+        return bool(self.factors) and self.operands[0].dtype.is_integer
 
     def reads_of(self, tensor: str) -> float:
         """How many loads of the tensor the whole stage makes."""
@@ -200,7 +205,7 @@ def _profile(state: State, stage: Stage, prepared: Container[str], lanes: int) -
         results.operations,
         terms.periods | results.periods,
         frozenset(terms.tested | results.tested),
-        _integer_factors(stage),
+        _factors(stage),
         stage.name in prepared,
         stage.name in state.program.outputs,
     )
@@ -286,10 +291,8 @@ def _stride(address: Index, axis: str, lanes: int, facts: Facts) -> int | None:
     return None if any("lane'" in variables(child) for child in local.children()) else local.coefficient("lane'")
 
 
-def _integer_factors(stage: Stage) -> tuple[str, ...]:
-    match stage.terms:
-        case (Binary("*", Cast(Read() | Pad() as a, DType.i32), Cast(Read() | Pad() as b, DType.i32)),):
-            narrow = all(side.dtype.is_integer and side.dtype.bytes < 4 and side.dtype is side.type for side in (a, b))
-            if narrow and a.tensor != b.tensor and stage.reduction and stage.reduction.reducer == SUM:
-                return a.tensor, b.tensor
+def _factors(stage: Stage) -> tuple[str, ...]:
+    match summed_factors(stage):
+        case (Read() | Pad() as a, Read() | Pad() as b) if a.dtype is a.type and b.dtype is b.type:
+            return (a.tensor, b.tensor) if a.tensor != b.tensor else ()
     return ()

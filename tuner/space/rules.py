@@ -10,7 +10,7 @@ from compiler.ir.dtypes import DType
 from compiler.machine import Machine
 from tuner.cost.arithmetic import TileModel
 from tuner.space.profile import Access, Profile
-from tuner.space.tiles import dot_for, reuse_dims, tile_options
+from tuner.space.tiles import reuse_dims, tile_options
 from tuner.space.tiling import Dim, Feed, Place, Role, Site, Tile, Tiling
 
 _Option = TypeVar("_Option", int, str)
@@ -142,13 +142,13 @@ def choose_unrolling(
 def _choose_feeds(
     profile: Profile, site: Site, tile: Tile, machine: Machine, has_panels: bool, ask: Ask
 ) -> tuple[Feed, ...]:
-    dot = dot_for(profile, tile.vector, machine) if tile.vector and tile.group > 1 else None
+    dot = tile.dot
     feeds: dict[str, Feed] = {}
     for number, access in enumerate(profile.operands):
         if access.tensor in feeds:
             continue
         packed = packed_dim(profile, tile, access)
-        dtype = dot[1][access.tensor] if dot else access.dtype
+        dtype = dot.dtype_of(access.tensor) if dot else access.dtype
         places = []
         if packed is not None or access.padded_axes or dtype is not access.dtype:
             is_alone = sum(other.tensor == access.tensor for other in profile.accesses) == 1

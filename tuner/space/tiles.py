@@ -7,10 +7,10 @@ from itertools import pairwise, product
 from math import prod
 
 from compiler.ir.dtypes import DType
-from compiler.machine import DotInstruction, Machine
+from compiler.machine import Machine
 from tuner.cost.arithmetic import TileModel
 from tuner.space.profile import Access, Profile
-from tuner.space.tiling import Dim, Role, Site, Tile
+from tuner.space.tiling import Dim, DotUse, Role, Site, Tile
 
 _KEPT = 10  # tiles for each vector axis
 _KEPT_AXES = 3
@@ -56,10 +56,12 @@ def reuse_dims(profile: Profile, tile: Tile) -> list[int]:
     ]
 
 
-def dot_for(profile: Profile, vector: str, machine: Machine) -> tuple[DotInstruction, dict[str, DType]] | None:
-    """The dot-product instruction that fits, with the type in which it wants each tensor."""
-    if not profile.integer_factors or len(profile.operands) != 2:
+def _dot_for(profile: Profile, vector: str, columns: int, machine: Machine) -> DotUse | None:
+    """The best dot-product instruction that fits, once the operands have been packed and widened for it."""
+    if not profile.sums_narrow_integers or len(profile.operands) != 2:
         return None
+    if min(profile.lanes, machine.lanes_for(columns)) < machine.lanes(DType.i32):
+        return None  # the instructions work only on whole vectors
     shared, packed = sorted(profile.operands, key=lambda access: vector in access.strides)
     last = profile.reducing[-1]
     if (
@@ -70,12 +72,13 @@ def dot_for(profile: Profile, vector: str, machine: Machine) -> tuple[DotInstruc
         return None
     for dot in machine.dots:
         for a, b in ((shared, packed), (packed, shared)):
-            if (
-                all(dtype in (side.dtype, DType.i16) for side, dtype in ((a, dot.a), (b, dot.b)))
-                and profile.extents[last] >= dot.group
-            ):
-                return dot, {a.tensor: dot.a, b.tensor: dot.b}
+            if _holds(dot.a, a.dtype) and _holds(dot.b, b.dtype) and profile.extents[last] >= dot.terms:
+                return DotUse(dot, a.tensor)
     return None
+
+
+def _holds(wide: DType, narrow: DType) -> bool:
+    return wide.limits[0] <= narrow.limits[0] and narrow.limits[1] <= wide.limits[1]
 
 
 def _dims(profile: Profile, site: Site, vector: str | None = None) -> tuple[Dim, ...]:
@@ -115,8 +118,7 @@ def _fused(outer: Dim, inner: Dim) -> Dim:
 def _spatial_tiles(profile: Profile, site: Site, vector: str, machine: Machine) -> dict[str, Tile]:
     dims = _dims(profile, site, vector)
     column = next(n for n, dim in enumerate(dims) if vector in dim.axes)
-    dot = dot_for(profile, vector, machine)
-    plain = Tile(dims, vector, column, group=dot[0].group if dot else 1)
+    plain = Tile(dims, vector, column, dot=_dot_for(profile, vector, dims[column].extent, machine))
     vectors = -(-dims[column].extent // profile.lanes)
     if site.role is Role.tile:
         return {"whole": _sized(plain, {column: dims[column].extent})}

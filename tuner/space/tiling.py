@@ -13,6 +13,7 @@ from enum import StrEnum
 from math import inf
 
 from compiler.ir.dtypes import DType
+from compiler.ir.instructions import DotInstruction
 from tuner.space.profile import Access, Profile
 
 
@@ -35,6 +36,18 @@ class Dim:
 
 
 @dataclass(frozen=True)
+class DotUse:
+    """A dot-product instruction, and the tensor that is its operand `a`."""
+
+    instruction: DotInstruction
+    a: str
+
+    def dtype_of(self, tensor: str) -> DType:
+        """The type in which the instruction takes the tensor's elements."""
+        return self.instruction.a if tensor == self.a else self.instruction.b
+
+
+@dataclass(frozen=True)
 class Tile:
     """What is held in registers. `vector` is an axis: the last of a dim, or one of the reduction."""
 
@@ -42,7 +55,12 @@ class Tile:
     vector: str | None
     column: int | None  # the dim that varies fastest in the tile
     width: int = 1  # of the vector loop, if it reduces
-    group: int = 1  # terms in a dot-product instruction
+    dot: DotUse | None = None
+
+    @property
+    def group(self) -> int:
+        """How many terms one instruction adds to each lane."""
+        return self.dot.instruction.terms if self.dot else 1
 
 
 class Place(StrEnum):

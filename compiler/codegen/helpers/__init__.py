@@ -6,9 +6,8 @@ from compiler.codegen.helpers.arithmetic import arithmetic_helper
 from compiler.codegen.helpers.conversions import conversion_helper
 from compiler.codegen.helpers.functions import function_helper
 from compiler.codegen.helpers.helper import Helper
-from compiler.codegen.helpers.vectors import dot_helper, vector_helper
+from compiler.codegen.helpers.vectors import vector_helper
 from compiler.codegen.value_types import Type
-from compiler.machine import DotInstruction
 
 __all__ = ["PORTABLE", "Helper", "HelperSource", "find_helper"]
 
@@ -16,11 +15,8 @@ HelperSource = Callable[[str, Type], Helper | None]
 PORTABLE: tuple[HelperSource, ...] = (vector_helper, arithmetic_helper, conversion_helper, function_helper)
 
 
-def find_helper(name: str, type: Type, sources: Sequence[HelperSource], dots: Sequence[DotInstruction]) -> Helper:
+def find_helper(name: str, type: Type, sources: Sequence[HelperSource]) -> Helper:
     for source in sources:
         if helper := source(name, type):
             return helper
-    for dot in dots:
-        if dot.name == name:
-            return dot_helper(dot)
     raise TypeError(f"{name} is not defined on {type}")

@@ -1,8 +1,16 @@
 """The form in which helpers are written."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from compiler.codegen.value_types import Type
+
+
+class Variant(NamedTuple):
+    """A body that replaces a helper's portable one where the preprocessor's `test` holds."""
+
+    test: str
+    body: str
 
 
 @dataclass(frozen=True)
@@ -23,6 +31,7 @@ class Helper:
     body: str
     result: str = "$T"
     vectors_only: bool = False  # the body holds only for vectors, so a scalar is worked on in one lane of a vector
+    variants: tuple[Variant, ...] = ()
 
     @property
     def arguments(self) -> list[str]:

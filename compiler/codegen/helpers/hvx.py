@@ -50,7 +50,6 @@ return ($T)(rounded - ($U)($max(a, b) == -0x7fffffff - 1));"""
 
 _ACCESS = "int bytes, int period, int phase"
 _SUFFIXES = {8: "b", 16: "h"}
-_DOTS = {"vrmpyub": "vrmpyubv", "vrmpybus": "vrmpybusv", "vrmpyb": "vrmpybv"}
 
 
 def is_register(type: Type) -> bool:
@@ -90,10 +89,6 @@ def hvx_helper(name: str, type: Type) -> Helper | None:
             return Helper("$T total, $T a, $T b", "return HVX(vmpyiewh_acc)(total, a, b);")
         case "fraction_product":
             return Helper("$T a, $T b", _FRACTION_PRODUCT)
-        case _ if name in _DOTS:
-            return Helper("$T total, $T a, $T b", f"return HVX({_DOTS[name]}_acc)(total, a, b);")
-        case _ if name.endswith("_word"):
-            return Helper("$T total, $T a, $S b", f"return HVX({name.removesuffix('_word')}_acc)(total, a, b);")
     return None
 
 

@@ -1,8 +1,7 @@
-"""Building, choosing, loading and storing vectors, and dot products within their lanes."""
+"""Building, choosing, loading and storing vectors."""
 
 from compiler.codegen.helpers.helper import Helper, half, lane_list
 from compiler.codegen.value_types import Type
-from compiler.machine import DotInstruction
 
 
 def vector_helper(name: str, type: Type) -> Helper | None:
@@ -60,17 +59,3 @@ def streaming_halves(type: Type) -> str:
     """The body of `stream` for a vector wider than the processor's."""
     part = type.times(type.lanes // 2)
     return "\n".join(f"$stream@{part}(&p[{part.lanes * n}], {half('x', type.lanes, bool(n))});" for n in (0, 1))
-
-
-def dot_helper(dot: DotInstruction) -> Helper:
-    """Each lane of `a` and `b` holds one group of narrow elements."""
-
-    def element(word: str, position: int, signed: bool) -> str:
-        raised = f"($U){word} << {32 - dot.a.bits * (position + 1)}"
-        return f"($U)(($T)({raised}) >> {32 - dot.a.bits})" if signed else f"({raised} >> {32 - dot.a.bits})"
-
-    products = (
-        f"sum += {element('a', n, dot.a.limits[0] < 0)} * {element('b', n, dot.b.limits[0] < 0)};\n"
-        for n in range(dot.group)
-    )
-    return Helper("$T total, $T a, $T b", f"$U sum = ($U)total;\n{''.join(products)}return ($T)sum;")

@@ -140,18 +140,18 @@ def dot_kernel(machine):
     """For each instruction, 16 sums in which neither operand, the first and the second is shared by all lanes."""
     lanes, inputs, outputs, run = machine.lanes(DType.i32), [], [], []
     for dot in machine.dots:
-        inputs += [Buffer(f"{dot.name}.{n}", dtype, 16 * dot.group) for n, dtype in enumerate((dot.a, dot.b))]
+        inputs += [Buffer(f"{dot.name}.{n}", dtype, 16 * dot.terms) for n, dtype in enumerate((dot.a, dot.b))]
         for shared in (None, 0, 1):
             outputs.append(Buffer(f"{dot.name}.sum.{shared}", DType.i32, 16))
             operands = [
-                Load(buffer, ZERO, None, dot.group)
+                Load(buffer, ZERO, None, dot.terms)
                 if side == shared
-                else Load(buffer, Index.of("i") * (lanes * dot.group), None, lanes * dot.group)
+                else Load(buffer, Index.of("i") * (lanes * dot.terms), None, lanes * dot.terms)
                 for side, buffer in enumerate(inputs[-2:])
             ]
             total = Broadcast(Cast(Index.of(7), DType.i32), lanes)
             place = Load(outputs[-1], Index.of("i") * lanes, None, lanes)
-            run.append(loop("i", 16 // lanes, Store(place, Dot(dot.name, total, *operands))))
+            run.append(loop("i", 16 // lanes, Store(place, Dot(dot, total, *operands))))
     return make_kernel(inputs, outputs, run)
 
 
@@ -159,7 +159,7 @@ def dot_kernel(machine):
 def test_dot_products_are_exact(setup):
     kernel, random, arrays, expected = dot_kernel(setup.machine), np.random.default_rng(0), [], []
     for dot in setup.machine.dots:
-        a, b = (random.integers(*dtype.limits, (16, dot.group), endpoint=True) for dtype in (dot.a, dot.b))
+        a, b = (random.integers(*dtype.limits, (16, dot.terms), endpoint=True) for dtype in (dot.a, dot.b))
         for n, (i, j) in enumerate([(0, 0), (0, 1), (1, 0), (1, 1)], 1):  # where a saturating instruction would fail
             a[n], b[n] = dot.a.limits[i], dot.b.limits[j]
         arrays += [a.astype(dot.a.numpy_name).ravel(), b.astype(dot.b.numpy_name).ravel()]

@@ -102,7 +102,7 @@ def test_a_tensorized_loop_is_exact_at_the_extremes_and_in_its_tails():
         step("cache_read", "C", tensor="A", dtype="i16"),
         step("cache_read", "C", tensor="B", dtype="i16", layout="lambda k, j: (j // 16, k // 2, j % 16, k % 2)"),
     ]
-    assert {dot.instruction for dot in nodes(lowered(source, {}, steps + packing).run, Dot)} == {"pmaddwd"}
+    assert {dot.instruction.name for dot in nodes(lowered(source, {}, steps + packing).run, Dot)} == {"pmaddwd"}
     assert not nodes(lowered(source, {}, steps).run, Dot)
     for schedule in (steps, steps + packing):
         assert_right(source, {}, schedule)

@@ -50,9 +50,11 @@ def shape_loops(script: Script, tiling: Tiling) -> Landmarks:
     block = script.fuse(stage, blocks, name="all.blocks") if blocks else None
     landmarks = Landmarks(stage, block, next(iter(pieces.passes), None), tiles, pieces.terms)
 
-    for op, loops in (("unroll", unrolled), ("vectorize", pieces.vector), ("tensorize", pieces.tensorized)):
+    for op, loops in (("unroll", unrolled), ("vectorize", pieces.vector)):
         for loop in loops:
             script.add(op, stage, loop=loop)
+    if dot := tiling.tile.dot:
+        script.add("tensorize", stage, loop=pieces.tensorized[0], instruction=dot.instruction.full_name)
     if tiling.profile.reducing and landmarks.innermost:
         script.add("cache_write", stage, loop=landmarks.innermost)
     if tiling.threaded and prod(dim.blocks for dim in tiling.dims) > 1:

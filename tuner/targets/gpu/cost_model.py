@@ -5,7 +5,7 @@ from math import ceil, log, log2, prod
 
 from tuner.records import Device
 from tuner.space.profile import Access
-from tuner.targets.gpu.plans import MMA_COLUMNS, MMA_ROWS, MMA_TERMS, Plan, Product, Share
+from tuner.targets.gpu.plans import Plan, Product, Share
 from tuner.targets.gpu.space import GpuDesign
 
 _LAUNCH_SECONDS = 3e-6
@@ -15,7 +15,7 @@ _L2_SPEED = 3  # times the bandwidth of memory
 _BUSY_THREADS = 512  # that keep a multiprocessor issuing, with one instruction of each in flight
 _RESIDENT_BLOCKS = 32
 _ACCESS_SLOTS = 3  # for a load or store, with its address
-_MMA_SLOTS = 8
+_FRAGMENT_LOADS = 4  # for a thread's fragment of one operand of a matrix instruction
 _IMPOSSIBLE = 100  # times the cost, for a plan that is past the device's limits
 
 
@@ -127,9 +127,10 @@ def _product_demand(plan: Plan, tiles: Product) -> _Demand:
     profile, rows, columns = plan.host.profile, tiles.rows.each, tiles.columns.each
     box = dict.fromkeys(profile.extents, 1) | plan.block | {tiles.axis: tiles.depth}
     passes = prod(-(-profile.extents[axis] // box[axis]) for axis in profile.reducing)
-    if tiles.uses_mma:
-        down, along = rows // MMA_ROWS, columns // MMA_COLUMNS
-        step, held = (down * along * _MMA_SLOTS + (down + along) * 4 * _ACCESS_SLOTS) / MMA_TERMS, 4 * down * along
+    if mma := tiles.instruction:
+        down, along = rows // mma.rows, columns // mma.columns
+        step = (down * along * mma.cost + (down + along) * _FRAGMENT_LOADS * _ACCESS_SLOTS) / mma.terms
+        held = mma.totals * down * along
     else:
         loads = rows / 4 + columns / min(columns, 4)
         step, held = rows * columns * profile.term_operations + loads * _ACCESS_SLOTS, rows * columns
@@ -158,5 +159,5 @@ def _of_launch(cost: LaunchCost) -> list[float]:
         *(limit / cost.seconds for limit in cost.limits),
         cost.occupancy,
         *map(log2, (cost.waves, plan.threads, plan.host.vector, max(teams), prod(plan.block.values()), *sides)),
-        *(len(plan.guests), len(plan.staged), tiles.buffers if tiles else 0, bool(tiles and tiles.uses_mma)),
+        *(len(plan.guests), len(plan.staged), tiles.buffers if tiles else 0, bool(tiles and tiles.instruction)),
     ]

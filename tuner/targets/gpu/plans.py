@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from compiler.ir.instructions import MatrixInstruction
 from tuner.space.profile import Access, Profile
-
-MMA_ROWS, MMA_COLUMNS, MMA_TERMS = 16, 8, 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +37,7 @@ class Product:
     axis: str
     depth: int
     buffers: int
-    uses_mma: bool
+    instruction: MatrixInstruction | None
 
 
 @dataclass(frozen=True, eq=False)

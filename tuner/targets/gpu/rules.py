@@ -5,14 +5,14 @@ from itertools import product
 from math import prod
 from typing import TypeVar
 
+from compiler.ir.instructions import MatrixInstruction
 from compiler.machine import Machine
-from compiler.schedule.loop_steps import narrow_factors
 from tuner.space.choices import Chooser
 from tuner.space.fusion import Group, dependence_on, only_group
 from tuner.space.profile import Access, Profile
 from tuner.space.rules import Ask
 from tuner.space.structure import Structure
-from tuner.targets.gpu.plans import MMA_COLUMNS, MMA_ROWS, MMA_TERMS, Plan, Product, Share, Side
+from tuner.targets.gpu.plans import Plan, Product, Share, Side
 
 _Option = TypeVar("_Option", int, str)
 _SHORTEST_PRODUCT = 4  # along each of its axes
@@ -32,10 +32,8 @@ def choose_plans(structure: Structure, chooser: Chooser) -> Iterator[Plan]:
         profile, ask = structure.profiles[group.host], asker(group.host)
         if not all(profile.extents.values()):
             continue
-        axes, factors = _product_axes(profile), narrow_factors(structure.state.stage(group.host))
-        if axes and ask("form", ["product", "plain"]) == "product":
-            is_half = len(set(factors)) == 1 and factors[0].is_float
-            yield _choose_product(profile, axes, machine, is_half and "mma" in machine.features, ask)
+        if (axes := _product_axes(profile)) and ask("form", ["product", "plain"]) == "product":
+            yield _choose_product(profile, axes, machine, ask)
             continue
         threads = ask("threads", [n for n in (256, 128, 64, 512, 1024) if n <= machine.block_threads] or [1])
         host, *guests = (
@@ -128,26 +126,41 @@ def _product_axes(profile: Profile) -> tuple[str, str, str] | None:
     return None
 
 
-def _choose_product(profile: Profile, axes: tuple[str, str, str], machine: Machine, has_mma: bool, ask: Ask) -> Plan:
+def _fits(instruction: MatrixInstruction, profile: Profile, axes: tuple[str, str, str]) -> bool:
+    """Its operand A must run along the rows alone, and B along the columns alone."""
+    row, column, _ = axes
+    dtypes = {(row in a.strides, column in a.strides): a.dtype for a in profile.operands}
+    shape = instruction.rows, instruction.columns, instruction.terms
+    return (
+        bool(profile.factors)
+        and dtypes == {(True, False): instruction.a, (False, True): instruction.b}
+        and all(profile.extents[axis] >= size for axis, size in zip(axes, shape, strict=True))
+    )
+
+
+def _choose_product(profile: Profile, axes: tuple[str, str, str], machine: Machine, ask: Ask) -> Plan:
     row, column, terms = axes
-    rows, columns, length = (profile.extents[axis] for axis in axes)
-    has_mma = has_mma and rows >= MMA_ROWS and columns >= MMA_COLUMNS and length >= MMA_TERMS
-    uses_mma = has_mma and ask("instruction", ["mma", "plain"]) == "mma"
+    length = profile.extents[terms]
+    fitting = {each.name: each for each in machine.matrix_instructions if _fits(each, profile, axes)}
+    mma = fitting.get(ask("instruction", [*fitting, "plain"]))
 
     def side(name: str, axis: str, workers: Sequence[int], each: Sequence[int]) -> Side:
         """A tile may overhang a short axis, unless it is made of an instruction's."""
-        most = profile.extents[axis] * (1 if uses_mma else 1.9)
+        most = profile.extents[axis] * (1 if mma else 1.9)
         own = ask(f"{name} each", [n for n in each if n * min(workers) <= most] or [min(each)])
         return Side(axis, ask(f"{name} workers", [n for n in workers if n * own <= most] or [min(workers)]), own)
 
-    if uses_mma:
-        sides = side("row", row, (2, 4, 1), (64, 32, 16)), side("column", column, (2, 4, 1), (32, 64, 16, 8))
-        depths = [n for n in (32, 16, 64) if n <= length]
+    if mma:
+        sides = (
+            side("row", row, (2, 4, 1), [mma.rows * n for n in (4, 2, 1)]),
+            side("column", column, (2, 4, 1), [mma.columns * n for n in (4, 8, 2, 1)]),
+        )
+        depths = [mma.terms * n for n in (2, 1, 4) if mma.terms * n <= length]
     else:
         sides = side("row", row, (16, 8, 4), (4, 8, 2, 1)), side("column", column, (16, 32, 8, 4), (4, 8, 2, 1))
         depths = list(dict.fromkeys(min(n, length) for n in (16, 8, 32)))
-    threads = sides[0].workers * sides[1].workers * (machine.warp if uses_mma else 1)
-    tiles = Product(*sides, terms, ask("depth", depths), ask("buffers", [2, 1]), uses_mma)
+    threads = sides[0].workers * sides[1].workers * (machine.warp if mma else 1)
+    tiles = Product(*sides, terms, ask("depth", depths), ask("buffers", [2, 1]), mma)
     block = dict.fromkeys(profile.spatial, 1) | {side.axis: side.size for side in sides}
     staged = tuple(a for a in profile.operands if terms in a.strides and (row in a.strides) != (column in a.strides))
     return Plan(Share(profile), threads, block, staged=staged, product=tiles)

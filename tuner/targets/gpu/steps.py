@@ -3,7 +3,7 @@
 from compiler.schedule.script import Script
 from compiler.schedule.spread import spread
 from tuner.space.profile import Access
-from tuner.targets.gpu.plans import MMA_COLUMNS, MMA_ROWS, MMA_TERMS, Plan, Product, Side
+from tuner.targets.gpu.plans import Plan, Product, Side
 
 _WIDE_BYTES = 16
 _RUN = 4  # of a thread's neighbouring elements, and of unrolled terms: one wide load of f32
@@ -27,7 +27,7 @@ def write_plan(script: Script, plan: Plan) -> None:
     if plan.product:
         place = _write_product(script, plan, plan.product, inner)
         script.add("cache_write", stage, loop=block)
-        if plan.product.uses_mma:  # a whole warp must agree that its tile is whole
+        if plan.product.instruction:  # a whole warp must agree that its tile is whole
             script.add("partition", stage, loop=block)
     else:
         spread(script, stage, plan.threads, host.vector, host.team, list(inner.values()))
@@ -54,7 +54,8 @@ def _write_product(script: Script, plan: Plan, tiles: Product, inner: dict[str, 
     """Gives the loop over passes, at which the operands are copied."""
     stage, reducing = plan.host.profile.name, plan.host.profile.reducing
     passes, terms = script.split(stage, tiles.axis, tiles.depth)
-    steps, run = script.split(stage, terms, MMA_TERMS if tiles.uses_mma else _RUN)
+    mma = tiles.instruction
+    steps, run = script.split(stage, terms, mma.terms if mma else _RUN)
     outside = [*(axis for axis in reducing if axis != tiles.axis), passes]
 
     def cut(side: Side, *factors: int) -> list[str]:
@@ -63,11 +64,11 @@ def _write_product(script: Script, plan: Plan, tiles: Product, inner: dict[str, 
             loops[-1:] = script.split(stage, loops[-1], factor)
         return loops
 
-    if tiles.uses_mma:
-        # The instruction's thread 4g + t has rows g and g + 8, of columns 2t and 2t + 1.
-        row_warp, row_tile, half, g = cut(tiles.rows, tiles.rows.each, MMA_ROWS, MMA_ROWS // 2)
-        column_warp, column_tile, t, vector = cut(tiles.columns, tiles.columns.each, MMA_COLUMNS, 2)
-        unrolled = [row_tile, column_tile, half]
+    if mma:
+        # `MatrixInstruction` says which rows and columns thread t of group g has.
+        row_warp, row_tile, own_row, g = cut(tiles.rows, tiles.rows.each, mma.rows, mma.groups)
+        column_warp, column_tile, t, vector = cut(tiles.columns, tiles.columns.each, mma.columns, mma.column_run)
+        unrolled = [row_tile, column_tile, own_row]
         script.reorder(stage, [*outside, row_warp, column_warp, g, t, steps, *unrolled, run, vector])
         threads = [script.fuse(stage, [g, t], name="all.lanes"), column_warp, row_warp]
     else:
@@ -80,6 +81,6 @@ def _write_product(script: Script, plan: Plan, tiles: Product, inner: dict[str, 
     for loop in unrolled:
         script.add("unroll", stage, loop=loop)
     script.add("vectorize", stage, loop=vector)
-    if tiles.uses_mma:
-        script.add("tensorize", stage, loop=run)
+    if mma:
+        script.add("tensorize", stage, loop=run, instruction=mma.full_name)
     return passes

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from math import log2, prod
 
+from compiler.ir.instructions import DotInstruction
 from compiler.machine import Machine
 from tuner.cost.analytic import statements_in
 from tuner.cost.arithmetic import TileModel
@@ -13,7 +14,6 @@ from tuner.cost.memory import Traffic
 from tuner.cost.stage import StageCost
 from tuner.space.design import Design
 from tuner.space.profile import Access
-from tuner.space.tiles import dot_for
 from tuner.space.tiling import Feed, Role, Tiling
 
 _SLOTS = 3.5  # of four, in practice
@@ -56,11 +56,15 @@ class PacketTileModel(TileModel):
     def _step(self, counts: dict[str, int], vectors: int) -> float:
         profile, demand = self.profile, self._loading(self.profile.operands, counts)
         shared = sorted(n for access in profile.operands if (n := self._distinct(access, counts)) < vectors)
-        if self._takes_word():
-            demand["multiplying units"] = demand["multiplies"] = vectors
+        dot = self.tile.dot
+        if dot and self._takes_word(dot.instruction):  # nothing needs a splat then
+            demand["multiplies"], demand["multiplying units"] = vectors, vectors * dot.instruction.word_cost
+        elif dot:
+            demand["multiplies"] += vectors
+            demand["multiplying units"] += vectors * dot.instruction.cost
         elif profile.lanes == 1:
             demand["multiplying units"] = demand["multiplies"] = vectors * profile.term_operations
-        elif profile.integer_factors:
+        elif profile.sums_narrow_integers:
             is_long = bool(self.feeds) and all(feed.dtype for feed in self.feeds.values())
             demand["multiplies"] += vectors * (1 + is_long)
             demand["multiplying units"] += 2 * vectors * (1 + is_long)
@@ -92,10 +96,9 @@ class PacketTileModel(TileModel):
         size = ((feed and feed.dtype) or access.dtype).bytes * (self.tile.group if access.in_term else 1)
         return max(log2(self.machine.vector_bytes / self.profile.lanes / size), 0) if self.profile.lanes > 1 else 0
 
-    def _takes_word(self) -> bool:
-        found = self.tile.group > 1 and dot_for(self.profile, self.tile.vector or "", self.machine)
+    def _takes_word(self, dot: DotInstruction) -> bool:
         shared = [access.dtype for access in self.profile.operands if self.tile.vector not in access.strides]
-        return bool(found and found[0].takes_word and shared == [found[0].b])
+        return bool(dot.word_spelling) and shared == [dot.b]
 
 
 class PacketModel:

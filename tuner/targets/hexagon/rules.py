@@ -6,7 +6,6 @@ from compiler.ir.dtypes import DType
 from compiler.machine import Machine
 from tuner.space.profile import Access, Profile
 from tuner.space.rules import Ask, Rules, choose_tile, choose_unrolling, packed_dim
-from tuner.space.tiles import dot_for
 from tuner.space.tiling import Feed, Place, Role, Site, Tile, Tiling
 from tuner.targets.hexagon.cost_model import PacketTileModel
 
@@ -39,15 +38,16 @@ def _choose_feed(
     in_place = Feed(access, Place.interior if access.padded_axes and site.role is not Role.tile else Place.nowhere)
     if access.tensor in site.local_inputs or not access.subscripts:
         return in_place
-    packed, is_dot = packed_dim(profile, tile, access), bool(tile.vector and tile.group > 1)
+    packed, is_dot = packed_dim(profile, tile, access), bool(tile.dot)
     is_contiguous = packed is None or (not is_dot and access.strides.get(tile.dims[packed].axes[0]) == 1)
     run = 1 if access.prepared or not is_contiguous else profile.lanes if access.is_laid_out else None
-    copy = Feed(access, Place.root, packed, vector_length=run, row_multiple=tile.group)
+    ends_in_terms = not set(profile.reducing).isdisjoint(access.subscripts[-1].axes)
+    copy = Feed(access, Place.root, packed, vector_length=run, row_multiple=tile.group if ends_in_terms else 1)
     options = {"copy": copy} if packed is not None or access.padded_axes else {}
-    if is_dot and tile.vector and dot_for(profile, tile.vector, machine):
+    if is_dot:
         if packed is not None or access.padded_axes:
             return copy
-        options |= {"copy": copy} if access.subscripts[-1].size % tile.group else {}
+        options |= {"copy": copy} if access.subscripts[-1].size % copy.row_multiple else {}
     elif (
         profile.reducing
         and profile.lanes == machine.lanes(DType.i32)

@@ -1,0 +1,176 @@
+"""The table of instructions that sum products of narrow numbers.
+
+The search's rules read a row's shape and types, the cost model its cost, lowering its layout and the printer its
+spelling. So adding an instruction is adding a row. A spelling is the body of a C function, in the notation that
+`codegen.helpers.Helper` describes.
+"""
+
+from dataclasses import dataclass
+
+from compiler.ir.dtypes import DType
+from compiler.ir.expr import Binary, Cast, Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Instruction:
+    """Multiplies elements of type `a` by elements of type `b`, and adds `terms` products to each 32-bit total."""
+
+    feature: str  # that a machine must have
+    name: str  # no two that one machine has may share it
+    a: DType
+    b: DType
+    terms: int
+    spelling: str
+
+    @property
+    def full_name(self) -> str:
+        """What a schedule calls it."""
+        return f"{self.feature}.{self.name}"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DotInstruction(Instruction):
+    """Adds an exact integer dot product to each i32 lane of a vector.
+
+    The spelling takes the vectors `total`, `a` and `b`. Each lane of `a` and `b` holds `terms` adjacent elements.
+    """
+
+    lanes: int
+    guard: str = ""  # a preprocessor test for the spelling; where it fails, portable C takes its place
+    cost: float = 1  # how often it occupies an arithmetic unit
+    word_spelling: str = ""  # of a second form, if there is one, whose `b` is a scalar that every lane shares
+    word_cost: float = 1
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MatrixInstruction(Instruction):
+    """The threads of a warp together add the product of two small matrices to a `rows` × `columns` tile.
+
+    Each thread holds a fragment of each matrix. The threads form groups of `group_size`. Thread `t` of group `g` has
+    the rows `g + r` of the result and of A, for each `r` in `row_offsets`. Of the result, it has the `t`th run of
+    `column_run` adjacent columns. Its elements of A and B are given as offsets from row `g` of A, column `g` of B and
+    term `t * term_run`. The spelling takes the totals `c0…` in row-major order, then `a0…`, then `b0…`.
+    """
+
+    rows: int
+    columns: int
+    group_size: int
+    row_offsets: tuple[int, ...]
+    term_run: int
+    a_fragment: tuple[tuple[int, int], ...]  # (row, term)
+    b_fragment: tuple[int, ...]  # terms
+    cost: float  # issue slots in each thread
+
+    @property
+    def groups(self) -> int:
+        return self.rows // len(self.row_offsets)
+
+    @property
+    def column_run(self) -> int:
+        return self.columns // self.group_size
+
+    @property
+    def totals(self) -> int:
+        """How many results each thread holds."""
+        return len(self.row_offsets) * self.column_run
+
+    @property
+    def total_type(self) -> DType:
+        return DType.f32 if self.a.is_float else DType.i32
+
+
+def narrow_factors(term: Expr) -> tuple[Expr, Expr] | None:
+    """The two factors, if `term` multiplies in 32 bits two narrower numbers of the same kind, integer or float."""
+    match term:
+        case Binary("*", Cast(a, DType.i32 | DType.f32 as wide), Cast(b)) if all(
+            side.dtype.bytes < 4 and side.dtype.is_float == wide.is_float and side.dtype is not DType.bool
+            for side in (a, b)
+        ):
+            return a, b
+    return None
+
+
+def _assembly(code: str, register: str) -> str:
+    return f'__asm__("{code}" : "+{register}"(total) : "{register}"(a), "{register}"(b));\nreturn total;'
+
+
+def _vpdpbusd(feature: str, lanes: int, guard: str, prefix: str, register: str) -> DotInstruction:
+    spelling = _assembly(f"{prefix}vpdpbusd %2, %1, %0", register)
+    return DotInstruction(feature, "vpdpbusd", DType.u8, DType.i8, 4, spelling, lanes=lanes, guard=guard)
+
+
+def _pmaddwd(feature: str, lanes: int, guard: str, spelling: str) -> DotInstruction:
+    return DotInstruction(feature, "pmaddwd", DType.i16, DType.i16, 2, spelling, lanes=lanes, guard=guard)
+
+
+def _arm_dot(feature: str, name: str, a: DType, b: DType, macro: str) -> DotInstruction:
+    spelling = _assembly(f"{name} %0.4s, %1.16b, %2.16b", "w")
+    return DotInstruction(feature, name, a, b, 4, spelling, lanes=4, guard=f"defined(__ARM_FEATURE_{macro})")
+
+
+def _vrmpy(name: str, a: DType, b: DType, has_word_form: bool) -> DotInstruction:
+    """With two vectors it takes both of a packet's multiply units. With a scalar it takes one."""
+    vector, word = (f"return HVX({name}{form}_acc)(total, a, b);" for form in ("v", ""))
+    return DotInstruction("hvx", name, a, b, 4, vector, lanes=32, cost=2, word_spelling=word if has_word_form else "")
+
+
+def _mma(dtype: DType) -> MatrixInstruction:
+    """The layouts are those of "Matrix Fragments for mma.m16n8k16 with floating point type" in the PTX manual."""
+    return MatrixInstruction(
+        "mma",
+        f"m16n8k16_{dtype.name}",
+        dtype,
+        dtype,
+        16,
+        _MMA.format(dtype.name),
+        rows=16,
+        columns=8,
+        group_size=4,
+        row_offsets=(0, 8),
+        term_run=2,
+        a_fragment=((0, 0), (0, 1), (8, 0), (8, 1), (0, 8), (0, 9), (8, 8), (8, 9)),
+        b_fragment=(0, 1, 8, 9),
+        cost=8,
+    )
+
+
+# The multiply and the add are one statement, so that the compiler cannot regroup the sums and run out of registers.
+_PMADDWD = '__asm__("pmaddwd %2, %1; paddd %1, %0" : "+x"(total), "+x"(a) : "x"(b));\nreturn total;'
+_VPMADDWD = """\
+$T pairs;
+__asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(total), "=v"(pairs) : "v"(a), "v"(b));
+return total;"""
+
+_SMLAL = """\
+__asm__("smlal %0.4s, %1.4h, %2.4h" : "+w"(total) : "w"($convert(a, $i16)), "w"($convert(b, $i16)));
+__asm__("smlal %0.4s, %1.4h, %2.4h" : "+w"(total) : "w"($convert(a >> 16, $i16)), "w"($convert(b >> 16, $i16)));
+return total;"""
+
+_MMA = """\
+$T d;
+$u32x1 a01 = a0 | ($u32x1)a1 << 16, a23 = a2 | ($u32x1)a3 << 16;
+$u32x1 a45 = a4 | ($u32x1)a5 << 16, a67 = a6 | ($u32x1)a7 << 16;
+$u32x1 b01 = b0 | ($u32x1)b1 << 16, b23 = b2 | ($u32x1)b3 << 16;
+asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.{0}.{0}.f32 "
+             "{{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%10, %11, %12, %13}};"
+             : "=f"(d.v[0]), "=f"(d.v[1]), "=f"(d.v[2]), "=f"(d.v[3])
+             : "r"(a01), "r"(a23), "r"(a45), "r"(a67), "r"(b01), "r"(b23), "f"(c0), "f"(c1), "f"(c2), "f"(c3));
+return d;"""
+
+# Of the rows that fit, the first is preferred. `pmaddubsw` is absent because it saturates.
+INSTRUCTIONS: list[Instruction] = [
+    _vpdpbusd("avx512vnni", 16, "defined(__AVX512VNNI__) && defined(__AVX512VL__)", "", "v"),
+    _vpdpbusd("avxvnni", 8, "defined(__AVXVNNI__)", "%{vex%} ", "x"),
+    _pmaddwd("avx512bw", 16, "defined(__AVX512BW__)", _VPMADDWD),
+    _pmaddwd("avx2", 8, "defined(__AVX2__)", _VPMADDWD),
+    _pmaddwd("sse2", 4, "defined(__SSE2__)", _PMADDWD),
+    _arm_dot("i8mm", "usdot", DType.u8, DType.i8, "MATMUL_INT8"),
+    _arm_dot("dotprod", "sdot", DType.i8, DType.i8, "DOTPROD"),
+    _arm_dot("dotprod", "udot", DType.u8, DType.u8, "DOTPROD"),
+    DotInstruction("neon", "smlal", DType.i16, DType.i16, 2, _SMLAL, lanes=4, guard="defined(__aarch64__)"),
+    _vrmpy("vrmpyub", DType.u8, DType.u8, has_word_form=True),
+    _vrmpy("vrmpybus", DType.u8, DType.i8, has_word_form=True),
+    _vrmpy("vrmpyb", DType.i8, DType.i8, has_word_form=False),
+    _mma(DType.f16),
+    _mma(DType.bf16),
+]

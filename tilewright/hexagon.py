@@ -37,12 +37,12 @@ class Run:
 class _Region:
     """Whole pages of junk, with blocks scattered among them. The pages on either side are not mapped."""
 
-    def __init__(self, name: str, address: int, size: int, blocks: int, junk: int, flush: bool) -> None:
+    def __init__(self, name: str, address: int, size: int, blocks: int, junk: int, at_end: bool) -> None:
         stride = size + -size % _VECTOR + _VECTOR
         span = blocks * stride - _VECTOR
         self.name, self.address, self.size = name, address, size
         self.memory = np.full((span // _PAGE + 1) * _PAGE, junk, np.uint8)
-        first = self.memory.size - span if flush else 0
+        first = self.memory.size - span if at_end else 0
         self._first, self._stride = min(first, self.memory.size - _VECTOR), stride
         self._order = np.random.default_rng(0).permutation(blocks)
         self.addresses = address + self._first + self._order * stride
@@ -72,11 +72,11 @@ class Simulator:
         self,
         inputs: Sequence[Array],
         junk: int = 0xFF,
-        flush: bool = False,
+        at_end: bool = False,
         seconds: float | None = None,
         counter: int = 0,
     ) -> Run:
-        """`inputs` are in their physical form. If `flush`, buffers end where their pages do; else they start there.
+        """`inputs` are in their physical form. If `at_end`, buffers end where their pages do; else they start there.
 
         The packet counter starts from `counter`. Raises `SimulatorError`, or `subprocess.TimeoutExpired`.
         """
@@ -86,7 +86,7 @@ class Simulator:
             address = regions[-1].address + regions[-1].memory.size + _PAGE if regions else _FIRST_ADDRESS
             if address + blocks * (size + 2 * _VECTOR) > _LAST_ADDRESS:
                 raise SimulatorError("its buffers do not fit in the simulator's 2 GiB")
-            regions.append(_Region(name, address, size, blocks, fill, flush))
+            regions.append(_Region(name, address, size, blocks, fill, at_end))
             return regions[-1]
 
         def pointers(name: str, addresses: Sequence[int] | Array) -> int:

@@ -61,12 +61,12 @@ class Library:
         return found
 
     def function(self, symbol: str, result: Any, *arguments: Any) -> Callable[..., Any]:
-        """It releases the GIL, and is valid only while the library lives."""
+        """A function of the library. It releases the GIL, and is valid only while the library lives."""
         return ctypes.CFUNCTYPE(result, *arguments)(self.address(symbol))
 
 
 class Runtime:
-    """The thread pool and python_glue.c, which documents `call` and `repeat`."""
+    """The C runtime: the thread pool, and python_glue.c, which documents `call` and `repeat`."""
 
     def __init__(self, binary: bytes) -> None:
         self.library = library = Library(binary)

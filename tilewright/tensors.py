@@ -1,4 +1,4 @@
-"""A kernel's arguments as its manifest describes them, and the way between logical shapes and memory."""
+"""A kernel's arguments as its manifest describes them, and conversion between logical shapes and memory."""
 
 import ctypes
 import operator

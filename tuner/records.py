@@ -142,7 +142,7 @@ class Measurement:
 
 @dataclass(frozen=True)
 class Trial:
-    """`choices` and `features` mean something only to the search, which wants them back as they were."""
+    """One measured candidate. Only the search reads `choices` and `features`, so store them unchanged."""
 
     schedule: list[Step]
     source_digest: str
@@ -167,7 +167,7 @@ class Built:
 class Plan:
     """How far to search. `None` is no ceiling.
 
-    With `schedule` (steps, or a default's name) or `trials == 0` there is no search. `start` is one to search from.
+    There is no search if `trials` is 0, or if `schedule` gives steps or names a default. `start` seeds the search.
     """
 
     trials: int | None = 100
@@ -184,7 +184,7 @@ class History:
     own: list[Trial] = field(default_factory=list)  # this job's, which count against its budget
     seconds_used: float = 0.0
     earlier: list[Trial] = field(default_factory=list)  # other jobs' with the same key
-    seeds: list[Trial] = field(default_factory=list)  # winners for the same family, on any device, nearest shape first
+    seeds: list[Trial] = field(default_factory=list)  # the best of other shapes and devices, nearest shape first
     training: list[Trial] = field(default_factory=list)  # recent successes on this kind of device
     incumbent: Built | None = None  # the stored best for the key
 

@@ -37,7 +37,7 @@ _SOURCE = """\
 def link(
     network: Network, weight_bytes: int, kernels: Sequence[Generated], machine: Machine, threads: int
 ) -> Generated:
-    """`kernels` has the code of each definition. The weights become the last input, and the only const one."""
+    """`kernels` has the code of each definition. The model takes its weights as its last input, the only const one."""
     names, count = [stem(name) for name in network.definitions], len(network.inputs)
 
     def pointer(place: Address) -> str:

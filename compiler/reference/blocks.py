@@ -76,7 +76,7 @@ def spans_in(expr: Expr, scope: Sequence[Axis]) -> tuple[list[Span], int]:
 
 
 def split_product(node: Reduce, scope: Sequence[Axis]) -> tuple[Expr, Expr] | None:
-    """Two expressions, as small as can be, whose product is a sum's body wherever both are finite."""
+    """Split a sum's body into two factors that span as few elements as possible, so that BLAS can do the sum."""
     factors = _factors(node.body) if node.reducer.name == "sum" else []
     if not 2 <= len(factors) <= _MOST_FACTORS:
         return None

@@ -141,7 +141,7 @@ def convert(x: Estimate, source: DType, target: DType) -> Estimate:
 
 
 def wrapped(x: Estimate, dtype: DType) -> Estimate:
-    """An integer whose range of doubt passes the end of its type could be anything."""
+    """An integer whose error bound reaches past the end of its type may have wrapped, and so could be anything."""
     if x.exact or dtype is DType.bool:
         return x
     least, greatest = dtype.limits

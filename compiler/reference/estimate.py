@@ -39,7 +39,7 @@ class Estimate:
 
 
 def estimate(value: Array, error: Array) -> Estimate:
-    """Noticing that nothing is in doubt spares all later error analysis."""
+    """Marks the estimate as exact if every error is zero, which lets later operations skip their error analysis."""
     return Estimate(value, error if error.any() else NO_ERROR)
 
 
@@ -102,7 +102,7 @@ def monotone(function: Callable[..., Array], *operands: Estimate) -> Estimate:
 
 
 def rounded(real: Estimate, dtype: DType, roundings: Array = 1, spared: Array = False) -> Estimate:
-    """Allow for `roundings` roundings to `dtype`, and for overflow and underflow, except where `spared`."""
+    """Allow for `roundings` roundings to `dtype`, and for overflow and underflow, except where `spared` is true."""
     limits = precision(dtype)
     value, size = real.value, np.abs(real.value)
     error = real.error + (size + real.error) * (roundings * limits.unit) + limits.tiny

@@ -75,7 +75,7 @@ class Evaluator:
         return tuple(self._tensors[name] for name in self._program.outputs)
 
     def _compute(self, stage: Compute) -> Estimate:
-        """A stage is stored in its own type, and errors only if it has any, so that huge tensors fit."""
+        """To save memory, values are stored in the stage's own type, and an array of errors only if there are any."""
         if self._has_product(stage.body):
             self._products.add(stage.tensor.name)
         dtype = stage.tensor.dtype
@@ -161,7 +161,7 @@ class Evaluator:
         return Estimate(value) if stored.exact else estimate(value, view(stored.error).astype(np.float64))
 
     def _gather(self, read: Read | Pad, block: Block) -> tuple[Estimate, Estimate]:
-        """The nearest elements, and whether the indices are inside. A branch that is not chosen may read outside."""
+        """Gives the elements at the clamped indices, and whether each was inside. An unchosen branch may be outside."""
         stored = self._tensors[read.tensor]
         if not stored.value.size:
             return Estimate(np.zeros((), working_type(read.type))), Estimate(np.False_)
@@ -197,7 +197,7 @@ class Evaluator:
         return reductions.position(lambda: self._parts(node, block), node.reducer.name == "argmax")
 
     def _has_product(self, expr: Expr) -> bool:
-        """Of two different values that come from tensors."""
+        """Whether it multiplies two different values that come from tensors, itself or in a stage that it reads."""
         products = (node for node in walk(expr) if isinstance(node, Binary) and node.op == "*" and node.a != node.b)
         return any(accesses(node.a) and accesses(node.b) for node in products) or any(
             read.tensor in self._products for read in accesses(expr)

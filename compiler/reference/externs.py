@@ -1,4 +1,4 @@
-"""Opaque stages, whose errors are found by trying their NumPy references on perturbed inputs."""
+"""Extern stages. Their error bounds come from running their NumPy references on perturbed inputs."""
 
 from collections.abc import Iterator, Sequence
 from math import sqrt
@@ -49,7 +49,10 @@ def call_extern(call: ExternCall, inputs: Sequence[Estimate]) -> list[Estimate]:
 
 
 def _patterns(length: int) -> Iterator[tuple[int, int]]:
-    """All up and all down; then by each bit of the position, which pushes any two in a row past each other."""
+    """Which way to push each element of a row: all up, all down, and then by each bit of its position.
+
+    Any two positions differ in some bit, so one of the patterns pushes each pair towards each other.
+    """
     for bit in (0, *(1 << n for n in range((length - 1).bit_length()))):
         yield from ((bit, 1), (bit, -1))
 

@@ -23,10 +23,10 @@ from compiler.reference.estimate import (
     unknown_where,
 )
 
-_TAME = 2.0**40  # factors below this cannot overflow, however they are grouped
+_SAFE_FACTOR = 2.0**40  # factors below this cannot overflow, however they are grouped
 
-# Kernels sum in blocks, and in blocks of blocks, of at most so many. Products may first run longer: in a GPU's
-# registers, and then over passes.
+# Kernels add at most `_BLOCK` terms into one accumulator, then as many of those sums, and so on. A sum of products may
+# take up to `_PRODUCT_BLOCKS` more additions first, in a GPU's registers and then over passes.
 _BLOCK = 32
 _PRODUCT_BLOCKS = 4096 + 256
 
@@ -58,7 +58,7 @@ class Sum:
         # each time, so the part of the sum that does not cancel gets the worst case.
         roundings = min(count, 2 * sqrt(count)) + 4
         error = roundings * (self.magnitude + self.inherited) + count / 2 * np.abs(self.total)
-        if dtype is not DType.f64:  # in which the reference drifts, though a kernel does not
+        if dtype is not DType.f64:  # in f64 the reference's own sum may drift past this tighter bound
             error = np.minimum(error, _most_roundings(count, of_products) * (self.magnitude + self.inherited))
         if extra_roundings:
             error = error + extra_roundings * np.max(np.where(finite, self.magnitude, 0))
@@ -71,7 +71,7 @@ class Sum:
 
 
 def _most_roundings(count: int, of_products: bool) -> float:
-    """That one term can go through. Fuller blocks are the worst, and an extra level allows for ragged ones."""
+    """The most additions that one term can go through in a blocked sum. The extra level allows for partial blocks."""
     return _BLOCK * (log(count, _BLOCK) + 1) + _PRODUCT_BLOCKS * of_products
 
 
@@ -85,10 +85,10 @@ def sum_terms(terms: Estimate, rank: int) -> Sum:
 
 def sum_products(a: Estimate, b: Estimate, lengths: tuple[int, ...], count: int, dtype: DType) -> Sum | None:
     """Sum `a * b` over leading axes of the given lengths, as part of `count` terms. `None` means go term by term."""
-    if not all(np.max(factor.error) < _TAME for factor in (a, b)):
+    if not all(np.max(factor.error) < _SAFE_FACTOR for factor in (a, b)):
         return None
     top_a, top_b = (max(-float(factor.value.min()), float(factor.value.max())) for factor in (a, b))
-    if not (top_a < _TAME and top_b < _TAME) and dtype.is_float:
+    if not (top_a < _SAFE_FACTOR and top_b < _SAFE_FACTOR) and dtype.is_float:
         return None
     whole = not dtype.is_float or (_all_whole(a.value) and _all_whole(b.value))
     if whole and a.exact and b.exact and top_a * top_b * count < precision(DType.f32).whole:
@@ -171,7 +171,7 @@ def extreme(parts: Iterable[Estimate], rank: int, largest: bool) -> Estimate:
 
 
 def position(parts: Callable[[], Iterable[Estimate]], largest: bool) -> Estimate:
-    """The first extreme along one axis. Its error reaches to every other position that might win."""
+    """`argmax` or `argmin`. The error is the distance to the furthest position that might win instead."""
     exact, _, winner = _first_extreme(parts(), largest, lambda part: part.value)
     if exact:
         return Estimate(winner)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver as cu
 
-from tilewright.gpu.driver import Description, DeviceError, Driver, Function, Held
+from tilewright.gpu.driver import Description, DeviceError, DeviceObject, Driver, Function
 from tilewright.tensors import Array, address
 
 _OLDEST_DRIVER = 13000
@@ -53,15 +53,15 @@ class CudaDriver(Driver):
             {ours: attribute(theirs) for ours, theirs in _LIMITS.items()},
         )
 
-    def allocate(self, size: int) -> Held:
+    def allocate(self, size: int) -> DeviceObject:
         return self._held(int(self._call(cu.cuMemAlloc, max(size, 1))), cu.cuMemFree)
 
-    def upload(self, memory: Held, offset: int, array: Array, stream: int = 0) -> None:
+    def upload(self, memory: DeviceObject, offset: int, array: Array, stream: int = 0) -> None:
         if array.nbytes:
             self._call(cu.cuMemcpyHtoDAsync, memory.handle + offset, address(array), array.nbytes, stream)
             self._call(cu.cuStreamSynchronize, stream)
 
-    def download(self, memory: Held, offset: int, array: Array, stream: int = 0) -> None:
+    def download(self, memory: DeviceObject, offset: int, array: Array, stream: int = 0) -> None:
         if array.nbytes:
             self._call(cu.cuMemcpyDtoHAsync, address(array), memory.handle + offset, array.nbytes, stream)
         self._call(cu.cuStreamSynchronize, stream)
@@ -76,7 +76,9 @@ class CudaDriver(Driver):
         ]
         return [Function(h, module, *(self._call(cu.cuFuncGetAttribute, name, h) for name in wanted)) for h in handles]
 
-    def launch(self, function: Function, blocks: int, threads: int, memories: Sequence[Held], stream: int) -> None:
+    def launch(
+        self, function: Function, blocks: int, threads: int, memories: Sequence[DeviceObject], stream: int
+    ) -> None:
         # The driver takes the address of each parameter, and has copied them all by the time that it returns.
         values = np.array([memory.handle for memory in memories], np.uint64)
         places = np.arange(address(values), address(values) + values.nbytes, 8, dtype=np.uint64)
@@ -98,8 +100,8 @@ class CudaDriver(Driver):
         finally:
             _call(cu.cuCtxPopCurrent)
 
-    def _held(self, handle: Any, release: Callable[..., tuple[Any, ...]]) -> Held:
-        held = Held(handle)
+    def _held(self, handle: Any, release: Callable[..., tuple[Any, ...]]) -> DeviceObject:
+        held = DeviceObject(handle)
         weakref.finalize(held, self._release, release, handle).atexit = False
         return held
 

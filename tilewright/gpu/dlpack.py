@@ -4,7 +4,7 @@ import ctypes
 from math import prod
 from typing import Any
 
-from tilewright.gpu.driver import Held
+from tilewright.gpu.driver import DeviceObject
 from tilewright.tensors import TensorSpec, dlpack_dtype
 
 _CUDA = 2
@@ -37,8 +37,8 @@ def tensor_in(capsule: object) -> DLTensor:
     return DLTensor.from_address(_pointer_in(capsule, b"dltensor"))
 
 
-def device_memory(value: Any, spec: TensorSpec, stream: int) -> Held:
-    """Its producer makes the stream wait for it. A tensor with a layout is given in its physical shape."""
+def device_memory(value: Any, spec: TensorSpec, stream: int) -> DeviceObject:
+    """The tensor's library makes `stream` wait until it is ready. One with a layout must have its physical shape."""
     if not is_on_cuda(value):
         raise TypeError(f"{spec.name} is not on the GPU, but another argument is")
     capsule = value.__dlpack__(stream=stream or _LEGACY_DEFAULT_STREAM)
@@ -55,4 +55,4 @@ def device_memory(value: Any, spec: TensorSpec, stream: int) -> Held:
     )
     if prod(shape) and (not is_dense or start % _ALIGNMENT):
         raise ValueError(f"{spec.name} must be dense, row-major and aligned to {_ALIGNMENT} bytes; pass a copy")
-    return Held(start, capsule)
+    return DeviceObject(start, capsule)

@@ -1,4 +1,4 @@
-"""What every GPU's driver offers. A process uses one device of each target."""
+"""The interface to a GPU's driver. A process uses one device of each target."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -24,8 +24,8 @@ class Description:
 
 
 @dataclass(eq=False)
-class Held:
-    """A handle of the driver's. What it names lives as long as this object, or its owner, does."""
+class DeviceObject:
+    """Memory or a module on the device. It is freed when this object is collected. A view keeps its `owner` alive."""
 
     handle: Any
     owner: object = None
@@ -34,7 +34,7 @@ class Held:
 @dataclass(frozen=True)
 class Function:
     handle: Any
-    module: Held
+    module: DeviceObject
     most_threads: int
     thread_bytes: int  # of memory that each thread needs beyond its registers
 
@@ -45,23 +45,25 @@ class Driver(ABC):
     description: Description
 
     @abstractmethod
-    def allocate(self, size: int) -> Held: ...
+    def allocate(self, size: int) -> DeviceObject: ...
 
-    def view(self, memory: Held, offset: int, size: int) -> Held:
+    def view(self, memory: DeviceObject, offset: int, size: int) -> DeviceObject:
         """`offset` is a multiple of 4096."""
-        return Held(memory.handle + offset, memory)
+        return DeviceObject(memory.handle + offset, memory)
 
     @abstractmethod
-    def upload(self, memory: Held, offset: int, array: Array, stream: int = 0) -> None: ...
+    def upload(self, memory: DeviceObject, offset: int, array: Array, stream: int = 0) -> None: ...
 
     @abstractmethod
-    def download(self, memory: Held, offset: int, array: Array, stream: int = 0) -> None: ...
+    def download(self, memory: DeviceObject, offset: int, array: Array, stream: int = 0) -> None: ...
 
     @abstractmethod
     def load(self, binary: bytes, names: Sequence[str]) -> list[Function]: ...
 
     @abstractmethod
-    def launch(self, function: Function, blocks: int, threads: int, memories: Sequence[Held], stream: int) -> None: ...
+    def launch(
+        self, function: Function, blocks: int, threads: int, memories: Sequence[DeviceObject], stream: int
+    ) -> None: ...
 
     @abstractmethod
     def seconds(self, work: Callable[[], None]) -> float:

@@ -8,7 +8,7 @@ from typing import Any
 
 from tilewright.bundle import Bundle
 from tilewright.gpu.dlpack import device_memory, is_on_cuda
-from tilewright.gpu.driver import Held
+from tilewright.gpu.driver import DeviceObject
 from tilewright.gpu.launcher import Launcher
 from tilewright.kernel import Kernel
 from tilewright.targets import TARGETS
@@ -23,8 +23,8 @@ class GpuKernel(Kernel):
         super().__init__(bundle, bound)
         self._launcher, self._driver = launcher, launcher.driver
         self._stream: int | None = None
-        self._scratch: dict[int, list[Held]] = {}  # `packed` and the workspace, by stream
-        self._staging: list[Held] = []
+        self._scratch: dict[int, list[DeviceObject]] = {}  # `packed` and the workspace, by stream
+        self._staging: list[DeviceObject] = []
         self._consts = {position: self._driver.allocate(array.nbytes) for position, array in bound.items()}
         for position, array in bound.items():
             self._driver.upload(self._consts[position], 0, array)
@@ -95,7 +95,7 @@ class GpuKernel(Kernel):
         with _LOCK:
             self._start(memories, stream)
 
-    def _start(self, given: Sequence[Held], stream: int) -> None:
+    def _start(self, given: Sequence[DeviceObject], stream: int) -> None:
         """`given` are the unbound inputs and the outputs. Each stream packs the bound inputs once."""
         rest, scratch = iter(given), self._scratch.get(stream)
         memories = [self._consts.get(n) or next(rest) for n in range(len(self._inputs) + len(self._outputs))]

@@ -5,7 +5,7 @@ from ctypes import c_void_p
 
 from tilewright.bundle import Bundle
 from tilewright.errors import BundleError
-from tilewright.gpu.driver import DeviceError, Held, open_driver
+from tilewright.gpu.driver import DeviceError, DeviceObject, open_driver
 from tilewright.manifest import HostCall, Launch
 from tilewright.runtime import Library
 from tilewright.tensors import address, aligned_empty
@@ -34,7 +34,7 @@ class Launcher:
         self.spilled_bytes = max((function.thread_bytes - launch.thread_bytes for launch, function in pairs), default=0)
         self._host = Library(bundle.file("host")) if "host" in manifest.roles else None
 
-    def start(self, phase: str, memories: Sequence[Held], stream: int = 0) -> None:
+    def start(self, phase: str, memories: Sequence[DeviceObject], stream: int = 0) -> None:
         """Put "prepare" or "run" on the stream. It waits for the device only if an extern stage needs its data."""
         for step in self._phases[phase]:
             if isinstance(step, HostCall):
@@ -43,7 +43,7 @@ class Launcher:
                 taken = [memories[position] for position in step.memories]
                 self.driver.launch(self._functions[step.function], step.blocks, step.threads, taken, stream)
 
-    def _on_host(self, call: HostCall, memories: Sequence[Held], stream: int) -> None:
+    def _on_host(self, call: HostCall, memories: Sequence[DeviceObject], stream: int) -> None:
         assert self._host
         inputs, outputs = ([aligned_empty(size) for *_, size in side] for side in (call.inputs, call.outputs))
         for (position, offset, _), array in zip(call.inputs, inputs, strict=True):

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 import pyopencl as cl
 
-from tilewright.gpu.driver import Description, DeviceError, Driver, Function, Held
+from tilewright.gpu.driver import Description, DeviceError, DeviceObject, Driver, Function
 from tilewright.gpu.opencl_devices import build, chosen_context
 from tilewright.tensors import Array
 
@@ -35,20 +35,20 @@ class OpenclDriver(Driver):
         self.description = Description(name, "", device.max_compute_units, limits)
 
     @_checked()
-    def allocate(self, size: int) -> Held:
-        return Held(cl.Buffer(self._context, cl.mem_flags.READ_WRITE, max(size, 1)))
+    def allocate(self, size: int) -> DeviceObject:
+        return DeviceObject(cl.Buffer(self._context, cl.mem_flags.READ_WRITE, max(size, 1)))
 
     @_checked()
-    def view(self, memory: Held, offset: int, size: int) -> Held:
-        return Held(memory.handle.get_sub_region(offset, max(size, 1)), memory)
+    def view(self, memory: DeviceObject, offset: int, size: int) -> DeviceObject:
+        return DeviceObject(memory.handle.get_sub_region(offset, max(size, 1)), memory)
 
     @_checked()
-    def upload(self, memory: Held, offset: int, array: Array, stream: int = 0) -> None:
+    def upload(self, memory: DeviceObject, offset: int, array: Array, stream: int = 0) -> None:
         if array.nbytes:
             cl.enqueue_copy(self._queue, memory.handle, array.reshape(-1).view(np.uint8), dst_offset=offset)
 
     @_checked()
-    def download(self, memory: Held, offset: int, array: Array, stream: int = 0) -> None:
+    def download(self, memory: DeviceObject, offset: int, array: Array, stream: int = 0) -> None:
         if array.nbytes:
             cl.enqueue_copy(self._queue, array.reshape(-1).view(np.uint8), memory.handle, src_offset=offset)
 
@@ -56,12 +56,14 @@ class OpenclDriver(Driver):
     def load(self, binary: bytes, names: Sequence[str]) -> list[Function]:
         if not names:
             return []
-        program = Held(build(self._context, binary.decode()))
+        program = DeviceObject(build(self._context, binary.decode()))
         kernels, wanted = [cl.Kernel(program.handle, name) for name in names], cl.kernel_work_group_info
         return [Function(k, program, k.get_work_group_info(wanted.WORK_GROUP_SIZE, self._device), 0) for k in kernels]
 
     @_checked()
-    def launch(self, function: Function, blocks: int, threads: int, memories: Sequence[Held], stream: int) -> None:
+    def launch(
+        self, function: Function, blocks: int, threads: int, memories: Sequence[DeviceObject], stream: int
+    ) -> None:
         for position, memory in enumerate(memories):
             function.handle.set_arg(position, memory.handle)
         cl.enqueue_nd_range_kernel(self._queue, function.handle, (blocks * threads,), (threads,))

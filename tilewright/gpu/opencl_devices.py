@@ -14,7 +14,7 @@ _HOW_TO_INSTALL = "install your GPU's OpenCL driver, Debian's pocl-opencl-icd or
 
 
 def chosen_context() -> cl.Context:
-    """On the first device that the setting allows and that can build, GPUs before the others."""
+    """Choose the first device that the setting allows and that can build a kernel, trying GPUs first."""
     wanted, faults = os.environ.get(SETTING, "").strip(), []
     for label, device in sorted(_allowed(wanted).items(), key=lambda entry: not entry[1].type & cl.device_type.GPU):
         context = cl.Context([device])
@@ -43,7 +43,7 @@ def build(context: cl.Context, source: str) -> cl.Program:
 
 
 def _allowed(wanted: str) -> dict[str, cl.Device]:
-    """By label. `wanted` is a device's number, or a part of its own or its platform's name."""
+    """The matching devices, by label. `wanted` is a device's number, or a part of its own or its platform's name."""
     devices = _installed()
     if not devices:
         raise DeviceError(f"no OpenCL platform has a device, so {_HOW_TO_INSTALL}")

@@ -8,7 +8,7 @@ from typing import Any
 
 from hip import hip
 
-from tilewright.gpu.driver import Description, DeviceError, Driver, Function, Held
+from tilewright.gpu.driver import Description, DeviceError, DeviceObject, Driver, Function
 from tilewright.tensors import Array, address
 
 _LIMITS = {
@@ -46,15 +46,15 @@ class RocmDriver(Driver):
             {ours: int(getattr(properties, theirs)) for ours, theirs in _LIMITS.items()},
         )
 
-    def allocate(self, size: int) -> Held:
+    def allocate(self, size: int) -> DeviceObject:
         return _held(int(_call(hip.hipMalloc, max(size, 1))), hip.hipFree)
 
-    def upload(self, memory: Held, offset: int, array: Array, stream: int = 0) -> None:
+    def upload(self, memory: DeviceObject, offset: int, array: Array, stream: int = 0) -> None:
         _call(
             hip.hipMemcpy, memory.handle + offset, address(array), array.nbytes, hip.hipMemcpyKind.hipMemcpyHostToDevice
         )
 
-    def download(self, memory: Held, offset: int, array: Array, stream: int = 0) -> None:
+    def download(self, memory: DeviceObject, offset: int, array: Array, stream: int = 0) -> None:
         _call(
             hip.hipMemcpy, address(array), memory.handle + offset, array.nbytes, hip.hipMemcpyKind.hipMemcpyDeviceToHost
         )
@@ -67,7 +67,9 @@ class RocmDriver(Driver):
         wanted = kinds.HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, kinds.HIP_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES
         return [Function(h, module, *(_call(hip.hipFuncGetAttribute, name, h) for name in wanted)) for h in handles]
 
-    def launch(self, function: Function, blocks: int, threads: int, memories: Sequence[Held], stream: int) -> None:
+    def launch(
+        self, function: Function, blocks: int, threads: int, memories: Sequence[DeviceObject], stream: int
+    ) -> None:
         extra = tuple(ctypes.c_void_p(memory.handle) for memory in memories)
         _call(hip.hipModuleLaunchKernel, function.handle, blocks, 1, 1, threads, 1, 1, 0, None, None, extra)
 
@@ -80,8 +82,8 @@ class RocmDriver(Driver):
         return float(_call(hip.hipEventElapsedTime, start.handle, stop.handle)) / 1e3
 
 
-def _held(handle: Any, release: Callable[..., tuple[Any, ...]]) -> Held:
-    held = Held(handle)
+def _held(handle: Any, release: Callable[..., tuple[Any, ...]]) -> DeviceObject:
+    held = DeviceObject(handle)
     weakref.finalize(held, _release, release, handle).atexit = False
     return held
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 def cached_binary(name: str, made_from: object, build: Callable[[], bytes]) -> bytes:
-    """Each is kept behind its own hash, since the cache may be missing, read-only or corrupt."""
+    """The cache may be missing, read-only or corrupt, so each file starts with the hash of the rest."""
     key = hashlib.sha256(json.dumps(made_from).encode()).hexdigest()[:16]
     folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "tilewright")
     cached = folder / f"{name}-{key}"

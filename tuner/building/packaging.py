@@ -82,7 +82,7 @@ def _build(sources: dict[str, str], machine: Machine, compiler: str | None = Non
 
 @lru_cache(maxsize=8)
 def _host_binary(source: str) -> bytes:
-    """The same for all of a job's candidates."""
+    """It is cached, since all of a job's candidates have the same extern stages."""
     return _build({"host.c": source}, _PLAINEST[architecture()])
 
 

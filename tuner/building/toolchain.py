@@ -15,7 +15,7 @@ from compiler.codegen import feature_flags
 from compiler.machine import Machine
 from tilewright import available_cores
 
-# Found and not imported, since tuning for a GPU needs no C compiler.
+# The package may be missing, since tuning for a GPU needs no C compiler.
 ZIG = Path(str(getattr(find_spec("ziglang"), "origin", "ziglang/__init__.py"))).with_name("zig")
 _LLD = (str(ZIG), "ld.lld", "--threads=1", "-shared")
 
@@ -92,10 +92,10 @@ def build_command(
     else:
         system = "macos" if platform.system() == "Darwin" else "linux"
         steps = [[*clang_command(machine, system), *flags, "-c", unit, "-o", f"{unit}.o"] for unit in units]
-        if len(steps) > 1:  # should one fail, the link misses its object
+        if len(steps) > 1:  # compile in parallel; if one unit fails, the link then fails for lack of its object
             lanes = min(available_cores(), len(steps))
             (folder / "compile.sh").write_text(
-                "".join(f"({_in_turn(steps[n::lanes])}) &\n" for n in range(lanes)) + "wait\n"
+                "".join(f"({_in_sequence(steps[n::lanes])}) &\n" for n in range(lanes)) + "wait\n"
             )
             steps = [["/bin/sh", "compile.sh"]]
         steps.append(link_command([f"{unit}.o" for unit in units], output, machine, folder, system))
@@ -104,10 +104,10 @@ def build_command(
 
 def in_folder(folder: Path, steps: Sequence[Sequence[str]]) -> list[str]:
     """One command that runs each of `steps` there, until one fails."""
-    return ["/bin/sh", "-c", _in_turn([["cd", str(folder)], *steps])]
+    return ["/bin/sh", "-c", _in_sequence([["cd", str(folder)], *steps])]
 
 
-def _in_turn(steps: Sequence[Sequence[str]]) -> str:
+def _in_sequence(steps: Sequence[Sequence[str]]) -> str:
     return " && ".join(map(shlex.join, steps))
 
 

@@ -1,4 +1,4 @@
-"""Addresses, the rule about TLS, and an event loop for Dask to run on."""
+"""Addresses, when TLS is required, and an event loop for Dask to run on."""
 
 import asyncio
 import ipaddress

@@ -1,4 +1,4 @@
-"""Sharing one budget among a model's kernels, in turns that go to wherever the most time can still be won."""
+"""Shares a model's budget among its kernels. Each slice of trials goes to the kernel that may save the most time."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from compiler.frontend import Work
 from tuner.records import Device
 
-_TURNS_FOR_EACH = 2  # kernel, on average
-_SHORTEST_TURN, _LONGEST_TURN = 4, 12  # trials
-_ALWAYS_TO_WIN = 0.25  # of a kernel's time, since a rewrite can pass the roofline
-_TRIALS_THAT_HALVE = 30  # the hope for a kernel
+_SLICES_PER_KERNEL = 2  # on average, when trials are limited
+_SMALLEST_SLICE, _LARGEST_SLICE = 4, 12  # trials
+_LEAST_HEADROOM = (
+    0.25  # the share of a kernel's time that is always taken to be savable: a rewrite can beat the roofline
+)
+_TRIALS_THAT_HALVE_HOPE = 30  # a kernel that has had this many is expected to gain half as much as a new one
 
 
 @dataclass(frozen=True)
@@ -18,34 +20,34 @@ class Part:
 
     name: str
     uses: int
-    floor: float = 0.0  # the seconds that the device's roofline allows it
+    floor: float = 0.0  # the fewest seconds that the device's roofline allows
     state: str = "waiting"  # then tuning, ready, or finished if its search can find no more
     kernel_id: int | None = None
     reused: bool = False  # it was found in the database
-    first: float | None = None  # its cost to begin with
+    first: float | None = None  # its cost before any search
     cost: float | None = None
     trials: int = 0
-    known_trials: int = 0  # those of other jobs too
+    known_trials: int = 0  # this job's trials, and other jobs' for the same kernel
     seconds: float = 0.0
 
     @property
-    def promise(self) -> float:
+    def expected_gain(self) -> float:
         cost = self.cost or 0.0
-        to_win = self.uses * max(cost - self.floor, _ALWAYS_TO_WIN * cost)
-        return to_win / (1 + self.known_trials / _TRIALS_THAT_HALVE)
+        headroom = self.uses * max(cost - self.floor, _LEAST_HEADROOM * cost)
+        return headroom / (1 + self.known_trials / _TRIALS_THAT_HALVE_HOPE)
 
 
 def roofline_seconds(amount: Work, device: Device, threads: int) -> float:
     return max(amount.flops / (device.peak_flops * min(threads, device.cores)), amount.bytes / device.bandwidth)
 
 
-def next_turn(parts: Sequence[Part], ceiling: int | None) -> tuple[int, int] | str:
-    """Which kernel to tune, and for how many more trials. Or else why to stop."""
+def next_slice(parts: Sequence[Part], ceiling: int | None) -> tuple[int, int] | str:
+    """Gives the next kernel to tune and its number of trials, or else the reason to stop."""
     unfinished = [number for number, part in enumerate(parts) if part.state != "finished"]
-    trials = _LONGEST_TURN
+    trials = _LARGEST_SLICE
     if ceiling is not None:
-        share = max(ceiling // (_TURNS_FOR_EACH * len(parts) or 1), _SHORTEST_TURN)
+        share = max(ceiling // (_SLICES_PER_KERNEL * len(parts) or 1), _SMALLEST_SLICE)
         trials = min(trials, share, ceiling - sum(part.trials for part in parts))
     if trials <= 0 or not unfinished:
         return "converged" if trials > 0 else "trials"
-    return max(unfinished, key=lambda number: parts[number].promise), trials
+    return max(unfinished, key=lambda number: parts[number].expected_gain), trials

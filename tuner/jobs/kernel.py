@@ -1,4 +1,4 @@
-"""One job from start to end: the baseline, the search, and a final in which the best are timed side by side."""
+"""One kernel's job: the baseline, the search, and a final in which the best are timed side by side."""
 
 import gc
 import hashlib
@@ -36,12 +36,12 @@ from tuner.reference import UncheckableError
 from tuner.search import Guidance, Proposal, Search
 from tuner.targets.table import TARGETS, space_and_model
 
-_BATCH = 3  # candidates for each that can be built at once
+_BATCH = 3  # a batch has up to this many times the candidates that the bench can build at once
 _FINALISTS = 8
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000  # lowering makes many small objects, and hardly any cycles
-_BARREN_ROUNDS = 12  # batches in a row with no new source, after which the space counts as exhausted
+_EMPTY_BATCHES = 12  # batches in a row with no new source, after which the space counts as exhausted
 _FINAL_SHARE, _SHORTEST_FINAL, _LONGEST_FINAL = 0.06, 0.25, 3.0
-_TURN_FINALISTS, _TURN_FINAL = 2, 0.4
+_SLICE_FINALISTS, _SLICE_FINAL_SECONDS = 2, 0.4  # for the shorter final after one slice of a model's budget
 
 
 class Observer(Protocol):
@@ -64,7 +64,7 @@ def key_for(computation: str, task: Task, device: Device) -> str:
 
 
 def source_digest(code: Generated) -> str:
-    """The same whatever the user called things: the printer ends every name that comes from theirs in an underscore."""
+    """A hash of the code that ignores the user's names. The printer ends each of those in an underscore."""
     numbers: dict[str, int] = {}
     source = code.source.replace(code.symbol, "") + str(code.manifest.get("launches", ""))
     plain = re.sub(r"\b[A-Za-z]\w*_\b", lambda name: f"${numbers.setdefault(name[0], len(numbers))}", source)
@@ -74,7 +74,7 @@ def source_digest(code: Generated) -> str:
 def run_job(
     task: KernelTask, plan: Plan, bench: Bench, history: History, observer: Observer, guidance: Guidance = Guidance.full
 ) -> Outcome:
-    job = Job(task, plan, bench, history, observer, guidance)
+    job = KernelJob(task, plan, bench, history, observer, guidance)
     try:
         with few_collections():
             if plan.schedule is not None:
@@ -86,6 +86,7 @@ def run_job(
 
 @contextmanager
 def few_collections() -> Iterator[None]:
+    """Run Python's garbage collector less often."""
     thresholds = gc.get_threshold()
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     try:
@@ -95,13 +96,15 @@ def few_collections() -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class _Attempt:
+class _Lowered:
     proposal: Proposal
     candidate: Candidate
     digest: str
 
 
-class Job:
+class KernelJob:
+    """The state of one kernel's search. A model's job keeps one for each kernel, and continues it slice by slice."""
+
     def __init__(
         self,
         task: KernelTask,
@@ -125,23 +128,23 @@ class Job:
         self.costs = {trial.source_digest: trial.cost for trial in history.earlier + history.own}
         self.trials_done = len(history.own)
         self.leaders: list[Built] = []  # fastest first
-        self.lag = 0.0  # from the last batch's last candidate to its last result
+        self.lag = 0.0  # the seconds from handing the bench a batch's last candidate to getting its last result
         self.last_error: str | None = None
         self.baseline: Built | None = None
         self.has_begun = False
 
     def given(self, schedule: list[Step] | str) -> Outcome:
-        for attempt, result in self._measure([self._attempt(Proposal(self._resolve(schedule)))]):
+        for lowered, result in self._measure([self._lower(Proposal(self._resolve(schedule)))]):
             if self.history.own:  # a resumed job has counted it already
-                self._admit(attempt, result)
+                self._admit(lowered, result)
             else:
-                self._record(attempt, result)
+                self._record(lowered, result)
         return self._final("single", None, _SHORTEST_FINAL)
 
     def guess(self) -> Outcome:
-        """The cost model's first choice. Should it fail, a slower kernel is better than none."""
-        attempts = self._legal(chain(self.explorer.first_choices(), self._default()))
-        while not self.leaders and (results := list(self._measure(islice(attempts, 1)))):
+        """Build the cost model's first choice. If it fails its check, try the next, and then the default schedule."""
+        batch = self._legal(chain(self.explorer.first_choices(), self._default()))
+        while not self.leaders and (results := list(self._measure(islice(batch, 1)))):
             self._admit(*results[0])
         return self._final("single", None, _SHORTEST_FINAL)
 
@@ -150,43 +153,43 @@ class Job:
         seconds = min(max(_FINAL_SHARE * (monotonic() - self.started), _SHORTEST_FINAL), _LONGEST_FINAL)
         return self._final(stopped, self.baseline, seconds)
 
-    def take_turn(self, trials: int, seconds: float | None, incumbent: Built) -> Outcome:
-        """Search on for so many more. There is a final, and so a best, only if a newcomer might win it."""
+    def search_slice(self, trials: int, seconds: float | None, incumbent: Built) -> Outcome:
+        """Continue the search for `trials` more. The outcome has a best only if the slice found a new leader."""
         self.started, self.plan = monotonic(), replace(self.plan, trials=self.trials_done + trials, seconds=seconds)
-        self.history, before = replace(self.history, incumbent=incumbent), self.leaders[:_TURN_FINALISTS]
+        self.history, before = replace(self.history, incumbent=incumbent), self.leaders[:_SLICE_FINALISTS]
         stopped = self._explore()
-        self.leaders = self.leaders[:_TURN_FINALISTS]
+        self.leaders = self.leaders[:_SLICE_FINALISTS]
         if self.leaders == before:
             return Outcome(None, False, None, stopped)
-        return self._final(stopped, self.baseline, _TURN_FINAL)
+        return self._final(stopped, self.baseline, _SLICE_FINAL_SECONDS)
 
     def _explore(self) -> str:
-        """Gives the reason why it stopped."""
+        """Measure batches of candidates until there is a reason to stop, and give that reason."""
         if not self.has_begun:
             for trial in self.history.earlier + self.history.own:
                 self.explorer.tell(trial, trial.cost)
             self.explorer.renew_patience()
-            self.baseline, self.has_begun = self._open(), True
+            self.baseline, self.has_begun = self._measure_baseline(), True
             self._rebuild_leaders()
-        barren = 0
-        while not (stopped := self._reason_to_stop(barren)):
+        empty_batches = 0
+        while not (stopped := self._reason_to_stop(empty_batches)):
             before, left = self.trials_done, inf if self.plan.trials is None else self.plan.trials - self.trials_done
             # The first batches are small, so that a short job learns something early.
             size = self.bench.width * min(_BATCH, 1 + (self.trials_done + 1) // 3)
-            attempts = self._new_attempts(int(min(left, size)))
-            for attempt, result in self._measure(
-                attempts, self.leaders[0].cost.value if self.leaders else None, self._must_stop
+            batch = self._new_batch(int(min(left, size)))
+            for lowered, result in self._measure(
+                batch, self.leaders[0].cost.value if self.leaders else None, self._must_stop
             ):
-                self._record(attempt, result)
-            barren = 0 if self.trials_done > before else barren + 1
+                self._record(lowered, result)
+            empty_batches = 0 if self.trials_done > before else empty_batches + 1
         return stopped
 
-    def _reason_to_stop(self, barren: int) -> str | None:
+    def _reason_to_stop(self, empty_batches: int) -> str | None:
         reasons = {
             "cancelled": self.observer.cancelled(),
             "trials": self.plan.trials is not None and self.trials_done >= self.plan.trials,
             "seconds": self._seconds_left() <= self.lag / 2,
-            "exhausted": barren >= _BARREN_ROUNDS,
+            "exhausted": empty_batches >= _EMPTY_BATCHES,
             "converged": self.explorer.has_converged,
         }
         return next((reason for reason, holds in reasons.items() if holds), None)
@@ -202,86 +205,86 @@ class Job:
     def _resolve(self, schedule: list[Step] | str) -> list[Step]:
         return compiler.resolve_schedule(self.program, schedule, self.task.target, self.task.rewrites)
 
-    def _attempt(self, proposal: Proposal) -> _Attempt:
+    def _lower(self, proposal: Proposal) -> _Lowered:
         code = compiler.generate(self.program, proposal.schedule, self.machine, self.task.threads)
-        return _Attempt(proposal, Candidate(proposal.schedule, code), source_digest(code))
+        return _Lowered(proposal, Candidate(proposal.schedule, code), source_digest(code))
 
-    def _legal(self, proposals: Iterable[Proposal]) -> Iterator[_Attempt]:
-        """Leaves out any that is past a limit on size, or is a variation that its later steps do not fit."""
+    def _legal(self, proposals: Iterable[Proposal]) -> Iterator[_Lowered]:
+        """Generate code for each proposal. Skip one that is past a limit on size, or whose steps no longer apply."""
         for proposal in proposals:
             with suppress(ScheduleError):
-                yield self._attempt(proposal)
+                yield self._lower(proposal)
 
     def _default(self) -> Iterator[Proposal]:
         yield Proposal(self._resolve("injective"))
 
     def _measure(
-        self, attempts: Iterable[_Attempt], to_beat: float | None = None, stop: Callable[[], bool] | None = None
-    ) -> Iterator[tuple[_Attempt, Measurement]]:
-        """Unless told otherwise, only cancellation stops it."""
-        taken: list[tuple[_Attempt, float]] = []
+        self, batch: Iterable[_Lowered], to_beat: float | None = None, stop: Callable[[], bool] | None = None
+    ) -> Iterator[tuple[_Lowered, Measurement]]:
+        """Without `stop`, only cancelling the job ends it early."""
+        taken: list[tuple[_Lowered, float]] = []
 
         def candidates() -> Iterator[Candidate]:
-            for attempt in attempts:
-                taken.append((attempt, monotonic()))
-                yield attempt.candidate
+            for lowered in batch:
+                taken.append((lowered, monotonic()))
+                yield lowered.candidate
 
         for position, result in self.bench.measure(self.task, candidates(), to_beat, stop or self.observer.cancelled):
             yield taken[position][0], result
         if taken and stop:
             self.lag = monotonic() - taken[-1][1]
 
-    def _new_attempts(self, count: int) -> Iterator[_Attempt]:
-        """While there is time to measure them. Different choices can end in one source, which is measured once."""
+    def _new_batch(self, count: int) -> Iterator[_Lowered]:
+        """Up to `count` candidates, while there is time to measure them. A source seen before is not measured again."""
         digests = set()
-        for attempt in self._legal(self.explorer.ask(count)):
-            if attempt.digest in self.costs:
-                self.explorer.tell(attempt.proposal, self.costs[attempt.digest])
-            elif attempt.digest not in digests:
-                digests.add(attempt.digest)
-                yield attempt
+        for lowered in self._legal(self.explorer.ask(count)):
+            if lowered.digest in self.costs:
+                self.explorer.tell(lowered.proposal, self.costs[lowered.digest])
+            elif lowered.digest not in digests:
+                digests.add(lowered.digest)
+                yield lowered
             if self._seconds_left() <= self.lag or self.observer.cancelled():
                 return
 
-    def _open(self) -> Built | None:
-        """Gives the baseline. It and the first trial run to their end, so the shortest job has a good kernel."""
+    def _measure_baseline(self) -> Built | None:
+        """Measure the baseline and the first trial whatever the budget, so that the shortest job has a good kernel."""
         default = list(self._legal(self._default()))
-        for attempt in default:
-            self.costs[attempt.digest] = None  # so that no trial repeats it
-        first = self._new_attempts(1) if not self.trials_done else iter(())  # it is chosen while the baseline builds
+        for lowered in default:
+            self.costs[lowered.digest] = None  # so that no trial repeats it
+        first = self._new_batch(1) if not self.trials_done else iter(())  # it is chosen while the baseline builds
         baseline = None
-        for attempt, result in self._measure(chain(default, first)):
-            if attempt not in default:
-                self._record(attempt, result)
-            elif baseline := self._admit(attempt, result):
-                self.costs[attempt.digest] = baseline.cost
+        for lowered, result in self._measure(chain(default, first)):
+            if lowered not in default:
+                self._record(lowered, result)
+            elif baseline := self._admit(lowered, result):
+                self.costs[lowered.digest] = baseline.cost
                 self.observer.on_baseline(baseline.cost, baseline)
         return baseline
 
     def _rebuild_leaders(self) -> None:
         """A resumed job has its best trials' schedules, but not their binaries."""
         best = sorted((trial.cost.value, n) for n, trial in enumerate(self.history.own) if trial.cost)[:2]
-        for attempt, result in (
+        for lowered, result in (
             self._measure(self._legal(Proposal(self.history.own[n].schedule) for _, n in best)) if best else ()
         ):
-            self._admit(attempt, result)
+            self._admit(lowered, result)
 
-    def _admit(self, attempt: _Attempt, result: Measurement) -> Built | None:
+    def _admit(self, lowered: _Lowered, result: Measurement) -> Built | None:
         if result.cost is None or result.bundle is None:
             self.last_error = f"{result.state.value.replace('_', ' ')}: {result.error}"
             return None
-        built = Built(attempt.proposal.schedule, result.cost, result.bundle)
+        built = Built(lowered.proposal.schedule, result.cost, result.bundle)
         self.leaders = sorted([*self.leaders, built], key=lambda leader: leader.cost.value)[:_FINALISTS]
         return built
 
-    def _record(self, attempt: _Attempt, result: Measurement) -> None:
-        proposal, built = attempt.proposal, self._admit(attempt, result)
+    def _record(self, lowered: _Lowered, result: Measurement) -> None:
+        proposal, built = lowered.proposal, self._admit(lowered, result)
         self.trials_done += 1
-        self.costs[attempt.digest] = result.cost
+        self.costs[lowered.digest] = result.cost
         self.explorer.tell(proposal, result.cost)
         trial = Trial(
             proposal.schedule,
-            attempt.digest,
+            lowered.digest,
             result.state,
             result.cost,
             result.error,

@@ -1,4 +1,4 @@
-"""A model's job: a first kernel for each definition, turns of search, and checks of the whole network in between."""
+"""A model's job: build a first kernel for each definition, search slice by slice, and link and check the whole."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -9,20 +9,20 @@ from typing import Protocol
 from compiler.frontend import work
 from compiler.network import Network
 from tuner.building.linking import linked, unbundled
-from tuner.jobs.budget import Part, next_turn, roofline_seconds
-from tuner.jobs.kernel import Job, few_collections, run_job
+from tuner.jobs.budget import Part, next_slice, roofline_seconds
+from tuner.jobs.kernel import KernelJob, few_collections, run_job
 from tuner.measure.bench import Bench
 from tuner.records import Built, Cost, History, KernelTask, ModelTask, Outcome, Plan, Task, Trial
 from tuner.reference import UncheckableError
 
-_KEPT_SEARCHES = 32  # between their turns; another is set up again from its trials
-_WORTH_LINKING = 0.95  # of the time of the kernels that were last linked
-_LINKING_SHARE = 0.04  # of the job's time, at most, between the first link and the last
-_LAST_LINK = 1.25  # times the latest link's seconds are kept back for it
+_KEPT_SEARCHES = 32  # stay in memory between their slices; any other is set up again from its stored trials
+_WORTH_LINKING = 0.95  # link again during the search only once the kernels' total time is below this share of the last
+_LINKING_SHARE = 0.04  # and only so often that those links take at most this share of the job's time
+_LAST_LINK = 1.25  # the search stops early by this many times the latest link's seconds, to leave room for the last
 
 
 class Ledger(Protocol):
-    """Where the job keeps all that a later attempt needs. Kernels go by their position."""
+    """Where the job stores what a later attempt would need. `part` is a kernel's position in the network."""
 
     def history(self, part: int) -> History: ...
 
@@ -77,13 +77,13 @@ class _ModelJob:
 
     def run(self) -> Outcome:
         self.tasks, self.bundles = kernel_tasks(self.task, self.network), [b""] * len(self.parts)
-        self.searches: dict[int, Job] = {}  # the latest comes last
+        self.searches: dict[int, KernelJob] = {}  # the latest comes last
         for number in range(len(self.parts)):
             self._begin(number)
         self._link()
         if self.plan.trials == 0:
             return Outcome(self.model, False, None, "single")
-        while not (stopped := self._take_turn()):
+        while not (stopped := self._search_slice()):
             is_due = (monotonic() - self.linked_at) * _LINKING_SHARE > self.link_seconds
             if is_due and self._total() < _WORTH_LINKING * self.linked_total:
                 self._link()  # so that a job that is cancelled has a recent model to give
@@ -95,31 +95,31 @@ class _ModelJob:
         return sum(part.uses * (part.cost or 0) for part in self.parts)
 
     def _begin(self, number: int) -> None:
-        """With the stored best, or else the cost model's first choice."""
+        """Give a kernel its first code: the stored best, or else the cost model's first choice."""
         part, history = self.parts[number], self.ledger.history(number)
         if part.first is None:
             floor = roofline_seconds(work(self.tasks[number].program()), self.bench.device, self.task.threads)
             known = len(history.earlier)
             self.parts[number] = replace(part, floor=floor, reused=bool(history.incumbent), known_trials=known)
         if history.incumbent:
-            self._settle(number, "finished" if part.state == "finished" else "ready")
+            self._adopt_stored_best(number, "finished" if part.state == "finished" else "ready")
         else:
             guess = replace(self.plan, trials=0)
             self._tune(number, lambda: run_job(self.tasks[number], guess, self.bench, history, _Watcher(self, number)))
 
-    def _take_turn(self) -> str | None:
-        """Gives the reason to stop, if there is one."""
-        if isinstance(turn := next_turn(self.parts, self.plan.trials), str):
-            return turn
+    def _search_slice(self) -> str | None:
+        """Spend one slice of the budget, or give the reason to stop."""
+        if isinstance(chosen := next_slice(self.parts, self.plan.trials), str):
+            return chosen
         seconds = (self.plan.seconds or inf) - (monotonic() - self.started) - _LAST_LINK * self.link_seconds
         if seconds <= 0:
             return "seconds"
-        number, trials = turn
-        search = self.searches.pop(number, None) or Job(
+        number, trials = chosen
+        search = self.searches.pop(number, None) or KernelJob(
             self.tasks[number], self.plan, self.bench, self.ledger.history(number), _Watcher(self, number)
         )
         self.searches = dict([*self.searches.items(), (number, search)][-_KEPT_SEARCHES:])
-        outcome = self._tune(number, lambda: search.take_turn(trials, seconds, self._stored(number)[1]))
+        outcome = self._tune(number, lambda: search.search_slice(trials, seconds, self._stored(number)[1]))
         return "seconds" if outcome.stopped == "seconds" else None
 
     def _tune(self, number: int, run: Callable[[], Outcome]) -> Outcome:
@@ -131,7 +131,7 @@ class _ModelJob:
         if outcome.best:
             self.ledger.store(number, outcome.best, outcome.beat_incumbent)
         self.parts[number] = replace(part, seconds=part.seconds + monotonic() - start)
-        self._settle(number, "finished" if outcome.stopped in ("exhausted", "converged") else "ready")
+        self._adopt_stored_best(number, "finished" if outcome.stopped in ("exhausted", "converged") else "ready")
         return outcome
 
     def _stored(self, number: int) -> tuple[int, Built]:
@@ -139,7 +139,7 @@ class _ModelJob:
         assert stored, "a key's best is only ever replaced"
         return stored
 
-    def _settle(self, number: int, state: str) -> None:
+    def _adopt_stored_best(self, number: int, state: str) -> None:
         (kernel_id, best), part = self._stored(number), self.parts[number]
         self.bundles[number], cost = best.bundle, best.cost.value
         self.parts[number] = replace(part, state=state, kernel_id=kernel_id, cost=cost, first=part.first or cost)

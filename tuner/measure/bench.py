@@ -27,6 +27,6 @@ class Bench(Protocol):
     def compare(
         self, task: Task, bundles: Sequence[bytes], seconds: float, stop: Callable[[], bool]
     ) -> list[Cost | None]:
-        """Time checked kernels in turns for about `seconds` in all. `None` stands for one that failed or never ran."""
+        """Time checked kernels in interleaved rounds, for about `seconds` in all. One that fails gets `None`."""
 
     def close(self) -> None: ...

@@ -1,4 +1,4 @@
-"""Buffers that show when a kernel strays: junk all round them, and beyond that pages that fault."""
+"""Buffers that reveal stray accesses. Each is surrounded by junk bytes, and beyond those by guard pages that fault."""
 
 import ctypes
 import mmap
@@ -9,7 +9,7 @@ import numpy as np
 
 from tilewright.tensors import ALIGNMENT, Array, TensorSpec, address
 
-_FENCE = 16 * mmap.PAGESIZE
+_GUARD_BYTES = 16 * mmap.PAGESIZE
 _BLOCK_GAP = 64
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -19,25 +19,25 @@ _libc.mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 class Guarded:
     """`blocks` runs of `size` bytes, with gaps between them.
 
-    If `flush`, the last one ends against the fence, so that a read past it faults. Otherwise the first starts at an odd
-    multiple of `alignment`, just after the other fence.
+    If `at_end`, the last one ends against the guard pages, so that a read past it faults. Otherwise the first starts
+    at an odd multiple of `alignment`, just after the guard pages in front.
     """
 
-    def __init__(self, name: str, size: int, alignment: int, flush: bool, junk: int, blocks: int = 1) -> None:
+    def __init__(self, name: str, size: int, alignment: int, at_end: bool, junk: int, blocks: int = 1) -> None:
         self.name, self._size, self._junk, self._blocks = name, size, junk, blocks
         self._stride = size + _BLOCK_GAP
         span = max(blocks * self._stride - _BLOCK_GAP, 0)
         room = (span // mmap.PAGESIZE + 2) * mmap.PAGESIZE
-        whole = np.frombuffer(mmap.mmap(-1, room + 2 * _FENCE, mmap.MAP_PRIVATE), np.uint8)
-        _protect(whole[:_FENCE], 0)
-        _protect(whole[-_FENCE:], 0)
-        self._room = whole[_FENCE:-_FENCE]
-        self._start = (room - span) // alignment * alignment if flush else alignment
+        whole = np.frombuffer(mmap.mmap(-1, room + 2 * _GUARD_BYTES, mmap.MAP_PRIVATE), np.uint8)
+        _protect(whole[:_GUARD_BYTES], 0)
+        _protect(whole[-_GUARD_BYTES:], 0)
+        self._room = whole[_GUARD_BYTES:-_GUARD_BYTES]
+        self._start = (room - span) // alignment * alignment if at_end else alignment
         self._stop = self._start + span
         self.address = address(self._room) + self._start
-        self.spoil()
+        self.fill_with_junk()
 
-    def spoil(self) -> None:
+    def fill_with_junk(self) -> None:
         self._room.fill(self._junk)
 
     def freeze(self) -> None:
@@ -63,17 +63,17 @@ class Guarded:
 
 
 class GuardedTensor(Guarded):
-    """`argument` is what a kernel takes for it."""
+    """`physical` is the tensor's memory, and `argument` is what a kernel takes for it: that, or a table of pointers."""
 
-    def __init__(self, spec: TensorSpec, flush: bool, junk: int) -> None:
+    def __init__(self, spec: TensorSpec, at_end: bool, junk: int) -> None:
         item = spec.dtype.itemsize
-        super().__init__(spec.name, prod(spec.block_shape) * item, item, flush, junk, prod(spec.table_shape))
+        super().__init__(spec.name, prod(spec.block_shape) * item, item, at_end, junk, prod(spec.table_shape))
         self.physical = self.view(spec.dtype, spec.table_shape, spec.block_shape)
         self.argument = spec.argument(self.physical)
 
 
-def guarded_scratch(name: str, size: int, flush: bool, junk: int) -> Guarded:
-    return Guarded(name, size, ALIGNMENT, flush, junk)
+def guarded_scratch(name: str, size: int, at_end: bool, junk: int) -> Guarded:
+    return Guarded(name, size, ALIGNMENT, at_end, junk)
 
 
 def _protect(pages: Array, protection: int) -> None:

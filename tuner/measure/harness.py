@@ -1,15 +1,15 @@
-"""What checks and measures the kernels of one program. It lives in the child process, and each target has its own."""
+"""A harness checks and times the kernels of one program. Each target has its own, and it runs in a child process."""
 
 import mmap
 from abc import ABC, abstractmethod
 from pathlib import Path
 
 from compiler.ir.program import Program
-from tuner.measure import samples
+from tuner.measure import sample_files
 from tuner.records import KernelTask, Measurement, Task
 from tuner.reference import Sample, draw_samples, widened
 
-# As floats the first is NaN and the second is huge. No right answer looks like both.
+# Bytes to fill buffers with. As floats the first is NaN and the second is huge, and no right answer looks like both.
 JUNK = 0xFF, 0x7B
 
 
@@ -27,13 +27,14 @@ class Harness(ABC):
         return cls(task.program(), folder)
 
     def samples(self, extra_roundings: int) -> list[Sample]:
+        """The inputs to check on. `extra_roundings` widens their tolerances, for a schedule with an inexact rewrite."""
         if extra_roundings not in self._samples:
             path = self.folder / f"{extra_roundings}.samples"
             if not path.exists() and extra_roundings:
-                samples.save([widened(self.program, sample, extra_roundings) for sample in self.samples(0)], path)
+                sample_files.save([widened(self.program, sample, extra_roundings) for sample in self.samples(0)], path)
             elif not path.exists():
-                samples.save(draw_samples(self.program), path)
-            self._samples[extra_roundings] = samples.mapped(path)
+                sample_files.save(draw_samples(self.program), path)
+            self._samples[extra_roundings] = sample_files.mapped(path)
         return self._samples[extra_roundings][0]
 
     def release_samples(self) -> None:
@@ -41,14 +42,15 @@ class Harness(ABC):
         for _, mapping in self._samples.values():
             mapping.madvise(mmap.MADV_DONTNEED)
 
-    def prepare(self, widenings: list[int]) -> None:
-        for extra_roundings in widenings:
+    def prepare(self, tolerances: list[int]) -> None:
+        """Work out the samples for each of these values of `extra_roundings`."""
+        for extra_roundings in tolerances:
             self.samples(extra_roundings)
 
     @abstractmethod
     def trial(self, bundle: bytes, extra_roundings: int, to_beat: float | None) -> Measurement:
-        """The measurement lacks the bundle, which the caller has."""
+        """Check the kernel and then time it. The measurement lacks the bundle, which the caller has already."""
 
     @abstractmethod
     def round(self, bundle: bytes, budget: float) -> float:
-        """The cost of a checked kernel, from one turn of about `budget` seconds."""
+        """The cost of a checked kernel, from about `budget` seconds of calls in one round of a comparison."""

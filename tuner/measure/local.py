@@ -1,4 +1,4 @@
-"""What the benches of all of this machine's devices share."""
+"""The bench for a device of this machine. It builds candidates in parallel, then checks and times them one by one."""
 
 import hashlib
 import shutil
@@ -27,7 +27,7 @@ from tuner.processes.stopping import POLL_SECONDS, Stop, Stopped
 from tuner.records import Candidate, Cost, Device, KernelTask, Measurement, ModelTask, Task, TrialState
 from tuner.reference import UncheckableError
 
-# Samples are kept for many tasks, since a model's kernels take turns.
+# Samples are kept for many tasks, since a model's job goes back and forth among its kernels.
 _FEWEST_TASKS, _MOST_TASKS, _SAMPLE_BYTES = 4, 64, 1 << 30
 _ROUNDS, _FEWEST_ROUNDS = 9, 3
 
@@ -61,7 +61,7 @@ class LocalBench(ABC):
             yield from enumerate(self._trials(task, folder, built, to_beat, stop))
 
     def compare(self, task: Task, bundles: Sequence[bytes], seconds: float, stop: Stop) -> list[Cost | None]:
-        """Each cost is the median of the kernel's turns. A slow kernel sits out once it has used its share of time."""
+        """Each cost is the median over the rounds. A slow kernel skips rounds once it has used its share of time."""
         stop, folder, share = _throttled(stop), self._sample_folder(task), seconds / max(len(bundles), 1)
         times: dict[int, list[float]] = {position: [] for position in range(len(bundles))}
         used = [0.0] * len(bundles)
@@ -69,9 +69,9 @@ class LocalBench(ABC):
             self._prepare(task, folder, [0], stop)
             for number in range(_ROUNDS):
                 allowance = share * (3 if number < _FEWEST_ROUNDS else 1.5)
-                playing = [position for position in times if used[position] <= allowance]
+                included = [position for position in times if used[position] <= allowance]
                 with processor_lock(stop, exclusive=True):
-                    for position in playing[:: -1 if number % 2 else 1]:
+                    for position in included[:: -1 if number % 2 else 1]:
                         start = time.monotonic()
                         try:
                             arguments = bundles[position], 0.7 * share / _ROUNDS
@@ -117,19 +117,24 @@ class LocalBench(ABC):
             retire()
 
     def _build(self, task: Task, folder: Path, candidates: Iterable[Candidate], stop: Stop) -> list[Build]:
-        """Build all, and meanwhile have the reference worked out. Only this thread calls `stop`."""
+        """Build every candidate, while the child process works out the reference. Only this thread calls `stop`."""
         abandoned = threading.Event()
         # The device is found first: measuring it needs the processor alone, which no build would give up.
         setting = task, partial(self._build_command, self.device.machine), self._nursery, abandoned.is_set
-        with ThreadPoolExecutor(self.width) as pool, ThreadPoolExecutor(1) as referee:
+        with ThreadPoolExecutor(self.width) as pool, ThreadPoolExecutor(1) as reference_thread:
             try:
-                references, builds = {0: referee.submit(self._prepare, task, folder, [0], abandoned.is_set)}, []
+                references, builds = (
+                    {0: reference_thread.submit(self._prepare, task, folder, [0], abandoned.is_set)},
+                    [],
+                )
                 for candidate in candidates:
                     builds.append(
                         (pool.submit(build, candidate, *setting), wide := extra_roundings_of(candidate.schedule))
                     )
                     if wide not in references:
-                        references[wide] = referee.submit(self._prepare, task, folder, [0, wide], abandoned.is_set)
+                        references[wide] = reference_thread.submit(
+                            self._prepare, task, folder, [0, wide], abandoned.is_set
+                        )
                 wait_for([*references.values(), *(future for future, _ in builds)], stop)
             finally:
                 abandoned.set()
@@ -137,10 +142,10 @@ class LocalBench(ABC):
             reference.result()
         return [(future.result(), extra_roundings) for future, extra_roundings in builds]
 
-    def _prepare(self, task: Task, folder: Path, widenings: list[int], stop: Stop) -> None:
+    def _prepare(self, task: Task, folder: Path, tolerances: list[int], stop: Stop) -> None:
         try:
             with processor_lock(stop, exclusive=False):
-                self._runner.ask(task, folder, "prepare", (widenings,), stop)
+                self._runner.ask(task, folder, "prepare", (tolerances,), stop)
         except Failure as failure:
             raise UncheckableError(f"the reference could not be worked out: {failure}") from None
 
@@ -194,7 +199,7 @@ def wait_for(futures: list[Future[Any]], stop: Stop) -> None:
 
 
 def _throttled(stop: Stop) -> Stop:
-    """`stop` may be a database query, and waiting for a turn polls far more often than it needs to be asked."""
+    """`stop` may be a database query, and a wait for the processor lock would ask it far too often."""
     asked, answer = -POLL_SECONDS, False
 
     def ask() -> bool:

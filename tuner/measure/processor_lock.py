@@ -1,4 +1,4 @@
-"""A lock on this machine's processor, across threads and processes. Builds share it, and a timing has it alone."""
+"""A lock on this machine's processor, across threads and processes. Builds share it; a timing has it alone."""
 
 import fcntl
 import os
@@ -15,7 +15,7 @@ _RETRY_SECONDS = 0.003
 
 @contextmanager
 def processor_lock(stop: Stop, *, exclusive: bool) -> Iterator[None]:
-    """Whoever waits holds a gate, so neither a stream of builds nor one busy job can keep the others out."""
+    """Whoever is waiting holds a second lock, the gate, so that nobody can overtake it and starve it."""
     with _opened("lock") as lock:
         with _opened("gate") as gate:
             _acquire(gate, fcntl.LOCK_EX, stop)

@@ -1,4 +1,4 @@
-"""Turning calls into a cost."""
+"""How often to call a kernel, and how its timings become a cost."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -6,18 +6,18 @@ import numpy as np
 
 from tuner.records import Cost
 
-Run = Callable[[int], float]  # the seconds that so many calls take
+Run = Callable[[int], float]  # makes that many calls, and gives the seconds that they took in all
 
 SLOW_SECONDS = 0.25  # a call this long needs no warming and no repeats
 
 _WARM_SECONDS = 0.003
 _BATCH_SECONDS = 0.0004
 _TRIAL_SECONDS = 0.01
-_LOST, _CLOSE = 1.5, 1.1  # times the cost to beat
+_LOST, _CLOSE = 1.5, 1.1  # factors of the cost to beat; the further behind a trial is, the less it is timed
 
 
 def batches(run: Run) -> Iterator[tuple[float, float]]:
-    """Warm the caches and the pool. Then yield for ever the seconds a call in one batch, and the seconds used."""
+    """Warm the caches and the pool. Then, for each batch of calls, yield its seconds per call and the total so far."""
     calls, used = 1, 0.0
     while used < _WARM_SECONDS:
         seconds = run(calls)
@@ -34,7 +34,7 @@ def batches(run: Run) -> Iterator[tuple[float, float]]:
 
 
 def has_lost(cold_seconds: float, to_beat: float | None) -> bool:
-    """Whether the calls that checked a kernel say enough about its speed."""
+    """Whether a kernel was so slow while it was being checked that timing it properly would be a waste."""
     return cold_seconds > SLOW_SECONDS or (to_beat is not None and cold_seconds > 3 * to_beat + _TRIAL_SECONDS)
 
 
@@ -51,7 +51,7 @@ def trial_cost(run: Run, to_beat: float | None) -> Cost:
 
 
 def round_seconds(run: Run, budget: float) -> float:
-    """The median call of one turn in a comparison."""
+    """The median seconds per call in one round of a comparison."""
     return float(np.median(batch_times(run, budget)))
 
 

@@ -22,7 +22,7 @@ _TIMING_SECONDS = 1.0
 
 
 class ModelHarness:
-    """It answers the requests that a `Harness` does."""
+    """It has the methods of a `Harness`, but checks against the model's ONNX file in place of a program."""
 
     def __init__(self, task: ModelTask, folder: Path) -> None:
         self._task, self.folder = task, folder

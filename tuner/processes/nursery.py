@@ -22,7 +22,7 @@ rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }
 
 
 class Nursery:
-    """Any thread may start and end processes."""
+    """Owns a scratch `folder` and the commands that it starts. Any thread may start and end them."""
 
     def __init__(self) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="tilewright-"))

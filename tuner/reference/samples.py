@@ -18,8 +18,8 @@ _CHUNK = 1 << 16
 _LONG_SUM = 1 << 16
 _DRIFTING_SUM = 1 << 13  # a longer one gets a sample on which drift would show
 _SPARSE_TERMS = 12
-_GOOD_ENOUGH = 0.75
-_LIVELY, _NEIGHBOURS = 0.5, 64
+_GOOD_ENOUGH = 0.75  # the score, out of 1, at which no further kind of input is tried
+_LIVELY, _NEIGHBOURS = 0.5, 64  # outputs vary enough if half differ from the next, among the first 64 along each axis
 _LOOSE = 0.1  # a tolerance above this share of an output's typical size checks too little
 
 
@@ -48,11 +48,13 @@ class Sample:
 
 @dataclass(frozen=True)
 class _Draw:
+    """One kind of random input. Floats are normal, with mean `centre` and standard deviation `scale`."""
+
     description: str
     centre: float
     scale: float
     positive: bool = False
-    integers: int | None = None  # their greatest size, if not the type's
+    integers: int | None = None  # the greatest magnitude of an integer input; `None` leaves it to the type
     whole: bool = False
     sparse: bool = False  # sums have few terms that are not zero, so tolerances grow slowly along a chain of them
 
@@ -68,11 +70,14 @@ _DRAWS = (
     _Draw("tiny random inputs", 0, 0.001, integers=1),
     _Draw("negative random inputs", 0, -1, positive=True, integers=10),
 )
-_FLAT = _Draw("flat inputs", 0.7, 0, positive=True, integers=100)  # like terms round the same way each time
+_FLAT = _Draw("flat inputs", 0.7, 0, positive=True, integers=100)  # equal terms round the same way each time
 
 
 def draw_samples(program: Program, seed: int = 0) -> list[Sample]:
-    """A kernel must pass them all. The first is the one to time it on. Raises `UncheckableError`."""
+    """The samples that a kernel must pass. It is timed on the first. Raises `UncheckableError`.
+
+    Each kind of input is scored by the share of outputs that get a tight tolerance, and the best is used.
+    """
     rng = np.random.default_rng(seed)
     best: tuple[float, Sample, list[float]] | None = None
     for draw in _DRAWS if program.inputs else _DRAWS[:1]:
@@ -121,8 +126,8 @@ def _with_varied_outputs(program: Program, sample: Sample, rng: np.random.Genera
 
 def _liveliness(sample: Sample) -> float:
     """The share of elements that differ from the next, along whichever axis of whichever output has the least."""
-    turned = (np.moveaxis(o.value, axis, 0)[:_NEIGHBOURS] for o in sample.outputs for axis in range(o.value.ndim))
-    return min((float(np.mean(value[1:] != value[:-1])) for value in turned if value[1:].size), default=1.0)
+    moved = (np.moveaxis(o.value, axis, 0)[:_NEIGHBOURS] for o in sample.outputs for axis in range(o.value.ndim))
+    return min((float(np.mean(value[1:] != value[:-1])) for value in moved if value[1:].size), default=1.0)
 
 
 def _sample(program: Program, draw: _Draw, rng: np.random.Generator) -> tuple[Sample, float]:

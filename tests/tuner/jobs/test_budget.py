@@ -1,15 +1,15 @@
 from dataclasses import replace
 
-from tuner.jobs.budget import Part, next_turn
+from tuner.jobs.budget import Part, next_slice
 
 
 def turns(parts, ceiling):
-    """Each kernel's trials, if no turn gains anything."""
-    while not isinstance(turn := next_turn(parts, ceiling), str):
-        number, trials = turn
+    """Each kernel's trials, if no chosen gains anything."""
+    while not isinstance(chosen := next_slice(parts, ceiling), str):
+        number, trials = chosen
         total = parts[number].trials + trials
         parts[number] = replace(parts[number], trials=total, known_trials=parts[number].known_trials + trials)
-    return [part.trials for part in parts], turn
+    return [part.trials for part in parts], chosen
 
 
 def test_trials_go_where_the_most_time_can_be_won():
@@ -20,8 +20,8 @@ def test_trials_go_where_the_most_time_can_be_won():
 
 
 def test_a_kernel_that_other_jobs_have_tuned_waits():
-    assert next_turn([Part("old", 1, cost=2, known_trials=200), Part("new", 1, cost=1)], None)[0] == 1
+    assert next_slice([Part("old", 1, cost=2, known_trials=200), Part("new", 1, cost=1)], None)[0] == 1
 
 
 def test_it_ends_when_no_search_can_find_more():
-    assert next_turn([Part("a", 1, cost=1, state="finished")], 100) == "converged"
+    assert next_slice([Part("a", 1, cost=1, state="finished")], 100) == "converged"

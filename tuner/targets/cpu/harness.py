@@ -54,24 +54,24 @@ class CpuHarness(Harness):
         with limits.memory_limit(_footprint(entry)):
             return timing.round_seconds(self._bound(entry, limits.seconds_for_a_call(self.program, None)), budget)
 
-    def _check(self, entry: Entry, sample: Sample, flush: bool, limit: float) -> tuple[float, str | None]:
+    def _check(self, entry: Entry, sample: Sample, at_end: bool, limit: float) -> tuple[float, str | None]:
         """Run once. Inputs and packed constants are read-only, so a write to them is a crash."""
-        junk = JUNK[flush]
+        junk = JUNK[at_end]
 
         def make_tensors() -> list[GuardedTensor]:
             # Inputs lie in the other junk, or a stray copy from one to an output would change nothing.
-            inputs = [GuardedTensor(spec, flush, JUNK[not flush]) for spec in entry.inputs]
+            inputs = [GuardedTensor(spec, at_end, JUNK[not at_end]) for spec in entry.inputs]
             for spec, array, tensor in zip(entry.inputs, sample.inputs, inputs, strict=True):
                 spec.to_physical(array, into=tensor.physical)
                 tensor.freeze()
-            return inputs + [GuardedTensor(spec, flush, junk) for spec in entry.outputs]
+            return inputs + [GuardedTensor(spec, at_end, junk) for spec in entry.outputs]
 
         tensors = self._keep(sample.description, entry, make_tensors)
         outputs, args = tensors[len(entry.inputs) :], [tensor.argument for tensor in tensors]
         for output in outputs:
-            output.spoil()
-        packed = guarded_scratch("the packed constants", entry.packed_bytes, flush, junk)
-        workspace = guarded_scratch("the workspace", entry.workspace_bytes, flush, junk)
+            output.fill_with_junk()
+        packed = guarded_scratch("the packed constants", entry.packed_bytes, at_end, junk)
+        workspace = guarded_scratch("the workspace", entry.workspace_bytes, at_end, junk)
         self._pack(entry, args, packed.address)
         packed.freeze()
         with limits.time_limit(limit):
@@ -81,7 +81,7 @@ class CpuHarness(Harness):
         return seconds, damage or sample.mismatch(self.program, results)
 
     def _bound(self, entry: Entry, limit: float) -> timing.Run:
-        """Calls on buffers like those of a user's bound kernel."""
+        """A function that times calls on buffers like those of a user's bound kernel."""
 
         def make_tensors() -> list[Array]:
             inputs = zip(entry.inputs, self.samples(0)[0].inputs, strict=True)

@@ -6,7 +6,7 @@ from itertools import cycle, islice
 import numpy as np
 
 from tilewright.bundle import Bundle
-from tilewright.gpu.driver import DeviceError, Held
+from tilewright.gpu.driver import DeviceError, DeviceObject
 from tilewright.gpu.launcher import Launcher
 from tuner.measure import limits, timing
 from tuner.measure.harness import JUNK, Harness
@@ -14,7 +14,7 @@ from tuner.records import Cost, Measurement, TrialState
 from tuner.reference import Sample
 
 _MARGIN = 4096
-_CALL_FRAME_BYTES = 64  # that a library function such as sin may use, and that are no spill
+_CALL_FRAME_BYTES = 64  # a library function such as sin may use this much local memory without it being a spill
 _MOST_COPIES = 64
 _COMPILING_SECONDS = 60  # an OpenCL platform may finish its work at the first launch
 
@@ -78,7 +78,7 @@ class GpuHarness(Harness):
         return seconds, sample.mismatch(self.program, results)
 
     def _rotating(self, launcher: Launcher, limit: float) -> timing.Run:
-        """Calls take turns among copies of the arguments, so that none finds its own in the device's cache."""
+        """Calls rotate among copies of the arguments, so that none finds its own in the device's cache."""
         driver, sizes = launcher.driver, launcher.sizes[:-2]
         inputs = [
             spec.to_physical(array) for spec, array in zip(launcher.inputs, self.samples(0)[0].inputs, strict=True)
@@ -90,11 +90,11 @@ class GpuHarness(Harness):
             for memory, array in zip(memories, inputs, strict=False):
                 driver.upload(memory, 0, array)
         launcher.start("prepare", sets[0])
-        turns: Iterator[list[Held]] = cycle(sets)
+        rotation: Iterator[list[DeviceObject]] = cycle(sets)
 
         def run(calls: int) -> float:
             def work() -> None:
-                for memories in islice(turns, calls):
+                for memories in islice(rotation, calls):
                     launcher.start("run", memories)
 
             with limits.time_limit(limit):

@@ -30,9 +30,9 @@ class SimulatorHarness(Harness):
     def round(self, bundle: bytes, budget: float) -> float:
         return self._run(Simulator(Bundle.read(bundle)), self.samples(0)[0], False, None).packets
 
-    def _run(self, simulator: Simulator, sample: Sample, flush: bool, to_beat: float | None) -> Run:
+    def _run(self, simulator: Simulator, sample: Sample, at_end: bool, to_beat: float | None) -> Run:
         inputs = [
-            spec.to_physical(array, into=spec.filled_with(JUNK[not flush]))
+            spec.to_physical(array, into=spec.filled_with(JUNK[not at_end]))
             for spec, array in zip(simulator.inputs, sample.inputs, strict=True)
         ]
-        return simulator.run(inputs, JUNK[flush], flush, seconds_for_a_run(self.program, to_beat))
+        return simulator.run(inputs, JUNK[at_end], at_end, seconds_for_a_run(self.program, to_beat))

@@ -80,8 +80,8 @@ def test_narrow_vectors_at_every_alignment(name):
     )
     kernel = kernel_of(source, [step("vectorize", "Y", "j"), step("vectorize", "Z", "j")])
     x = np.random.default_rng(4).integers(-40000, 40000, (131, 37)).astype(kernel.simulator.inputs[0].dtype)
-    for flush in (False, True):
-        run = kernel.simulator.run([x], flush=flush)
+    for at_end in (False, True):
+        run = kernel.simulator.run([x], at_end=at_end)
         assert run.damage is None
         np.testing.assert_array_equal(run.outputs[0], (x.astype("i4") * 3 - 7).astype(x.dtype))
         np.testing.assert_array_equal(run.outputs[1], x[:, 2:])

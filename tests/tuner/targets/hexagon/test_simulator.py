@@ -61,7 +61,7 @@ def test_blocks_are_scattered_and_need_not_divide_the_axes(layout):
     kernel = kernel_of(definition(f"X: u8{list(shape)}", stages), steps)
     x = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
     np.testing.assert_array_equal(kernel(x), np.maximum(x, 7))
-    assert kernel.simulator.run([kernel.simulator.inputs[0].to_physical(x)], flush=True).damage is None
+    assert kernel.simulator.run([kernel.simulator.inputs[0].to_physical(x)], at_end=True).damage is None
 
 
 def test_the_example_schedule_moves_a_vector_in_nearly_every_packet():

@@ -134,7 +134,7 @@ class Trial(Numbered):
     source_digest: Mapped[str]
     schedule: Mapped[list[Any]]
     choices: Mapped[dict[str, Any]]
-    features: Mapped[list[Any]]
+    features: Mapped[Any] = mapped_column(Document)  # an object, or in older rows a list
 
 
 class Checkpoint(Base):

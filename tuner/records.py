@@ -12,6 +12,7 @@ from compiler.codegen import Generated
 from compiler.frontend import parse
 from compiler.ir.program import Program
 from compiler.machine import Machine
+from tuner.calibration import TYPICAL, Calibration
 
 Step = dict[str, Any]
 
@@ -31,11 +32,13 @@ class Device:
     machine: Machine
     peak_flops: float  # of one core, in f32, measured; 0 on a simulator, as is the next
     bandwidth: float  # bytes read plus written a second by a large copy on all cores, measured
+    calibration: Calibration = TYPICAL
 
     @staticmethod
     def from_json(fields: dict[str, Any]) -> "Device":
         machine = Machine(**fields["machine"] | {"features": tuple(fields["machine"]["features"])})
-        return replace(Device(**fields), machine=machine)
+        figures = fields["calibration"] | {"reload_cycles": tuple(fields["calibration"]["reload_cycles"])}
+        return replace(Device(**fields), machine=machine, calibration=Calibration(**figures))
 
 
 @dataclass(frozen=True)
@@ -151,7 +154,7 @@ class Trial:
     error: str | None = None
     predicted: float | None = None  # in the cost's unit
     choices: dict[str, Any] = field(default_factory=dict)
-    features: list[float] = field(default_factory=list)
+    features: dict[str, float] | list[float] = field(default_factory=dict)  # older trials' have no names
 
 
 @dataclass(frozen=True)

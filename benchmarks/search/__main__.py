@@ -8,13 +8,13 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from scipy.stats import spearmanr
 
 from benchmarks.rows import Row, select
 from benchmarks.search.runs import Run, from_nothing, on_a_server, ranked_a_second, resident_megabytes, task_of
 from benchmarks.turns import BUNDLE, Contender, take_turns
 from tuner.cost.learned import LearnedModel
+from tuner.cost.model import LOG_COST
 from tuner.records import Plan
 from tuner.search import Guidance
 from tuner.targets.cpu.bench import CpuBench
@@ -57,7 +57,7 @@ def correlations(row: Row, samples: dict[str, list[tuple[list[float], float]]], 
     others = [sample for other in rows if other.operator != row.operator for sample in samples[other.name]]
     features, costs = zip(*samples[row.name], strict=True)
     return {
-        "rank correlation, analytic": spearmanr(np.array(features)[:, 0], costs).statistic,
+        "rank correlation, analytic": spearmanr([row[LOG_COST] for row in features], costs).statistic,
         "rank correlation, with trees": spearmanr(LearnedModel(others, 0).predict(features)[0], costs).statistic,
     }
 

@@ -9,12 +9,12 @@ import psutil
 from benchmarks.rows import Row
 from benchmarks.unwatched import Run, tuned
 from tests.service.processes import Server
-from tuner.cost.analytic import AnalyticModel
 from tuner.measure.bench import Bench
 from tuner.records import Device, KernelTask, Plan
 from tuner.search import Guidance
 from tuner.search.ranking import Ranker
-from tuner.space.design import Space
+from tuner.targets.cpu.cost_model import CpuCostModel
+from tuner.targets.cpu.rules import CpuSpace
 
 _SIZES = ("M", "K", "N", "H", "W", "L")  # the parameters that a similar shape scales, if they are large
 _SIMILAR = (0.75, 1.25)
@@ -56,7 +56,7 @@ def on_a_server(rows: list[Row], home: Path) -> tuple[dict[str, Run], dict[str, 
 
 def ranked_a_second(row: Row, device: Device, count: int = 300) -> float:
     """Random candidates, which share less work than neighbours do, taken from choices to features."""
-    ranker = Ranker(Space(row.program, device.machine, device.cores), AnalyticModel(device, device.cores))
+    ranker = Ranker(CpuSpace(row.program, device.machine, device.cores), CpuCostModel(device, device.cores))
     rng, start = Random(0), time.perf_counter()
     features = [ranker.rank({}, rng).features for _ in range(count)]
     return len(features) / (time.perf_counter() - start)

@@ -27,5 +27,5 @@ def test_it_needs_no_server_database_dask_or_c_compiler():
     pytest.importorskip("torch")
     absent = ["ziglang", "ml_dtypes", "sqlalchemy", "fastapi", "httpx", "pydantic", "distributed", "service", "db"]
     script = f"import sys; sys.modules.update(dict.fromkeys({absent}))\n"
-    script += "import benchmarks.gpu, tuner.targets.gpu.probe, tuner.targets.gpu.harness"
+    script += "import benchmarks.gpu, tuner.targets.gpu.device, tuner.targets.gpu.harness"
     subprocess.run([sys.executable, "-c", script], check=True)

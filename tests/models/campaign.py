@@ -29,8 +29,8 @@ from tests.models.rules import RULES, random_graph
 from tuner.model_check.oracle import OracleError
 from tuner.model_check.reference import Reference
 from tuner.reference import UncheckableError
-from tuner.space.design import Space
 from tuner.targets.cpu.host import host_machine
+from tuner.targets.cpu.rules import CpuSpace
 
 RIGHT = ("agrees", "settled by PyTorch", "settled by the oracle")
 NO_VERDICT = ("not exported", "unsupported", "never finite")
@@ -65,7 +65,7 @@ def agree(results, expected):
 
 
 def _random_schedule(rng, program):
-    space = Space(program, host_machine(), 2, False)
+    space = CpuSpace(program, host_machine(), 2, False)
     with suppress(ScheduleError):
         return space.schedule(space.design({}, rng if rng.random() < 0.7 else None))
     return "injective"

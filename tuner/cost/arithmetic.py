@@ -5,25 +5,29 @@ from itertools import product
 from math import prod
 
 from compiler.machine import Machine
+from tuner.calibration import TYPICAL, Calibration
 from tuner.space.profile import Access, Profile
-from tuner.space.tiling import Place, Tile, Tiling
+from tuner.space.tiling import CopyLevel, Tile, Tiling
 
-_ISSUE_WIDTH = 5
 _LOOP_INSTRUCTIONS = 3
-_TILE_CYCLES = 4  # to address a tile
-_LOOP_EXIT_CYCLES = 10  # to drain the last terms, and now and then to mispredict
-_DIVISION_CYCLES = 4  # to find one row of a dim that is several axes
+# These two are in units of one aligned vector load.
 _TRANSPOSED_LOAD = 3.0
 _STRADDLING_LOAD = 2.0
 
 
 class TileModel:
-    """Without the rest of the `tiling`, what could be packed or unrolled is taken to be."""
+    """If there is no `tiling` yet, it assumes that whatever can be packed or unrolled will be."""
 
     def __init__(
-        self, profile: Profile, extents: Mapping[str, int], tile: Tile, machine: Machine, tiling: Tiling | None
+        self,
+        profile: Profile,
+        extents: Mapping[str, int],
+        tile: Tile,
+        machine: Machine,
+        tiling: Tiling | None = None,
+        calibration: Calibration = TYPICAL,
     ) -> None:
-        self.profile, self.tile, self.machine, self.tiling = profile, tile, machine, tiling
+        self.profile, self.tile, self.machine, self.calibration = profile, tile, machine, calibration
         self.reduces_lanes = tile.vector in profile.reducing
         self.steps = (
             prod(-(-extents[a] // tile.width) if a == tile.vector else extents[a] for a in profile.reducing)
@@ -32,7 +36,7 @@ class TileModel:
         self.passes = -(-extents[tiling.depth[0]] // tiling.depth[1]) if tiling and tiling.depth else 1
         short = {axis: extents[axis] for axis in profile.reducing[-1:] if extents[axis] <= 8 and axis != tile.vector}
         self.unrolled = dict(tiling.unrolled) if tiling else short
-        self.feeds = {feed.access.tensor: feed for feed in tiling.feeds} if tiling else {}
+        self.operands = {operand.access.tensor: operand for operand in tiling.operands} if tiling else {}
         innermost = [axis for axis in profile.reducing if extents[axis] > self.unrolled.get(axis, 1)][-1:]
         trips = prod(extents[axis] / (tile.width if axis == tile.vector else 1) for axis in innermost)
         self.loops = (
@@ -40,6 +44,11 @@ class TileModel:
             if innermost
             else 0
         )
+
+    @classmethod
+    def estimate(cls, profile: Profile, extents: Mapping[str, int], tile: Tile, machine: Machine) -> float:
+        """What the rules rank tiles by. It ignores measurements, so that like machines are offered the same tiles."""
+        return cls(profile, extents, tile, machine).total()
 
     def total(self) -> float:
         """For all tiles, tails included."""
@@ -57,11 +66,12 @@ class TileModel:
         loads = sum(self._loads(access, counts) for access in profile.accesses[:-1] if not access.in_term)
         operations = results * profile.result_operations
         finish = max(operations / (machine.arithmetic_ports + 0.5), loads / machine.load_ports, stores)
-        finish += 0.1 * (operations + loads + stores) + _TILE_CYCLES
+        finish += 0.1 * (operations + loads + stores) + self.calibration.tile_cycles
         if not profile.reducing:
             return finish
-        per_pass = vectors / 2 + _LOOP_EXIT_CYCLES * (1 + (self.loops / self.passes - 1) / 3 if self.loops else 0)
-        per_pass += _DIVISION_CYCLES * sum(
+        exits = 1 + (self.loops / self.passes - 1) / 3 if self.loops else 0
+        per_pass = vectors / 2 + self.calibration.loop_exit_cycles * exits
+        per_pass += self.calibration.division_cycles * sum(
             size for dim, size in zip(self.tile.dims, sizes, strict=True) if dim.axes[1:] and vector not in dim.axes
         )
         per_pass += results * 4 + 6 if self.reduces_lanes else 0
@@ -103,7 +113,8 @@ class TileModel:
         loads += 2 * spilled
         instructions = operations * (2 if dot else 1) + loads + _LOOP_INSTRUCTIONS / prod(self.unrolled.values())
         latency = 1 if self.profile.sums_narrow_integers else machine.arithmetic_latency
-        limits = operations / machine.arithmetic_ports, loads / machine.load_ports, instructions / _ISSUE_WIDTH, latency
+        issuing = instructions / self.calibration.issue_width
+        limits = operations / machine.arithmetic_ports, loads / machine.load_ports, issuing, latency
         # Limits that are nearly reached still get in each other's way.
         return float(sum(limit**6 for limit in limits) ** (1 / 6)) + spilled
 
@@ -133,13 +144,13 @@ class TileModel:
 
     def _price(self, access: Access, counts: dict[str, int]) -> float:
         """Of one load or store in the tile, against that of a plain vector."""
-        vector, feed = self.tile.vector or "", self.feeds.get(access.tensor)
+        vector, operand = self.tile.vector or "", self.operands.get(access.tensor)
         stride, price = access.strides.get(vector, 0), 1.0
         can_pack = access.in_term and not self.reduces_lanes and access.subscript_of(vector) is not None
         is_reused = access.prepared or not access.strides.keys() >= {
             dim.axes[-1] for dim in self.tile.dims if dim.extent > 1
         }
-        if stride not in (0, 1) and not (feed.packed_dim is not None if feed else can_pack and is_reused):
+        if stride not in (0, 1) and not (operand.packed_dim is not None if operand else can_pack and is_reused):
             across = max((count for axis, count in counts.items() if access.strides.get(axis) == 1), default=1)
             is_transposed = not access.written and stride is not None and across >= 4
             price = (
@@ -147,20 +158,20 @@ class TileModel:
                 if is_transposed or (stride == 2 and not access.written)
                 else self.profile.lanes * (1.5 if stride else 4)
             )
-        elif stride == 1 and feed and not feed.is_copied and is_reused and self._is_misaligned(access):
+        elif stride == 1 and operand and not operand.is_copied and is_reused and self._is_misaligned(access):
             price = _STRADDLING_LOAD
-        if access.padded_axes and feed and not feed.is_copied:
+        if access.padded_axes and operand and not operand.is_copied:
             is_merged = any(len(dim.axes) > 1 and not access.padded_axes.isdisjoint(dim.axes) for dim in self.tile.dims)
             interior = prod(
                 max(1 - 2 / dim.tiles, 0)
                 for dim in self.tile.dims
                 if dim.extent > 1 and not access.padded_axes.isdisjoint(dim.axes)
             )
-            tested = 1 if is_merged or feed.place is Place.nowhere else 1 - interior
+            tested = 1 if is_merged or operand.copy_level is CopyLevel.nowhere else 1 - interior
             settled = not is_merged and access.padded_axes.intersection(self.profile.reducing) <= self.unrolled.keys()
             price += (
                 tested
-                * (0.3 if settled and feed.place is Place.interior else 4)
+                * (0.3 if settled and operand.copy_level is CopyLevel.interior else 4)
                 * (4 if vector in access.padded_axes else 1)
             )
         return price

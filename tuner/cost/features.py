@@ -1,52 +1,58 @@
-"""A design as numbers that mean the same for any operator, for the trees to learn from."""
+"""The features of a tiled design, from which the trees learn."""
 
 from math import log, log2, prod
 
+from tuner.cost.model import LOG_COST, Features, combined
 from tuner.cost.stage import StageCost
-from tuner.space.tiling import Place, Role
-
-_PREFETCHES = ("operands", "output")
+from tuner.space.tiling import CopyLevel, Role
 
 
-def features(costs: list[StageCost], analytic: float) -> list[float]:
-    """First the logarithm of the analytic cost. Then each stage's features, weighted by its share of that cost."""
+def tiled_features(costs: list[StageCost], predicted: float) -> Features:
     total = sum(cost.cycles for cost in costs)
-    rows = [[value * cost.cycles / total for value in _of_stage(cost)] for cost in costs]
     fused = sum(cost.tiling.site.role is not Role.root for cost in costs)
-    return [round(value, 4) for value in (log(analytic), len(costs), fused, *map(sum, zip(*rows, strict=True)))]
+    whole = {LOG_COST: log(predicted), "stages": len(costs), "fused_stages": fused}
+    return combined(whole, [_of_stage(cost) for cost in costs], [cost.cycles / total for cost in costs])
 
 
-def _of_stage(cost: StageCost) -> list[float]:
-    tiling, cycles = cost.tiling, cost.cycles
+def _of_stage(cost: StageCost) -> Features:
+    """Sizes and counts that range widely are given as logarithms."""
+    tiling, cycles, traffic = cost.tiling, cost.cycles, cost.traffic
     profile, tile, extents = tiling.profile, tiling.tile, dict(tiling.site.extents)
     rows = [dim for n, dim in enumerate(tile.dims) if n != tile.column]
     columns = [dim for n, dim in enumerate(tile.dims) if n == tile.column]
     terms = prod(extents[axis] for axis in profile.reducing)
-    vectors = prod(dim.tile for dim in tile.dims) * tile.width / profile.lanes
-    copied = [feed for feed in tiling.feeds if feed.is_copied]
-    return [
-        *(part / cycles for part in (cost.arithmetic, cost.memory, cost.copying, cost.overhead)),
-        cost.imbalance,
-        *(log2(1 + size / cycles * 64) for size in cost.traffic.into),
-        *(log2(1 + size) for size in cost.traffic.held),
-        log2(1 + profile.term_operations),
-        log2(1 + profile.result_operations),
-        log2(terms),
-        log2(terms * (tiling.depth[1] / extents[tiling.depth[0]] if tiling.depth else 1)),
-        log2(prod(count for _, count in tiling.unrolled)),
-        vectors,
-        *(log2(prod(dim.tile for dim in group)) for group in (rows, columns)),
-        *(log2(prod(dim.block for dim in group)) for group in (rows, columns)),
-        log2(prod(dim.blocks for dim in tile.dims)),
-        sum(dim.extent % dim.tile > 0 for dim in tile.dims),
-        any(len(dim.axes) > 1 for dim in rows),
-        tile.vector in profile.reducing,
-        tile.group,
-        *(bool(order) and order[-1] == tile.column for order in (tiling.block_order, tiling.tile_order)),
-        *(sum(feed.place is place for feed in tiling.feeds) for place in Place),
-        sum(feed.packed_dim is not None for feed in copied),
-        sum(feed.access.prepared for feed in copied),
-        *(tiling.prefetch in (kind, "both") for kind in _PREFETCHES),
-        tiling.streaming,
-        tiling.threaded,
-    ]
+    copied = [operand for operand in tiling.operands if operand.is_copied]
+    levels = [operand.copy_level for operand in tiling.operands]
+    return {
+        "arithmetic": cost.arithmetic / cycles,
+        "memory": cost.memory / cycles,
+        "copying": cost.copying / cycles,
+        "overhead": cost.overhead / cycles,
+        "imbalance": cost.imbalance,
+        **{f"into_l{n}": log2(1 + size / cycles * 64) for n, size in enumerate(traffic.into, 1)},
+        **{f"{by}_bytes": log2(1 + size) for by, size in zip(("tile", "loop", "block"), traffic.held, strict=True)},
+        "term_work": log2(1 + profile.term_operations),
+        "result_work": log2(1 + profile.result_operations),
+        "terms": log2(terms),
+        "pass_terms": log2(terms * (tiling.depth[1] / extents[tiling.depth[0]] if tiling.depth else 1)),
+        "unrolled": log2(prod(count for _, count in tiling.unrolled)),
+        "vectors": prod(dim.tile for dim in tile.dims) * tile.width / profile.lanes,
+        "tile_rows": log2(prod(dim.tile for dim in rows)),
+        "tile_columns": log2(prod(dim.tile for dim in columns)),
+        "block_rows": log2(prod(dim.block for dim in rows)),
+        "block_columns": log2(prod(dim.block for dim in columns)),
+        "blocks": log2(prod(dim.blocks for dim in tile.dims)),
+        "tails": sum(dim.extent % dim.tile > 0 for dim in tile.dims),
+        "fused_rows": any(len(dim.axes) > 1 for dim in rows),
+        "reduces_lanes": tile.vector in profile.reducing,
+        "dot_terms": tile.group,
+        "blocks_by_row": tiling.block_order[-1:] == (tile.column,),
+        "tiles_by_row": tiling.tile_order[-1:] == (tile.column,),
+        **{f"copy_{level}": levels.count(level) for level in CopyLevel},
+        "packed": sum(operand.packed_dim is not None for operand in copied),
+        "prepared": sum(operand.access.prepared for operand in copied),
+        "prefetch_in": tiling.prefetch in ("operands", "both"),
+        "prefetch_out": tiling.prefetch in ("output", "both"),
+        "streaming": tiling.streaming,
+        "threaded": tiling.threaded,
+    }

@@ -2,48 +2,54 @@
 
 from collections.abc import Sequence
 from math import log
+from operator import itemgetter
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.ensemble import ExtraTreesRegressor
 
-Row = tuple[list[float], float]  # features, and the measured cost
+from tuner.cost.model import LOG_COST, Features
+
+Row = tuple[Features, float]  # with the measured cost
 
 _FEWEST_ROWS = 3
 _TREES = 24
 
 
 class LearnedModel:
-    """Two forests: one fitted once, on other jobs, and one on what that still gets wrong about this job."""
+    """Two forests. One is fitted once, on other jobs. The other learns what it still gets wrong about this job."""
 
     def __init__(self, others: Sequence[Row], seed: int) -> None:
         self._others, self._seed = others, seed
-        self._general: dict[int, ExtraTreesRegressor | None] = {}
+        self._general: dict[tuple[str, ...], ExtraTreesRegressor | None] = {}
         self._own: ExtraTreesRegressor | None = None
 
     def fit(self, own: Sequence[Row]) -> None:
         if len(own) >= _FEWEST_ROWS:
-            table = np.array([row for row, _ in own])
-            self._own = self._forest(table, np.log([cost for _, cost in own]) - self._prior(table))
+            rows = [features for features, _ in own]
+            table = _table(rows, tuple(rows[0]))
+            self._own = self._forest(table, np.log([cost for _, cost in own]) - self._prior(table, tuple(rows[0])))
 
-    def predict(self, rows: Sequence[list[float]]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    def predict(self, rows: Sequence[Features]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """The logarithm of each cost, and how far the trees disagree about it."""
-        table = np.array(rows)
+        table = _table(rows, tuple(rows[0]))
+        prior = self._prior(table, tuple(rows[0]))
         if self._own is None:
-            return self._prior(table), np.zeros(len(rows))
+            return prior, np.zeros(len(rows))
         narrow = table.astype(np.float32)
         votes = np.array([tree.predict(narrow, check_input=False) for tree in self._own.estimators_])
-        return self._prior(table) + votes.mean(axis=0), votes.std(axis=0)
+        return prior + votes.mean(axis=0), votes.std(axis=0)
 
-    def _prior(self, table: NDArray[np.float64]) -> NDArray[np.float64]:
-        width = table.shape[1]
-        if width not in self._general:
-            usable = [(row, log(cost) - row[0]) for row, cost in self._others if len(row) == width]
-            enough = len(usable) >= 10 * _FEWEST_ROWS
-            self._general[width] = self._forest(*map(np.array, zip(*usable, strict=True))) if enough else None
-        forest = self._general[width]
+    def _prior(self, table: NDArray[np.float64], names: tuple[str, ...]) -> NDArray[np.float64]:
+        """The analytic prediction, corrected by those rows of other jobs that have all of the named features."""
+        if names not in self._general:
+            usable = [(features, cost) for features, cost in self._others if features.keys() >= set(names)]
+            errors = np.array([log(cost) - features[LOG_COST] for features, cost in usable])
+            is_enough = len(usable) >= 10 * _FEWEST_ROWS
+            self._general[names] = self._forest(_table([f for f, _ in usable], names), errors) if is_enough else None
+        forest = self._general[names]
         correction: NDArray[np.float64] = forest.predict(table) if forest else np.zeros(len(table))
-        return table[:, 0] + correction
+        return table[:, names.index(LOG_COST)] + correction
 
     def _forest(self, table: NDArray[np.float64], errors: NDArray[np.float64]) -> ExtraTreesRegressor:
         # Two rows to a leaf, since single timings are noisy.
@@ -51,3 +57,7 @@ class LearnedModel:
         return ExtraTreesRegressor(
             _TREES, min_samples_leaf=leaf, max_features=0.5, random_state=self._seed % 2**32
         ).fit(table, errors)
+
+
+def _table(rows: Sequence[Features], names: tuple[str, ...]) -> NDArray[np.float64]:
+    return np.array(list(map(itemgetter(*names), rows)), np.float64)

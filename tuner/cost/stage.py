@@ -1,7 +1,9 @@
 """What one stage of a design costs."""
 
 from dataclasses import dataclass
+from math import prod
 
+from compiler.lower.specialize_tiles import RARELY
 from tuner.cost.memory import Traffic
 from tuner.space.tiling import Tiling
 
@@ -24,3 +26,14 @@ class StageCost:
     def cycles(self) -> float:
         hidden, exposed = sorted((self.arithmetic, self.memory))
         return (exposed + _EXPOSED * hidden + self.copying) * self.imbalance + self.overhead
+
+
+def statements_in(tiling: Tiling) -> float:
+    """In the tile, over all of the versions that tails and borders give it."""
+    padded = tiling.partitioned_axes
+    versions = prod(
+        min(dim.tiles, 3 if padded & set(dim.axes) and dim.tiles < RARELY else 2 if dim.extent % dim.tile else 1)
+        for dim in tiling.dims
+    )
+    vectors = prod(dim.tile for dim in tiling.dims) * tiling.tile.width / tiling.profile.lanes
+    return versions * vectors * prod(count for _, count in tiling.unrolled)

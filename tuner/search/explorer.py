@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import islice
 from math import exp, inf, log
 from random import Random
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,12 +16,13 @@ from numpy.typing import NDArray
 from compiler.errors import ScheduleError
 from compiler.schedule import Step
 from tuner.cost.learned import LearnedModel
+from tuner.cost.model import LOG_COST, CostModel, Features
 from tuner.records import Cost, Trial
 from tuner.search.ranking import Ranked, Ranker
-from tuner.search.valleys import valleys
+from tuner.search.starts import starting_points
 from tuner.search.variations import Variations
 from tuner.space.choices import Choices
-from tuner.space.protocols import CostModel, Designs
+from tuner.space.spaces import Space
 
 _ROUND_EFFORT = 500  # for each batch: about a tenth of a second
 _PARENTS = 4
@@ -50,14 +52,14 @@ class Proposal:
 
     schedule: list[Step]
     choices: Choices = field(default_factory=dict)
-    features: list[float] = field(default_factory=list)
+    features: Features = field(default_factory=dict)
     predicted: float | None = None
 
 
 @dataclass(frozen=True)
 class _Result:
     choices: Choices
-    features: list[float]
+    features: Features
     cost: float
 
 
@@ -66,8 +68,8 @@ class Search:
 
     def __init__(
         self,
-        space: Designs,
-        model: CostModel,
+        space: Space[Any],
+        model: CostModel[Any, Any],
         seed: int = 0,
         seeds: Sequence[Trial] = (),
         training: Sequence[Trial] = (),
@@ -75,7 +77,9 @@ class Search:
         guidance: Guidance = Guidance.full,
     ) -> None:
         self._space, self._ranker, self._rng, self._guidance = space, Ranker(space, model), Random(seed), guidance
-        self._learned = LearnedModel([(t.features, t.cost.value) for t in training if t.cost and t.features], seed)
+        # Features without names are an older model's, so nothing can be learned from them. Their choices still serve.
+        rows = [(t.features, t.cost.value) for t in training if t.cost and isinstance(t.features, dict)]
+        self._learned = LearnedModel(rows, seed)
         self._seeds = [trial.choices for trial in seeds if trial.choices][:_SEEDS]
         self._variations = Variations(start, self._rng)
         self._proposed: set[object] = set()
@@ -121,7 +125,7 @@ class Search:
         """The analytic model's favourite, what won on similar shapes, and then the model's other valleys."""
         if self._guidance is Guidance.random:
             return deque()
-        best, *others = valleys(self._ranker, self._rng)
+        best, *others = starting_points(self._ranker, self._rng)
         carried = [r for r in map(self._ranker.rank, self._seeds) if r.cost <= _HOPELESS * best.cost]
         return deque(dict.fromkeys([best, *carried, *others]))
 
@@ -149,14 +153,14 @@ class Search:
 
     def _parents(self) -> list[Choices]:
         by_model = self._guidance is Guidance.analytic
-        leaders = sorted(self._results.values(), key=lambda result: result.features[0] if by_model else result.cost)
+        leaders = sorted(self._results.values(), key=lambda each: each.features[LOG_COST] if by_model else each.cost)
         return [result.choices for result in leaders[:_PARENTS]] or [self._ranker.rank({}).design.choices]
 
     def _offspring(self, parents: list[Choices]) -> Iterator[Ranked]:
         """The best design's neighbours, then crosses and leaps of several changes, which get over ridges."""
         ranker, rng, limit = self._ranker, self._rng, self._ranker.effort + _ROUND_EFFORT
         best = ranker.rank(parents[0]).design
-        moves = [move for question in best.choices for move in best.moves(question)]
+        moves = [move for question in best.choices for move in best.neighbours(question)]
         rng.shuffle(moves)
         yield from (ranker.rank(move) for move in moves if ranker.effort < limit - _ROUND_EFFORT // 3)
         while ranker.effort < limit:

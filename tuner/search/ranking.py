@@ -1,13 +1,14 @@
 """Finding the designs that the analytic model likes best, with no measurement."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from random import Random
 from typing import Any
 
-from tuner.space.choices import Answer, Point
-from tuner.space.protocols import CostModel, Designs
+from tuner.cost.model import CostModel, Features
+from tuner.space.choices import Answer, Design
+from tuner.space.spaces import Space
 
 _SWEEPS = 3
 _REMEMBERED = 4096
@@ -15,18 +16,18 @@ _REMEMBERED = 4096
 
 @dataclass(frozen=True, eq=False)
 class Ranked:
-    design: Point
+    design: Design
     stages: list[Any]
     cost: float
-    model: CostModel
+    model: CostModel[Any, Any]
 
     @cached_property
-    def features(self) -> list[float]:
+    def features(self) -> Features:
         return self.model.features(self.stages)
 
 
 class Ranker:
-    def __init__(self, space: Designs, model: CostModel) -> None:
+    def __init__(self, space: Space[Any], model: CostModel[Any, Any]) -> None:
         self._space, self._model = space, model
         self._known: dict[object, Ranked] = {}
 
@@ -48,14 +49,15 @@ class Ranker:
             self._known[asked] = self._known[design.key]
         return self._known[design.key]
 
-    def descend(self, start: Ranked, effort: int, fixed: frozenset[str] = frozenset()) -> Ranked:
+    def improve(self, start: Ranked, effort: int, fixed: Container[str]) -> Ranked:
         """Take the best answer to each question in turn, until none changes or the effort is spent."""
         best, limit = start, self.effort + effort
         for _ in range(_SWEEPS):
             before = best
             for question in [*best.design.choices]:
                 if question in best.design.choices and question not in fixed and self.effort < limit:
-                    best = min([best, *map(self.rank, best.design.moves(question))], key=lambda ranked: ranked.cost)
+                    neighbours = map(self.rank, best.design.neighbours(question))
+                    best = min([best, *neighbours], key=lambda ranked: ranked.cost)
             if best is before:
                 break
         return best

@@ -8,17 +8,17 @@ from tuner.space.profile import MAX_PERIOD, Profile
 from tuner.space.structure import Structure
 from tuner.space.tiling import Role, Site, Tiling
 
-_BLOCK_SHARE = 1.5  # of the L2 cache: the most that a block's guests may make
+_BLOCK_SHARE = 1.5  # of the L2 cache: the most that a block's producers may make
 
 Dependence = dict[str, frozenset[str]]  # for each axis of a stage, the host's axes that move it
 
 
 @dataclass
 class Group:
-    """A stage at the root and its guests, readers first."""
+    """A stage at the root and its producers, readers first."""
 
     host: str
-    shared: frozenset[str]  # the host's axes along which every guest can be cut without computing anything twice
+    shared: frozenset[str]  # the host's axes along which every producer can be cut without computing anything twice
     members: dict[str, Dependence]
     roles: dict[str, Role] = field(default_factory=dict)
 
@@ -38,10 +38,7 @@ def choose_groups(structure: Structure, chooser: Chooser, threads: int, fuses_bl
             elif (
                 fuses_blocks
                 and prod(host.extents[axis] for axis in shared) >= max(threads, 2)
-                and (
-                    _is_oversized(structure, name)
-                    or chooser.pick(f"{structure.labels[name]} fuse", ["yes", "no"]) == "yes"
-                )
+                and (_is_oversized(structure, name) or wants_fusion(structure, name, chooser))
             ):
                 group.members[name], group.roles[name], group.shared = dependence, Role.block, shared
         if not group or name not in group.members:
@@ -52,13 +49,17 @@ def choose_groups(structure: Structure, chooser: Chooser, threads: int, fuses_bl
     return groups
 
 
+def wants_fusion(structure: Structure, name: str, chooser: Chooser) -> bool:
+    return chooser.about(structure.labels[name])("fuse", ["yes", "no"], structural=True) == "yes"
+
+
 def site_of(structure: Structure, group: Group, name: str, planned: dict[str, Tiling]) -> Site:
     """Where a member is computed, given the tilings of the members that read it."""
     profile, role = structure.profiles[name], group.roles[name]
     local = frozenset(access.tensor for access in profile.accesses[:-1] if access.tensor in group.members)
     if role is Role.root:
         site = Site(role, tuple(profile.extents.items()), local_inputs=local)
-        held = sum(structure.tensor_bytes[guest] for guest, kind in group.roles.items() if kind is Role.block)
+        held = sum(structure.tensor_bytes[producer] for producer, kind in group.roles.items() if kind is Role.block)
         if not held:
             return site
         largest = (
@@ -136,7 +137,7 @@ def _is_oversized(structure: Structure, name: str) -> bool:
 
 
 def _fits_registers(profile: Profile, readers: list[Profile]) -> bool:
-    """A small transform that feeds another: both unroll, so the values between them need no memory."""
+    """A small transform that operands another: both unroll, so the values between them need no memory."""
     if len(readers) != 1 or not all(stage.periods and not stage.reducing for stage in (profile, readers[0])):
         return False
     reads = [access for access in readers[0].operands if access.tensor == profile.name]

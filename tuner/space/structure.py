@@ -76,12 +76,13 @@ def choose_structure(root: Structure, chooser: Chooser, threads: int, rewrites: 
     structure = root
     for name in root.state.scheduled:
         rules = [rule for rule in _fitting_rules(root, name) if rule in rewrites]
-        rule = chooser.pick(f"{root.labels[name]} rewrite", ["none", *rules])
+        rule = chooser.about(root.labels[name])("rewrite", ["none", *rules], structural=True)
         if rule != "none":
             structure = structure.after({"op": "rewrite", "stage": name, "rule": rule}) or structure
     # Readers come first, so that a stage is judged by the readers that it will end up with.
     for name in [*reversed(structure.state.scheduled)]:
-        if chooser.pick(f"{structure.labels[name]} inline", _inlining_options(structure, name)) == "yes":
+        ask = chooser.about(structure.labels[name])
+        if ask("inline", _inlining_options(structure, name), structural=True) == "yes":
             structure = structure.after({"op": "inline", "stage": name}) or structure
     for profile in structure.profiles.values():
         structure = _share_reduction(structure, profile, chooser, threads)
@@ -126,7 +127,7 @@ def _share_reduction(structure: Structure, profile: Profile, chooser: Chooser, t
     axis = next((axis for axis in profile.reducing if profile.extents[axis] >= 2 * threads), None)
     if threads == 1 or profile.prepared or not axis or elements * terms < _WORTH_THREADS or elements > 32 * threads:
         return structure
-    parts = chooser.pick(f"{structure.labels[profile.name]} parts", [4 * threads, threads, 1])
+    parts = chooser.about(structure.labels[profile.name])("parts", [4 * threads, threads, 1], structural=True)
     if parts == 1:
         return structure
     factor = -(-profile.extents[axis] // parts)

@@ -1,6 +1,6 @@
 """Register tiles: every shape that the register file can hold, best first."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise, product
@@ -8,7 +8,7 @@ from math import prod
 
 from compiler.ir.dtypes import DType
 from compiler.machine import Machine
-from tuner.cost.arithmetic import TileModel
+from tuner.space.choices import Ask
 from tuner.space.profile import Access, Profile
 from tuner.space.tiling import Dim, DotUse, Role, Site, Tile
 
@@ -16,11 +16,54 @@ _KEPT = 10  # tiles for each vector axis
 _KEPT_AXES = 3
 _MAX_PERIODIC_COPIES = 64
 
+TileCost = Callable[[Profile, Mapping[str, int], Tile, Machine], float]  # of a whole stage with these extents
+
+
+def choose_tile(profile: Profile, site: Site, machine: Machine, cost: TileCost, ask: Ask) -> Tile:
+    by_axis = _tile_options(profile, site, machine, cost)
+    vector = ask("vector", list(by_axis), structural=True)
+    return by_axis[vector][ask(f"tile along {vector}", list(by_axis[vector]))]
+
+
+def choose_unrolling(
+    profile: Profile, tile: Tile, extents: dict[str, int], ask: Ask, most: int, factors: Sequence[int]
+) -> tuple[tuple[str, int], ...]:
+    """Short reduction axes unroll whole, from the innermost out; a long one by a small factor."""
+    axes = [axis for axis in profile.reducing if axis != tile.vector and extents[axis] > 1]
+    is_spatial = tile.vector not in profile.reducing
+    body = prod(dim.tile for dim in tile.dims) * tile.width / profile.lanes * max(profile.term_operations / 4, 1)
+    options: dict[int, tuple[tuple[str, int], ...]] = {1: ()}
+    whole: tuple[tuple[str, int], ...] = ()
+    for axis in reversed(axes if tile.group == 1 else []):
+        whole = ((axis, extents[axis]), *whole)
+        copies = prod(count for _, count in whole)
+        if body * copies > most or extents[axis] > 8:
+            break
+        options[copies] = whole
+    if len(options) == 1 and axes and is_spatial and extents[axes[-1]] >= 16:
+        options |= {factor: ((axes[-1], factor),) for factor in factors if body * factor <= most / 2}
+    return options[ask("unroll", sorted(options, reverse=True))]
+
+
+def packed_dim(profile: Profile, tile: Tile, access: Access) -> int | None:
+    """The dim by whose tiles a copy of the operand would be laid out, if such a copy could pay."""
+    if not access.in_term or tile.vector in profile.reducing or tile.column is None:
+        return None
+    is_reused = access.prepared or any(
+        dim.extent > 1 and access.strides.keys().isdisjoint(dim.axes) for dim in tile.dims
+    )
+    if not (is_reused or tile.group > 1) or access.strides.keys().isdisjoint(profile.reducing):
+        return None
+    for n, dim in enumerate(tile.dims):
+        # Rows are worth packing only if they lie across the reduction, so that each term is on a line of its own.
+        is_across = dim.tile > 1 and access.strides.get(dim.axes[0]) == 1 and tile.vector not in access.strides
+        if (n == tile.column or is_across) and len(dim.axes) == 1 and access.subscript_of(dim.axes[0]) is not None:
+            return n
+    return None
+
 
 @lru_cache(maxsize=4096)
-def tile_options(
-    profile: Profile, site: Site, machine: Machine, model: Callable[..., TileModel]
-) -> dict[str, dict[str, Tile]]:
+def _tile_options(profile: Profile, site: Site, machine: Machine, estimate: TileCost) -> dict[str, dict[str, Tile]]:
     """By vector axis and then by shape, under names that mean the same for other sizes."""
     extents = dict(site.extents)
     axes = [*profile.spatial, *profile.reducing]
@@ -35,7 +78,7 @@ def tile_options(
             if axis in profile.reducing
             else _spatial_tiles(profile, site, axis, machine)
         )
-        costs = {name: model(profile, extents, tile, machine, None).total() for name, tile in shapes.items()}
+        costs = {name: estimate(profile, extents, tile, machine) for name, tile in shapes.items()}
         best = sorted(shapes, key=costs.__getitem__)[: _KEPT if profile.reducing else _KEPT // 2 + 1]
         ranked.append((costs[best[0]], f"axis {axes.index(axis)}", {name: shapes[name] for name in best}))
     ranked.sort(key=lambda entry: entry[0])

@@ -63,7 +63,7 @@ class Tile:
         return self.dot.instruction.terms if self.dot else 1
 
 
-class Place(StrEnum):
+class CopyLevel(StrEnum):
     """Where an operand is copied."""
 
     nowhere = "nowhere"
@@ -74,11 +74,11 @@ class Place(StrEnum):
 
 
 @dataclass(frozen=True)
-class Feed:
+class Operand:
     """How an operand reaches the tile."""
 
     access: Access
-    place: Place
+    copy_level: CopyLevel
     packed_dim: int | None = None  # the copy keeps each tile of this dim together
     dtype: DType | None = None
     vector_length: int | None = None  # of the copy's vector loop, if not a whole row
@@ -87,7 +87,12 @@ class Feed:
 
     @property
     def is_copied(self) -> bool:
-        return self.place not in (Place.nowhere, Place.interior)
+        return self.copy_level not in (CopyLevel.nowhere, CopyLevel.interior)
+
+    @property
+    def is_compact(self) -> bool:
+        """Whether the tile reads it from a copy that has no gaps between the rows that the tile needs."""
+        return self.is_copied and (self.packed_dim is not None or self.copy_level is not CopyLevel.root)
 
 
 class Role(StrEnum):
@@ -103,10 +108,15 @@ class Site:
     role: Role
     extents: tuple[tuple[str, int], ...]
     host: str | None = None
-    whole_axes: frozenset[str] | None = None  # if it has guests: the axes that its blocks must not cut
+    whole_axes: frozenset[str] | None = None  # if it has producers: the axes that its blocks must not cut
     largest_block: float = inf  # and the most elements that they may have along the others
     ragged: bool = False  # the last block of its host overhangs
     local_inputs: frozenset[str] = frozenset()  # those of its inputs that are never there whole
+
+
+def in_place(access: Access, site: Site) -> CopyLevel:
+    """How an operand is read without a copy. A stage in registers has no loops to partition."""
+    return CopyLevel.interior if access.padded_axes and site.role is not Role.tile else CopyLevel.nowhere
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +128,7 @@ class Tiling:
     tile_order: tuple[int, ...]
     depth: tuple[str, int] | None  # the reduction axis that is cut into passes, and the terms in one
     unrolled: tuple[tuple[str, int], ...]  # reduction axes, and by how much
-    feeds: tuple[Feed, ...]
+    operands: tuple[Operand, ...]
     threaded: bool
     prefetch: str = "none"
     streaming: bool = False
@@ -126,6 +136,12 @@ class Tiling:
     @property
     def dims(self) -> tuple[Dim, ...]:
         return self.tile.dims
+
+    @property
+    def partitioned_axes(self) -> set[str]:
+        """The axes whose loops get an interior that needs no tests for padding."""
+        operands = (operand for operand in self.operands if operand.copy_level is CopyLevel.interior)
+        return {axis for operand in operands for axis in operand.access.padded_axes}
 
     @property
     def tile_box(self) -> dict[str, int]:

@@ -4,55 +4,42 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+import compiler.targets
 from compiler.ir.program import Program
-from tuner.cost.analytic import AnalyticModel
+from tuner.cost.model import CostModel
 from tuner.measure import LocalBench
 from tuner.records import Device, KernelTask, MissingDevice
-from tuner.space.design import Space
-from tuner.space.protocols import CostModel, Designs
+from tuner.space.spaces import Space
 from tuner.targets.cpu.bench import CpuBench
+from tuner.targets.cpu.cost_model import CpuCostModel
+from tuner.targets.cpu.rules import CpuSpace
 from tuner.targets.gpu.bench import GpuBench
-from tuner.targets.gpu.cost_model import OccupancyModel
-from tuner.targets.gpu.space import GpuSpace
+from tuner.targets.gpu.cost_model import GpuCostModel
+from tuner.targets.gpu.rules import GpuSpace
+from tuner.targets.gpu.toolchain import PLATFORMS
 from tuner.targets.hexagon.bench import SimulatorBench
-from tuner.targets.hexagon.cost_model import PacketModel
+from tuner.targets.hexagon.cost_model import HexagonCostModel
 from tuner.targets.hexagon.limits import why_too_large
-from tuner.targets.hexagon.rules import HEXAGON_RULES
+from tuner.targets.hexagon.rules import HexagonSpace
 
 
 @dataclass(frozen=True)
 class Target:
-    bench: Callable[[str | None, Path | None], LocalBench]  # from a C compiler's command and the data folder
-    space: Callable[[Program, KernelTask, Device], Designs]
-    cost_model: Callable[[KernelTask, Device], CostModel]
+    bench: Callable[[str | None, Path | None], LocalBench]  # given a C compiler's command and the data folder
+    space: type[Space[Any]]
+    cost_model: type[CostModel[Any, Any]]
     unit: str = "seconds"
-    counts_exactly: bool = False  # then no cost is measured twice
+    counts_exactly: bool = False  # its costs have no noise, so none is measured twice
     why_too_large: Callable[[Program], str | None] = lambda program: None
 
 
-def _gpu(name: str) -> Target:
-    return Target(
-        partial(GpuBench, name),
-        lambda program, task, device: GpuSpace(program, device, task.rewrites),
-        lambda task, device: OccupancyModel(device),
-    )
-
-
 TARGETS = {
-    "cpu": Target(
-        CpuBench,
-        lambda program, task, device: Space(program, device.machine, task.threads, task.rewrites),
-        lambda task, device: AnalyticModel(device, task.threads),
-    ),
-    **{name: _gpu(name) for name in ("cuda", "rocm", "opencl")},
+    "cpu": Target(CpuBench, CpuSpace, CpuCostModel),
+    **{name: Target(partial(GpuBench, name), GpuSpace, GpuCostModel) for name in PLATFORMS},
     "hexagon-sim": Target(
-        SimulatorBench,
-        lambda program, task, device: Space(program, device.machine, 1, task.rewrites, HEXAGON_RULES),
-        lambda task, device: PacketModel(device.machine),
-        unit="packets",
-        counts_exactly=True,
-        why_too_large=why_too_large,
+        SimulatorBench, HexagonSpace, HexagonCostModel, "packets", counts_exactly=True, why_too_large=why_too_large
     ),
 }
 
@@ -75,6 +62,7 @@ def find_devices(targets: Iterable[str], folder: Path | None) -> tuple[list[Devi
     return devices, missing
 
 
-def space_and_model(program: Program, task: KernelTask, device: Device) -> tuple[Designs, CostModel]:
+def space_and_model(program: Program, task: KernelTask, device: Device) -> tuple[Space[Any], CostModel[Any, Any]]:
     target = TARGETS[device.target]
-    return target.space(program, task, device), target.cost_model(task, device)
+    threads = task.threads if compiler.targets.TARGETS[device.target].has_thread_pool else device.cores
+    return target.space(program, device.machine, threads, task.rewrites), target.cost_model(device, threads)

@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,17 +7,18 @@ import pytest
 from compiler.frontend import parse
 from compiler.machine import AVX2
 from tests.scheduling import MATMUL, imagined_device
-from tuner.cost.analytic import AnalyticModel
+from tuner.calibration import Calibration
 from tuner.cost.learned import LearnedModel
 from tuner.search.ranking import Ranker
-from tuner.space.design import Space
+from tuner.targets.cpu.cost_model import CpuCostModel
+from tuner.targets.cpu.rules import CpuSpace
 
 GOOD = {"0 tile along axis 1": "0:6x2", "0 rows": 1026, "0 columns": 128, "0 depth": 256, "0 operand 1": "block"}
 
 
 @pytest.fixture(scope="module")
 def ranker():
-    return Ranker(Space(parse(MATMUL, dict.fromkeys("MKN", 1024)), AVX2, 2), AnalyticModel(imagined_device(AVX2), 2))
+    return Ranker(CpuSpace(parse(MATMUL, dict.fromkeys("MKN", 1024)), AVX2, 2), CpuCostModel(imagined_device(AVX2), 2))
 
 
 def test_a_good_matmul_is_near_the_peak_and_never_past_it(ranker):
@@ -40,7 +42,22 @@ def test_trees_learn_what_the_analytic_model_misses(ranker, source):
     model = LearnedModel(rows[:80] if source == "others" else [], seed=0)
     model.fit(rows[:80] if source == "own" else [])
     unseen, costs = zip(*rows[80:], strict=True)
-    analytic, learned = (
-        np.abs(guess - np.log(costs)).mean() for guess in (np.array(unseen)[:, 0], model.predict(unseen)[0])
-    )
+    predicted = np.array([row["log_cost"] for row in unseen])
+    analytic, learned = (np.abs(guess - np.log(costs)).mean() for guess in (predicted, model.predict(unseen)[0]))
     assert learned < analytic / 4
+
+
+def test_a_slower_cache_makes_a_design_that_leans_on_it_cost_more(ranker):
+    device = replace(imagined_device(AVX2), calibration=Calibration(l2_bytes_per_cycle=8))
+    slow = Ranker(CpuSpace(parse(MATMUL, dict.fromkeys("MKN", 1024)), AVX2, 2), CpuCostModel(device, 2))
+    assert slow.rank(GOOD).cost > ranker.rank(GOOD).cost
+
+
+def test_features_are_matched_by_name(ranker):
+    features = ranker.rank(GOOD).features
+    cost = 3 * np.exp(features["log_cost"])
+    reordered = dict(reversed(features.items())) | {"dropped since": 1}
+    renamed = {name.replace("tails", "edges"): value for name, value in features.items()}
+    for others, factor in ((reordered, 3), (renamed, 1)):
+        [predicted], _ = LearnedModel([(others, cost)] * 40, seed=0).predict([features])
+        assert predicted == pytest.approx(features["log_cost"] + np.log(factor))

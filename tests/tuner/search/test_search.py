@@ -6,16 +6,16 @@ import zlib
 from compiler.frontend import parse
 from compiler.machine import AVX2
 from tests.scheduling import MATMUL, definition, imagined_device, tiled_matmul
-from tuner.cost.analytic import AnalyticModel
 from tuner.records import Cost, Trial, TrialState
 from tuner.search import Guidance, Search
-from tuner.space.design import Space
+from tuner.targets.cpu.cost_model import CpuCostModel
+from tuner.targets.cpu.rules import CpuSpace
 
 PROGRAM = parse(MATMUL, dict.fromkeys("MKN", 512))
 
 
 def new_search(program=PROGRAM, **options):
-    return Search(Space(program, AVX2, 2), AnalyticModel(imagined_device(AVX2), 2), **options)
+    return Search(CpuSpace(program, AVX2, 2), CpuCostModel(imagined_device(AVX2), 2), **options)
 
 
 def recorded(proposal):
@@ -24,7 +24,7 @@ def recorded(proposal):
     hidden = (0.7 if proposal.choices["0 prefetch"] == "both" else 1) * (
         0.8 if proposal.choices.get("0 unroll") == 1 else 1
     )
-    return Cost(2.718281828 ** proposal.features[0] * noise * hidden)
+    return Cost(2.718281828 ** proposal.features["log_cost"] * noise * hidden)
 
 
 def explore(search, trials):
@@ -56,6 +56,16 @@ def test_what_won_on_a_similar_shape_is_tried_at_once():
     search = new_search(parse(MATMUL, dict.fromkeys("MKN", 600)), seeds=[seed])
     hints = [(p.choices["0 prefetch"], p.choices["0 unroll"]) for p in search.ask(2)]
     assert hints[0] != hints[1] == (winner.choices["0 prefetch"], winner.choices["0 unroll"])
+
+
+def test_a_trial_with_unnamed_features_is_not_learned_from_but_still_counts_as_measured():
+    [first] = new_search().ask(1)
+    old = Trial(first.schedule, "", TrialState.succeeded, Cost(1.0), None, None, first.choices, [0.5] * 48)
+    search = new_search(training=[old] * 40)
+    assert next(search.first_choices()).predicted == first.predicted
+    search = new_search()
+    search.tell(old, old.cost)
+    assert first.schedule not in [proposal.schedule for proposal in search.ask(4)]
 
 
 def test_a_small_space_runs_out():

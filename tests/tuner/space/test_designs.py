@@ -15,10 +15,10 @@ from tests.emulation import run_emulated
 from tests.scheduling import MATMUL, assert_matches_reference, assert_right, definition, imagined_device, library
 from tests.strategies.definitions import random_definition
 from tuner.building.toolchain import build_library
-from tuner.cost.analytic import AnalyticModel
 from tuner.search import Search
-from tuner.space.design import Space
+from tuner.targets.cpu.cost_model import CpuCostModel
 from tuner.targets.cpu.host import host_machine
+from tuner.targets.cpu.rules import CpuSpace
 
 CONVOLUTION = library("conv2d_bias_relu", N=1, H=13, W=10, C=9, K=20, R=3, S=3, P=1, T=1)
 AWKWARD = {
@@ -32,7 +32,7 @@ AWKWARD = {
 
 
 def first_choice(program, machine, threads=2):
-    search = Search(Space(program, machine, threads), AnalyticModel(imagined_device(machine), threads))
+    search = Search(CpuSpace(program, machine, threads), CpuCostModel(imagined_device(machine), threads))
     return next(search.first_choices()).schedule
 
 
@@ -41,11 +41,11 @@ def test_random_designs_are_legal_and_have_a_cost():
     programs = [parse(operator.source, operator.defaults) for operator in operators().values()]
     for program in programs + [parse(*random_definition(rng)) for _ in range(40)]:
         machine, threads = rng.choice(list(MACHINES.values())), rng.choice([1, 2, 8])
-        space, model = Space(program, machine, threads), AnalyticModel(imagined_device(machine, 8), threads)
+        space, model = CpuSpace(program, machine, threads), CpuCostModel(imagined_device(machine, 8), threads)
         design = space.design({}, rng)
         compiler.resolve_schedule(program, space.schedule(design))
         costs = model.stages(design)
-        assert all(map(math.isfinite, model.features(costs)))
+        assert all(map(math.isfinite, model.features(costs).values()))
 
 
 def schedule_from(space, choices):
@@ -54,7 +54,7 @@ def schedule_from(space, choices):
 
 @pytest.mark.parametrize("name", AWKWARD)
 def test_random_designs_are_right(name):
-    space, rng = Space(parse(*AWKWARD[name]), host_machine(), 2), random.Random(name)
+    space, rng = CpuSpace(parse(*AWKWARD[name]), host_machine(), 2), random.Random(name)
     for _ in range(2):
         assert_right(*AWKWARD[name], space.schedule(space.design({}, rng)))
 
@@ -69,16 +69,16 @@ def test_random_designs_are_right(name):
 )
 def test_rewrites_are_offered_only_when_allowed_and_are_right(operator, rule):
     program, wanted = parse(*operator), {"0 rewrite": rule}
-    schedule = schedule_from(Space(program, host_machine(), 2), wanted)
+    schedule = schedule_from(CpuSpace(program, host_machine(), 2), wanted)
     assert schedule[0]["rule"] == rule
     assert_right(*operator, schedule)
-    assert all(step["op"] != "rewrite" for step in schedule_from(Space(program, AVX2, 2, rewrites=False), wanted))
+    assert all(step["op"] != "rewrite" for step in schedule_from(CpuSpace(program, AVX2, 2, rewrites=False), wanted))
 
 
 @pytest.mark.parametrize("name", ["matmul", "int8", "convolution", "attention"])
 def test_neon_kernels_run_under_emulation(name):
     program, machine = parse(*AWKWARD[name]), replace(NEON, features=("neon", "dotprod", "i8mm"))
-    schedule = schedule_from(Space(program, machine, 1), {})
+    schedule = schedule_from(CpuSpace(program, machine, 1), {})
     run = partial(run_emulated, compiler.generate(program, schedule, machine, 1), machine)
     assert_matches_reference(program, schedule, lambda *inputs: run(inputs))
 
@@ -86,14 +86,14 @@ def test_neon_kernels_run_under_emulation(name):
 @pytest.mark.parametrize(("name", "instruction"), [("matmul", "f32x16"), ("int8", "vpdpbusd")])
 def test_avx512_kernels_cross_compile(name, instruction, tmp_path):
     program, machine = parse(*AWKWARD[name]), replace(AVX512, features=(*AVX512.features, "avx512vnni"))
-    source = compiler.generate(program, schedule_from(Space(program, machine, 2), {}), machine, 2).source
+    source = compiler.generate(program, schedule_from(CpuSpace(program, machine, 2), {}), machine, 2).source
     build_library({"kernel.c": source}, tmp_path / "kernel.so", machine)
     assert instruction in source
 
 
 @pytest.mark.parametrize("machine", [AVX2, AVX512, NEON])
 def test_the_first_tile_fills_the_register_file_without_spilling(machine):
-    [tiling] = Space(parse(MATMUL, dict.fromkeys("MKN", 960)), machine, 1).design({}).tilings.values()
+    [tiling] = CpuSpace(parse(MATMUL, dict.fromkeys("MKN", 960)), machine, 1).design({}).tilings.values()
     accumulators = math.prod(dim.tile for dim in tiling.dims) // tiling.profile.lanes
     assert machine.vector_registers / 2 < accumulators < machine.vector_registers - 1
 
@@ -101,9 +101,9 @@ def test_the_first_tile_fills_the_register_file_without_spilling(machine):
 @pytest.mark.parametrize(("rows", "streams"), [(1, 4), (200, 1)])
 def test_only_weights_that_are_read_once_come_in_several_streams(rows, streams):
     operator, machine = library("dense_relu", M=rows, K=67, N=251), replace(host_machine(), l2_bytes=4096)
-    space = Space(parse(*operator), machine, 2)
+    space = CpuSpace(parse(*operator), machine, 2)
     design = space.design({"0 vector": "axis 1", "0 tile along axis 1": "0:1x4"})
-    assert max(feed.streams for tiling in design.tilings.values() for feed in tiling.feeds) == streams
+    assert max(operand.streams for tiling in design.tilings.values() for operand in tiling.operands) == streams
     assert_right(*operator, space.schedule(design))
 
 
@@ -124,7 +124,7 @@ def test_an_odd_contraction_under_other_names_gets_a_matmuls_treatment():
 
 
 def test_choices_carry_over_to_another_shape():
-    small, large = (Space(parse(MATMUL, dict.fromkeys("MKN", size)), AVX2, 2) for size in (500, 640))
+    small, large = (CpuSpace(parse(MATMUL, dict.fromkeys("MKN", size)), AVX2, 2) for size in (500, 640))
     chosen = small.design({"0 tile along axis 1": "0:6x2", "0 depth": 128, "0 unroll": 2}).choices
     carried = large.design(chosen).choices
     assert (carried["0 tile along axis 1"], carried["0 depth"], carried["0 unroll"]) == ("0:6x2", 128, 2)

@@ -22,6 +22,6 @@ def schedule_of(structure: Structure, tilings: dict[str, Tiling], threads: int) 
             script.add("compute_at", name, host=host, loop=loop, **({"scope": "register"} if in_registers else {}))
             if in_registers:
                 loops.block_stage, loops.block, loops.passes = nests[host].block_stage, nests[host].block, None
-        sources = [copy_operand(script, tiling, loops, feed, threads) for feed in tiling.feeds]
+        sources = [copy_operand(script, tiling, loops, operand, threads) for operand in tiling.operands]
         add_hints(script, tiling, loops, sources)
     return script.steps

@@ -2,33 +2,33 @@
 
 from compiler.schedule.script import Script
 from tuner.space.steps.loops import Landmarks
-from tuner.space.tiling import Feed, Place, Tiling
+from tuner.space.tiling import CopyLevel, Operand, Tiling
 
 _ROW_PADDING_STRIDE = 1024  # rows a multiple of this many bytes apart crowd into a few cache sets
 
 
-def copy_operand(script: Script, tiling: Tiling, loops: Landmarks, feed: Feed, threads: int) -> str:
+def copy_operand(script: Script, tiling: Tiling, loops: Landmarks, operand: Operand, threads: int) -> str:
     """Returns the name of what the stage now reads."""
-    access, tile = feed.access, tiling.tile
-    if not feed.is_copied:
+    access, tile = operand.access, tiling.tile
+    if not operand.is_copied:
         return access.tensor
     stage, copy = tiling.profile.name, script.state.fresh_name(f"{access.tensor}.cache")
     names = [f"d{n}" for n in range(len(access.subscripts))]
-    fields: dict[str, object] = {"dtype": feed.dtype.name} if feed.dtype else {}
-    packed = None if feed.packed_dim is None else access.subscript_of(tile.dims[feed.packed_dim].axes[0])
-    width = 0 if feed.packed_dim is None else tile.dims[feed.packed_dim].tile // feed.streams
+    fields: dict[str, object] = {"dtype": operand.dtype.name} if operand.dtype else {}
+    packed = None if operand.packed_dim is None else access.subscript_of(tile.dims[operand.packed_dim].axes[0])
+    width = 0 if operand.packed_dim is None else tile.dims[operand.packed_dim].tile // operand.streams
     if packed is not None:
-        fields["layout"] = _panel_layout(tiling, feed, packed, width)
-    elif feed.row_multiple > 1:
-        fields["padding"] = -access.subscripts[-1].size % feed.row_multiple
-    elif access.subscripts[-1].size * (feed.dtype or access.dtype).bytes % _ROW_PADDING_STRIDE == 0:
-        fields["padding"] = 64 // (feed.dtype or access.dtype).bytes
+        fields["layout"] = _panel_layout(tiling, operand, packed, width)
+    elif operand.row_multiple > 1:
+        fields["padding"] = -access.subscripts[-1].size % operand.row_multiple
+    elif access.subscripts[-1].size * (operand.dtype or access.dtype).bytes % _ROW_PADDING_STRIDE == 0:
+        fields["padding"] = 64 // (operand.dtype or access.dtype).bytes
     script.add("cache_read", stage, tensor=access.tensor, **fields)
 
     # The copy runs in the order of its source, and in vectors along its destination.
     serial, inner = names[:-1], names[-1:]
-    if feed.vector_length:
-        serial[len(serial) :], inner = script.cut(copy, names[-1], access.subscripts[-1].size, feed.vector_length)
+    if operand.vector_length:
+        serial[len(serial) :], inner = script.cut(copy, names[-1], access.subscripts[-1].size, operand.vector_length)
     elif packed is not None:
         serial, (serial_part, vector) = list(names), script.split(copy, names[packed], width)
         serial[packed], inner = serial_part, [vector]
@@ -36,7 +36,7 @@ def copy_operand(script: Script, tiling: Tiling, loops: Landmarks, feed: Feed, t
             serial[-1], across = script.split(copy, names[-1], tiling.profile.lanes)
             inner.insert(0, across)
         script.reorder(copy, serial + inner)
-    if feed.place is Place.root and serial and threads > 1 and not access.prepared:
+    if operand.copy_level is CopyLevel.root and serial and threads > 1 and not access.prepared:
         serial[: max(len(serial) - 1, 1)] = [script.fuse(copy, serial[:-1] or serial)]
         script.add("parallel", copy, loop=serial[0])
     for loop in inner[:-1]:
@@ -46,15 +46,16 @@ def copy_operand(script: Script, tiling: Tiling, loops: Landmarks, feed: Feed, t
     if access.padded_axes:
         for loop in serial[-2:] + inner[-1:]:
             script.add("partition", copy, loop=loop)
-    if feed.place is not Place.root:
-        column = loops.tiles.get(tile.column) if feed.place is Place.panel and tile.column is not None else None
+    if operand.copy_level is not CopyLevel.root:
+        is_panel = operand.copy_level is CopyLevel.panel
+        column = loops.tiles.get(tile.column) if is_panel and tile.column is not None else None
         script.add("compute_at", copy, host=loops.block_stage, loop=column or loops.passes or loops.block)
     return copy
 
 
-def _panel_layout(tiling: Tiling, feed: Feed, packed: int, width: int) -> str:
+def _panel_layout(tiling: Tiling, operand: Operand, packed: int, width: int) -> str:
     """Each tile's terms follow one another, in the order in which they are used."""
-    reducing, group, subscripts = tiling.profile.reducing, tiling.tile.group, feed.access.subscripts
+    reducing, group, subscripts = tiling.profile.reducing, tiling.tile.group, operand.access.subscripts
     names = [f"d{n}" for n in range(len(subscripts))]
     summed = {
         n: max(reducing.index(a) for a in s.axes if a in reducing)

@@ -27,12 +27,14 @@ def add_hints(script: Script, tiling: Tiling, loops: Landmarks, sources: list[st
             loop=loops.innermost,
             distance=0 if tiling.profile.reducing else tiles_ahead,
         )
-    for feed, source in zip(tiling.feeds, sources, strict=True) if tiling.prefetch in ("operands", "both") else ():
-        if feed.access.tensor in tiling.site.local_inputs:
+    if tiling.prefetch not in ("operands", "both"):
+        return
+    for operand, source in zip(tiling.operands, sources, strict=True):
+        if operand.access.tensor in tiling.site.local_inputs:
             continue
         if not loops.terms:
             script.add("prefetch", stage, tensor=source, loop=loops.innermost, distance=tiles_ahead)
-        elif tile.vector in feed.access.strides:
+        elif tile.vector in operand.access.strides:
             step_bytes = max(row_bytes, 4 * tile.width) * prod(count for _, count in tiling.unrolled)
             script.add(
                 "prefetch", stage, tensor=source, loop=loops.terms[-1], distance=max(_PREFETCH_BYTES // step_bytes, 2)

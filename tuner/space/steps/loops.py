@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from math import prod
 
 from compiler.schedule.script import Script
-from tuner.space.tiling import Place, Role, Tiling
+from tuner.space.tiling import Role, Tiling
 
 
 @dataclass
@@ -59,7 +59,7 @@ def shape_loops(script: Script, tiling: Tiling) -> Landmarks:
         script.add("cache_write", stage, loop=landmarks.innermost)
     if tiling.threaded and prod(dim.blocks for dim in tiling.dims) > 1:
         script.add("parallel", stage, loop=block)
-    padded = {axis for feed in tiling.feeds if feed.place is Place.interior for axis in feed.access.padded_axes}
+    padded = tiling.partitioned_axes
     borders = (tiles.get(n, block) for n, dim in enumerate(tiling.dims) if not padded.isdisjoint(dim.axes))
     for loop in filter(None, dict.fromkeys(borders)):
         script.add("partition", stage, loop=loop)
@@ -69,8 +69,8 @@ def shape_loops(script: Script, tiling: Tiling) -> Landmarks:
 def _cut_dims(script: Script, tiling: Tiling, pieces: _Pieces) -> None:
     stage = tiling.profile.name
     # Guests and copies are placed at the loop over blocks, so a single block gets one too.
-    has_guests = bool(tiling.site.local_inputs) or any(feed.is_copied for feed in tiling.feeds)
-    needs_loop = has_guests and tiling.site.role is not Role.tile and all(dim.blocks == 1 for dim in tiling.dims)
+    has_attached = bool(tiling.site.local_inputs) or any(operand.is_copied for operand in tiling.operands)
+    needs_loop = has_attached and tiling.site.role is not Role.tile and all(dim.blocks == 1 for dim in tiling.dims)
     for n, dim in enumerate(tiling.dims):
         whole = script.fuse(stage, list(dim.axes))
         only_block: list[str] = []

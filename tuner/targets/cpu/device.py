@@ -1,14 +1,9 @@
-"""This machine's processor as a `Device`, with its roofline measured."""
+"""This machine's processor as a `Device`, with its roofline and its caches' speeds measured."""
 
-import hashlib
-import json
-import os
-import re
 import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from ctypes import c_float, c_int64, c_void_p
 from functools import cache
 from pathlib import Path
@@ -22,55 +17,45 @@ from tilewright.tensors import address, aligned_empty
 from tuner.building.toolchain import build_library
 from tuner.measure.processor_lock import processor_lock
 from tuner.records import Device
+from tuner.targets.cpu.cost_model import cycles_per_second
 from tuner.targets.cpu.host import cpu_name, host_machine
+from tuner.targets.devices import Measurements, device_kind, measured_device
 
 _STEPS = 500_000
+_SCANNED_BYTES = 8 << 20  # in each try, which is then too short for the scheduler to interrupt often
 _COPY_LIMITS = 32 << 20, 256 << 20
 
 
 def local_device(folder: Path | None = None) -> Device:
-    """The roofline is measured once, and kept in `folder`."""
     machine, name, cores = host_machine(), cpu_name(), available_cores()
-    kind = device_kind(name, machine, cores)
-    peak_flops, bandwidth = stored_roofline(folder, kind, lambda: _roofline(machine, cores))
-    return Device("cpu", kind, f"{name}, {cores} core{'s' * (cores > 1)}", cores, machine, peak_flops, bandwidth)
-
-
-def device_kind(name: str, machine: Machine, cores: int) -> str:
-    """A readable name, and a hash of all else that makes timings differ."""
-    words = re.findall(r"[a-z0-9]+", re.sub(r"\((r|tm)\)|@.*|\bcpu\b|\bprocessor\b", "", name.lower()))
-    facts = [name, machine.architecture, sorted(machine.features), machine.l1_bytes, machine.l2_bytes, machine.l3_bytes]
-    return "-".join([*words[:5], f"{cores}c", hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:8]])
-
-
-def stored_roofline(folder: Path | None, kind: str, measure: Callable[[], tuple[float, float]]) -> tuple[float, float]:
-    if folder is None:
-        return measure()
-    path = folder / "devices" / f"{kind}.json"
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        stored = json.loads(path.read_text())
-        return float(stored["peak_flops"]), float(stored["bandwidth"])
-    peak_flops, bandwidth = measure()
-    with suppress(OSError):  # it is only a cache
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_suffix(f".{os.getpid()}")
-        draft.write_text(json.dumps({"peak_flops": peak_flops, "bandwidth": bandwidth}))
-        draft.replace(path)
-    return peak_flops, bandwidth
+    title = f"{name}, {cores} core{'s' * (cores > 1)}"
+    return measured_device(device_kind(name, machine, cores), title, cores, machine, folder, _measure)
 
 
 @cache
-def _roofline(machine: Machine, cores: int) -> tuple[float, float]:
+def _measure(machine: Machine, cores: int) -> Measurements:
     chains = machine.vector_registers * 3 // 4
     with processor_lock(lambda: False, exclusive=True), tempfile.TemporaryDirectory(prefix="tilewright-") as scratch:
         path = Path(scratch) / "roofline.so"
         build_library({"roofline.c": _source(machine.vector_bytes, chains)}, path, machine)
         library = Library(path.read_bytes())
         multiply_add = library.function("multiply_add", c_float, c_float, c_int64)
-        flops = 2 * _STEPS * chains * machine.vector_bytes // 4
+        peak_flops = 2 * _STEPS * chains * machine.vector_bytes // 4 / _fastest(lambda: multiply_add(0.5, _STEPS), 20)
+        scan, hertz = library.function("scan", None, c_void_p, c_int64, c_int64), cycles_per_second(peak_flops, machine)
+        figures = {
+            "l2_bytes_per_cycle": _read_speed(scan, machine.l2_bytes // 2) / hertz,
+            "l3_bytes_per_cycle": _read_speed(scan, min(4 * machine.l2_bytes, machine.l3_bytes)) / hertz,
+        }
         copy = library.function("copy", None, c_void_p, c_void_p, c_int64)
         size = min(max(2 * machine.l3_bytes, _COPY_LIMITS[0]), _COPY_LIMITS[1])
-        return flops / _fastest(lambda: multiply_add(0.5, _STEPS), 20), _bandwidth(copy, size, cores)
+        return Measurements(peak_flops, _bandwidth(copy, size, cores), figures)
+
+
+def _read_speed(scan: Callable[[int, int, int], None], size: int) -> float:
+    """The bytes that one core reads in a second, going over a buffer of this size again and again."""
+    buffer, rounds = aligned_empty((size // 4096 * 4096,)), -(-_SCANNED_BYTES // size)
+    buffer.fill(1)
+    return rounds * int(buffer.size) / _fastest(lambda: scan(address(buffer), buffer.size, rounds), 12)
 
 
 def _bandwidth(copy: Callable[[int, int, int], None], size: int, cores: int) -> float:
@@ -104,6 +89,13 @@ float multiply_add(float x, long long steps) {{
     float result = 0;
     for (int lane = 0; lane < {vector_bytes // 4}; lane++) result += total[lane];
     return result;
+}}
+
+void scan(const volatile vector *source, long long bytes, long long rounds) {{
+    while (rounds--)
+        for (long long i = 0; i < bytes / {vector_bytes}; i += 4) {{
+            vector a = source[i], b = source[i + 1], c = source[i + 2], d = source[i + 3];
+        }}
 }}
 
 void copy(vector *target, const vector *source, long long bytes) {{

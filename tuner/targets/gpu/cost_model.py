@@ -3,17 +3,10 @@
 from dataclasses import dataclass
 from math import ceil, log, log2, prod
 
-from tuner.records import Device
+from tuner.cost.model import LOG_COST, CostModel, Features, combined
 from tuner.space.profile import Access
-from tuner.targets.gpu.plans import Plan, Product, Share
-from tuner.targets.gpu.space import GpuDesign
+from tuner.targets.gpu.plans import GpuDesign, LaunchPlan, Product, ThreadMapping
 
-_LAUNCH_SECONDS = 3e-6
-_LATENCY_SECONDS = 5e-7  # of a load from the device's memory
-_SECTOR_BYTES = 32
-_L2_SPEED = 3  # times the bandwidth of memory
-_BUSY_THREADS = 512  # that keep a multiprocessor issuing, with one instruction of each in flight
-_RESIDENT_BLOCKS = 32
 _ACCESS_SLOTS = 3  # for a load or store, with its address
 _FRAGMENT_LOADS = 4  # for a thread's fragment of one operand of a matrix instruction
 _IMPOSSIBLE = 100  # times the cost, for a plan that is past the device's limits
@@ -33,97 +26,96 @@ class _Demand:
 
 @dataclass(frozen=True)
 class LaunchCost:
-    plan: Plan
+    plan: LaunchPlan
     seconds: float
-    limits: tuple[float, ...]  # in seconds: issue, memory, the L2 cache and latency
+    limits: dict[str, float]  # the seconds that each resource alone would take
     occupancy: float
     waves: float
 
 
-class OccupancyModel:
-    def __init__(self, device: Device) -> None:
-        self._device, self._machine = device, device.machine
-
+class GpuCostModel(CostModel[GpuDesign, LaunchCost]):
     def stages(self, design: GpuDesign) -> list[LaunchCost]:
         return [self._launch(plan) for plan in design.plans if not plan.host.profile.prepared]
 
     def cost(self, stages: list[LaunchCost]) -> float:
-        return sum(stage.seconds for stage in stages) or _LAUNCH_SECONDS
+        return sum(stage.seconds for stage in stages) or self.calibration.launch_seconds
 
-    def features(self, stages: list[LaunchCost]) -> list[float]:
+    def features(self, stages: list[LaunchCost]) -> Features:
         total = self.cost(stages)
-        rows = [[value * stage.seconds / total for value in _of_launch(stage)] for stage in stages]
-        return [round(value, 4) for value in (log(total), len(stages), *map(sum, zip(*rows, strict=True)))]
+        whole = {LOG_COST: log(total), "launches": len(stages)}
+        return combined(whole, [_of_launch(stage) for stage in stages], [stage.seconds / total for stage in stages])
 
-    def _launch(self, plan: Plan) -> LaunchCost:
-        device, machine, profile = self._device, self._machine, plan.host.profile
+    def _launch(self, plan: LaunchPlan) -> LaunchCost:
+        device, machine, calibration, profile = self.device, self.machine, self.calibration, plan.host.profile
         box = profile.extents | plan.block
         if plan.block:
             blocks = prod(-(-profile.extents[axis] // size) for axis, size in plan.block.items())
         else:
             blocks = ceil(_workers(plan.host, 1) / plan.threads)
-        demand = _product_demand(plan, plan.product) if plan.product else _shared_demand(plan, blocks, box)
+        tiles, sector = plan.product, calibration.sector_bytes
+        demand = _product_demand(plan, tiles, sector) if tiles else _plain_demand(plan, blocks, box, sector)
 
         resident = min(
             machine.resident_threads // plan.threads,
             int(machine.resident_shared_bytes // max(demand.shared_bytes, 1)),
             int(machine.resident_registers // (demand.registers * plan.threads)),
-            _RESIDENT_BLOCKS,
+            calibration.resident_blocks,
         )
         fits = resident and plan.threads <= machine.block_threads and demand.shared_bytes <= machine.shared_bytes
         rounds = -(-blocks // device.cores)  # blocks on the busiest multiprocessor
         active = min(max(resident, 1), rounds) * plan.threads
-        busy = min(active * demand.independent**0.5 / _BUSY_THREADS, 1) * min(plan.threads / machine.warp, 1)
-        made = {share.profile.name for share in plan.guests}
-        tensors = {a.tensor: a for s in (plan.host, *plan.guests) for a in s.profile.accesses if a.tensor not in made}
-        limits = (
-            rounds * demand.slots / (device.peak_flops / 2) / busy,
-            sum(access.elements * access.dtype.bytes for access in tensors.values()) / device.bandwidth,
-            blocks * demand.cached_bytes / (_L2_SPEED * device.bandwidth),
-            rounds / max(min(resident, rounds), 1) * demand.waits * _LATENCY_SECONDS,
-        )
-        seconds = _LAUNCH_SECONDS + sum(limit**3 for limit in limits) ** (1 / 3)
+        busy = min(active * demand.independent**0.5 / calibration.busy_threads, 1) * min(plan.threads / machine.warp, 1)
+        made = {mapping.profile.name for mapping in plan.producers}
+        accesses = (access for mapping in (plan.host, *plan.producers) for access in mapping.profile.accesses)
+        tensors = {access.tensor: access for access in accesses if access.tensor not in made}
+        limits = {
+            "issue": rounds * demand.slots / (device.peak_flops / 2) / busy,
+            "memory": sum(access.elements * access.dtype.bytes for access in tensors.values()) / device.bandwidth,
+            "l2": blocks * demand.cached_bytes / (calibration.l2_speedup * device.bandwidth),
+            "latency": rounds / max(min(resident, rounds), 1) * demand.waits * calibration.memory_latency_seconds,
+        }
+        seconds = calibration.launch_seconds + sum(limit**3 for limit in limits.values()) ** (1 / 3)
         seconds *= 1 if fits and demand.registers <= machine.vector_registers else _IMPOSSIBLE
         return LaunchCost(plan, seconds, limits, active / machine.resident_threads, rounds / max(resident, 1))
 
 
-def _workers(share: Share, blocks: int) -> float:
+def _workers(mapping: ThreadMapping, blocks: int) -> float:
     """The threads that one block's part of the stage could keep busy."""
-    results = prod(share.profile.extents[axis] for axis in share.profile.spatial) / blocks
-    return results * share.team[1] if share.team else max(results / share.vector, 1)
+    results = prod(mapping.profile.extents[axis] for axis in mapping.profile.spatial) / blocks
+    return results * mapping.team[1] if mapping.team else max(results / mapping.vector, 1)
 
 
-def _shared_demand(plan: Plan, blocks: int, box: dict[str, int]) -> _Demand:
+def _plain_demand(plan: LaunchPlan, blocks: int, box: dict[str, int], sector: int) -> _Demand:
     demand = _Demand(independent=plan.host.vector)
-    local = {share.profile.name for share in plan.guests} | {access.tensor for access in plan.staged}
-    for share in (plan.host, *plan.guests):
-        profile = share.profile
-        workers, terms = _workers(share, blocks), prod(profile.extents[axis] for axis in profile.reducing)
+    local = {mapping.profile.name for mapping in plan.producers} | {access.tensor for access in plan.staged}
+    for mapping in (plan.host, *plan.producers):
+        profile = mapping.profile
+        workers, terms = _workers(mapping, blocks), prod(profile.extents[axis] for axis in profile.reducing)
         rounds, results = ceil(workers / plan.threads), prod(profile.extents[axis] for axis in profile.spatial) / blocks
         idle = rounds * plan.threads / workers if plan.block else 1
-        along = share.team[0] if share.team else "".join(profile.spatial[-1:])
+        along = mapping.team[0] if mapping.team else "".join(profile.spatial[-1:])
         slots = results * (terms * profile.term_operations + profile.result_operations) + 8 * workers
-        slots += workers * 3 * log2(share.team[1]) if share.team else 0
+        slots += workers * 3 * log2(mapping.team[1]) if mapping.team else 0
         for access in profile.accesses:
             count, stride = results * access.count * (terms if access.in_term else 1), access.strides.get(along, 0)
             run = (
-                share.vector
-                if stride in (0, 1) and not access.padded_axes and profile.extents.get(along, 0) % share.vector == 0
+                mapping.vector
+                if stride in (0, 1) and not access.padded_axes and profile.extents.get(along, 0) % mapping.vector == 0
                 else 1
             )
             slots += count / run * _ACCESS_SLOTS
             if access.tensor not in local and stride != 0:
-                demand.cached_bytes += count * (access.dtype.bytes if stride == 1 else _SECTOR_BYTES)
+                demand.cached_bytes += count * (access.dtype.bytes if stride == 1 else sector)
         demand.slots += slots * idle
-        steps = terms / (share.team[1] * share.vector if share.team else 1)
+        steps = terms / (mapping.team[1] * mapping.vector if mapping.team else 1)
         demand.waits += rounds * (1 + steps / 4) * (1 if any(a.tensor not in local for a in profile.operands) else 0.1)
-        demand.shared_bytes += results * profile.output.dtype.bytes * (share is not plan.host)
+        demand.shared_bytes += results * profile.output.dtype.bytes * (mapping is not plan.host)
     for access in plan.staged:
-        _add_copy(demand, access, box, 1, 1)
+        _add_copy(demand, access, box, 1, 1, sector)
     return demand
 
 
-def _product_demand(plan: Plan, tiles: Product) -> _Demand:
+def _product_demand(plan: LaunchPlan, tiles: Product, sector: int) -> _Demand:
     profile, rows, columns = plan.host.profile, tiles.rows.each, tiles.columns.each
     box = dict.fromkeys(profile.extents, 1) | plan.block | {tiles.axis: tiles.depth}
     passes = prod(-(-profile.extents[axis] // box[axis]) for axis in profile.reducing)
@@ -137,27 +129,38 @@ def _product_demand(plan: Plan, tiles: Product) -> _Demand:
     slots = plan.threads * (passes * (tiles.depth * step + 20) + held * (profile.result_operations + 2))
     demand = _Demand(slots, 0, passes * (1.2 if tiles.buffers == 1 else 1), 0, 32 + 1.6 * held, held)
     for access in plan.staged:
-        _add_copy(demand, access, box, passes, tiles.buffers)
+        _add_copy(demand, access, box, passes, tiles.buffers, sector)
     return demand
 
 
-def _add_copy(demand: _Demand, access: Access, box: dict[str, int], passes: int, buffers: int) -> None:
+def _add_copy(demand: _Demand, access: Access, box: dict[str, int], passes: int, buffers: int, sector: int) -> None:
     *others, row = (subscript.span(box) for subscript in access.subscripts)
     size = row * access.dtype.bytes
     demand.shared_bytes += prod(others) * (size + 16) * buffers
-    demand.cached_bytes += passes * prod(others) * max(size, _SECTOR_BYTES)
+    demand.cached_bytes += passes * prod(others) * max(size, sector)
     demand.slots += passes * prod(others) * max(size / 16, 1) * 3 * _ACCESS_SLOTS
 
 
-def _of_launch(cost: LaunchCost) -> list[float]:
+def _of_launch(cost: LaunchCost) -> Features:
     plan, tiles = cost.plan, cost.plan.product
-    teams = [share.team[1] if share.team else 1 for share in (plan.host, *plan.guests)]
-    sides = (
-        (tiles.rows.each, tiles.columns.each, tiles.rows.size, tiles.columns.size, tiles.depth) if tiles else (1,) * 5
-    )
-    return [
-        *(limit / cost.seconds for limit in cost.limits),
-        cost.occupancy,
-        *map(log2, (cost.waves, plan.threads, plan.host.vector, max(teams), prod(plan.block.values()), *sides)),
-        *(len(plan.guests), len(plan.staged), tiles.buffers if tiles else 0, bool(tiles and tiles.instruction)),
-    ]
+    sizes = {
+        "waves": cost.waves,
+        "threads": plan.threads,
+        "run": plan.host.vector,
+        "team": max(mapping.team[1] if mapping.team else 1 for mapping in (plan.host, *plan.producers)),
+        "block": prod(plan.block.values()),
+        "worker_rows": tiles.rows.each if tiles else 1,
+        "worker_columns": tiles.columns.each if tiles else 1,
+        "block_rows": tiles.rows.size if tiles else 1,
+        "block_columns": tiles.columns.size if tiles else 1,
+        "depth": tiles.depth if tiles else 1,
+    }
+    return {
+        **{name: seconds / cost.seconds for name, seconds in cost.limits.items()},
+        "occupancy": cost.occupancy,
+        **{name: log2(size) for name, size in sizes.items()},
+        "producers": len(plan.producers),
+        "staged": len(plan.staged),
+        "buffers": tiles.buffers if tiles else 0,
+        "matrix_instruction": bool(tiles and tiles.instruction),
+    }

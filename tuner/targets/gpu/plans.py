@@ -3,11 +3,13 @@
 from dataclasses import dataclass, field
 
 from compiler.ir.instructions import MatrixInstruction
+from tuner.space.choices import Design
 from tuner.space.profile import Access, Profile
+from tuner.space.structure import Structure
 
 
 @dataclass(frozen=True, eq=False)
-class Share:
+class ThreadMapping:
     """Each thread takes runs of `vector` elements. With a team, so many share each result, along that axis."""
 
     profile: Profile
@@ -16,7 +18,7 @@ class Share:
 
 
 @dataclass(frozen=True)
-class Side:
+class TileSide:
     """Of a block's tile: so many threads with so many elements each, or for `mma.sync`, warps and their elements."""
 
     axis: str
@@ -32,8 +34,8 @@ class Side:
 class Product:
     """A contraction whose operands pass through shared memory, `depth` terms at a time."""
 
-    rows: Side
-    columns: Side
+    rows: TileSide
+    columns: TileSide
     axis: str
     depth: int
     buffers: int
@@ -41,10 +43,16 @@ class Product:
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
-    host: Share
+class LaunchPlan:
+    host: ThreadMapping
     threads: int
     block: dict[str, int] = field(default_factory=dict)  # its size along the axes that it cuts; flat if there are none
-    guests: tuple[Share, ...] = ()  # computed into shared memory for each block, readers first
+    producers: tuple[ThreadMapping, ...] = ()  # computed into shared memory for each block, readers first
     staged: tuple[Access, ...] = ()  # copied into shared memory
     product: Product | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class GpuDesign(Design):
+    structure: Structure
+    plans: tuple[LaunchPlan, ...]  # readers first

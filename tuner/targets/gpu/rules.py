@@ -1,52 +1,65 @@
 """The rules for every GPU. They see strides, reuse and the device's limits."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from math import prod
-from typing import TypeVar
+from random import Random
 
 from compiler.ir.instructions import MatrixInstruction
 from compiler.machine import Machine
-from tuner.space.choices import Chooser
-from tuner.space.fusion import Group, dependence_on, only_group
+from compiler.schedule import Step
+from compiler.schedule.script import Script
+from tuner.space.choices import Answer, Ask, Chooser
+from tuner.space.fusion import Group, dependence_on, only_group, wants_fusion
 from tuner.space.profile import Access, Profile
-from tuner.space.rules import Ask
+from tuner.space.spaces import Space
 from tuner.space.structure import Structure
-from tuner.targets.gpu.plans import Plan, Product, Share, Side
+from tuner.targets.gpu.plans import GpuDesign, LaunchPlan, Product, ThreadMapping, TileSide
+from tuner.targets.gpu.steps import write_plan
 
-_Option = TypeVar("_Option", int, str)
 _SHORTEST_PRODUCT = 4  # along each of its axes
 _LONG_REDUCTION = 8
 
 
-def choose_plans(structure: Structure, chooser: Chooser) -> Iterator[Plan]:
-    def asker(name: str) -> Ask:
-        def ask(question: str, options: Sequence[_Option]) -> _Option:
-            is_timed = not structure.profiles[name].prepared
-            return chooser.pick(f"{structure.labels[name]} {question}", options) if is_timed else options[0]
+class GpuSpace(Space[GpuDesign]):
+    def design(self, given: Mapping[str, Answer], rng: Random | None = None) -> GpuDesign:
+        chooser = Chooser(given, rng)
+        structure = self._choose_structure(chooser)
+        plans = tuple(_choose_plans(structure, chooser))
+        self.effort += 1 + len(structure.profiles)
+        return GpuDesign(chooser.choices, chooser.questions, structure, plans)
 
-        return ask
+    def schedule(self, design: GpuDesign) -> list[Step]:
+        script = Script(design.structure.state, list(design.structure.steps))
+        for plan in design.plans:
+            write_plan(script, plan)
+        return script.steps
+
+
+def _choose_plans(structure: Structure, chooser: Chooser) -> Iterator[LaunchPlan]:
+    def asker(name: str) -> Ask:
+        return chooser.about(structure.labels[name], not structure.profiles[name].prepared)
 
     machine = structure.machine
     for group in _choose_groups(structure, chooser):
         profile, ask = structure.profiles[group.host], asker(group.host)
         if not all(profile.extents.values()):
             continue
-        if (axes := _product_axes(profile)) and ask("form", ["product", "plain"]) == "product":
+        if (axes := _product_axes(profile)) and ask("form", ["product", "plain"], structural=True) == "product":
             yield _choose_product(profile, axes, machine, ask)
             continue
         threads = ask("threads", [n for n in (256, 128, 64, 512, 1024) if n <= machine.block_threads] or [1])
-        host, *guests = (
-            _choose_share(structure.profiles[name], threads, machine, asker(name)) for name in group.members
+        host, *producers = (
+            _choose_mapping(structure.profiles[name], threads, machine, asker(name)) for name in group.members
         )
-        if guests:
-            yield Plan(host, threads, _choose_rows(structure, group, ask), tuple(guests))
-        elif (across := _across(profile)) and ask("form", ["staged", "plain"]) == "staged":
+        if producers:
+            yield LaunchPlan(host, threads, _choose_rows(structure, group, ask), tuple(producers))
+        elif (across := _across(profile)) and ask("form", ["staged", "plain"], structural=True) == "staged":
             side = ask("side", [32, 64, 16])
             sizes = dict.fromkeys(profile.spatial, 1) | dict.fromkeys((across[0], profile.spatial[-1]), side)
-            yield Plan(Share(profile), threads, sizes, staged=(across[1],))
+            yield LaunchPlan(ThreadMapping(profile), threads, sizes, staged=(across[1],))
         else:
-            yield Plan(host, threads)
+            yield LaunchPlan(host, threads)
 
 
 def _choose_groups(structure: Structure, chooser: Chooser) -> list[Group]:
@@ -62,7 +75,7 @@ def _choose_groups(structure: Structure, chooser: Chooser) -> list[Group]:
                 group.host, group.shared & frozenset().union(*dependence.values()), group.members | {name: dependence}
             )
             fits = joined.shared and _row_bytes(structure, joined) <= 0.9 * structure.machine.shared_bytes
-            if fits and chooser.pick(f"{structure.labels[name]} fuse", ["yes", "no"]) == "yes":
+            if fits and wants_fusion(structure, name, chooser):
                 group.shared, group.members = joined.shared, joined.members
         if not group or name not in group.members:
             axes = {axis: frozenset([axis]) for axis in profile.spatial}
@@ -85,19 +98,20 @@ def _choose_rows(structure: Structure, group: Group, ask: Ask) -> dict[str, int]
     }
 
 
-def _choose_share(profile: Profile, threads: int, machine: Machine, ask: Ask) -> Share:
+def _choose_mapping(profile: Profile, threads: int, machine: Machine, ask: Ask) -> ThreadMapping:
     """A team suits a reduction along memory, or one with few results."""
     widest = max(access.dtype.bytes for access in profile.accesses)
     runs = [machine.vector_bytes // max(widest, 2), 2, 1]
     long = [axis for axis in profile.reducing if profile.extents[axis] >= _LONG_REDUCTION]
     contiguous = [axis for axis in long if any(access.strides.get(axis) == 1 for access in profile.operands)]
-    if long and ask("vector", ["terms", "results"] if contiguous else ["results", "terms"]) == "terms":
+    directions = ["terms", "results"] if contiguous else ["results", "terms"]
+    if long and ask("vector", directions, structural=True) == "terms":
         axis = (contiguous or long)[-1]
         run = ask("run", list(dict.fromkeys(n for n in runs if n < profile.extents[axis]))) if contiguous else 1
         sizes = [machine.warp, threads, 4, 8, 16, 64, 128]
         teams = [n for n in dict.fromkeys(sizes) if n <= min(threads, profile.extents[axis] // run)]
-        return Share(profile, run, (axis, ask("team", teams or [1])))
-    return Share(profile, ask("run", list(dict.fromkeys(runs))))
+        return ThreadMapping(profile, run, (axis, ask("team", teams or [1])))
+    return ThreadMapping(profile, ask("run", list(dict.fromkeys(runs))))
 
 
 def _across(profile: Profile) -> tuple[str, Access] | None:
@@ -138,17 +152,17 @@ def _fits(instruction: MatrixInstruction, profile: Profile, axes: tuple[str, str
     )
 
 
-def _choose_product(profile: Profile, axes: tuple[str, str, str], machine: Machine, ask: Ask) -> Plan:
+def _choose_product(profile: Profile, axes: tuple[str, str, str], machine: Machine, ask: Ask) -> LaunchPlan:
     row, column, terms = axes
     length = profile.extents[terms]
     fitting = {each.name: each for each in machine.matrix_instructions if _fits(each, profile, axes)}
-    mma = fitting.get(ask("instruction", [*fitting, "plain"]))
+    mma = fitting.get(ask("instruction", [*fitting, "plain"], structural=True))
 
-    def side(name: str, axis: str, workers: Sequence[int], each: Sequence[int]) -> Side:
+    def side(name: str, axis: str, workers: Sequence[int], each: Sequence[int]) -> TileSide:
         """A tile may overhang a short axis, unless it is made of an instruction's."""
         most = profile.extents[axis] * (1 if mma else 1.9)
         own = ask(f"{name} each", [n for n in each if n * min(workers) <= most] or [min(each)])
-        return Side(axis, ask(f"{name} workers", [n for n in workers if n * own <= most] or [min(workers)]), own)
+        return TileSide(axis, ask(f"{name} workers", [n for n in workers if n * own <= most] or [min(workers)]), own)
 
     if mma:
         sides = (
@@ -163,4 +177,4 @@ def _choose_product(profile: Profile, axes: tuple[str, str, str], machine: Machi
     tiles = Product(*sides, terms, ask("depth", depths), ask("buffers", [2, 1]), mma)
     block = dict.fromkeys(profile.spatial, 1) | {side.axis: side.size for side in sides}
     staged = tuple(a for a in profile.operands if terms in a.strides and (row in a.strides) != (column in a.strides))
-    return Plan(Share(profile), threads, block, staged=staged, product=tiles)
+    return LaunchPlan(ThreadMapping(profile), threads, block, staged=staged, product=tiles)

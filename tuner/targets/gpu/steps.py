@@ -3,13 +3,13 @@
 from compiler.schedule.script import Script
 from compiler.schedule.spread import spread
 from tuner.space.profile import Access
-from tuner.targets.gpu.plans import Plan, Product, Side
+from tuner.targets.gpu.plans import LaunchPlan, Product, TileSide
 
 _WIDE_BYTES = 16
 _RUN = 4  # of a thread's neighbouring elements, and of unrolled terms: one wide load of f32
 
 
-def write_plan(script: Script, plan: Plan) -> None:
+def write_plan(script: Script, plan: LaunchPlan) -> None:
     host, stage = plan.host, plan.host.profile.name
     if not plan.block:
         return spread(script, stage, plan.threads, host.vector, host.team)
@@ -32,14 +32,14 @@ def write_plan(script: Script, plan: Plan) -> None:
     else:
         spread(script, stage, plan.threads, host.vector, host.team, list(inner.values()))
     script.add("bind", stage, loop=block, to="block.x")
-    for guest in plan.guests:
-        script.add("compute_at", guest.profile.name, host=stage, loop=block, scope="shared")
-        spread(script, guest.profile.name, plan.threads, guest.vector, guest.team)
+    for producer in plan.producers:
+        script.add("compute_at", producer.profile.name, host=stage, loop=block, scope="shared")
+        spread(script, producer.profile.name, plan.threads, producer.vector, producer.team)
     for access in plan.staged:
         _stage_operand(script, plan, access, place)
 
 
-def _stage_operand(script: Script, plan: Plan, access: Access, loop: str) -> None:
+def _stage_operand(script: Script, plan: LaunchPlan, access: Access, loop: str) -> None:
     """Rows are padded so that they start in different banks: by a wide load, or for a transpose by one element."""
     copy, run = (
         script.state.fresh_name(f"{access.tensor}.cache"),
@@ -50,7 +50,7 @@ def _stage_operand(script: Script, plan: Plan, access: Access, loop: str) -> Non
     spread(script, copy, plan.threads, run)
 
 
-def _write_product(script: Script, plan: Plan, tiles: Product, inner: dict[str, str]) -> str:
+def _write_product(script: Script, plan: LaunchPlan, tiles: Product, inner: dict[str, str]) -> str:
     """Gives the loop over passes, at which the operands are copied."""
     stage, reducing = plan.host.profile.name, plan.host.profile.reducing
     passes, terms = script.split(stage, tiles.axis, tiles.depth)
@@ -58,7 +58,7 @@ def _write_product(script: Script, plan: Plan, tiles: Product, inner: dict[str, 
     steps, run = script.split(stage, terms, mma.terms if mma else _RUN)
     outside = [*(axis for axis in reducing if axis != tiles.axis), passes]
 
-    def cut(side: Side, *factors: int) -> list[str]:
+    def cut(side: TileSide, *factors: int) -> list[str]:
         loops = [inner[side.axis]]
         for factor in factors:
             loops[-1:] = script.split(stage, loops[-1], factor)

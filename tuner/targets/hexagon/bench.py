@@ -1,6 +1,5 @@
 """The bench of the Hexagon simulator. Its counts are exact, so runs share the cores and are not repeated."""
 
-import shutil
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,17 +9,15 @@ from pathlib import Path
 from queue import SimpleQueue
 
 from compiler.codegen import Generated
-from compiler.machine import HEXAGON, Machine
-from tilewright.hexagon import HOW_TO_INSTALL, QEMU
+from compiler.machine import Machine
 from tuner.measure.local import Build, LocalBench, wait_for
 from tuner.measure.processor_lock import processor_lock
 from tuner.measure.runner import Failure, Runner
 from tuner.processes.stopping import Stop, Stopped
-from tuner.records import Cost, Device, Measurement, MissingDevice, Task
+from tuner.records import Cost, Device, Measurement, Task
+from tuner.targets.hexagon.device import local_device
 from tuner.targets.hexagon.harness import SimulatorHarness
 from tuner.targets.hexagon.toolchain import build_command
-
-SIMULATOR = Device("hexagon-sim", "hexagon-v66-qemu", "Hexagon v66 with 128-byte HVX, under QEMU", 1, HEXAGON, 0, 0)
 
 
 class SimulatorBench(LocalBench):
@@ -28,9 +25,7 @@ class SimulatorBench(LocalBench):
 
     @cached_property
     def device(self) -> Device:
-        if not shutil.which(QEMU):
-            raise MissingDevice(HOW_TO_INSTALL)
-        return SIMULATOR
+        return local_device()
 
     def compare(self, task: Task, bundles: Sequence[bytes], seconds: float, stop: Stop) -> list[Cost | None]:
         costs: list[Cost | None] = [None] * len(bundles)

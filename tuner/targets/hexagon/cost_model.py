@@ -6,19 +6,19 @@ from functools import lru_cache
 from math import log2, prod
 
 from compiler.ir.instructions import DotInstruction
-from compiler.machine import Machine
-from tuner.cost.analytic import statements_in
 from tuner.cost.arithmetic import TileModel
-from tuner.cost.features import features
+from tuner.cost.features import tiled_features
 from tuner.cost.memory import Traffic
-from tuner.cost.stage import StageCost
-from tuner.space.design import Design
+from tuner.cost.model import CostModel, Features
+from tuner.cost.stage import StageCost, statements_in
+from tuner.records import Device
 from tuner.space.profile import Access
-from tuner.space.tiling import Feed, Role, Tiling
+from tuner.space.spaces import TiledDesign
+from tuner.space.tiling import Operand, Role, Tiling
 
 _SLOTS = 3.5  # of four, in practice
 _SCALAR_REGISTERS = 22  # that addresses leave
-_LOOP_ENTRY, _LOOP_TURN = 3.0, 1.2
+_LOOP_ENTRY, _LOOP_ITERATION = 3.0, 1.2
 _ACROSS_LANES = 14
 _LONG_CODE = 40_000  # statements: long code takes no more packets, but builds slowly
 _NO_TRAFFIC = Traffic((0, 0, 0), (0, 0, 0))
@@ -45,12 +45,12 @@ class PacketTileModel(TileModel):
         finish |= {"stores": results, "others": finish["others"] + results * profile.result_operations}
         finish["permutes"] += results * narrowing
         finish["packets"] += results * (self._price(profile.output, counts) - 1) * (not self.reduces_lanes)
-        packets = _packets(finish) + _LOOP_TURN
+        packets = _packets(finish) + _LOOP_ITERATION
         if not profile.reducing:
             return packets
-        turns = self.steps / prod(self.unrolled.values()) if self.loops else 0
+        iterations = self.steps / prod(self.unrolled.values()) if self.loops else 0
         across = results * _ACROSS_LANES if self.reduces_lanes and profile.lanes > 1 else 0
-        loops = self.loops * _LOOP_ENTRY + turns * _LOOP_TURN
+        loops = self.loops * _LOOP_ENTRY + iterations * _LOOP_ITERATION
         return packets + self._step(counts, vectors) * self.steps + loops + across + vectors / 4
 
     def _step(self, counts: dict[str, int], vectors: int) -> float:
@@ -65,7 +65,7 @@ class PacketTileModel(TileModel):
         elif profile.lanes == 1:
             demand["multiplying units"] = demand["multiplies"] = vectors * profile.term_operations
         elif profile.sums_narrow_integers:
-            is_long = bool(self.feeds) and all(feed.dtype for feed in self.feeds.values())
+            is_long = bool(self.operands) and all(operand.dtype for operand in self.operands.values())
             demand["multiplies"] += vectors * (1 + is_long)
             demand["multiplying units"] += 2 * vectors * (1 + is_long)
         else:
@@ -92,8 +92,8 @@ class PacketTileModel(TileModel):
         return demand
 
     def _unpackings(self, access: Access) -> float:
-        feed = self.feeds.get(access.tensor)
-        size = ((feed and feed.dtype) or access.dtype).bytes * (self.tile.group if access.in_term else 1)
+        operand = self.operands.get(access.tensor)
+        size = ((operand and operand.dtype) or access.dtype).bytes * (self.tile.group if access.in_term else 1)
         return max(log2(self.machine.vector_bytes / self.profile.lanes / size), 0) if self.profile.lanes > 1 else 0
 
     def _takes_word(self, dot: DotInstruction) -> bool:
@@ -101,28 +101,29 @@ class PacketTileModel(TileModel):
         return bool(dot.word_spelling) and shared == [dot.b]
 
 
-class PacketModel:
-    def __init__(self, machine: Machine) -> None:
-        self._machine = machine
+class HexagonCostModel(CostModel[TiledDesign, StageCost]):
+    def __init__(self, device: Device, threads: int) -> None:
+        super().__init__(device, threads)
         self._stage: Callable[[Tiling], StageCost] = lru_cache(4096)(self._stage_cost)
 
-    def stages(self, design: Design) -> list[StageCost]:
+    def stages(self, design: TiledDesign) -> list[StageCost]:
         return [self._stage(tiling) for tiling in design.tilings.values() if not tiling.profile.prepared]
 
     def cost(self, stages: list[StageCost]) -> float:
         return sum(stage.cycles for stage in stages) + 2 * _LOOP_ENTRY
 
-    def features(self, stages: list[StageCost]) -> list[float]:
-        return features(stages, self.cost(stages))
+    def features(self, stages: list[StageCost]) -> Features:
+        return tiled_features(stages, self.cost(stages))
 
     def _stage_cost(self, tiling: Tiling) -> StageCost:
         profile, extents = tiling.profile, dict(tiling.site.extents)
         repeats = prod(profile.extents.values()) / prod(extents.values()) if tiling.site.role is Role.tile else 1
-        packets = PacketTileModel(profile, extents, tiling.tile, self._machine, tiling).total() * repeats
-        copying = sum(self._copy_packets(feed) for feed in tiling.feeds if feed.is_copied and not feed.access.prepared)
+        packets = PacketTileModel(profile, extents, tiling.tile, self.machine, tiling).total() * repeats
+        copied = [operand for operand in tiling.operands if operand.is_copied and not operand.access.prepared]
+        copying = sum(map(self._copy_packets, copied))
         return StageCost(tiling, packets * (1 + statements_in(tiling) / _LONG_CODE), 0, copying, 1, 1, _NO_TRAFFIC)
 
-    def _copy_packets(self, feed: Feed) -> float:
-        row = feed.access.subscripts[-1].size or 1
-        lanes = min(self._machine.lanes(feed.dtype or feed.access.dtype), feed.vector_length or row)
-        return feed.access.elements / row * (-(-row // lanes) * (3 if feed.dtype else 1.5) + _LOOP_TURN)
+    def _copy_packets(self, operand: Operand) -> float:
+        row = operand.access.subscripts[-1].size or 1
+        lanes = min(self.machine.lanes(operand.dtype or operand.access.dtype), operand.vector_length or row)
+        return operand.access.elements / row * (-(-row // lanes) * (3 if operand.dtype else 1.5) + _LOOP_ITERATION)

@@ -3,8 +3,8 @@
 import compiler
 from compiler.frontend import parse
 from tests.scheduling import MATMUL, definition, library
-from tuner.records import Device, KernelTask
-from tuner.targets.gpu.space import GpuSpace
+from tuner.records import KernelTask
+from tuner.targets.gpu.rules import GpuSpace
 
 ARGMAX = definition("X: f32[3, 700]", "Y[i:3] = argmax[j:700](X[i, j])")
 SORTED = definition(
@@ -36,7 +36,7 @@ def designed(name, machine):
     """Its task, program, schedule and code."""
     source, params, choices, _ = DESIGNS[name]
     program = parse(source, params)
-    space = GpuSpace(program, Device(machine.target, "imagined", "imagined", 4, machine, 1e11, 1e12), True)
+    space = GpuSpace(program, machine, 4)
     schedule = space.schedule(space.design(choices))
     return (
         KernelTask(source, params, machine.target),

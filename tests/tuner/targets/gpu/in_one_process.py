@@ -22,15 +22,15 @@ from tests.scheduling import assert_matches_reference
 from tests.strategies.harness import Pair, random_pairs
 from tests.tuner.targets.gpu.emulation import emulated_bundle
 from tuner.building.packaging import make_bundle
-from tuner.records import Device, KernelTask
-from tuner.targets.gpu.space import GpuSpace
+from tuner.records import KernelTask
+from tuner.targets.gpu.rules import GpuSpace
 
 
 def schedules(rng, machine):
     """A random definition, under a random design and then under random steps with many of its loops bound."""
     [pair] = random_pairs(rng, 1)
     program = parse(pair.source, pair.params)
-    space = GpuSpace(program, Device(machine.target, "imagined", "imagined", 4, machine, 1e11, 1e12), True)
+    space = GpuSpace(program, machine, 4)
     script = Script(apply_schedule(program, pair.schedule), list(pair.schedule))
     for name, stage in script.state.scheduled.items():
         for loop in rng.sample(stage.loops, min(len(stage.loops), 3)):

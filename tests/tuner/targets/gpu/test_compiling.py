@@ -12,7 +12,7 @@ from tests.tuner.targets.gpu.designs import DESIGNS, designed
 
 SCRIPT = """
 import sys
-from tuner.targets.gpu.compiling import compiled
+from tuner.targets.gpu.toolchain import compiled
 for path in sys.argv[3:]:
     print(compiled(*sys.argv[1:3], open(path).read())[1:4].decode())
 """
@@ -33,6 +33,6 @@ def test_every_design_compiles(instructions, tmp_path):
 def test_a_compilers_complaint_is_passed_on(tmp_path):
     require_module("cuda")
     (source := tmp_path / "source").write_text("nonsense x;")
-    command = [sys.executable, "-m", "tuner.targets.gpu.compiling", "cuda", "sm_90", source, tmp_path / "binary"]
+    command = [sys.executable, "-m", "tuner.targets.gpu.toolchain", "cuda", "sm_90", source, tmp_path / "binary"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 1 and 'identifier "nonsense" is undefined' in done.stderr

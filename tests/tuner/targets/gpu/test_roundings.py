@@ -31,7 +31,7 @@ for name in ("named", "a power", "spelled twice"):
 TO_PTX = """
 import sys
 from cuda.bindings import nvrtc
-from tuner.targets.gpu.compiling import _through
+from tuner.targets.gpu.toolchain import _through
 print(_through(nvrtc, "nvrtc", "PTX", sys.stdin.read(), "--gpu-architecture=compute_90").decode())
 """
 

@@ -1,44 +1,33 @@
-"""From a register tile outward: unrolling, passes, blocks, loop orders, and copies of operands."""
+"""The rules for a CPU. From a register tile outward, they choose blocks, orders, passes, copies and hints."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache, partial
 from math import prod
-from typing import Protocol, TypeVar
 
 from compiler.ir.dtypes import DType
 from compiler.machine import Machine
 from tuner.cost.arithmetic import TileModel
-from tuner.space.profile import Access, Profile
-from tuner.space.tiles import reuse_dims, tile_options
-from tuner.space.tiling import Dim, Feed, Place, Role, Site, Tile, Tiling
+from tuner.space.choices import Ask
+from tuner.space.profile import Profile
+from tuner.space.spaces import TiledSpace
+from tuner.space.tiles import choose_tile, choose_unrolling, packed_dim, reuse_dims
+from tuner.space.tiling import CopyLevel, Dim, Operand, Role, Site, Tile, Tiling, in_place
 
-_Option = TypeVar("_Option", int, str)
 _MAX_UNROLLED = 160  # vector operations in the innermost loop: more builds slowly, and gains nothing
 _WORTH_THREADS = 1 << 11  # points in a stage
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 256, 512, 1024, 4096)
 
 
-class Ask(Protocol):
-    def __call__(self, question: str, options: Sequence[_Option]) -> _Option: ...
+class CpuSpace(TiledSpace):
+    fuses_blocks = True
+
+    def choose_tiling(self, profile: Profile, site: Site, ask: Ask) -> Tiling:
+        return _choose_tiling(profile, site, self.machine, self.threads, ask)
 
 
-@dataclass(frozen=True)
-class Rules:
-    """Those of one kind of processor."""
-
-    tiling: Callable[[Profile, Site, Machine, int, Ask], Tiling]
-    fuses_blocks: bool = True
-
-
-def choose_tile(profile: Profile, site: Site, machine: Machine, model: Callable[..., TileModel], ask: Ask) -> Tile:
-    by_axis = tile_options(profile, site, machine, model)
-    vector = ask("vector", list(by_axis))
-    return by_axis[vector][ask(f"tile along {vector}", list(by_axis[vector]))]
-
-
-def choose_tiling(profile: Profile, site: Site, machine: Machine, threads: int, ask: Ask) -> Tiling:
-    tile = choose_tile(profile, site, machine, TileModel, ask)
+def _choose_tiling(profile: Profile, site: Site, machine: Machine, threads: int, ask: Ask) -> Tiling:
+    tile = choose_tile(profile, site, machine, TileModel.estimate, ask)
     extents = dict(site.extents)
     is_big = prod(extents.values()) >= _WORTH_THREADS or site.whole_axes is not None
     threaded = site.role is Role.root and threads > 1 and not profile.prepared and is_big
@@ -71,7 +60,7 @@ def choose_tiling(profile: Profile, site: Site, machine: Machine, threads: int, 
     tile = replace(tile, dims=tuple(dims))
     depth = _choose_depth(profile, tile, extents, ask) if reused else None
     has_panels = tile.column is not None and tile_order[-1] != tile.column
-    feeds = _choose_feeds(profile, site, tile, machine, has_panels, ask)
+    operands = _choose_operands(profile, site, tile, machine, has_panels, ask)
     tiling = Tiling(
         profile,
         site,
@@ -80,7 +69,7 @@ def choose_tiling(profile: Profile, site: Site, machine: Machine, threads: int, 
         tile_order,
         depth,
         choose_unrolling(profile, tile, extents, ask, _MAX_UNROLLED, (2, 4)),
-        feeds,
+        operands,
         threaded,
     )
     return _choose_hints(tiling, machine, ask)
@@ -119,81 +108,44 @@ def _choose_depth(profile: Profile, tile: Tile, extents: dict[str, int], ask: As
     return (axis, size) if size < extent else None
 
 
-def choose_unrolling(
-    profile: Profile, tile: Tile, extents: dict[str, int], ask: Ask, most: int, factors: Sequence[int]
-) -> tuple[tuple[str, int], ...]:
-    """Short reduction axes unroll whole, from the innermost out; a long one by a small factor."""
-    axes = [axis for axis in profile.reducing if axis != tile.vector and extents[axis] > 1]
-    is_spatial = tile.vector not in profile.reducing
-    body = prod(dim.tile for dim in tile.dims) * tile.width / profile.lanes * max(profile.term_operations / 4, 1)
-    options: dict[int, tuple[tuple[str, int], ...]] = {1: ()}
-    whole: tuple[tuple[str, int], ...] = ()
-    for axis in reversed(axes if tile.group == 1 else []):
-        whole = ((axis, extents[axis]), *whole)
-        copies = prod(count for _, count in whole)
-        if body * copies > most or extents[axis] > 8:
-            break
-        options[copies] = whole
-    if len(options) == 1 and axes and is_spatial and extents[axes[-1]] >= 16:
-        options |= {factor: ((axes[-1], factor),) for factor in factors if body * factor <= most / 2}
-    return options[ask("unroll", sorted(options, reverse=True))]
-
-
-def _choose_feeds(
+def _choose_operands(
     profile: Profile, site: Site, tile: Tile, machine: Machine, has_panels: bool, ask: Ask
-) -> tuple[Feed, ...]:
+) -> tuple[Operand, ...]:
     dot = tile.dot
-    feeds: dict[str, Feed] = {}
+    operands: dict[str, Operand] = {}
     for number, access in enumerate(profile.operands):
-        if access.tensor in feeds:
+        if access.tensor in operands:
             continue
         packed = packed_dim(profile, tile, access)
         dtype = dot.dtype_of(access.tensor) if dot else access.dtype
-        places = []
+        levels = []
         if packed is not None or access.padded_axes or dtype is not access.dtype:
             is_alone = sum(other.tensor == access.tensor for other in profile.accesses) == 1
-            places += [Place.block] * (is_alone and not access.prepared and bool(profile.spatial))
-            places += [Place.panel] * (bool(places) and has_panels and packed == tile.column)
-            places += [Place.root] * (access.tensor not in site.local_inputs)
-        if not (dot and places):
-            places.append(Place.interior if access.padded_axes and site.role is not Role.tile else Place.nowhere)
-        place = Place(ask(f"operand {number}", [place.value for place in places]))
-        if dtype in (DType.f16, DType.bf16) and place in (Place.block, Place.panel):
+            levels += [CopyLevel.block] * (is_alone and not access.prepared and bool(profile.spatial))
+            levels += [CopyLevel.panel] * (bool(levels) and has_panels and packed == tile.column)
+            levels += [CopyLevel.root] * (access.tensor not in site.local_inputs)
+        if not (dot and levels):
+            levels.append(in_place(access, site))
+        level = CopyLevel(ask(f"operand {number}", [level.value for level in levels]))
+        if dtype in (DType.f16, DType.bf16) and level in (CopyLevel.block, CopyLevel.panel):
             dtype = DType.f32
-        feed = Feed(access, place)
-        if feed.is_copied:
-            feed = Feed(access, place, packed, None if dtype is access.dtype else dtype)
-            if len(counts := _stream_counts(profile, tile, feed, machine)) > 1:
-                feed = replace(feed, streams=ask(f"streams {number}", counts))
-        feeds[access.tensor] = feed
-    return tuple(feeds.values())
+        operand = Operand(access, level)
+        if operand.is_copied:
+            operand = Operand(access, level, packed, None if dtype is access.dtype else dtype)
+            if len(counts := _stream_counts(profile, tile, operand, machine)) > 1:
+                operand = replace(operand, streams=ask(f"streams {number}", counts))
+        operands[access.tensor] = operand
+    return tuple(operands.values())
 
 
-def _stream_counts(profile: Profile, tile: Tile, feed: Feed, machine: Machine) -> list[int]:
+def _stream_counts(profile: Profile, tile: Tile, operand: Operand, machine: Machine) -> list[int]:
     """Weights that are read once come faster in several streams, since the hardware prefetches each by itself."""
-    access = feed.access
+    access = operand.access
     is_read_once = all(dim.tiles == 1 for dim in tile.dims if access.strides.keys().isdisjoint(dim.axes))
     is_far = access.elements * access.dtype.bytes > 4 * machine.l2_bytes
-    if feed.packed_dim is None or not (access.prepared and is_read_once and is_far):
+    if operand.packed_dim is None or not (access.prepared and is_read_once and is_far):
         return [1]
-    return [count for count in (4, 2) if tile.dims[feed.packed_dim].tile % (count * profile.lanes) == 0] + [1]
-
-
-def packed_dim(profile: Profile, tile: Tile, access: Access) -> int | None:
-    """The dim by whose tiles a copy of the operand would be laid out, if such a copy could pay."""
-    if not access.in_term or tile.vector in profile.reducing or tile.column is None:
-        return None
-    is_reused = access.prepared or any(
-        dim.extent > 1 and access.strides.keys().isdisjoint(dim.axes) for dim in tile.dims
-    )
-    if not (is_reused or tile.group > 1) or access.strides.keys().isdisjoint(profile.reducing):
-        return None
-    for n, dim in enumerate(tile.dims):
-        # Rows are worth packing only if they lie across the reduction, so that each term is on a line of its own.
-        is_across = dim.tile > 1 and access.strides.get(dim.axes[0]) == 1 and tile.vector not in access.strides
-        if (n == tile.column or is_across) and len(dim.axes) == 1 and access.subscript_of(dim.axes[0]) is not None:
-            return n
-    return None
+    return [count for count in (4, 2) if tile.dims[operand.packed_dim].tile % (count * profile.lanes) == 0] + [1]
 
 
 def _choose_hints(tiling: Tiling, machine: Machine, ask: Ask) -> Tiling:
@@ -203,11 +155,8 @@ def _choose_hints(tiling: Tiling, machine: Machine, ask: Ask) -> Tiling:
     if profile.prepared or tiling.site.role is Role.tile or sum(sizes) < 2 * machine.l2_bytes:
         return tiling
     if tiling.site.role is Role.block:
-        has_stream = any(feed.access.tensor not in tiling.site.local_inputs for feed in tiling.feeds)
+        has_stream = any(operand.access.tensor not in tiling.site.local_inputs for operand in tiling.operands)
         return replace(tiling, prefetch=ask("prefetch", ["none", "operands"])) if has_stream else tiling
     prefetch = ask("prefetch", ["none", "operands", "output", "both"])
     may_stream = profile.is_output and not tiling.depth and sizes[-1] >= 4 * machine.l2_bytes
     return replace(tiling, prefetch=prefetch, streaming=may_stream and ask("stream", ["no", "yes"]) == "yes")
-
-
-CPU_RULES = Rules(choose_tiling)

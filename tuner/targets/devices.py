@@ -1,0 +1,57 @@
+"""What the targets with real hardware share: naming a kind of device, and measuring each kind only once."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from compiler.machine import Machine
+from tuner.calibration import TYPICAL
+from tuner.records import Device
+
+
+@dataclass(frozen=True)
+class Measurements:
+    peak_flops: float
+    bandwidth: float
+    figures: dict[str, float] = field(default_factory=dict)  # fields of `Calibration`, before they are rounded
+
+
+def device_kind(name: str, machine: Machine, cores: int) -> str:
+    """A readable name, and a hash of all else that makes timings differ."""
+    words = re.findall(r"[a-z0-9]+", re.sub(r"\((r|tm)\)|@.*|\bcpu\b|\bprocessor\b", "", name.lower()))
+    facts = [name, machine.architecture, sorted(machine.features), machine.l1_bytes, machine.l2_bytes, machine.l3_bytes]
+    return "-".join([*words[:5], f"{cores}c", hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:8]])
+
+
+def measured_device(
+    kind: str,
+    name: str,
+    cores: int,
+    machine: Machine,
+    folder: Path | None,
+    measure: Callable[[Machine, int], Measurements],
+) -> Device:
+    """The measurements are kept in the data `folder`, so later jobs start at once and make the same predictions."""
+
+    def device(found: Measurements) -> Device:
+        roofline = float(found.peak_flops), float(found.bandwidth)
+        return Device(machine.target, kind, name, cores, machine, *roofline, TYPICAL.measured(found.figures))
+
+    if folder is None:
+        return device(measure(machine, cores))
+    path = folder / "devices" / f"{kind}.json"
+    with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+        stored = json.loads(path.read_text())
+        return device(Measurements(stored["peak_flops"], stored["bandwidth"], stored["figures"]))
+    found = measure(machine, cores)
+    with suppress(OSError):  # it is only a cache
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(f".{os.getpid()}")
+        draft.write_text(json.dumps(asdict(found)))
+        draft.replace(path)
+    return device(found)

@@ -1,0 +1,76 @@
+"""This machine's GPU as a `Device`. `python -m tuner.targets.gpu.device TARGET [FOLDER]` prints it."""
+
+import json
+import subprocess
+import sys
+from dataclasses import asdict
+from importlib.util import find_spec
+from pathlib import Path
+
+import compiler
+from compiler.frontend import parse
+from compiler.machine import Machine, gpu
+from compiler.schedule import initial_state
+from compiler.schedule.script import Script
+from compiler.schedule.spread import spread
+from tilewright.bundle import Bundle
+from tilewright.gpu.driver import DeviceError, open_driver
+from tilewright.gpu.launcher import Launcher
+from tuner.building.packaging import make_bundle
+from tuner.records import Device, KernelTask, MissingDevice
+from tuner.targets.devices import Measurements, device_kind, measured_device
+from tuner.targets.gpu.toolchain import PLATFORMS, compiled
+
+_COPY = "def copy(X: f32[N]):\n    Y[i:N] = X[i]\n    return Y"
+_MULTIPLY_ADD = "def multiply_add(X: f32[N], W: f32[K]):\n    Y[i:N] = sum[k:K](X[i] * W[k])\n    return Y"
+_TERMS = 1024
+_PROBE_SECONDS = 120
+
+
+def local_device(target: str, folder: Path | None) -> Device:
+    """A driver may crash or hang, so a child process asks it. Raises `MissingDevice` with the reason."""
+    if not find_spec(PLATFORMS[target].package):
+        raise MissingDevice(f"Tilewright's `{target}` extra is not installed")
+    command = [sys.executable, "-P", "-m", __name__, target, *([str(folder)] if folder else [])]
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_PROBE_SECONDS)
+    except subprocess.TimeoutExpired:
+        raise MissingDevice(f"its driver did not answer within {_PROBE_SECONDS} seconds") from None
+    if done.returncode:
+        raise MissingDevice(done.stderr.strip()[-500:] or f"looking for it ended with status {done.returncode}")
+    found = json.loads(done.stdout.splitlines()[-1])
+    if "missing" in found:
+        raise MissingDevice(found["missing"])
+    return Device.from_json(found)
+
+
+def probe(target: str, folder: Path | None) -> Device:
+    found = open_driver(target).description
+    machine = gpu(target, PLATFORMS[target].features(found.instructions), **found.limits)
+    kind = f"{target}-{device_kind(found.name, machine, found.multiprocessors)}"
+    return measured_device(kind, found.name, found.multiprocessors, machine, folder, _measure)
+
+
+def _measure(machine: Machine, cores: int) -> Measurements:
+    copied, summed = max(machine.l2_bytes, 8 << 20), cores << 16
+    flops = 2 * summed * _TERMS / _seconds(_MULTIPLY_ADD, {"N": summed, "K": _TERMS}, 16, machine)
+    return Measurements(flops / cores, 8 * copied / _seconds(_COPY, {"N": copied}, 4, machine))
+
+
+def _seconds(source: str, params: dict[str, int | float], vector: int, machine: Machine) -> float:
+    program = parse(source, params)
+    spread(script := Script(initial_state(program), []), "Y", min(machine.block_threads, 256), vector)
+    code = compiler.generate(program, script.steps, machine, 1)
+    binary = compiled(machine.target, "".join(machine.features[:1]), code.source)
+    launcher = Launcher(Bundle.read(make_bundle(code, script.steps, KernelTask(source, params), binary)))
+    memories = [launcher.driver.allocate(size) for size in launcher.sizes]
+    for spec, memory in zip(launcher.inputs, memories, strict=False):
+        launcher.driver.upload(memory, 0, spec.filled_with(0))
+    return min(launcher.driver.seconds(lambda: launcher.start("run", memories)) for _ in range(4))
+
+
+if __name__ == "__main__":
+    try:
+        print(json.dumps(asdict(probe(sys.argv[1], Path(sys.argv[2]) if sys.argv[2:] else None))))
+    except (DeviceError, ImportError, RuntimeError, ValueError) as error:
+        print(json.dumps({"missing": str(error)}))  # not on stderr, where a platform's compiler also writes

@@ -48,7 +48,7 @@ def poll(url: str, number: int, jobs: range, start: float, options: argparse.Nam
 def time_history(database: Database, job_id: int) -> None:
     with database.read() as session:
         job, start = session.get_one(tables.Job, job_id), time.perf_counter()
-        known, _ = conversions.history_of(session, job)
+        known, _ = conversions.history_of(session, tables.Search.of(job))
     rows = f"{len(known.earlier)} earlier trials and {len(known.training)} of at most {history.TRAINING} for training"
     print(f"history  {(time.perf_counter() - start) * 1e3:.0f} ms for {rows}")
 

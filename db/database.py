@@ -11,14 +11,20 @@ from sqlalchemy.orm import Session
 _EXCLUSIVE_LOCK = 0x74696C65  # any number, as long as every server uses the same
 _OLDEST_SQLITE = (3, 35)  # the first with RETURNING, by which a job is claimed
 _POOL: dict[str, Any] = {"pool_size": 8, "max_overflow": 16, "pool_use_lifo": True}
+_SQLITE_SETTINGS = """
+    PRAGMA foreign_keys = ON;
+    PRAGMA secure_delete = FAST;  -- some builds overwrite freed pages, so that deleting a blob would log all of it
+    PRAGMA wal_autocheckpoint = 256;  -- pages: what the log holds must fit in the reserve of `db.space`
+    PRAGMA journal_size_limit = 2097152;
+"""
 
 
 class StorageError(Exception):
-    """The database cannot do what was asked. Nothing was changed by half."""
+    """The database cannot do what was asked. No transaction was left half done."""
 
 
 class Unreachable(StorageError):
-    """Trying again later may work."""
+    """The database is down or busy, so trying again later may work."""
 
 
 class DiskFull(StorageError):
@@ -64,7 +70,7 @@ def _engine(address: str) -> Engine:
                     f"{'.'.join(map(str, _OLDEST_SQLITE))} or later: use a Python with a newer one, or PostgreSQL"
                 )
             engine = create_engine(url, connect_args={"timeout": 30}, **_POOL)
-            event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA foreign_keys = ON"))
+            event.listen(engine, "connect", lambda connection, _: connection.executescript(_SQLITE_SETTINGS))
         case "postgresql" | "postgres":
             try:
                 url = url.set(drivername="postgresql+psycopg")
@@ -85,19 +91,22 @@ def _limit_idle_transactions(connection: Any, _: object) -> None:
 
 @contextmanager
 def _explained() -> Iterator[None]:
+    """Turn the drivers' exceptions into ours, which name the cause."""
     try:
         yield
     except exc.TimeoutError as error:
         raise Unreachable("the database is too busy") from error
-    except exc.DBAPIError as error:
-        cause = str(error.orig).partition("\n")[0]
-        code = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF
-        if code == sqlite3.SQLITE_FULL or getattr(error.orig, "sqlstate", None) == "53100":
+    except (exc.DBAPIError, sqlite3.Error) as error:
+        original = getattr(error, "orig", error)
+        cause = str(original).partition("\n")[0]
+        code = getattr(original, "sqlite_errorcode", 0) & 0xFF
+        if code == sqlite3.SQLITE_FULL or getattr(original, "sqlstate", None) == "53100":
             raise DiskFull(f"the database's disk is full ({cause})") from error
         if code == sqlite3.SQLITE_IOERR:
             raise DiskFull(f"the database cannot write to its disk, which may be full ({cause})") from error
         if code in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
             raise StorageError(f"the database file is damaged ({cause})") from error
-        if isinstance(error, exc.OperationalError | exc.InterfaceError) or error.connection_invalidated:
+        is_lost = getattr(error, "connection_invalidated", False)
+        if is_lost or isinstance(error, exc.OperationalError | exc.InterfaceError | sqlite3.OperationalError):
             raise Unreachable(f"the database is unavailable ({cause})") from error
         raise

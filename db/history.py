@@ -1,4 +1,4 @@
-"""What earlier trials can teach a job. Each query walks an index and is bounded, so none slows as trials pile up."""
+"""What earlier trials can teach a search. Each query walks an index and is bounded, so none slows as trials pile up."""
 
 from collections.abc import Sequence
 from math import inf, log1p
@@ -6,7 +6,7 @@ from math import inf, log1p
 from sqlalchemy import select, true
 from sqlalchemy.orm import Session
 
-from db.tables import Job, Kernel, Trial
+from db.tables import Kernel, Search, Trial
 
 BEST_EARLIER = 200
 RECENT_EARLIER = 3000
@@ -15,31 +15,35 @@ RELATIVES = 500  # how many of a family's latest keys are weighed as seeds
 TRAINING = 1500
 
 
-def own(session: Session, job: Job, part: int | None = None) -> Sequence[Trial]:
-    return session.scalars(select(Trial).filter_by(job_id=job.id, part=part).order_by(Trial.number)).all()
+def own(session: Session, search: Search) -> Sequence[Trial]:
+    return session.scalars(select(Trial).filter_by(job_id=search.job.id, part=search.part).order_by(Trial.number)).all()
 
 
-def earlier(session: Session, job: Job) -> Sequence[Trial]:
+def earlier(session: Session, search: Search) -> Sequence[Trial]:
     """Other jobs' trials with the same key: the best first, then the most recent."""
-    if not job.shared:
+    if not search.shared_key:
         return []
-    others = select(Trial).where(Trial.key == job.key, Trial.job_id != job.id)
+    others = select(Trial).where(Trial.key == search.key, Trial.job_id != search.job.id)
     best = session.scalars(others.where(Trial.cost.is_not(None)).order_by(Trial.cost).limit(BEST_EARLIER))
     recent = session.scalars(others.order_by(Trial.id.desc()).limit(RECENT_EARLIER))
     return list(dict.fromkeys([*best, *recent]))
 
 
-def seeds(session: Session, job: Job) -> Sequence[Trial]:
-    """The best trial of each of the family's other keys, by nearness in shape and then in kind of device."""
+def seeds(session: Session, search: Search) -> Sequence[Trial]:
+    """The best trial of each other key for the same formula, nearest in shape first, and this kind of device first.
+
+    The compiler's version is part of a key, so the winners of earlier versions are among these.
+    """
+    job, sizes = search.job, search.subject["sizes"]
     relatives = session.execute(
         select(Kernel.key, Kernel.sizes, Kernel.device_kind)
-        .where(Kernel.family == job.family, Kernel.target == job.target, Kernel.best_for != job.key)
+        .where(Kernel.family == search.subject["family"], Kernel.target == job.target, Kernel.best_for != search.key)
         .where(true() if job.rewrites else ~Kernel.rewrites)
         .order_by(Kernel.id.desc())
         .limit(RELATIVES)
     )
     found: list[Trial] = []
-    for key, _, _ in sorted(relatives, key=lambda row: (_distance(job.sizes, row[1]), row[2] != job.device_kind)):
+    for key, _, _ in sorted(relatives, key=lambda row: (_distance(sizes, row[1]), row[2] != job.device_kind)):
         found += session.scalars(
             select(Trial).where(Trial.key == key, Trial.cost.is_not(None)).order_by(Trial.cost).limit(1)
         )
@@ -48,12 +52,13 @@ def seeds(session: Session, job: Job) -> Sequence[Trial]:
     return found
 
 
-def training(session: Session, job: Job) -> Sequence[Trial]:
+def training(session: Session, search: Search) -> Sequence[Trial]:
     """The latest successes of other jobs, and of a model's other kernels, on this kind of device. Oldest first."""
+    job = search.job
     query = select(Trial).filter_by(
         device_kind=job.device_kind, compiler_version=job.compiler_version, state="succeeded"
     )
-    others = (Trial.job_id != job.id) | (Trial.part.is_not(None) & (Trial.key != job.key))
+    others = (Trial.job_id != job.id) | (Trial.part.is_not(None) & (Trial.key != search.key))
     return session.scalars(query.where(others).order_by(Trial.id.desc()).limit(TRAINING)).all()[::-1]
 
 

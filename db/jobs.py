@@ -1,14 +1,13 @@
-"""Adding, finding and deleting jobs, and reading their trials."""
+"""Adding and finding jobs, and reading their trials."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import delete, exists, func, select, update
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from db.columns import Now
 from db.paging import Rows, Slice, given, page
-from db.tables import UNFINISHED, Job, Kernel, Trial
+from db.tables import UNFINISHED, Job, Trial
 
 SERIES = (Trial.number, Trial.state, Trial.cost, Trial.spread, Trial.predicted, Trial.seconds, Trial.error)
 
@@ -46,14 +45,14 @@ def by_name(session: Session) -> Sequence[Any]:
     return session.execute(select(Job.name, *counts, latest).group_by(Job.name).order_by(latest.desc())).all()
 
 
-def find(session: Session, part: Slice, words: Sequence[str] = (), **filters: object) -> Rows[Job]:
+def find(session: Session, window: Slice, words: Sequence[str] = (), **filters: object) -> Rows[Job]:
     matches = (Job.label.icontains(word, autoescape=True) for word in words)
-    return page(session, select(Job).filter_by(**given(**filters)).where(*matches), Job.id, part)
+    return page(session, select(Job).filter_by(**given(**filters)).where(*matches), Job.id, window)
 
 
-def trials(session: Session, job_id: int, part: Slice, **filters: object) -> Rows[Trial]:
+def trials(session: Session, job_id: int, window: Slice, **filters: object) -> Rows[Trial]:
     query = select(Trial).filter_by(job_id=job_id, **given(**filters))
-    return page(session, query, Trial.number, part, newest_first=False)
+    return page(session, query, Trial.number, window, newest_first=False)
 
 
 def series(session: Session, job_id: int, after: int, size: int, **filters: object) -> dict[str, Sequence[Any]]:
@@ -61,21 +60,3 @@ def series(session: Session, job_id: int, after: int, size: int, **filters: obje
     query = select(*SERIES).where(Trial.job_id == job_id, Trial.number > after).order_by(Trial.number).limit(size)
     rows = session.connection().execute(query.filter_by(**given(**filters))).all()
     return {column.key: [row[position] for row in rows] for position, column in enumerate(SERIES)}
-
-
-def finished_before(session: Session, seconds_ago: float, limit: int) -> Sequence[int]:
-    return session.scalars(select(Job.id).where(Job.finished_at <= Now() - seconds_ago).limit(limit)).all()
-
-
-def remove(session: Session, ids: Collection[int]) -> None:
-    """Delete jobs with their trials, and those of their kernels that are no key's best and no other job's answer.
-
-    Needs an exclusive transaction.
-    """
-    pairs = session.execute(select(Job.kernel_id, Job.own_kernel_id).where(Job.id.in_(ids)))
-    kernel_ids = {kernel_id for pair in pairs for kernel_id in pair if kernel_id is not None}
-    kernel_ids.update(session.scalars(select(Kernel.id).where(Kernel.job_id.in_(ids))))  # a model's job makes many
-    session.execute(delete(Job).where(Job.id.in_(ids)))
-    session.execute(update(Kernel).where(Kernel.job_id.in_(ids)).values(job_id=None))
-    in_use = exists().where(Job.kernel_id == Kernel.id) | exists().where(Job.own_kernel_id == Kernel.id)
-    session.execute(delete(Kernel).where(Kernel.id.in_(kernel_ids), Kernel.best_for.is_(None), ~in_use))

@@ -4,18 +4,26 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from db.paging import Rows, Slice, given, page
-from db.tables import Kernel
+from db.tables import Kernel, Search
 
 
 def best_for(session: Session, key: str | None) -> Kernel | None:
     return session.scalar(select(Kernel).where(Kernel.best_for == key)) if key else None
 
 
-def find(session: Session, part: Slice, best: bool | None = None, **filters: object) -> Rows[Kernel]:
+def find(session: Session, window: Slice, best: bool | None = None, **filters: object) -> Rows[Kernel]:
     query = select(Kernel).filter_by(**given(**filters))
     if best is not None:
         query = query.where(Kernel.best_for.is_not(None) if best else Kernel.best_for.is_(None))
-    return page(session, query, Kernel.id, part)
+    return page(session, query, Kernel.id, window)
+
+
+def best_of_earlier_compiler(session: Session, search: Search) -> Kernel | None:
+    """The best kernel of the newest earlier compiler version, for what is otherwise the search's key."""
+    job, same = search.job, {column: search.subject[column] for column in ("computation", "target", "rewrites")}
+    query = select(Kernel).filter_by(**same, device_kind=job.device_kind, threads=job.threads)
+    query = query.where(Kernel.best_for.is_not(None), Kernel.compiler_version < job.compiler_version)
+    return session.scalar(query.order_by(Kernel.compiler_version.desc()).limit(1))
 
 
 def count(session: Session) -> int:

@@ -12,7 +12,7 @@ from sqlalchemy import ColumnElement, func, or_, select, update
 from sqlalchemy.orm import Session
 
 from db.columns import Now
-from db.tables import UNFINISHED, Checkpoint, Job, Trial
+from db.tables import UNFINISHED, Checkpoint, Job, Search, Trial
 
 LEASE_SECONDS = 10.0
 
@@ -32,7 +32,7 @@ def expiry() -> ColumnElement[float]:
 
 
 def _free(reserved: Collection[int] | None) -> ColumnElement[bool]:
-    """A queued job with a lease is reserved for the process that made it, which names it in `reserved`."""
+    """Whether a job may be claimed. A queued job with a lease is kept for the process that has it in `reserved`."""
     if reserved is None:
         return Job.state.in_(UNFINISHED) & (Job.lease_until < Now())
     return Job.id.in_(reserved) & ((Job.state == "queued") | _free(None))
@@ -51,7 +51,7 @@ def next_job(
 
 
 def claim(session: Session, job: Job, device: dict[str, Any], reserved: Collection[int] | None = None) -> Lease | None:
-    """`None` if someone else was quicker."""
+    """Take the job for a device, or give `None` if another server claimed it first."""
     epoch = session.scalar(
         update(Job)
         .where(Job.id == job.id, Job.epoch == job.epoch, _free(reserved))
@@ -92,18 +92,19 @@ def release(job: Job) -> None:
     job.state, job.lease_until = "queued", 0.0
 
 
-def add_trial(session: Session, job: Job, trial: Trial) -> None:
+def add_trial(session: Session, job: Job, trial: Trial, search: Search) -> None:
+    """`job` is the row that this transaction holds."""
     assert job.device_kind is not None and job.compiler_version is not None
     job.trials_done += 1
     job.deaths = 0
     trial.job_id, trial.number, trial.seconds = job.id, job.trials_done, job.seconds_used
-    trial.key = job.key if job.shared else None
+    trial.key, trial.part = search.shared_key, search.part
     trial.device_kind, trial.compiler_version = job.device_kind, job.compiler_version
     session.add(trial)
 
 
-def keep(session: Session, job: Job, best: Checkpoint | None) -> None:
+def keep(session: Session, job: Job, best: Checkpoint) -> None:
     """Make a kernel the job's checkpoint, unless an earlier attempt left a better one."""
-    if best and (job.best is None or best.cost["value"] <= job.best["value"]):
+    if job.best is None or best.cost["value"] <= job.best["value"]:
         best.job_id, job.best = job.id, best.cost
         session.merge(best)

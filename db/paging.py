@@ -20,13 +20,13 @@ class Rows(NamedTuple, Generic[T]):
 
 
 def page(
-    session: Session, query: Select[Any], key: InstrumentedAttribute[int], part: Slice, newest_first: bool = True
+    session: Session, query: Select[Any], key: InstrumentedAttribute[int], window: Slice, newest_first: bool = True
 ) -> Rows[Any]:
-    if part.after is not None:
-        after = literal(part.after, BigInteger)
+    if window.after is not None:
+        after = literal(window.after, BigInteger)
         query = query.where(key < after if newest_first else key > after)
-    rows = session.scalars(query.order_by(key.desc() if newest_first else key).limit(part.size + 1)).all()
-    return Rows(rows[: part.size], getattr(rows[part.size - 1], key.key) if len(rows) > part.size else None)
+    rows = session.scalars(query.order_by(key.desc() if newest_first else key).limit(window.size + 1)).all()
+    return Rows(rows[: window.size], getattr(rows[window.size - 1], key.key) if len(rows) > window.size else None)
 
 
 def given(**filters: object) -> dict[str, object]:

@@ -6,23 +6,29 @@ from pathlib import Path
 from sqlalchemy import inspect, text
 from sqlalchemy.orm import Session
 
+from db import space
 from db.database import Database, StorageError, Unreachable
 
-REVISION = "0002"  # the newest in migrations/versions; named here so that a usual start need not import Alembic
+REVISION = "0003"  # the newest in migrations/versions; named here so that a usual start need not import Alembic
 MIGRATIONS = Path(__file__).with_name("migrations")
 
 
 def open_database(url: str) -> Database:
-    """Any number of processes may do this at once."""
+    """Connect, and migrate if need be. Any number of processes may do this at once."""
     database = Database(url)
+    space.despite_full_disk(database, lambda: _bring_up_to_date(database))  # SQLite needs some room even to read
+    return database
+
+
+def _bring_up_to_date(database: Database) -> None:
     with database.read() as session:
         if _revision(session) == REVISION:
-            return database
+            return
     if database.sqlite:
         _use_write_ahead_log(database)
     with database.write(exclusive=True) as session:
         _upgrade(session)
-    return database
+    space.shrink(database)
 
 
 def _revision(session: Session) -> str | None:

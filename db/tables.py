@@ -1,9 +1,10 @@
 """The tables. Every change here needs a revision in migrations/versions."""
 
+from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import BigInteger, Double, ForeignKey, Index, LargeBinary, MetaData, UniqueConstraint
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+from sqlalchemy import BigInteger, Double, ForeignKey, Index, LargeBinary, MetaData, UniqueConstraint, select
+from sqlalchemy.orm import DeclarativeBase, Mapped, column_property, mapped_column
 
 from db.columns import AnyText, Document, Identifier, Now
 
@@ -37,7 +38,7 @@ class Numbered(Base):
 
 
 class Subject:
-    """What is computed, and how. A kernel copies these columns from the job that made it."""
+    """The columns that say what is computed. A kernel copies them from the job that made it."""
 
     kind: Mapped[str] = mapped_column(default="operator", server_default="operator")  # or "model"
     name: Mapped[str]
@@ -74,10 +75,10 @@ class Job(Subject, Numbered):
     seed: Mapped[int] = mapped_column(BigInteger)
     schedule: Mapped[list[Any] | None]
     start: Mapped[list[Any] | None]
-    short: Mapped[bool]
+    short: Mapped[bool]  # whether it may use the search slots that are kept for short jobs
     shared: Mapped[bool]  # false if its kernels take other layouts than the definition's, and so serve no other job
 
-    # Asked for, or else fixed when the job first runs.
+    # The request may give the first two. Whatever is missing is filled in when the job first runs.
     device_kind: Mapped[str | None]
     threads: Mapped[int | None]
     device: Mapped[dict[str, Any] | None]
@@ -106,8 +107,27 @@ class Job(Subject, Numbered):
         return self.schedule is None and self.max_trials > 0
 
 
+@dataclass(frozen=True)
+class Search:
+    """One computation that a job tunes: the job's own, or that of one of its model's kernels. This is not a table."""
+
+    job: Job
+    subject: dict[str, Any]  # the columns of `Subject`
+    key: str | None
+    part: int | None = None  # the kernel's position among the model's
+
+    @staticmethod
+    def of(job: Job) -> "Search":
+        return Search(job, {column: getattr(job, column) for column in SUBJECT}, job.key)
+
+    @property
+    def shared_key(self) -> str | None:
+        """The key under which other jobs may find its trials and its kernel, if they may."""
+        return self.key if self.job.shared else None
+
+
 class Trial(Numbered):
-    """Never changes once written. It repeats its job's key and device, so that history needs no join."""
+    """One measured candidate. It never changes, and repeats its job's key and device so that history needs no join."""
 
     __tablename__ = "trials"
     __table_args__ = (
@@ -146,15 +166,17 @@ class Checkpoint(Base):
     cost: Mapped[dict[str, Any]]
     schedule: Mapped[list[Any]]
     bundle: Mapped[bytes]
+    weights_id: Mapped[int | None] = mapped_column(Identifier, ForeignKey("blobs.id"))
 
 
-class Upload(Base):
-    """An unfinished job's ONNX file."""
+class ModelFile(Base):
+    """A file of the model that an unfinished job is tuning: the ONNX file, or one that holds external data."""
 
-    __tablename__ = "uploads"
+    __tablename__ = "model_files"
 
     job_id: Mapped[int] = mapped_column(Identifier, ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
-    content: Mapped[bytes]
+    location: Mapped[str] = mapped_column(primary_key=True)  # as the ONNX file names it; empty for that file itself
+    blob_id: Mapped[int] = mapped_column(Identifier, ForeignKey("blobs.id"), index=True)
 
 
 class Kernel(Subject, Numbered):
@@ -163,7 +185,9 @@ class Kernel(Subject, Numbered):
 
     key: Mapped[str]
     best_for: Mapped[str | None] = mapped_column(unique=True)  # its key, for as long as it is that key's best
-    job_id: Mapped[int | None] = mapped_column(Identifier, index=True)  # none once the job is deleted
+    # Deleting the job leaves this as it is, because SQLite rewrites a row's whole bundle to change any column.
+    job_id: Mapped[int | None] = mapped_column(Identifier, index=True)
+    existing_job_id: Mapped[int | None] = column_property(select(Job.id).where(Job.id == job_id).scalar_subquery())
     device_kind: Mapped[str]
     device: Mapped[dict[str, Any]]
     threads: Mapped[int]
@@ -172,7 +196,32 @@ class Kernel(Subject, Numbered):
     baseline: Mapped[dict[str, Any] | None]
     schedule: Mapped[list[Any]]
     created_at: Mapped[float] = mapped_column(default=Now())
-    bundle: Mapped[bytes] = mapped_column(deferred=True, sort_order=1)  # last, so SQLite need not read past it
+    # These come last and are read on demand, so that listing kernels never reads through a bundle.
+    bundle: Mapped[bytes] = mapped_column(deferred=True, sort_order=1)
+    # A model's weights. If it has none here, its bundle holds them.
+    weights_id: Mapped[int | None] = mapped_column(
+        Identifier, ForeignKey("blobs.id"), index=True, deferred=True, sort_order=2
+    )
+
+
+class Blob(Numbered):
+    """Large content. Its chunks are in the table `blob_ID`, which `db.blobs` makes and drops."""
+
+    __tablename__ = "blobs"
+    __table_args__ = _NEVER_REUSE_IDS
+
+    sha256: Mapped[str | None] = mapped_column(unique=True)  # none while it is being written or deleted
+    size: Mapped[int] = mapped_column(BigInteger)
+
+
+class Pin(Numbered):
+    """Keeps a blob from being collected until its writer has referred to it."""
+
+    __tablename__ = "pins"
+
+    writer: Mapped[str]
+    blob_id: Mapped[int] = mapped_column(Identifier, ForeignKey("blobs.id"))
+    until: Mapped[float]
 
 
 class Worker(Base):

@@ -1,9 +1,11 @@
-"""The service's own way of saying no."""
+"""The errors that the service reports to its users."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from http import HTTPStatus
 from typing import Any
 
-NEEDS_ONNX = "models need the `onnx` extra: pip install '.[onnx]' in Tilewright's checkout"
+from compiler.errors import DefinitionError, ModelError, ScheduleError
 
 
 class Refusal(Exception):
@@ -16,9 +18,28 @@ class Refusal(Exception):
     def __str__(self) -> str:
         return self.detail
 
+    def document(self) -> dict[str, object]:
+        """As an RFC 9457 problem document."""
+        title = HTTPStatus(self.status).phrase
+        return {"type": "about:blank", "title": title, "status": self.status, "detail": self.detail} | self.fields
+
+
+@contextmanager
+def refusing() -> Iterator[None]:
+    """Turn the compiler's errors about a user's input into refusals."""
+    try:
+        yield
+    except DefinitionError as error:
+        raise Refusal(422, str(error), {"line": error.line, "column": error.column, "cause": error.cause}) from None
+    except ScheduleError as error:
+        fields: dict[str, object] = {"step": error.step, "position": error.position, "choices": error.choices}
+        raise Refusal(422, str(error), fields) from None
+    except ModelError as error:
+        raise Refusal(422, str(error), {"unsupported": error.unsupported} if error.unsupported else {}) from None
+
 
 def explain(errors: Sequence[Mapping[str, Any]]) -> str:
-    """Pydantic's complaints in one line."""
+    """Pydantic's validation errors as one line."""
 
     def one(error: Mapping[str, Any]) -> str:
         path = error["loc"][1:] if error["loc"][:1] in (("body",), ("query",), ("path",), ("header",)) else error["loc"]

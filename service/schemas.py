@@ -12,8 +12,12 @@ from tuner.records import TrialState
 
 if TYPE_CHECKING:
     TargetName = str
+    ModelTargetName = str
 else:
     TargetName = Literal[*TARGETS]
+    ModelTargetName = Literal[*(name for name, target in TARGETS.items() if target.links_models)]
+
+DEFAULT_TARGET = "cpu"  # every machine that runs the service can serve it
 
 T = TypeVar("T")
 Id = Annotated[str, BeforeValidator(str)]
@@ -23,7 +27,7 @@ Params = dict[str, int | float]
 
 
 def _is_a(*types: type, name: str) -> BeforeValidator:
-    """One plain complaint, where a union would make one for each of its members."""
+    """Check a type with one plain message. A union would give one message for each of its members."""
 
     def check(value: object) -> object:
         if type(value) not in types:
@@ -46,7 +50,7 @@ class JobOptions(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, str_max_length=1 << 24)
 
     params: dict[str, Number] = {}
-    target: TargetName = "cpu"
+    target: TargetName = DEFAULT_TARGET
     device: str | None = Field(None, min_length=1, max_length=200, description="A kind of device, from /v1/workers.")
     trials: int | None = Field(None, ge=0, description="A ceiling. 0 takes the cost model's first choice.")
     seconds: float | None = Field(None, gt=0, allow_inf_nan=False, description="A ceiling on running time.")
@@ -56,14 +60,14 @@ class JobOptions(BaseModel):
 
     @property
     def chosen_threads(self) -> int | None:
-        """Only a CPU has the choice, so on other targets it must not tell kernels apart."""
-        return self.threads if self.target == "cpu" else None
+        """A target with no thread pool ignores `threads`, so there it must not be part of a kernel's key."""
+        return self.threads if TARGETS[self.target].has_thread_pool else None
 
 
 class ModelRequest(JobOptions):
     """`params` fixes the model's symbolic dimensions."""
 
-    target: Literal["cpu"] = "cpu"
+    target: ModelTargetName = DEFAULT_TARGET
 
 
 class JobRequest(JobOptions):
@@ -284,6 +288,14 @@ class History(BaseModel):
     jobs: int
     computations: int
     last_job_at: datetime
+
+
+class Limits(BaseModel):
+    max_body_bytes: int
+    max_model_bytes: int = Field(description="Of an ONNX file and its external data together.")
+    max_queued_jobs: int
+    max_trials: int
+    max_seconds: float
 
 
 class Pruned(BaseModel):

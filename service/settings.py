@@ -9,7 +9,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from service.schemas import TargetName
 
-MODEL_BYTES = 500_000_000  # PostgreSQL sends bytes as hexadecimal, and at most 1 GiB of that
+MODEL_BYTES = 16_000_000_000
 
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
 

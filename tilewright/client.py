@@ -2,24 +2,32 @@
 
 import json
 import os
+import tempfile
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 from urllib.parse import quote
 
 import httpx
 import numpy as np
 
 from tilewright.bundle import Bundle
+from tilewright.files import replace_file
 from tilewright.kernel import Kernel
 from tilewright.loading import load
+from tilewright.uploads import ModelUpload, external_files
 
 ModelFile = str | os.PathLike[str] | bytes
+Query = Mapping[str, Any] | None
 
 _UNFINISHED = ("queued", "running")
 _POLL_SECONDS = 30.0
 _OUTAGE_SECONDS = 60.0  # how long a wait bears with a server that is restarting
+_LONG_SECONDS = 24 * 3600.0  # how long storing or deleting gigabytes may keep a reply waiting
+_LARGE_BYTES = 64 << 20  # before sending more, it is worth asking for the server's limit
 
 
 class Record(dict[str, Any]):
@@ -45,7 +53,7 @@ class JobFailed(ServiceError):
     """A job ended with no kernel to offer."""
 
     def __init__(self, job: Record) -> None:
-        super().__init__(f"job {job.id} {job.state}: {job.error or 'it had no kernel yet'}")
+        super().__init__(f"job {job.id} {job.state}: {job.error or 'it has no kernel'}")
         self.job = job
 
 
@@ -89,11 +97,20 @@ class Client:
         idempotency_key: str | None = None,
         **fields: Any,
     ) -> Record:
-        """The file must hold its weights. `name` defaults to the file's."""
-        content, stem = (model, "model") if isinstance(model, bytes) else (Path(model).read_bytes(), Path(model).stem)
-        headers = {"Idempotency-Key": idempotency_key} if idempotency_key else {}
-        files, options = {"model": (f"{name or stem}.onnx", content)}, json.dumps(_body(None, params, fields))
-        return self._record("POST", "models", files=files, data={"options": options}, headers=headers)
+        """Files of external data are found beside the model, and all are streamed. `name` defaults to the file's."""
+        onnx = model if isinstance(model, bytes) else Path(model)
+        name = name or (onnx.stem if isinstance(onnx, Path) else "model")
+        upload = ModelUpload(name, onnx, _body(None, params, fields))
+        try:
+            return self._upload(upload, idempotency_key)
+        except ServiceError as refusal:  # the server reads the model and lists its other files, so we need no `onnx`
+            if isinstance(onnx, bytes) or "missing_files" not in refusal.problem:
+                raise
+            try:
+                data = external_files(onnx, refusal.problem.missing_files)
+            except ValueError as error:
+                raise ServiceError(str(error), refusal.problem) from None
+        return self._upload(replace(upload, data=data), idempotency_key)
 
     def submit(
         self,
@@ -103,12 +120,11 @@ class Client:
         idempotency_key: str | None = None,
         **fields: Any,
     ) -> Record:
-        headers = {"Idempotency-Key": idempotency_key} if idempotency_key else {}
-        return self._record("POST", "jobs", json=_body(source, params, fields), headers=headers)
+        return self._call("POST", "jobs", body=_body(source, params, fields), key=idempotency_key)
 
     def job(self, job: Record | str, wait: float = 0) -> Record:
         """The job as it is now, or as soon as it ends within `wait` seconds."""
-        return self._record("GET", f"jobs/{_id(job)}", params={"wait": wait}, timeout=self._timeout + wait)
+        return self._call("GET", f"jobs/{_id(job)}", {"wait": wait}, wait=wait)
 
     def wait(self, job: Record | str) -> Record:
         """The job once it has ended."""
@@ -133,23 +149,26 @@ class Client:
 
     def cancel(self, job: Record | str) -> Record:
         """Stop a job. It keeps its best kernel so far."""
-        return self._record("POST", f"jobs/{_id(job)}/cancel")
+        return self._call("POST", f"jobs/{_id(job)}/cancel", wait=_LONG_SECONDS)
 
     def delete(self, job: Record | str) -> None:
-        self._send("DELETE", f"jobs/{_id(job)}")
+        """Delete a job that has ended, and its trials. Best kernels stay."""
+        self._call("DELETE", f"jobs/{_id(job)}", wait=_LONG_SECONDS)
+
+    def delete_kernel(self, kernel: Record | str) -> None:
+        """Delete a kernel or a model, and its weights unless another model shares them."""
+        self._call("DELETE", f"kernels/{_id(kernel)}", wait=_LONG_SECONDS)
 
     def prune(self, older_than_days: float) -> int:
         """Delete the jobs that ended that long ago, and say how many. Best kernels stay."""
-        return int(
-            self._record("POST", "jobs/prune", params={"older_than_days": older_than_days}, timeout=None).deleted
-        )
+        return int(self._call("POST", "jobs/prune", {"older_than_days": older_than_days}, wait=_LONG_SECONDS).deleted)
 
     def lookup(
         self, source: str | None = None, params: Mapping[str, float] | None = None, **fields: Any
     ) -> Kernel | None:
         """The best stored kernel, if there is one. Never tunes."""
         try:
-            found = self._record("POST", "kernels/lookup", json=_body(source, params, fields))
+            found = self._call("POST", "kernels/lookup", body=_body(source, params, fields))
         except ServiceError as error:
             if error.status == 404:
                 return None
@@ -157,17 +176,25 @@ class Client:
         return self._load(found.id, found)
 
     def kernel(self, kernel: Record | str) -> Record:
-        return self._record("GET", f"kernels/{_id(kernel)}")
+        return self._call("GET", f"kernels/{_id(kernel)}")
 
     def bundle(self, kernel: Record | str) -> bytes:
-        """The zip, for `tilewright.load`."""
-        return self._send("GET", f"kernels/{_id(kernel)}/bundle").content
+        """The zip, for `tilewright.load`. For a large model, prefer `download`."""
+        return b"".join(self._fetch(_id(kernel), "bundle"))
+
+    def download(self, kernel: Record | str, path: str | os.PathLike[str]) -> None:
+        """Stream the zip to a file. One that is there already is replaced only once all has arrived."""
+        replace_file(path, self._fetch(_id(kernel), "bundle"))
+
+    def source(self, kernel: Record | str) -> str:
+        """The generated source."""
+        return b"".join(self._fetch(_id(kernel), "source")).decode()
 
     def items(self, path: str, **filters: Any) -> Iterator[Record]:
         """Every item of a list such as "jobs", "jobs/7/trials", "kernels", "workers", "operators" or "targets"."""
         query = {name: value for name, value in filters.items() if value is not None}
         while True:
-            page = self._record("GET", path, params=query)
+            page = self._call("GET", path, query)
             yield from page["items"]
             if not page.next_page_token:
                 return
@@ -193,28 +220,68 @@ class Client:
         return self._load(job.kernel_id, job)
 
     def _load(self, kernel_id: str, asked: Record) -> Kernel:
-        """The kernel may have been tuned under other names."""
-        return load(Bundle.read(self.bundle(kernel_id)).renamed([tensor.name for tensor in asked.inputs]))
+        """The kernel may have been tuned under other names, so it is given those of the request."""
+        with tempfile.NamedTemporaryFile(prefix="tilewright-") as file:  # a bundle keeps its weights once this is gone
+            file.writelines(self._fetch(kernel_id, "bundle"))
+            file.flush()
+            bundle = Bundle.read(file.name)
+        return load(bundle.renamed([tensor.name for tensor in asked.inputs]))
 
-    def _record(self, method: str, path: str, **options: Any) -> Record:
-        reply = self._send(method, path, **options)
+    def _call(
+        self, method: str, path: str, query: Query = None, body: object = None, key: str | None = None, wait: float = 0
+    ) -> Record:
+        """`key` is an idempotency key, and `wait` is how much longer than usual the reply may take."""
+        with self._exchange(method, path, wait, params=query, json=body, headers=_headers(key)) as reply:
+            return self._record(reply)
+
+    def _upload(self, upload: ModelUpload, key: str | None) -> Record:
+        if upload.size > _LARGE_BYTES:  # the server would refuse at once, but httpx listens only after sending it all
+            self._check_size(upload.size)
+        headers, content = upload.form()
+        with self._exchange("POST", "models", _LONG_SECONDS, content=content, headers=headers | _headers(key)) as reply:
+            return self._record(reply)
+
+    def _fetch(self, kernel_id: str, part: Literal["bundle", "source"]) -> Iterator[bytes]:
+        with self._exchange("GET", f"kernels/{kernel_id}/{part}") as reply:
+            yield from reply.iter_bytes()
+
+    def _check_size(self, size: int) -> None:
+        try:
+            limit = self._call("GET", "limits").max_model_bytes
+        except ServiceError:  # an older server lacks the route, and the upload will report any other trouble
+            return
+        if size > limit:
+            raise ServiceError(f"the model passes the server's limit of {limit} bytes", {"status": 413})
+
+    def _record(self, reply: httpx.Response) -> Record:
+        if reply.status_code == httpx.codes.NO_CONTENT:
+            return Record()
         if reply.headers.get("content-type") != "application/json":
             raise ServiceError(f"{self.url} does not answer as a Tilewright server", {"status": reply.status_code})
-        record: Record = reply.json(object_hook=Record)
+        record: Record = json.loads(reply.read(), object_hook=Record)
         return record
 
-    def _send(self, method: str, path: str, **options: Any) -> httpx.Response:
+    @contextmanager
+    def _exchange(self, method: str, path: str, wait: float = 0, **options: Any) -> Iterator[httpx.Response]:
+        """A successful reply, whose body has yet to be read."""
+        timeout = httpx.Timeout(self._timeout, read=self._timeout + wait)
         try:
-            reply = self._http.request(method, f"/v1/{path}", **{"timeout": self._timeout, **options})
+            with self._http.stream(method, f"/v1/{path}", timeout=timeout, **options) as reply:
+                if reply.is_success:
+                    yield reply
+                    return
+                reply.read()
         except httpx.TransportError as error:
             raise ServiceError(f"cannot reach {self.url}: {error}") from None
-        if reply.is_success:
-            return reply
         if reply.headers.get("content-type") == "application/problem+json":
             raise ServiceError(reply.json()["detail"], reply.json())
         raise ServiceError(
             f"{self.url} answered {reply.status_code} {reply.reason_phrase}", {"status": reply.status_code}
         )
+
+
+def _headers(idempotency_key: str | None) -> dict[str, str]:
+    return {"Idempotency-Key": idempotency_key} if idempotency_key else {}
 
 
 def _id(thing: Record | str) -> str:

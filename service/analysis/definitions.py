@@ -1,26 +1,25 @@
-"""Everything that the service asks of the compiler. The server has an analyst process answer these questions."""
+"""What the service asks of the compiler about a definition. A server calls these in an analyst process."""
 
-import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import compiler
 from compiler import frontend
-from compiler.errors import DefinitionError, ScheduleError
 from compiler.ir.program import Program
 from compiler.library import operators
 from compiler.machine import Machine
-from service import logs
-from service.analysis.models import analyse_model
-from service.analysis.pool import Analysis
 from service.errors import Refusal
 from service.schemas import JobRequest, Operator, signature
-from service.settings import Settings
 from tuner.records import Step
 from tuner.targets.table import TARGETS
 
-log = logging.getLogger(__name__)
+
+@dataclass(frozen=True)
+class Analysis:
+    subject: dict[str, Any]  # the columns of db.tables.Subject, and for a model its `parts`
+    schedule: list[Step] | None = None
+    start: list[Step] | None = None
+    stages: str = ""
 
 
 def definition_of(request: JobRequest) -> tuple[str, dict[str, int | float]]:
@@ -47,7 +46,7 @@ def analyse(request: JobRequest, extern_folder: str | None) -> Analysis:
         for given in asked
     )
     subject = subject_of(program, source, params, request.target, request.rewrites)
-    return Analysis(subject, schedule, start, compiler.describe(program, schedule or []), compiler.VERSION)
+    return Analysis(subject, schedule, start, compiler.describe(program, schedule or []))
 
 
 def subject_of(program: Program, source: str, params: dict[str, Any], target: str, rewrites: bool) -> dict[str, Any]:
@@ -78,37 +77,3 @@ def loop_nest(
 def library() -> list[Operator]:
     listed = sorted(operators().items())
     return [Operator(name=name, summary=op.summary, source=op.source, params=dict(op.defaults)) for name, op in listed]
-
-
-@contextmanager
-def refusing() -> Iterator[None]:
-    """Turn the compiler's complaints about input into refusals."""
-    try:
-        yield
-    except DefinitionError as error:
-        raise Refusal(422, str(error), {"line": error.line, "column": error.column, "cause": error.cause}) from None
-    except ScheduleError as error:
-        raise Refusal(
-            422, str(error), {"step": error.step, "position": error.position, "choices": error.choices}
-        ) from None
-
-
-@contextmanager
-def analyst(settings: Settings) -> Iterator[Callable[[tuple[str, tuple[Any, ...]]], object]]:
-    """The entry of an analyst process."""
-    logs.configure(settings)
-    questions: dict[str, Callable[..., object]] = {"analyse": analyse, "loop_nest": loop_nest, "library": library}
-    questions["analyse_model"] = analyse_model
-
-    def answer(question: tuple[str, tuple[Any, ...]]) -> object:
-        name, arguments = question
-        try:
-            with refusing():
-                return questions[name](*arguments)
-        except Refusal as refusal:
-            return refusal
-        except Exception as error:
-            log.exception("the compiler failed")
-            return Refusal(500, f"a fault in the compiler: {error!r}")
-
-    yield answer

@@ -6,6 +6,7 @@ from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from db import tokens
@@ -24,7 +25,7 @@ def is_loopback(host: str) -> bool:
 
 
 class Access:
-    """With tokens, data needs one. Without, only this machine's programs and the server's own pages are answered."""
+    """Once tokens exist, every request for data needs one. Until then, only local programs and our pages may ask."""
 
     def __init__(self, app: ASGIApp, settings: Settings, database: Database) -> None:
         self._app, self._database = app, database
@@ -69,28 +70,25 @@ def _refuse_foreigners(headers: Headers) -> None:
 
 
 class BodyLimit:
+    """Refuses a body by its stated length before reading any of it, and otherwise as soon as too much has arrived."""
+
     def __init__(self, app: ASGIApp, limit: int, larger: dict[str, int]) -> None:
-        """`larger` has the limits of paths that take files."""
+        """`larger` has the limits of the paths that take files."""
         self._app, self._limit, self._larger = app, limit, larger
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        size = int(Headers(scope=scope).get("content-length", 0))
-        limit = self._larger.get(scope["path"], self._limit)
-        body, more = bytearray(), True
-        while more and size <= limit:
+        limit, size = self._larger.get(scope["path"], self._limit), 0
+        too_large = HTTPException(413, f"the body passes this server's limit of {limit} bytes")
+        if int(Headers(scope=scope).get("content-length", 0)) > limit:
+            return await problem(too_large)(scope, receive, send)
+
+        async def receive_counted() -> Message:
+            nonlocal size
             message = await receive()
-            if message["type"] == "http.disconnect":
-                return None
-            body += message.get("body", b"")
-            size, more = len(body), message.get("more_body", False)
-        if size > limit:
-            refusal = Refusal(413, f"the body passes this server's limit of {limit} bytes")
-            return await problem(refusal)(scope, receive, send)
-        pending: list[Message] = [{"type": "http.request", "body": bytes(body)}]
+            if (size := size + len(message.get("body", b""))) > limit:
+                raise too_large  # FastAPI would turn any other exception into a 400
+            return message
 
-        async def replay() -> Message:
-            return pending.pop() if pending else await receive()
-
-        await self._app(scope, replay, send)
+        await self._app(scope, receive_counted, send)

@@ -1,69 +1,49 @@
-"""The application: routes, guards, and the processes that live as long as it does."""
+"""The HTTP application: the routes, and the middleware that guards and observes them."""
 
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager, closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
 from typing import Any
 
 from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 from prometheus_client import CollectorRegistry
 
-from db.database import Database
 from service import dashboard
-from service.analysis.pool import Analysts
-from service.api import catalog, jobs, kernels, monitoring, problems, uploads
+from service.api import monitoring, problems, routes, uploads
 from service.api.access import Access, BodyLimit
-from service.api.context import Service
 from service.api.waiting import Waiters
-from service.jobs.fleet import Fleet
-from service.jobs.supervisor import Supervisor
+from service.operations.service import Service
 from service.schemas import Problem
-from service.settings import Settings
 
-SEARCHER = "service.jobs.search_process:searcher"
+SLOW_THREADS = 32
 
 
-def create_app(
-    settings: Settings, database: Database, fleet: Fleet | None, *, embedded: bool = False, searcher: str = SEARCHER
-) -> FastAPI:
-    """Without a fleet it runs no jobs.
-
-    An `embedded` application serves only the command that made it: it needs no guards, and keeps to its own jobs.
-    """
+def create_app(service: Service) -> FastAPI:
+    settings, database = service.settings, service.database
+    waiters, slow_threads, metrics = Waiters(database), ThreadPoolExecutor(SLOW_THREADS, "slow"), CollectorRegistry()
+    service.listeners.append(waiters.look_again)
 
     @asynccontextmanager
-    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        with ExitStack() as stack:
-            analysts = stack.enter_context(closing(Analysts(settings)))
-            waiters = stack.enter_context(closing(Waiters(database)))
-            reserved: list[int] | None = [] if embedded else None
-            supervisor = None
-            if fleet:
-                analysts.warm_up()
-                supervisor = Supervisor(settings, database, fleet, searcher, waiters.look_again, reserved)
-                stack.callback(supervisor.close)
-            app.state.service = Service(
-                settings, database, analysts, waiters, supervisor, reserved, fleet.missing if fleet else {}
-            )
-            yield
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        waiters.start()
+        yield
+        waiters.close()
+        slow_threads.shutdown(wait=False, cancel_futures=True)
 
     # FastAPI's own documentation pages are left out, because they load scripts from another host.
     app = FastAPI(
         lifespan=lifespan, docs_url=None, redoc_url=None, generate_unique_id_function=lambda route: route.name
     )
+    app.state.waiters = waiters
     problems.install(app)
-    for routes in (jobs, uploads, kernels, catalog):
-        app.include_router(routes.router)
-    if embedded:
-        return app
-    app.include_router(monitoring.router)
+    app.include_router(routes.make_router(service, waiters, slow_threads))
+    app.include_router(monitoring.make_router(database, metrics))
     app.include_router(dashboard.router)
-    app.state.metrics = CollectorRegistry()
-    app.state.metrics.register(monitoring.Contents(database))
-    larger = {uploads.PATH: settings.max_model_bytes + settings.max_body_bytes}
-    app.add_middleware(BodyLimit, limit=settings.max_body_bytes, larger=larger)
+    form_limit = settings.max_model_bytes + settings.max_body_bytes
+    app.add_middleware(BodyLimit, limit=settings.max_body_bytes, larger={uploads.PATH: form_limit})
     app.add_middleware(Access, settings=settings, database=database)
-    app.add_middleware(monitoring.Observed, registry=app.state.metrics)
+    app.add_middleware(monitoring.Observed, registry=metrics)
     app.openapi = lambda: _openapi(app)  # type: ignore[method-assign]
     return app
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import get_args
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Histogram, Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
@@ -16,24 +16,27 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from db import jobs, kernels, workers
 from db.database import Database
-from service.api.context import Context
-from service.schemas import State
+from service.schemas import DEFAULT_TARGET, State
 
 log = logging.getLogger(__name__)
-router = APIRouter(tags=["monitoring"])
 
 
-@router.get("/healthz")
-def health(service: Context) -> dict[str, str]:
-    """503 while the database cannot be reached."""
-    with service.database.read() as session:
-        session.execute(text("SELECT 1"))
-    return {"status": "ok"}
+def make_router(database: Database, registry: CollectorRegistry) -> APIRouter:
+    router = APIRouter(tags=["monitoring"])
+    registry.register(Contents(database))
 
+    @router.get("/healthz")
+    def health() -> dict[str, str]:
+        """Answers 503 while the database cannot be reached."""
+        with database.read() as session:
+            session.execute(text("SELECT 1"))
+        return {"status": "ok"}
 
-@router.get("/metrics", response_class=PlainTextResponse)
-def metrics(request: Request) -> Response:
-    return Response(generate_latest(request.app.state.metrics), media_type=CONTENT_TYPE_LATEST)
+    @router.get("/metrics", response_class=PlainTextResponse)
+    def metrics() -> Response:
+        return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+
+    return router
 
 
 class Contents(Collector):
@@ -47,7 +50,7 @@ class Contents(Collector):
             by_state = dict.fromkeys(get_args(State), 0) | jobs.count_by_state(session)
             by_target = Counter(worker.target for worker in workers.online(session))
             yield _gauges("tilewright_jobs", "Stored jobs.", "state", by_state)
-            yield _gauges("tilewright_workers", "Workers that are online.", "target", {"cpu": 0, **by_target})
+            yield _gauges("tilewright_workers", "Workers that are online.", "target", {DEFAULT_TARGET: 0, **by_target})
             yield GaugeMetricFamily("tilewright_trials", "Stored trials.", jobs.count_trials(session))
             yield GaugeMetricFamily("tilewright_kernels", "Stored kernels.", kernels.count(session))
 
@@ -60,6 +63,8 @@ def _gauges(name: str, meaning: str, label: str, values: dict[str, int]) -> Metr
 
 
 class Observed:
+    """Middleware that times and logs each request."""
+
     def __init__(self, app: ASGIApp, registry: CollectorRegistry) -> None:
         self._app = app
         self._seconds = Histogram(

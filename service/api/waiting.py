@@ -12,13 +12,15 @@ POLL_SECONDS = 0.5  # matters only for jobs that another server ends
 class Waiters:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._loop = asyncio.get_running_loop()
         self._waiting: dict[asyncio.Event, int] = {}
         self._news = asyncio.Event()
+        self._task: asyncio.Task[None] | None = None
+
+    def start(self) -> None:
         self._task = asyncio.create_task(self._watch())
 
     async def wait(self, job_id: int, seconds: float) -> None:
-        if self._task.done():
+        if not self._task:
             return
         ended = asyncio.Event()
         self._waiting[ended] = job_id
@@ -30,11 +32,14 @@ class Waiters:
             del self._waiting[ended]
 
     def look_again(self) -> None:
-        """May be called from any thread."""
-        self._loop.call_soon_threadsafe(self._news.set)
+        """Check the jobs now. Any thread may call this."""
+        if task := self._task:
+            task.get_loop().call_soon_threadsafe(self._news.set)
 
     def close(self) -> None:
-        self._task.cancel()
+        if self._task:
+            self._task.cancel()
+        self._task = None
         for ended in self._waiting:
             ended.set()
 

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
+from compiler.targets import TARGETS
+
 
 def cost(value: float | None, unit: str | None) -> str:
     if value is None:
@@ -31,6 +33,10 @@ def shapes(record: Mapping[str, Any]) -> str:
     return " ".join(f"{tensor['dtype']}[{','.join(map(str, tensor['shape']))}]" for tensor in record["inputs"])
 
 
+def has_threads(kernel: Mapping[str, Any]) -> bool:
+    return kernel["target"] in TARGETS and TARGETS[kernel["target"]].has_thread_pool  # a newer server may have more
+
+
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
 
@@ -50,7 +56,7 @@ def print_facts(facts: Mapping[str, object]) -> None:
 
 
 def print_approximations(record: Mapping[str, Any]) -> None:
-    """Of a job or a kernel. An older server does not say."""
+    """Warn of the inexact rewrites in a job's or a kernel's record. An older server's records lack the field."""
     places: dict[str, dict[str, None]] = {}
     for found in record.get("approximations") or ():
         places.setdefault(found["rewrite"], {})[found["kernel"] or found["stage"]] = None
@@ -100,7 +106,7 @@ def print_kernel(kernel: Mapping[str, Any]) -> None:
         {
             "kernel": f"{kernel['id']}, {cost_of(kernel)}"
             + f" with a spread of {kernel['spread']:.1%}" * (kernel["unit"] == "seconds")
-            + f", on {threads}" * (kernel["target"] == "cpu"),
+            + f", on {threads}" * has_threads(kernel),
             "device": kernel["device"]["name"],
             "speed": roofline
             and f"{figure(kernel['gflops'])} GFLOP/s, {figure(kernel['gbps'])} GB/s, "

@@ -15,6 +15,7 @@ from service.cli.connecting import connect
 from service.errors import Refusal
 from service.settings import Settings
 from tilewright.client import JobFailed, Record, ServiceError
+from tilewright.files import replace_file
 
 FORMAT = 1
 _JOB_FIELDS = ("params", "target", "threads", "rewrites", "schedule")
@@ -25,7 +26,8 @@ def export_records(arguments: Namespace, settings: Settings) -> None:
         kernels = client.items("kernels", best=True, name=arguments.name, target=arguments.target, page_size=1000)
         lines = [json.dumps(_record(kernel)) + "\n" for kernel in kernels if kernel.kind == "operator"]
     if arguments.out:
-        files.write(arguments.out, "".join(lines).encode())
+        files.check_writable(arguments.out)
+        replace_file(arguments.out, map(str.encode, lines))
         print(f"exported {len(lines)} record{'s' * (len(lines) != 1)} to {arguments.out}")
     else:
         sys.stdout.writelines(lines)

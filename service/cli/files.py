@@ -1,4 +1,4 @@
-"""Reading the user's files and options, and writing results."""
+"""Reading the user's files and options."""
 
 import json
 import math
@@ -6,12 +6,10 @@ import os
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from service.errors import NEEDS_ONNX, Refusal
-from service.settings import MODEL_BYTES
+from service.errors import Refusal
 
 
 def read_text(path: Path) -> str:
@@ -31,42 +29,10 @@ def read_json(text: str, place: object) -> Any:
         raise Refusal(422, f"{place} is not JSON: {error}") from None
 
 
-def read_model(path: Path) -> bytes:
-    """With the weights of its external files inside it. ONNX keeps those to the model's own folder."""
-    if not find_spec("onnx"):
-        raise Refusal(422, NEEDS_ONNX)
-    import onnx
-    from google.protobuf.message import DecodeError
-
-    if path.stat().st_size > MODEL_BYTES:
-        raise Refusal(422, f"{path} passes the limit of {MODEL_BYTES:,} bytes")
-    try:
-        return bytes(onnx.load(path, "protobuf").SerializeToString())
-    except DecodeError:
-        raise Refusal(422, f"{path} is damaged, or is not an ONNX model") from None
-    except (onnx.checker.ValidationError, ValueError) as error:
-        raise Refusal(422, f"{path}: its external weights cannot be read: {error}") from None
-
-
 def check_writable(path: Path) -> None:
-    """Before the work, so that a slip in a path does not come to light after it."""
+    """Call this before the work, so that a slip in a path does not come to light only after it."""
     if path.is_dir() or not path.parent.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
         raise Refusal(422, f"cannot write {path}: it must be a file in a folder that exists and is writable")
-
-
-def write(path: Path, content: bytes) -> None:
-    """All or nothing, so that a full disk spoils no file that was there."""
-    check_writable(path)
-    if path.exists() and not path.is_file():  # a pipe or a device
-        path.write_bytes(content)
-        return
-    path = path.resolve()
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        draft.write_bytes(content)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def job_fields(arguments: Namespace) -> dict[str, Any]:
@@ -107,7 +73,8 @@ def pointing_at(arguments: Namespace, fields: dict[str, Any]) -> Iterator[None]:
 def _definition(word: str) -> dict[str, Any]:
     path = Path(word)
     if path.suffix.lower() == ".onnx":
-        return {"model": read_model(path), "name": path.stem}
+        path.open("rb").close()  # so that a slip in the path is reported at once
+        return {"model": path}
     if path.suffix or path.is_file() or os.sep in word:
         return {"source": read_text(path)}
     return {"operator" if word.isidentifier() else "einsum": word}

@@ -95,8 +95,9 @@ def _records(verbs: Verbs) -> None:
     jobs.add_argument("--state", help="list only jobs in this state")
     jobs.add_argument("--search", metavar="WORDS", help="list only jobs with these in their name, types or shapes")
 
-    kernels = _client_verb(verbs, "kernels", "records:kernels", "list, show or fetch stored kernels", json=True)
-    kernels.add_argument("action", nargs="?", default="list", choices=["list", "show", "schedule", "source", "fetch"])
+    kernels = _client_verb(verbs, "kernels", "records:kernels", "list, show, fetch or delete stored kernels", json=True)
+    actions = ["list", "show", "schedule", "source", "fetch", "delete"]
+    kernels.add_argument("action", nargs="?", default="list", choices=actions)
     kernels.add_argument("--all", action="store_true", help="list also those that are not the best for their key")
     kernels.add_argument("--out", type=Path, metavar="BUNDLE.zip", help="where to fetch to; default: NAME-ID.zip")
 

@@ -11,7 +11,6 @@ from service.cli.connecting import connect
 from service.cli.display import cost, cost_of, figure, moment, shapes
 from service.errors import Refusal
 from service.settings import Settings
-from tilewright.bundle import Bundle
 from tilewright.client import Client, Record
 
 
@@ -72,7 +71,7 @@ def kernels(arguments: Namespace, settings: Settings) -> None:
                         k.id,
                         k.name,
                         shapes(k),
-                        k.threads if k.target == "cpu" else None,
+                        k.threads if display.has_threads(k) else None,
                         cost_of(k),
                         figure(k.gflops),
                         figure(k.gbps),
@@ -83,18 +82,21 @@ def kernels(arguments: Namespace, settings: Settings) -> None:
                 display.print_json(client.kernel(arguments.id))
             case "show":
                 kernel = client.kernel(arguments.id)
-                display.print_facts({"operator": f"{kernel.name} {shapes(kernel)}"})
+                display.print_facts({kernel.kind: f"{kernel.name} {shapes(kernel)}"})
                 display.print_kernel(kernel)
                 display.print_approximations(kernel)
             case "schedule":
                 print("[" + ",".join(f"\n {json.dumps(step)}" for step in client.kernel(arguments.id).schedule) + "\n]")
             case "source":
-                print(Bundle.read(client.bundle(arguments.id)).file("source").decode(), end="")
+                print(client.source(arguments.id), end="")
             case "fetch":
                 kernel = client.kernel(arguments.id)
                 out = arguments.out or Path(Path(f"{kernel.name}-{kernel.id}.zip").name)
-                files.write(out, client.bundle(kernel))
+                files.check_writable(out)
+                client.download(kernel, out)
                 print(out)
+            case "delete":
+                client.delete_kernel(arguments.id)
 
 
 def list_workers(arguments: Namespace, settings: Settings) -> None:

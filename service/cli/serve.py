@@ -13,11 +13,13 @@ from fastapi import FastAPI
 from db import tokens
 from service import logs
 from service.api.access import is_loopback
-from service.api.app import SEARCHER, create_app
-from service.cli.storage import open_storage
+from service.api.app import create_app
 from service.errors import Refusal
 from service.jobs.fleet import open_fleet
+from service.jobs.supervisor import SEARCHER
+from service.operations.service import open_service
 from service.settings import Settings
+from service.storage import open_storage
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +32,7 @@ class Server(uvicorn.Server):
         self._app = app
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._app.state.service.waiters.close()  # or uvicorn would wait for every held reply
+        self._app.state.waiters.close()  # or uvicorn would wait for every held reply
         await super().shutdown(sockets)
 
 
@@ -40,8 +42,13 @@ def serve(_: Namespace, settings: Settings, searcher: str = SEARCHER) -> int:
         with database.read() as session:
             if not is_loopback(settings.host) and not tokens.in_use(session):
                 raise Refusal(403, f"to listen on {settings.host}, first make a token: tilewright tokens create NAME")
-        with _listen(settings.host, settings.port) as listener, closing(open_fleet(settings)) as fleet:
-            server = Server(create_app(settings, database, fleet, searcher=searcher))
+        with (
+            _listen(settings.host, settings.port) as listener,
+            closing(open_fleet(settings)) as fleet,
+            open_service(settings, database, fleet, searcher=searcher) as service,
+        ):
+            service.analysts.warm_up()
+            server = Server(create_app(service))
             # Uvicorn raises its signal again once it has stopped; this makes that an orderly exit.
             for stop in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(stop, server.handle_exit)

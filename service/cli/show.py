@@ -8,14 +8,16 @@ from pydantic import ValidationError
 import compiler
 from compiler.frontend import parse
 from compiler.machine import EXAMPLES
-from service.analysis.definitions import definition_of, refusing
-from service.analysis.models import network_of, temporary_file
+from service.analysis.definitions import definition_of
+from service.analysis.models import locations_in
 from service.cli import files
-from service.errors import Refusal, explain
+from service.errors import Refusal, explain, refusing
 from service.schemas import JobRequest
 from service.settings import Settings
 from tilewright import available_cores
-from tuner.records import OnnxFiles
+from tilewright.uploads import external_files
+from tuner.jobs.onnx_files import import_network
+from tuner.records import HashedFile, OnnxFiles
 from tuner.targets.cpu.host import host_machine
 
 
@@ -48,5 +50,10 @@ def show(arguments: Namespace, settings: Settings) -> None:
 def _show_model(fields: dict[str, Any], only: str | None) -> None:
     if "schedule" in fields or only not in (None, "definition"):
         raise Refusal(422, "a model has only its definitions to show; save one as a .tw file to see more of it")
-    with temporary_file([fields["model"]]) as file:
-        print(network_of(OnnxFiles(file), fields["params"], fields["name"]).text().rstrip())
+    main = HashedFile.of(path := fields["model"])
+    locations = locations_in(main)
+    try:
+        data = {location: HashedFile.of(file) for location, file in external_files(path, locations).items()}
+    except ValueError as error:
+        raise Refusal(422, str(error)) from None
+    print(import_network(OnnxFiles(main, data), fields["params"], path.stem).text().rstrip())

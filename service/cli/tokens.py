@@ -9,9 +9,9 @@ from sqlalchemy.orm import Session
 
 from db import tokens
 from service.cli.display import print_table
-from service.cli.storage import open_storage
 from service.errors import Refusal
 from service.settings import Settings
+from service.storage import open_storage
 
 
 @contextmanager

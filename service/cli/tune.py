@@ -5,12 +5,14 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from service.cli import display, files
 from service.cli.connecting import connect
+from service.schemas import DEFAULT_TARGET
 from service.settings import Settings
 from tilewright.bundle import Bundle
 from tilewright.client import Client, JobFailed, Record
@@ -23,12 +25,12 @@ def tune(arguments: Namespace, settings: Settings) -> int:
     fields = files.job_fields(arguments)
     if arguments.out:
         files.check_writable(arguments.out)
-    settings = settings.model_copy(update={"targets": [fields.get("target", "cpu")]})  # no other need be looked for
+    settings = settings.model_copy(update={"targets": [fields.get("target", DEFAULT_TARGET)]})  # look for no other
     with connect(settings, runs_jobs=True) as client:
-        with _noting_signals() as signals:
-            with files.pointing_at(arguments, fields):
-                job = client.submit_model(**fields) if "model" in fields else client.submit(**fields)
-            job = _follow(client, job, signals)
+        # Storing or uploading a large model takes long, so Ctrl-C ends that at once.
+        job = client.submit_model(**fields) if "model" in fields else None
+        with _noting_signals() as signals, files.pointing_at(arguments, fields):
+            job = _follow(client, job or client.submit(**fields), signals)
         if arguments.json:
             display.print_json(job)
         if job.state == "failed" or job.kernel_id is None:
@@ -37,14 +39,20 @@ def tune(arguments: Namespace, settings: Settings) -> int:
             display.print_job(job)
             display.print_kernel(client.kernel(job.kernel_id))
         if arguments.out:
-            bundle = Bundle.read(client.bundle(job.kernel_id)).renamed([tensor.name for tensor in job.inputs])
-            files.write(arguments.out, bundle.to_bytes())
+            _save(client, job, arguments.out)
         if not arguments.json:
             server = f" --server {arguments.server}" * bool(arguments.server)
             display.print_facts(
                 {"bundle": arguments.out or f"get it with `tilewright kernels fetch {job.kernel_id}{server}`"}
             )
     return 128 + signals[0] if signals else 0
+
+
+def _save(client: Client, job: Record, path: Path) -> None:
+    if job.kind == "model":
+        client.download(job.kernel_id, path)
+    else:  # it may have been tuned under other names
+        Bundle.read(client.bundle(job.kernel_id)).renamed([tensor.name for tensor in job.inputs]).save(path)
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from db.tables import Worker
 
 
 def serving(online: Sequence[Worker], target: str, kind: str | None = None) -> list[Worker]:
-    """In order of kind, as the supervisor chooses."""
+    """The workers that can serve a job, sorted by kind of device as the supervisor sorts them."""
     matches = (worker for worker in online if worker.target == target and kind in (None, worker.device_kind))
     return sorted(matches, key=lambda worker: worker.device_kind)
 

@@ -1,7 +1,6 @@
 """The tuner's records as rows of the database, and back."""
 
 from dataclasses import asdict
-from functools import partial
 from math import isfinite
 from typing import Any
 
@@ -9,8 +8,7 @@ from pydantic import TypeAdapter
 from sqlalchemy.orm import Session
 
 from db import endings, history, tables
-from db.leases import LeaseLost
-from tuner.records import Built, Cost, Device, History, KernelTask, Plan, Trial, TrialState
+from tuner.records import Built, Cost, Device, History, Plan, Trial, TrialState
 from tuner.targets.table import TARGETS
 
 ERROR_CHARACTERS = 2000
@@ -22,30 +20,17 @@ def device(stored: dict[str, Any] | None) -> Device:
     return _DEVICE.validate_python(stored)
 
 
-def task(job: tables.Job, extern_folder: str | None) -> KernelTask:
-    assert job.threads is not None
-    return KernelTask(job.definition, job.params, job.target, job.threads, job.rewrites, extern_folder)
-
-
-def upload(session: Session, job: tables.Job) -> bytes:
-    row = session.get(tables.Upload, job.id)
-    if row is None:  # it goes when the job ends
-        raise LeaseLost
-    return row.content
-
-
 def plan(job: tables.Job) -> Plan:
     return Plan(job.max_trials, job.max_seconds, job.seed, job.schedule, job.start)
 
 
-def built(row: tables.Kernel | tables.Checkpoint) -> Built:
+def built(row: tables.Kernel) -> Built:
     return Built(row.schedule, Cost(**row.cost), row.bundle)
 
 
-def checkpoint(kernel: Built | None) -> tables.Checkpoint | None:
-    if kernel is None:
-        return None
-    return tables.Checkpoint(schedule=kernel.schedule, cost=asdict(kernel.cost), bundle=kernel.bundle)
+def checkpoint(kernel: Built, weights_id: int | None = None) -> tables.Checkpoint:
+    cost = asdict(kernel.cost)
+    return tables.Checkpoint(schedule=kernel.schedule, cost=cost, bundle=kernel.bundle, weights_id=weights_id)
 
 
 def trial(row: tables.Trial) -> Trial:
@@ -70,10 +55,11 @@ def trial_row(trial: Trial, target: str) -> tables.Trial:
     return row
 
 
-def history_of(session: Session, job: tables.Job, part: int | None = None) -> tuple[History, int | None]:
-    """What the database knows for a job, and the id of the incumbent in it."""
-    queries = (partial(history.own, part=part), history.earlier, history.seeds, history.training)
-    own, earlier, seeds, training = ([trial(row) for row in query(session, job)] for query in queries)
-    rival = endings.rival(session, job)
-    incumbent, rival_id = (built(rival), rival.id) if rival else (None, None)
-    return History(own, job.seconds_used, earlier, seeds, training, incumbent), rival_id
+def history_of(session: Session, search: tables.Search) -> tuple[History, int | None]:
+    """What the database knows for a search, and the id of the incumbent in it."""
+    queries = (history.own, history.earlier, history.seeds, history.training)
+    own, earlier, seeds, training = ([trial(row) for row in query(session, search)] for query in queries)
+    row = endings.incumbent_of(session, search)
+    incumbent, incumbent_id = (built(row), row.id) if row else (None, None)
+    seconds_used = search.job.seconds_used if search.part is None else 0.0  # a model shares out its job's time
+    return History(own, seconds_used, earlier, seeds, training, incumbent), incumbent_id

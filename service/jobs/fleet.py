@@ -7,8 +7,10 @@ from dataclasses import asdict, dataclass
 from typing import Protocol
 
 from db import tables
+from service.schemas import DEFAULT_TARGET
 from service.settings import Settings
 from tuner.records import Device
+from tuner.targets.table import TARGETS, find_devices
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,5 @@ class ClusterFleet:
 def open_fleet(settings: Settings) -> Fleet:
     if settings.cluster:
         return ClusterFleet(settings.cluster, settings)
-    from tuner.targets.table import TARGETS, find_devices
-
-    devices, missing = find_devices(["cpu", *(settings.targets or TARGETS)], settings.home)
+    devices, missing = find_devices([DEFAULT_TARGET, *(settings.targets or TARGETS)], settings.home)
     return LocalFleet(devices, missing, f"{socket.gethostname()}-{os.getpid()}")

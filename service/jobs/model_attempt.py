@@ -1,104 +1,121 @@
-"""One attempt at a model's job. Its kernels are stored and found like any others, and its trials are all its own."""
+"""An attempt at a model's job. Its kernels are stored and found like any others, and their trials belong to the job."""
 
-from contextlib import ExitStack
 from dataclasses import asdict, replace
+from pathlib import Path
 
-import compiler
-from compiler.frontend import parse
-from db import endings, kernels, leases, tables
-from db.database import StorageError
-from db.leases import LeaseLost
+from sqlalchemy import select
+
+from db import blobs, endings, leases, tables
 from service.analysis.definitions import subject_of
-from service.analysis.models import network_of, temporary_file
+from service.analysis.models import parts_of, require_onnx
 from service.jobs import conversions
 from service.jobs.attempt import Attempt
-from tilewright.bundle import Bundle
+from service.scratch import scratch_folder, write_file
 from tuner.jobs.budget import Part
 from tuner.jobs.kernel import kernel_key, key_for
 from tuner.jobs.model import kernel_tasks, run_model_job
+from tuner.jobs.onnx_files import import_network
 from tuner.measure.bench import Bench
-from tuner.records import Built, History, KernelTask, ModelTask, OnnxFiles, Trial
+from tuner.records import Built, Cost, History, KernelTask, ModelTask, OnnxFiles, Outcome, Task, Trial
 
 HEAD_TO_HEAD_SECONDS = 4.0
 
 
-class ModelAttempt:
-    """Also the tuner's ledger."""
+def attempt_model(attempt: Attempt, bench: Bench) -> None:
+    """End the job, or raise what interrupted the attempt. The tuner maps files, so the blobs are copied into some."""
+    job = attempt.job
+    assert job.threads is not None and job.parts is not None
+    stated = job.definition, job.params, job.target, job.threads, job.rewrites
+    attempt.begin(key_for(job.computation, Task(*stated), attempt.device))
+    with scratch_folder() as folder:
+        if not (onnx := _copy_model_files(attempt, folder)):  # the last attempt died just before the end
+            with attempt.writing(exclusive=True) as (session, row):
+                return endings.succeed(session, row, session.get(tables.Checkpoint, row.id), False, row.stopped)
+        require_onnx()
+        network = import_network(onnx, job.params, job.name)
+        task = ModelTask(*stated, onnx=onnx, weights=write_file(folder / "weights", network.weight_chunks()))
+        network = replace(network, weights=())  # lets go of the mapped files and the folded constants
+        parts = [Part(**part) for part in job.parts]
+        if [part.name for part in parts] != list(network.definitions):  # another release accepted the job
+            parts = parts_of(network)
+        ledger = _Ledger(attempt, task, kernel_tasks(task, network))
+        outcome = run_model_job(task, network, conversions.plan(job), bench, ledger, parts, job.seconds_used)
+        if outcome.best:
+            _succeed(attempt, task, bench, outcome, outcome.best)
+        else:
+            attempt.fail(outcome.error or "the model could not be built")
 
-    def __init__(self, attempt: Attempt) -> None:
-        self._attempt, self.cancelled = attempt, attempt.cancelled
-        self._stand_ins: list[tables.Job] = []
-        self._rivals: dict[int, int | None] = {}  # the stored bests that the tuner last saw
 
-    def run(self, bench: Bench) -> None:
-        """End the job, or raise what interrupted the attempt."""
-        attempt = self._attempt
-        with attempt.heartbeat(), ExitStack() as stack:
-            with attempt.writing() as (_, job):
-                job.key, job.compiler_version = key_for(job.computation, attempt.task, attempt.device), compiler.VERSION
-            with attempt.database.read() as session:
-                onnx = OnnxFiles(stack.enter_context(temporary_file([conversions.upload(session, job)])))
-            assert job.parts is not None and job.threads is not None
-            network = network_of(onnx, job.params, job.name)
-            self._weights = weights = stack.enter_context(temporary_file(network.weight_chunks()))
-            network = replace(network, weights=())
-            stated = job.definition, job.params, job.target, job.threads, job.rewrites
-            attempt.task = task = ModelTask(*stated, onnx=onnx, weights=weights)
-            self._stand_ins = [self._stand_in(job, kernel) for kernel in kernel_tasks(task, network)]
-            parts = [Part(**part) for part in job.parts]
-            if [part.name for part in parts] != list(network.definitions):  # another release accepted the job
-                parts = [Part(name, network.uses(number)) for number, name in enumerate(network.definitions)]
-            outcome = run_model_job(task, network, conversions.plan(job), bench, self, parts, job.seconds_used)
-            if not outcome.best:
-                with attempt.writing(exclusive=True) as (session, job):
-                    endings.fail(session, job, outcome.error or "the model could not be built")
-                return
-            with attempt.database.read() as session:
-                rival = endings.rival(session, job)
-                best = self._whole(outcome.best)
-                is_stored = rival is not None and rival.bundle == best.bundle
-            attempt.succeed(bench, None if is_stored else best, None, False, outcome, HEAD_TO_HEAD_SECONDS)
+def _copy_model_files(attempt: Attempt, folder: Path) -> OnnxFiles | None:
+    query = select(tables.ModelFile.location, tables.Blob).join(tables.Blob)
+    with attempt.database.read() as session:
+        rows = session.execute(query.where(tables.ModelFile.job_id == attempt.job.id)).all()
+    files = {
+        location: write_file(folder / str(number), blobs.read(attempt.database, blob))
+        for number, (location, blob) in enumerate(rows)
+    }
+    return OnnxFiles(files.pop(""), files) if files else None
+
+
+def _succeed(attempt: Attempt, task: ModelTask, bench: Bench, outcome: Outcome, best: Built) -> None:
+    """The model's files go first, so that whoever sees that the job has ended finds their space given back."""
+    with attempt.writing() as (session, job):
+        endings.forget_model_files(session, job)
+        job.stopped = outcome.stopped
+        incumbent = endings.incumbent_of(session, tables.Search.of(job))
+        is_stored = incumbent is not None and incumbent.bundle == best.bundle
+    blobs.collect(attempt.database)
+
+    def compare(bundles: list[bytes]) -> list[Cost | None]:
+        return bench.compare(task, bundles, HEAD_TO_HEAD_SECONDS, attempt.cancelled)
+
+    with blobs.storing(attempt.database, [task.weights]) as blob_ids:
+        with attempt.writing() as (session, _):
+            found = conversions.checkpoint(best, *blob_ids(session))
+        attempt.succeed(outcome, None if is_stored else found, None, compare)
+
+
+class _Ledger:
+    """Where the tuner keeps a model's progress. Its kernels go by their position."""
+
+    def __init__(self, attempt: Attempt, task: ModelTask, kernels: list[KernelTask]) -> None:
+        self._attempt, self._weights, self.cancelled = attempt, task.weights, attempt.cancelled
+        self._searches = [self._search(kernel, part) for part, kernel in enumerate(kernels)]
+        self._incumbent_ids: dict[int, int | None] = {}  # the stored bests that the tuner last saw
 
     def history(self, part: int) -> History:
         with self._attempt.database.read() as session:
-            history, self._rivals[part] = conversions.history_of(session, self._stand_ins[part], part)
+            history, self._incumbent_ids[part] = conversions.history_of(session, self._searches[part])
         return history
 
-    def best(self, part: int) -> tuple[int, Built] | None:
+    def best(self, part: int) -> tuple[int, Built]:
         with self._attempt.database.read() as session:
-            row = kernels.best_for(session, self._stand_ins[part].key)
-            self._rivals[part] = row.id if row else None
-            return (row.id, conversions.built(row)) if row else None
+            row = endings.incumbent_of(session, self._searches[part])
+            if row is None:  # it was deleted before the job had recorded that it uses it, so the job starts over
+                raise leases.LeaseLost
+            self._incumbent_ids[part] = row.id
+            return row.id, conversions.built(row)
 
     def store(self, part: int, found: Built, beat_incumbent: bool) -> None:
         with self._attempt.writing(exclusive=True) as (session, job):
             job.deaths = 0
-            beaten = self._rivals[part] if beat_incumbent else None
-            endings.offer(session, self._stand_ins[part], conversions.checkpoint(found), beaten)
+            beaten_id = self._incumbent_ids[part] if beat_incumbent else None
+            endings.offer(session, self._searches[part], conversions.checkpoint(found), beaten_id)
 
     def on_trial(self, part: int, trial: Trial, parts: list[Part]) -> None:
-        try:
-            with self._attempt.writing() as (session, job):
-                leases.add_trial(session, job, row := conversions.trial_row(trial, job.target))
-                row.part, row.key, job.parts = part, self._stand_ins[part].key, list(map(asdict, parts))
-        except (LeaseLost, StorageError) as error:
-            self._attempt.interrupt(error)
+        with self._attempt.interrupting_on_failure(), self._attempt.writing() as (session, job):
+            leases.add_trial(session, job, conversions.trial_row(trial, job.target), self._searches[part])
+            job.parts = list(map(asdict, parts))
 
     def on_progress(self, parts: list[Part]) -> None:
         with self._attempt.writing() as (_, job):
             job.parts = list(map(asdict, parts))
 
     def on_linked(self, model: Built) -> None:
-        with self._attempt.writing() as (session, job):
-            leases.keep(session, job, conversions.checkpoint(self._whole(model)))
+        storing = blobs.storing(self._attempt.database, [self._weights])
+        with storing as blob_ids, self._attempt.writing() as (session, job):
+            leases.keep(session, job, conversions.checkpoint(model, *blob_ids(session)))
 
-    def _whole(self, model: Built) -> Built:
-        return replace(model, bundle=b"".join(Bundle.read(model.bundle).stream([self._weights.path.read_bytes()])))
-
-    def _stand_in(self, job: tables.Job, task: KernelTask) -> tables.Job:
-        """The job that a kernel would have had by itself. It is never stored."""
-        subject = subject_of(parse(task.source, {}), task.source, {}, task.target, task.rewrites)
-        shared = {
-            column: getattr(job, column) for column in ("id", "device", "device_kind", "threads", "compiler_version")
-        }
-        return tables.Job(**subject, **shared, key=kernel_key(task, self._attempt.device), shared=True, seconds_used=0)
+    def _search(self, task: KernelTask, part: int) -> tables.Search:
+        subject = subject_of(task.program(), task.source, task.params, task.target, task.rewrites)
+        return tables.Search(self._attempt.job, subject, kernel_key(task, self._attempt.device), part)

@@ -9,9 +9,11 @@ from db.database import Database
 from db.leases import Lease, LeaseLost
 from service import logs
 from service.jobs.attempt import Attempt, attempt_job
-from service.jobs.model_attempt import ModelAttempt
+from service.jobs.kernel_attempt import KernelAttempt
+from service.jobs.model_attempt import attempt_model
+from service.schemas import DEFAULT_TARGET
 from service.settings import Settings
-from tuner.jobs.kernel import kernel_key, run_job
+from tuner.jobs.kernel import run_job
 from tuner.measure import LocalBench
 from tuner.measure.bench import Bench
 from tuner.records import Built, Cost, History, KernelTask, Plan, Trial
@@ -30,22 +32,22 @@ def searcher(settings: Settings, warm: bool) -> Iterator[Callable[[Lease], str |
             return stack.enter_context(open_bench(target, settings.compiler, settings.home))
 
         if warm and not settings.cluster:
-            _warm_up(local_bench("cpu"))
+            _warm_up(local_bench(DEFAULT_TARGET))
 
         def run(attempt: Attempt) -> None:
             if settings.cluster:
                 _run_on_cluster(attempt, settings)
             else:
-                _run(attempt, local_bench(attempt.task.target))
+                _run(attempt, local_bench(attempt.job.target), settings)
 
-        yield lambda lease: attempt_job(database, lease, settings.externs, run)
+        yield lambda lease: attempt_job(database, lease, run)
 
 
-def _run(attempt: Attempt, bench: Bench) -> None:
-    if attempt.is_for_model:
-        ModelAttempt(attempt).run(bench)
+def _run(attempt: Attempt, bench: Bench, settings: Settings) -> None:
+    if attempt.job.kind == "model":
+        attempt_model(attempt, bench)
     else:
-        attempt.run(bench, run_job, kernel_key)
+        KernelAttempt(attempt, settings.externs).run(bench)
 
 
 def _warm_up(bench: LocalBench) -> None:
@@ -77,6 +79,6 @@ def _run_on_cluster(attempt: Attempt, settings: Settings) -> None:
             Cluster(settings.cluster, settings.certificates) as cluster,
             closing(cluster.bench(attempt.device, on_waiting)) as bench,
         ):
-            _run(attempt, bench)
+            _run(attempt, bench, settings)
     except ClusterError as error:
         raise SystemExit(f"the search lost its cluster: {error}") from None  # a death, so the job is tried again

@@ -2,20 +2,23 @@
 
 from collections.abc import Mapping
 
-from db import endings, jobs, leases, tables, workers
+from sqlalchemy.orm import Session
+
+from db import blobs, endings, jobs, leases, space, tables, workers
 from db.database import Database
-from service.analysis.pool import Analysis
+from service.analysis.definitions import Analysis
 from service.errors import Refusal
 from service.jobs import availability
-from service.schemas import JobOptions, JobRequest, ModelRequest
+from service.schemas import DEFAULT_TARGET, JobOptions, JobRequest, ModelRequest
 from service.settings import Settings
+from tuner.records import OnnxFiles
 
 DEFAULT_TRIALS, DEFAULT_SECONDS = 100, 60.0
 SHORT_TRIALS, SHORT_SECONDS = 32, 15.0
 
 
 def budget(request: JobOptions, settings: Settings) -> tuple[int, float]:
-    """Giving only one ceiling lifts the other to the server's limit."""
+    """The ceilings on trials and seconds. If the request gives only one, the other is the server's limit."""
     if request.trials is None and request.seconds is None:
         return min(DEFAULT_TRIALS, settings.max_trials), min(DEFAULT_SECONDS, settings.max_seconds)
     trials = settings.max_trials if request.trials is None else request.trials
@@ -27,7 +30,7 @@ def budget(request: JobOptions, settings: Settings) -> tuple[int, float]:
     return trials, seconds
 
 
-def job_row(request: JobOptions, analysis: Analysis, settings: Settings) -> tables.Job:
+def job_row(request: JobOptions, analysis: Analysis, settings: Settings, idempotency_key: str | None) -> tables.Job:
     trials, seconds = budget(request, settings)
     subject = analysis.subject
     shapes = (tensor["dtype"] + " " + "x".join(map(str, tensor["shape"])) for tensor in subject["inputs"])
@@ -36,6 +39,7 @@ def job_row(request: JobOptions, analysis: Analysis, settings: Settings) -> tabl
     return tables.Job(
         **subject,
         request=request.model_dump(exclude_unset=True),
+        idempotency_key=idempotency_key,
         label=" ".join(filter(None, [*words, *shapes])),
         max_trials=trials,
         max_seconds=seconds,
@@ -49,36 +53,50 @@ def job_row(request: JobOptions, analysis: Analysis, settings: Settings) -> tabl
     )
 
 
+def check_model_size(size: int, settings: Settings) -> None:
+    if size > settings.max_model_bytes:
+        raise Refusal(413, f"the model passes this server's limit of {settings.max_model_bytes} bytes")
+
+
 def submit(
     database: Database,
     settings: Settings,
     job: tables.Job,
+    onnx: OnnxFiles | None,
     reserve: bool,
     missing: Mapping[str, str],
-    model: bytes | None = None,
 ) -> tables.Job:
-    """`reserve` keeps servers on the same database from taking the job."""
-    with database.write(exclusive=True) as session:
-        if job.idempotency_key and (first := jobs.with_idempotency_key(session, job.idempotency_key)):
-            if _asked(first) != _asked(job):
-                raise Refusal(422, f"this Idempotency-Key made job {first.id}, from a different request")
+    """Store a job and its model's files. `reserve` keeps servers on the same database from taking it."""
+    with database.read() as session:  # checked again below, but storing files for nothing would be slow
+        if first := _admit(session, settings, job):
             return first
-        if jobs.queue_length(session) >= settings.max_queued_jobs:
-            raise Refusal(429, f"the queue is at its limit of {settings.max_queued_jobs} jobs; try again later")
+    space.require_room(database)
+    files = {"": onnx.model, **onnx.external} if onnx else {}
+    with blobs.storing(database, list(files.values())) as blob_ids, database.write(exclusive=True) as session:
+        if first := _admit(session, settings, job):
+            return first
         if reserve:
             job.lease_until = leases.expiry()
         jobs.add(session, job)
-        if model:
-            session.add(tables.Upload(job_id=job.id, content=model))
+        for location, blob_id in zip(files, blob_ids(session), strict=True):
+            session.add(tables.ModelFile(job_id=job.id, location=location, blob_id=blob_id))
         # This server's own processor is always there, even if its last report has lapsed while the machine slept.
-        may_wait = settings.cluster or (job.target, job.device_kind) == ("cpu", None)
-        if not may_wait and (
-            reason := availability.unavailable(
-                workers.online(session), job.target, job.device_kind, missing.get(job.target)
-            )
-        ):
-            endings.fail(session, job, reason)
+        if not settings.cluster and (job.target, job.device_kind) != (DEFAULT_TARGET, None):
+            online = workers.online(session)
+            if reason := availability.unavailable(online, job.target, job.device_kind, missing.get(job.target)):
+                endings.fail(session, job, reason)
         return job
+
+
+def _admit(session: Session, settings: Settings, job: tables.Job) -> tables.Job | None:
+    """Give the job that the same idempotency key has made, if there is one. Otherwise the queue must have room."""
+    if job.idempotency_key and (first := jobs.with_idempotency_key(session, job.idempotency_key)):
+        if _asked(first) != _asked(job):
+            raise Refusal(422, f"this Idempotency-Key made job {first.id}, from a different request")
+        return first
+    if jobs.queue_length(session) >= settings.max_queued_jobs:
+        raise Refusal(429, f"the queue is at its limit of {settings.max_queued_jobs} jobs; try again later")
+    return None
 
 
 def _asked(job: tables.Job) -> object:

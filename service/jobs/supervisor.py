@@ -1,26 +1,31 @@
 """The thread that hands jobs to search processes, and clears up after them."""
 
 import logging
+import math
 import socket
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from multiprocessing.connection import wait
 
-from db import endings, leases, workers
+from sqlalchemy.orm import Session
+
+from db import endings, leases, space, workers
 from db.database import Database, StorageError
 from db.leases import Lease, LeaseLost
 from service.jobs.fleet import Fleet, Member
 from service.settings import Settings
 from tuner.processes.rpc import Child, ChildDied
 
+SEARCHER = "service.jobs.search_process:searcher"
 TICK_SECONDS = 0.5
 REPORT_SECONDS = 3.0
 GRACE_SECONDS = 1.0  # for a search to notice that its job is gone, before it is killed
 IDLE_SECONDS = 60.0  # after which a process beyond the warm ones leaves
-SHORT_LANES = 2  # further searches that only short jobs may use
+SHORT_SLOTS = 2  # further searches that only short jobs may use
 STARTING = 2  # processes at once; more would only delay the first job to resume after a restart
 DEATHS = 5  # in a row with no trial between them, after which a job fails
 
@@ -29,16 +34,19 @@ log = logging.getLogger(__name__)
 
 @dataclass(eq=False)
 class Searcher:
+    """A search process, and the job that it has."""
+
     child: Child
     ready: bool = False
     lease: Lease | None = None
     target: str = ""  # of the job that it has, or last had
+    has_had_model: bool = False
     last_needed: float = field(default_factory=time.monotonic)
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """How an attempt ended, kept until the database has heard it."""
+    """How an attempt ended, kept until it has been written to the database."""
 
     lease: Lease
     error: str | None = None
@@ -46,7 +54,7 @@ class Verdict:
 
 
 class Supervisor:
-    """With `reserved`, it runs only the jobs that its owner adds to that list."""
+    """With `own_jobs_only` it runs just the jobs that it is told of, and leaves all others to servers."""
 
     def __init__(
         self,
@@ -55,31 +63,38 @@ class Supervisor:
         fleet: Fleet,
         entry: str,
         on_ended: Callable[[], None],
-        reserved: list[int] | None = None,
+        own_jobs_only: bool = False,
     ) -> None:
         self._settings = settings.model_copy(update={"cluster": fleet.address})
         self._database, self._fleet, self._entry = database, fleet, entry
-        self._on_ended, self._reserved = on_ended, reserved
+        self._on_ended, self.own_jobs_only = on_ended, own_jobs_only
+        self._reserved: list[int] | None = [] if own_jobs_only else None
         self._searchers: list[Searcher] = []
         self._verdicts: list[Verdict] = []
         self._reported: list[Member] = []
         self._next_report = self._next_warm_up = 0.0
         self._trouble: str | None = None
         self._stopping = False
-        self._alarm, self._bell = socket.socketpair()
-        self._bell.setblocking(False)
+        self._wake_reader, self._wake_writer = socket.socketpair()
+        self._wake_writer.setblocking(False)
         self._report(fleet.members(searching=()))
         self._thread = threading.Thread(target=self._run, name="supervisor", daemon=True)
         self._thread.start()
 
-    def wake(self) -> None:
+    def notice(self, job_id: int) -> None:
+        """Hear of a job that has just been submitted."""
+        if self._reserved is not None:
+            self._reserved.append(job_id)
+        self._wake()
+
+    def _wake(self) -> None:
         with suppress(OSError):
-            self._bell.send(b".")
+            self._wake_writer.send(b".")
 
     def close(self) -> None:
         """Running jobs go back to the queue, for the next server to resume."""
         self._stopping = True
-        self.wake()
+        self._wake()
         self._thread.join()
         self._verdicts += [Verdict(searcher.lease) for searcher in self._busy() if searcher.lease]
         with suppress(StorageError):  # their leases will run out instead
@@ -90,8 +105,8 @@ class Supervisor:
             searcher.child.connection.close()
         for searcher in self._searchers:
             searcher.child.end(max(deadline - time.monotonic(), 0) if searcher.ready else 0)
-        self._alarm.close()
-        self._bell.close()
+        self._wake_reader.close()
+        self._wake_writer.close()
 
     def _run(self) -> None:
         while not self._stopping:
@@ -124,18 +139,18 @@ class Supervisor:
         searcher.child.end(patience)
 
     def _keep_warm(self) -> None:
-        """A spare is not started whenever one is taken, because its imports would disturb the timings."""
+        """Keep the warm processes running. Busy ones count, since a spare's imports would disturb their timings."""
         now, warm = time.monotonic(), self._settings.warm_searches
         while len(self._searchers) < warm and now >= self._next_warm_up:
-            self._spawn(warm=self._reserved is None)
+            self._spawn(warm=not self.own_jobs_only)
         for searcher in self._searchers[warm:]:
             if not searcher.lease and now - searcher.last_needed > IDLE_SECONDS:
                 self._retire(searcher, GRACE_SECONDS)
 
     def _listen(self) -> None:
-        heard = wait([self._alarm, *(searcher.child.connection for searcher in self._searchers)], TICK_SECONDS)
-        if self._alarm in heard:
-            self._alarm.recv(4096)
+        heard = wait([self._wake_reader, *(searcher.child.connection for searcher in self._searchers)], TICK_SECONDS)
+        if self._wake_reader in heard:
+            self._wake_reader.recv(4096)
         for searcher in [searcher for searcher in self._searchers if searcher.child.connection in heard]:
             try:
                 error = searcher.child.receive()
@@ -150,25 +165,21 @@ class Supervisor:
                 self._verdicts.append(Verdict(searcher.lease, error))
                 searcher.lease = None
             searcher.ready, searcher.last_needed = True, time.monotonic()
+            if searcher.has_had_model and not searcher.lease:  # only its exit gives back all the memory that it took
+                self._retire(searcher, GRACE_SECONDS)
+                self._next_warm_up = math.inf if self.own_jobs_only else 0.0
 
     def _settle(self) -> None:
         while self._verdicts:
             verdict = self._verdicts[0]
-            with suppress(LeaseLost), self._database.write(exclusive=True) as session:
-                job = leases.hold(session, verdict.lease)
-                job.deaths += verdict.death is not None
-                if verdict.error:
-                    endings.fail(session, job, verdict.error)
-                elif job.deaths >= DEATHS:
-                    endings.fail(session, job, f"the search died {DEATHS} times in a row; it last {verdict.death}")
-                else:
-                    leases.release(job)
+            with suppress(LeaseLost):  # the job may have failed because the disk is full, and that must be recorded
+                space.freeing(self._database, partial(_record, verdict))
             del self._verdicts[0]
             log.info("attempt ended", extra={"job": verdict.lease.job_id, "error": verdict.error or verdict.death})
             self._on_ended()
 
     def _check_leases(self) -> None:
-        """A search renews its own lease once it has started. One that has lost it and goes on is stuck."""
+        """Renew the leases of searches that are still starting, and kill any that goes on after losing its lease."""
         for searcher in self._busy():
             assert searcher.lease
             with suppress(LeaseLost), self._database.read() if searcher.ready else self._database.write() as session:
@@ -188,7 +199,7 @@ class Supervisor:
 
     def _start_job(self, members: list[Member]) -> bool:
         running = len(self._busy())
-        if self._stopping or running >= self._settings.searches + SHORT_LANES:
+        if self._stopping or running >= self._settings.searches + SHORT_SLOTS:
             return False
         idle = [searcher for searcher in self._searchers if not searcher.lease]
         if not idle and sum(not searcher.ready for searcher in self._searchers) >= STARTING:
@@ -209,6 +220,18 @@ class Supervisor:
         if lease:
             searcher = max(idle, key=lambda searcher: searcher.ready) if idle else self._spawn(warm=False)
             searcher.lease, searcher.target, searcher.last_needed = lease, job.target, time.monotonic()
+            searcher.has_had_model = job.kind == "model"
             searcher.child.send(lease)
             log.info("attempt started", extra={"job": job.id, "attempt": lease.epoch, "pid": searcher.child.pid})
         return True
+
+
+def _record(verdict: Verdict, session: Session) -> None:
+    job = leases.hold(session, verdict.lease)
+    job.deaths += verdict.death is not None
+    if verdict.error:
+        endings.fail(session, job, verdict.error)
+    elif job.deaths >= DEATHS:
+        endings.fail(session, job, f"the search died {DEATHS} times in a row; it last {verdict.death}")
+    else:
+        leases.release(job)

@@ -1,7 +1,10 @@
 """The steps of a job's life, each in its own transaction."""
 
-from db import endings, jobs, leases, tables
+from random import Random
+
+from db import blobs, endings, jobs, leases, tables
 from tests.service.seeding import DEVICE, STEPS, job_columns
+from tuner.records import HashedFile
 
 KINDS = [("cpu", DEVICE["kind"])]
 
@@ -26,8 +29,9 @@ def begin(database, size=64, device=DEVICE, **columns):
     return claim(database, job, device)
 
 
-def found(cost):
-    return tables.Checkpoint(cost={"value": cost, "unit": "seconds", "spread": 0.0}, schedule=STEPS, bundle=b"zip")
+def found(cost, weights_id=None):
+    cost = {"value": cost, "unit": "seconds", "spread": 0.0}
+    return tables.Checkpoint(cost=cost, schedule=STEPS, bundle=b"zip", weights_id=weights_id)
 
 
 def measure(database, lease, *costs):
@@ -36,8 +40,9 @@ def measure(database, lease, *costs):
         trial = tables.Trial(state="succeeded" if cost else "wrong", cost=cost, **made)
         with database.write() as session:
             job = leases.hold(session, lease)
-            leases.add_trial(session, job, trial)
-            leases.keep(session, job, found(cost) if cost else None)
+            leases.add_trial(session, job, trial, tables.Search.of(job))
+            if cost:
+                leases.keep(session, job, found(cost))
 
 
 def finish(database, lease, cost, won=True):
@@ -58,3 +63,24 @@ def cancel(database, id):
         job = session.get(tables.Job, id)
         endings.cancel(session, job)
         return job
+
+
+def random_file(folder, seed, size=blobs.CHUNK_BYTES * 5 // 2):
+    (path := folder / f"file-{seed}").write_bytes(Random(seed).randbytes(size))
+    return HashedFile.of(path)
+
+
+def stored_model(database, weights, size=64):
+    """The kernel of a model's job that has ended."""
+    with blobs.storing(database, [weights]) as blob_ids:
+        lease = begin(database, size, kind="model")
+        with database.write(exclusive=True) as session:
+            job = leases.hold(session, lease)
+            endings.succeed(session, job, found(1.0, *blob_ids(session)), True, "trials")
+    return get(database, job.kernel_id, tables.Kernel)
+
+
+def weights_of(database, kernel):
+    with database.read() as session:
+        blob = session.get(tables.Blob, session.get(tables.Kernel, kernel.id).weights_id)
+    return b"".join(blobs.read(database, blob))

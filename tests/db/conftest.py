@@ -2,8 +2,9 @@ from contextlib import closing
 
 import pytest
 
+from db import blobs
 from db.schema import open_database
-from db.tables import Base
+from db.tables import Base, Blob
 
 
 @pytest.fixture(scope="module")
@@ -16,5 +17,7 @@ def _migrated(new_database_url):
 def database(_migrated):
     with _migrated.write() as session:
         for table in reversed(Base.metadata.sorted_tables):
-            session.execute(table.delete())
+            if table is not Blob.__table__:
+                session.execute(table.delete())
+    blobs.collect(_migrated)
     return _migrated

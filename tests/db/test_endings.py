@@ -1,6 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 
-from db import jobs, kernels, tables
+from db import deleting, jobs, kernels, tables
 from db.paging import Slice
 from tests.db.acts import add, begin, cancel, finish, get, measure, tuned
 from tests.service.seeding import STEPS
@@ -60,13 +60,14 @@ def test_deleting_jobs_keeps_best_kernels_and_those_in_use(database):
     first, pointing, last = tuned(database, 3.0), tuned(database, 4.0, won=False), tuned(database, 1.0)
 
     def remove(*doomed):
-        with database.write(exclusive=True) as session:
-            jobs.remove(session, [job.id for job in doomed])
+        for job in doomed:
+            deleting.delete_job(database, job)
+        with database.read() as session:
             assert not any(jobs.trials(session, job.id, Slice(1)).items for job in doomed)
 
     remove(first, last)
     assert stored(database) == [last.kernel_id, pointing.own_kernel_id, first.kernel_id]
     remove(pointing)
     assert stored(database) == [last.kernel_id]
-    assert get(database, last.kernel_id, tables.Kernel).job_id is None
+    assert get(database, last.kernel_id, tables.Kernel).existing_job_id is None
     assert add(database).id > last.id

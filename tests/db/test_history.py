@@ -2,6 +2,7 @@ from sqlalchemy import event
 
 from db import history, jobs, leases
 from db.paging import Slice
+from db.tables import Search
 from tests.db.acts import KINDS, begin, get, measure, tuned
 from tests.service.seeding import DEVICE, seed
 
@@ -10,7 +11,7 @@ OTHER = DEVICE | {"kind": "other"}
 
 def costs(database, query, lease):
     with database.read() as session:
-        return [trial.cost for trial in query(session, get(database, lease.job_id))]
+        return [trial.cost for trial in query(session, Search.of(get(database, lease.job_id)))]
 
 
 def test_earlier_trials_are_the_best_and_then_the_latest(database, monkeypatch):
@@ -51,7 +52,7 @@ def test_no_frequent_query_scans_a_growing_table(database):
     event.listen(database.engine, "before_cursor_execute", note)
     with database.read() as session:
         for query in (history.own, history.earlier, history.seeds, history.training):
-            query(session, job)
+            query(session, Search.of(job))
         leases.next_job(session, KINDS, short_only=False)
         jobs.queue_length(session)
         jobs.find(session, Slice(10), state="failed")

@@ -2,7 +2,9 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from hashlib import sha256
 from pathlib import Path
+from random import Random
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -10,11 +12,11 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import select, text
 
-from db import jobs, schema, tables
+from db import blobs, jobs, schema, tables
 from db.database import Database, DiskFull, StorageError, Unreachable
 from db.paging import Slice
-from service.api import responses
 from service.jobs import conversions
+from service.operations import views
 from tests.db.acts import add, begin, get, measure
 from tests.postgres import free_port
 from tests.service.seeding import job_columns
@@ -23,7 +25,8 @@ from tests.service.seeding import job_columns
 def test_the_migrations_make_the_tables_that_the_code_uses(database):
     assert ScriptDirectory(str(schema.MIGRATIONS)).get_heads() == [schema.REVISION]
     with database.engine.connect() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), tables.Base.metadata) == []
+        context = MigrationContext.configure(connection, opts={"include_name": lambda name, *_: name != "reserve"})
+        assert compare_metadata(context, tables.Base.metadata) == []
 
 
 def test_servers_may_start_at_once_on_an_empty_database(new_database_url):
@@ -54,13 +57,27 @@ def test_a_database_of_each_revision_still_opens(revision, tmp_path):
     with closing(sqlite3.connect(tmp_path / "old.db")) as connection:
         connection.executescript((Path(__file__).parents[1] / f"formats/database-{revision}.sql").read_text())
     with closing(schema.open_database(f"sqlite:///{tmp_path}/old.db")) as database, database.read() as session:
-        done, running = (responses.job(job, ()) for job in reversed(jobs.find(session, Slice(10)).items))
-        kernel = responses.kernel(session.get(tables.Kernel, int(done.kernel_id)))
-        history, _ = conversions.history_of(session, session.get(tables.Job, int(running.id)))
+        done, running = (views.job(job, ()) for job in reversed(jobs.find(session, Slice(10)).items))
+        kernel = views.kernel(session.get(tables.Kernel, int(done.kernel_id)))
+        history, _ = conversions.history_of(session, tables.Search.of(session.get(tables.Job, int(running.id))))
         assert session.scalar(select(tables.Token.name)) == "reader"
     assert (done.state, done.trials_done, running.state) == ("succeeded", 2, "running")
     assert (kernel.is_best, kernel.cost, kernel.device.cores) == (True, 0.001, 4)
     assert (len(history.own), len(history.earlier), history.incumbent.bundle) == (1, 2, b"zip")
+
+
+def test_an_unfinished_upload_becomes_a_blob(new_database_url):
+    url, content = new_database_url(), Random(0).randbytes(blobs.CHUNK_BYTES + 7)
+    with closing(Database(url)) as database, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(schema, "REVISION", "0002")
+        schema.open_database(url).close()
+        uploads = [{"id": add(database, kind="model").id, "content": content} for _ in range(2)]
+        with database.write() as session:
+            session.execute(text("INSERT INTO uploads VALUES (:id, :content)"), uploads)
+    with closing(schema.open_database(url)) as database, database.read() as session:
+        [blob], files = session.scalars(select(tables.Blob)), session.scalars(select(tables.ModelFile))
+        assert [(file.location, file.blob_id) for file in files] == [("", blob.id)] * 2
+        assert (b"".join(blobs.read(database, blob)), blob.sha256) == (content, sha256(content).hexdigest())
 
 
 def test_any_text_and_any_number_can_be_stored(database):

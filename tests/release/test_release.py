@@ -159,7 +159,6 @@ def test_a_bundle_gives_the_same_results_and_can_be_saved_again(old, name, tmp_p
         np.testing.assert_array_equal(result(copy, name), old.outputs[name])
 
 
-@pytest.mark.xfail(reason="lookup passes over the kernels of an earlier compiler version")
 @pytest.mark.parametrize("name", ["dense", "peak"])
 def test_lookup_finds_a_stored_kernel(old, today, name):
     assert_agrees(today.client.lookup(JOBS[name]["source"], JOBS[name]["params"]), name, old)

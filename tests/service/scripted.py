@@ -10,9 +10,10 @@ import time
 from contextlib import contextmanager
 from itertools import count
 
-from compiler.frontend import computation_key, parse
+from compiler.frontend import parse
 from db.database import Database
 from service.jobs.attempt import attempt_job
+from service.jobs.kernel_attempt import KernelAttempt
 from tilewright.bundle import Bundle
 from tuner.records import Built, Cost, Outcome, Trial, TrialState
 
@@ -48,10 +49,6 @@ def bundle(cost):
 class Bench:
     def compare(self, task, bundles, seconds, stop):
         return [Cost(float(Bundle.read(content).file("source"))) for content in bundles]
-
-
-def kernel_key(task, device):
-    return f"{computation_key(parse(task.source, task.params))}-{device.kind}-{task.threads}-{task.rewrites}"
 
 
 def run_job(task, plan, bench, history, observer):
@@ -94,7 +91,7 @@ def run_job(task, plan, bench, history, observer):
 @contextmanager
 def searcher(settings, warm):
     database = Database(settings.database)
-    yield lambda lease: attempt_job(database, lease, None, lambda attempt: attempt.run(Bench(), run_job, kernel_key))
+    yield lambda lease: attempt_job(database, lease, lambda attempt: KernelAttempt(attempt, None).run(Bench(), run_job))
 
 
 if __name__ == "__main__":

@@ -1,8 +1,15 @@
 """The Python client against a real server and the real tuner."""
 
+from contextlib import closing
+
 import numpy as np
 import pytest
 
+import compiler
+import tilewright
+from db import tables
+from db.database import Database
+from service.settings import Settings
 from tests.postgres import free_port
 from tilewright.client import Client, JobFailed, ServiceError
 
@@ -29,6 +36,22 @@ def test_a_tuned_kernel_is_right_and_is_found_again_under_other_names(server):
     assert (parts["source"].text, parts["schedule"].json()) == (kernel.source, kernel.schedule)
     assert parts["manifest"].json() == kernel.manifest and "def run():" in parts["loops"].text
     assert record.gflops == pytest.approx(record.flops / record.cost / 1e9) and record.speedup >= 1
+
+
+def test_an_earlier_compilers_kernel_is_fetched_and_starts_the_next_search(server):
+    source, steps = SOURCE.replace("layer", "aged"), [{"op": "split", "stage": "Y", "loop": "i", "factor": 7}]
+    params = {"M": 21, "K": 5, "N": 3}
+    old = server.client.wait(server.client.submit(source, params, schedule=steps))
+    server.client.delete(old)  # with its trials, so that only the schedule is left
+    with closing(Database(Settings(home=server.home).database)) as database, database.write() as session:
+        kernel = session.get(tables.Kernel, int(old.kernel_id))
+        kernel.compiler_version, kernel.key, kernel.best_for = compiler.VERSION - 1, "earlier", "earlier"
+    assert server.client.lookup(source, params).schedule == steps
+
+    new = server.client.wait(server.client.submit(source, params, trials=2))
+    assert steps in [trial.schedule for trial in server.client.items(f"jobs/{new.id}/trials")]
+    assert server.http.post("/v1/kernels/lookup", json=new.request).json()["id"] == new.kernel_id != old.kernel_id
+    assert tilewright.load(server.client.bundle(old.kernel_id)).schedule == steps
 
 
 def test_errors_carry_their_causes(server):

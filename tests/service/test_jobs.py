@@ -178,6 +178,18 @@ def test_lists_filter_and_page_by_key(scripted):
     assert not list(scripted.client.items("jobs", q="%")) and not list(scripted.client.items("jobs", name="\0"))
 
 
+def test_a_deleted_kernel_is_gone_and_its_job_stays(scripted):
+    job = run(scripted, size=9030, trials=1)
+    again = under_way(scripted, size=9030)
+    assert scripted.http.delete(f"/v1/kernels/{job.kernel_id}").status_code == 409
+    own_id = scripted.client.cancel(again).own_kernel_id
+    scripted.client.delete_kernel(job.kernel_id)
+    assert scripted.http.delete(f"/v1/kernels/{job.kernel_id}").status_code == 404
+    assert [kernel.id for kernel in scripted.client.items("kernels", key=job.key)] == [own_id]
+    assert (scripted.client.job(job).state, scripted.client.job(job).kernel_id) == ("succeeded", None)
+    assert scripted.client.kernel(run(scripted, size=9030, trials=1).kernel_id).is_best
+
+
 def test_deleting_and_pruning_leave_best_kernels(scripted):
     done, running = run(scripted, trials=1), under_way(scripted)
     assert scripted.http.delete(f"/v1/jobs/{running.id}").status_code == 409

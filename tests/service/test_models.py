@@ -1,6 +1,9 @@
 """Models through a real server and the real tuner."""
 
+import subprocess
+import sys
 from contextlib import closing
+from http.client import HTTPConnection
 
 import numpy as np
 import onnx
@@ -10,12 +13,17 @@ from sqlalchemy import func, select, update
 import tilewright
 from db import tables
 from db.database import Database
+from db.space import RESERVE_BYTES
+from service import scratch
 from service.cli import main
+from service.local import local_client
+from service.settings import Settings
 from tests.compiler.onnx.building import written
 from tests.compiler.onnx.samples import classified, classifier
 from tests.postgres import free_port, new_database
-from tests.service.processes import Server, Worker, eventually
+from tests.service.processes import Server, Worker, environment, eventually
 from tilewright.client import ServiceError
+from tilewright.uploads import ModelUpload, external_files
 
 BATCH = {"batch": 3}
 
@@ -73,7 +81,7 @@ def test_a_job_on_a_worker_resumes_after_its_server_is_killed(tmp_path, postgres
         assert len({trial.source_digest for trial in trials}) == len(trials) == 10
         assert_runs(server.client.bundle(ended.kernel_id), model)
         with database.read() as session:
-            assert session.scalar(select(func.count()).select_from(tables.Upload)) == 0
+            assert session.scalar(select(func.count()).select_from(tables.ModelFile)) == 0
 
 
 def test_bad_uploads_are_refused_with_their_causes(server):
@@ -92,24 +100,100 @@ def test_bad_uploads_are_refused_with_their_causes(server):
     assert "multipart form" in server.http.post("/v1/models", content=good).json()["detail"]
 
 
-def test_an_oversized_upload_is_refused(tmp_path):
+def test_an_oversized_upload_is_refused_before_it_is_read(tmp_path):
+    with (huge := tmp_path / "huge.onnx").open("wb") as file:
+        file.truncate(1 << 40)  # sparse, and far more than could be sent or read
     with Server(tmp_path, scripted=True, max_model_bytes=1000, max_body_bytes=1000) as server:
-        for size in (1001, 100_000):
+        for model in (bytes(1001), bytes(100_000), huge):
             with pytest.raises(ServiceError, match="limit") as raised:
-                server.client.submit_model(bytes(size))
+                server.client.submit_model(model)
             assert raised.value.status == 413
+        with closing(HTTPConnection(server.url.removeprefix("http://"))) as connection:
+            connection.request("POST", "/v1/models", headers={"Content-Length": str(1 << 40)})  # and no body
+            assert connection.getresponse().status == 413
+    with local_client(Settings(home=tmp_path), runs_jobs=False) as client, pytest.raises(ServiceError, match="limit"):
+        client.submit_model(huge)
 
 
-def test_the_command_line_reads_external_weights_that_an_upload_may_not(server, tmp_path, capsys):
-    path, out = tmp_path / "net.onnx", tmp_path / "net.zip"
-    onnx.save(classifier(32), path, save_as_external_data=True, location="net.data", size_threshold=0)
-    with pytest.raises(ServiceError, match="external files"):
-        server.client.submit_model(path, BATCH)
+@pytest.fixture
+def external(tmp_path):
+    """The path of a model whose weights lie in a file with an awkward name."""
+    (tmp_path / "net/sub").mkdir(parents=True)
+    path = tmp_path / "net/net.onnx"
+    onnx.save(classifier(32), path, save_as_external_data=True, location='sub/the "wé"; ights', size_threshold=0)
+    return path
 
-    assert main(["show", str(path), "-p", "batch=3"]) == 0 and "def softmax_1(" in capsys.readouterr().out
-    command = ["tune", str(path), "-p", "batch=3", "--trials", "0", "--out", str(out), "--server", server.url]
-    assert main(command) == 0 and "matmul_add_relu_1  2" in capsys.readouterr().out
+
+def test_external_data_is_found_beside_the_model_and_uploaded(server, external, tmp_path, capsys):
+    assert main(["show", str(external), "-p", "batch=3"]) == 0 and "def softmax" in capsys.readouterr().out
+    out = tmp_path / "net.zip"
+    command = ["tune", str(external), "-p", "batch=3", "--trials", "0", "--out", str(out), "--server", server.url]
+    assert main(command) == 0
     assert_runs(out, classifier(32))
 
-    (tmp_path / "net.data").unlink()
+    next((external.parent / "sub").iterdir()).unlink()
     assert main(command) == 1 and "external weights cannot be read" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("location", ["../secret", "{folder}/secret", "link", "sub/../../secret", "a\0b"])
+def test_a_location_never_leaves_the_models_folder(external, tmp_path, location):
+    (tmp_path / "secret").write_bytes(b"weights")
+    (external.parent / "link").symlink_to(tmp_path / "secret")
+    external.write_text(location := location.format(folder=tmp_path))
+    with pytest.raises(ValueError, match="outside the model's folder"):
+        external_files(external, [location])
+
+
+def test_a_server_cannot_ask_for_a_file_that_the_model_does_not_name(external):
+    (external.parent / "notes.txt").touch()
+    with pytest.raises(ValueError, match="not named by the model"):
+        external_files(external, ["notes.txt"])
+
+
+def test_the_parts_of_an_upload_must_be_those_that_the_model_names(server, external, tmp_path):
+    def detail(*parts, status=422):
+        reply = server.http.post("/v1/models", files=parts)
+        assert reply.status_code == status
+        return reply.json()
+
+    model = ("model", ("net.onnx", external.read_bytes()))
+    stray = ("data", (str(tmp_path / "stray"), b"weights"))
+    assert detail(model, stray)["missing_files"] == ['sub/the "wé"; ights'] and not (tmp_path / "stray").exists()
+    assert "twice" in detail(model, stray, stray)["detail"]
+    assert "multipart form" in detail(model, ("weights", ("w", b"")))["detail"]
+    headers, content = ModelUpload("net", b"model", {}).form()
+    del headers["Content-Length"]
+    assert server.http.post("/v1/models", content=b"".join(content)[:-20], headers=headers).status_code == 400
+
+
+def test_local_tuning_stores_weights_once_and_deleting_frees_them(tmp_path):
+    """It runs in a process of its own, to see what that imports."""
+    home = tmp_path / "home"
+    onnx.save(classifier(1024), path := tmp_path / "net.onnx", save_as_external_data=True, location="net.data")
+    weights = (tmp_path / "net.data").stat().st_size
+    script = "import sys, service.cli as cli; sys.exit(cli.main(sys.argv[1:]) or 'starlette' in sys.modules)"
+
+    def size_after(*words):
+        (scratch := tmp_path / "scratch").mkdir(exist_ok=True)
+        variables = environment(home) | {"TMPDIR": str(scratch)}
+        subprocess.run([sys.executable, "-c", script, *map(str, words)], env=variables, check=True)
+        assert not list(scratch.glob("*.scratch"))
+        return sum(file.stat().st_size for file in home.glob("tilewright.db*")) - RESERVE_BYTES
+
+    tune = ["tune", path, "-p", "batch=3", "--trials", "0", "--out", tmp_path / "net.zip"]
+    first, second = size_after(*tune), size_after(*tune)
+    assert weights < first <= second < 1.3 * weights
+    assert_runs(tmp_path / "net.zip", classifier(1024))
+    with local_client(Settings(home=home), runs_jobs=False) as client:
+        [stored] = [kernel.id for kernel in client.items("kernels") if kernel.kind == "model"]
+    assert size_after("kernels", "delete", stored) < 0.3 * weights
+
+
+def test_a_killed_process_leaves_no_scratch_folder_for_good(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    (abandoned := tmp_path / "tilewright-dead.scratch").mkdir()
+    (abandoned / "weights").touch()
+    with scratch.scratch_folder() as in_use:
+        scratch.remove_abandoned()
+        assert list(tmp_path.iterdir()) == [in_use]
+    assert not list(tmp_path.iterdir())

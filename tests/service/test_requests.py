@@ -12,6 +12,7 @@ from db.database import Database
 from db.schema import open_database
 from service import logs
 from service.api.app import create_app
+from service.operations.service import open_service
 from service.settings import Settings
 from tests.postgres import free_port
 from tests.service.scripted import request
@@ -25,7 +26,8 @@ def application(home, database=None, **changes):
     settings = Settings(home=home, cluster="127.0.0.1:0", **changes)
     with (
         closing(database or open_database(settings.database)) as database,
-        TestClient(create_app(settings, database, None), LOOPBACK) as http,
+        open_service(settings, database, None) as service,
+        TestClient(create_app(service), LOOPBACK) as http,
     ):
         http.database = database
         yield http

@@ -1,4 +1,4 @@
-"""Rows of the database as the API's models."""
+"""Rows of the database as the records that users see."""
 
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -13,9 +13,9 @@ from service.jobs import availability
 M = TypeVar("M", bound=BaseModel)
 
 
-def _view(model: type[M], row: object, **derived: object) -> M:
+def _view(schema: type[M], row: object, **derived: object) -> M:
     """Fields that are not derived are the row's columns of the same names."""
-    return model(**{name: getattr(row, name) for name in model.model_fields if name not in derived}, **derived)
+    return schema(**{name: getattr(row, name) for name in schema.model_fields if name not in derived}, **derived)
 
 
 def _cost(stored: dict[str, Any]) -> dict[str, Any]:
@@ -26,7 +26,7 @@ def _billions_a_second(amount: float, cost: dict[str, Any] | None) -> float | No
     return amount / cost["value"] / 1e9 if cost and cost["value"] and cost["unit"] == "seconds" else None
 
 
-def _standing(row: tables.Job | tables.Kernel, cost: dict[str, Any] | None) -> dict[str, object]:
+def _speed(row: tables.Job | tables.Kernel, cost: dict[str, Any] | None) -> dict[str, object]:
     return {
         "baseline": row.baseline and _cost(row.baseline),
         "speedup": row.baseline["value"] / cost["value"] if row.baseline and cost and cost["value"] else None,
@@ -53,7 +53,7 @@ def job(
         waiting_for=availability.waiting_for(online, row.target, row.device_kind)
         if row.state in tables.UNFINISHED
         else None,
-        **_standing(row, row.best),
+        **_speed(row, row.best),
     )
 
 
@@ -72,12 +72,13 @@ def kernel(row: tables.Kernel) -> schemas.Kernel:
     return _view(
         schemas.Kernel,
         row,
+        job_id=row.existing_job_id,
         is_best=row.best_for is not None,
         approximations=approximations(row.schedule),
         gbps=_billions_a_second(row.bytes_moved, row.cost),
         roofline=_roofline(row),
         **_cost(row.cost),
-        **_standing(row, row.cost),
+        **_speed(row, row.cost),
     )
 
 

@@ -1,0 +1,93 @@
+"""Deleting jobs and kernels. It works on a full disk, in short transactions, and hands the space back."""
+
+from collections.abc import Collection
+from functools import partial
+
+from sqlalchemy import ColumnElement, delete, exists, select, update
+from sqlalchemy.orm import Session
+
+from db import blobs, space
+from db.columns import Now
+from db.database import Database
+from db.tables import UNFINISHED, Job, Kernel, Trial
+
+_JOBS_AT_ONCE = 50
+_TRIALS_AT_ONCE = 250
+_KERNELS_AT_ONCE = 50
+
+
+class InUse(Exception):
+    """What was to be deleted is needed by a job that has not ended."""
+
+
+def prune(database: Database, seconds_ago: float) -> int:
+    """Delete the jobs that ended at least that long ago, as `delete_job` does, and count them."""
+    deleted = 0
+    while True:
+        with database.read() as session:
+            old = select(Job.id).where(Job.finished_at <= Now() - seconds_ago).limit(_JOBS_AT_ONCE)
+            ids = session.scalars(old).all()
+        _delete_jobs(database, ids)
+        deleted += len(ids)
+        if len(ids) < _JOBS_AT_ONCE:
+            reclaim(database)
+            return deleted
+
+
+def delete_job(database: Database, job: Job) -> None:
+    """Delete a job with its trials, and those of its kernels that are no key's best and no other job's answer."""
+    if job.state in UNFINISHED:
+        raise InUse(f"job {job.id} is {job.state}; cancel it first")
+    _delete_jobs(database, [job.id])
+    reclaim(database)
+
+
+def delete_kernel(database: Database, kernel: Kernel) -> None:
+    """Delete a kernel, and its weights unless another shares them. Jobs that answered with it stay, with no kernel."""
+
+    def remove(session: Session) -> None:
+        for job in session.scalars(select(Job).where(Job.state.in_(UNFINISHED), Job.key.is_not(None))):
+            if job.key == kernel.best_for or kernel.id in (part["kernel_id"] for part in job.parts or ()):
+                raise InUse(f"job {job.id} is {job.state} and uses kernel {kernel.id}; cancel it first")
+        for column in (Job.kernel_id, Job.own_kernel_id):
+            session.execute(update(Job).where(column == kernel.id).values({column: None}))
+        session.execute(delete(Kernel).filter_by(id=kernel.id))
+
+    space.freeing(database, remove)
+    reclaim(database)
+
+
+def reclaim(database: Database) -> None:
+    if not blobs.collect(database):  # which shrinks the database if it finds anything
+        space.shrink(database)
+
+
+def _delete_jobs(database: Database, ids: Collection[int]) -> None:
+    """The bulk goes first, a little at a time. If that is interrupted, deleting the jobs again finishes it."""
+    for step in (_delete_some_trials, _delete_some_kernels):
+        while space.freeing(database, partial(step, ids=ids)):
+            pass
+
+    def finish(session: Session) -> None:
+        answers = session.scalars(select(Job.kernel_id).where(Job.id.in_(ids))).all()
+        owned = session.scalars(select(Job.own_kernel_id).where(Job.id.in_(ids))).all()
+        session.execute(delete(Job).where(Job.id.in_(ids)))
+        session.execute(delete(Kernel).where(Kernel.id.in_([*answers, *owned]), _is_spare()))
+
+    space.freeing(database, finish)
+
+
+def _delete_some_trials(session: Session, ids: Collection[int]) -> int:
+    some = select(Trial.id).where(Trial.job_id.in_(ids)).limit(_TRIALS_AT_ONCE)
+    return session.connection().execute(delete(Trial).where(Trial.id.in_(some))).rowcount
+
+
+def _delete_some_kernels(session: Session, ids: Collection[int]) -> int:
+    """A model's job stores a kernel for each of its parts, and another whenever it finds a better one."""
+    some = select(Kernel.id).where(Kernel.job_id.in_(ids), _is_spare()).limit(_KERNELS_AT_ONCE)
+    return session.connection().execute(delete(Kernel).where(Kernel.id.in_(session.scalars(some).all()))).rowcount
+
+
+def _is_spare() -> ColumnElement[bool]:
+    is_answer = exists().where(Job.kernel_id == Kernel.id) | exists().where(Job.own_kernel_id == Kernel.id)
+    return Kernel.best_for.is_(None) & ~is_answer

@@ -1,0 +1,127 @@
+"""A client that needs no server. It calls the service's operations directly, on this machine's database."""
+
+import json
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError, validate_call
+
+from db.tables import UNFINISHED
+from service.errors import Refusal, explain
+from service.jobs.fleet import open_fleet
+from service.operations.catalog import Catalog
+from service.operations.jobs import Jobs
+from service.operations.kernels import Kernels
+from service.operations.service import EXPECTED_ERRORS, Service, as_refusal, open_service
+from service.schemas import Job, JobRequest, ModelRequest
+from service.scratch import scratch_folder, write_file
+from service.settings import Settings
+from service.storage import open_storage
+from tilewright.client import Client, Query, Record, ServiceError
+from tilewright.uploads import ModelUpload
+
+_POLL_SECONDS = 0.5  # matters only for a job that another process ends
+
+
+@contextmanager
+def local_client(settings: Settings, runs_jobs: bool) -> Iterator["LocalClient"]:
+    """It runs only the jobs that are submitted through it, and leaves the others in the database to their servers."""
+    settings = settings.model_copy(update={"cluster": None, "warm_searches": 1})
+    with ExitStack() as stack:
+        database = stack.enter_context(closing(open_storage(settings)))
+        fleet = stack.enter_context(closing(open_fleet(settings))) if runs_jobs else None
+        yield LocalClient(stack.enter_context(open_service(settings, database, fleet, own_jobs_only=True)))
+
+
+class LocalClient(Client):
+    """It has every method of `Client`, and replaces only the three that speak HTTP."""
+
+    def __init__(self, service: Service) -> None:
+        self._jobs, self._kernels, self._catalog = Jobs(service), Kernels(service), Catalog(service)
+        self._ending = threading.Event()
+        service.listeners.append(self._ending.set)
+
+    def close(self) -> None:
+        """`local_client` closes all that this uses."""
+
+    def _call(
+        self, method: str, path: str, query: Query = None, body: object = None, key: str | None = None, wait: float = 0
+    ) -> Record:
+        with _as_service_errors():
+            operation, arguments = self._operation(method, path, body, key)
+            return _record(validate_call(operation)(*arguments, **query) if query else operation(*arguments))
+
+    def _upload(self, upload: ModelUpload, key: str | None) -> Record:
+        with _as_service_errors(), scratch_folder() as folder:
+            request = ModelRequest.model_validate(upload.options)
+            onnx = upload.onnx if isinstance(upload.onnx, Path) else write_file(folder / "onnx", [upload.onnx]).path
+            return _record(self._jobs.submit_model(request, upload.name, onnx, upload.data, key))
+
+    def _fetch(self, kernel_id: str, part: Literal["bundle", "source"]) -> Iterator[bytes]:
+        with _as_service_errors():
+            if part == "source":
+                yield self._kernels.get_source(kernel_id).encode()
+            else:
+                yield from self._kernels.download(kernel_id).chunks
+
+    def _operation(
+        self, method: str, path: str, body: object, key: str | None
+    ) -> tuple[Callable[..., BaseModel | None], Sequence[object]]:
+        jobs, kernels, catalog = self._jobs, self._kernels, self._catalog
+        match method, *path.split("/"):
+            case "POST", "jobs":
+                return jobs.submit_job, [JobRequest.model_validate(body), key]
+            case "POST", "jobs", "prune":
+                return jobs.prune_jobs, []
+            case "POST", "jobs", id, "cancel":
+                return jobs.cancel_job, [id]
+            case "POST", "kernels", "lookup":
+                return kernels.lookup_kernel, [JobRequest.model_validate(body)]
+            case "GET", "jobs", id, "trials":
+                return jobs.list_trials, [id]
+            case "GET", "jobs", id:
+                return self._wait_for_job, [id]
+            case "GET", "kernels", id:
+                return kernels.get_kernel, [id]
+            case "DELETE", "jobs", id:
+                return jobs.delete_job, [id]
+            case "DELETE", "kernels", id:
+                return kernels.delete_kernel, [id]
+        lists: dict[str, Callable[..., BaseModel]] = {
+            "jobs": jobs.list_jobs,
+            "kernels": kernels.list_kernels,
+            "history": catalog.list_history,
+            "operators": catalog.list_operators,
+            "targets": catalog.list_targets,
+            "workers": catalog.list_workers,
+        }
+        if path not in lists:
+            raise Refusal(404, f"there is no list of {path:.40}")
+        return lists[path], []
+
+    def _wait_for_job(self, id: str, wait: float) -> Job:
+        deadline = time.monotonic() + wait
+        while True:
+            self._ending.clear()
+            job = self._jobs.get_job(id)
+            if job.state not in UNFINISHED or (left := deadline - time.monotonic()) <= 0:
+                return job
+            self._ending.wait(min(left, _POLL_SECONDS))
+
+
+def _record(answer: BaseModel | None) -> Record:
+    record: Record = json.loads(answer.model_dump_json() if answer else "{}", object_hook=Record)
+    return record
+
+
+@contextmanager
+def _as_service_errors() -> Iterator[None]:
+    try:
+        yield
+    except (ValidationError, *EXPECTED_ERRORS) as error:
+        refusal = Refusal(422, explain(error.errors())) if isinstance(error, ValidationError) else as_refusal(error)
+        raise ServiceError(refusal.detail, refusal.document()) from None

@@ -1,0 +1,113 @@
+"""Finding, fetching and deleting stored kernels. A whole model is stored as a kernel too."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from db import blobs, deleting, kernels, tables, workers
+from db.paging import Slice
+from service.analysis import definitions
+from service.errors import Refusal
+from service.jobs import availability, conversions
+from service.operations import views
+from service.operations.rows import PAGE_SIZE, Filter, PageSize, PageToken, fetch, paged, window
+from service.operations.service import Service
+from service.schemas import JobRequest, Kernel, Page, Steps, TargetName
+from tilewright.bundle import Bundle
+from tuner.building.packaging import labelled
+
+
+@dataclass(frozen=True)
+class Download:
+    filename: str
+    chunks: Iterator[bytes]
+
+
+@dataclass(frozen=True)
+class Kernels:
+    service: Service
+
+    def list_kernels(
+        self,
+        best: Annotated[bool | None, Field(description="Only those that are, or are not, their key's best.")] = None,
+        target: TargetName | None = None,
+        name: Filter = None,
+        computation: Filter = None,
+        key: Filter = None,
+        device: Filter = None,
+        job_id: Annotated[str | None, Field(pattern=r"^[0-9]{1,18}$")] = None,
+        page_size: PageSize = PAGE_SIZE,
+        page_token: PageToken = "",
+    ) -> Page[Kernel]:
+        """Newest first."""
+        filters = {"target": target, "name": name, "computation": computation, "key": key, "device_kind": device}
+        with self.service.database.read() as session:
+            rows = kernels.find(session, window(page_size, page_token), best, job_id=job_id and int(job_id), **filters)
+            return paged(rows, views.kernel)
+
+    def lookup_kernel(self, request: JobRequest) -> Kernel:
+        """The best stored kernel for a job's computation, target and device. Never tunes.
+
+        If this version of the compiler has built none, it is that of the newest version that has. It may have been
+        tuned under other names; `inputs` and `outputs` give those of this request.
+        """
+        subject = self.service.analyse(request).subject
+        same = {column: subject[column] for column in ("computation", "target", "rewrites")}
+        with self.service.database.read() as session:
+            online = workers.online(session)
+            rows = sorted(kernels.find(session, Slice(1000), True, **same).items, key=lambda row: -row.compiler_version)
+        # With no worker at hand any kind of device will do, so that kernels can be fetched while a cluster is down.
+        kinds = [worker.device_kind for worker in availability.serving(online, request.target, request.device)]
+        for kind in list[str | None](kinds) or [request.device]:
+            for row in rows:
+                if kind in (None, row.device_kind) and row.threads == (request.chosen_threads or row.device["cores"]):
+                    names = {side: subject[side] for side in ("inputs", "outputs")}
+                    return Kernel.model_validate(dict(views.kernel(row)) | names)
+        raise Refusal(404, f"no kernel is stored for this {subject['name']} on {request.target}")
+
+    def get_kernel(self, id: str) -> Kernel:
+        return views.kernel(self._row(id))
+
+    def delete_kernel(self, id: str) -> None:
+        """Delete a kernel or a model, and its weights unless another model shares them."""
+        deleting.delete_kernel(self.service.database, self._row(id))
+
+    def get_schedule(self, id: str) -> Steps:
+        """The steps, which a job takes as its `schedule` or `start` together with the kernel's `definition`."""
+        return self._row(id).schedule
+
+    def get_loops(self, id: str) -> str:
+        """The loop nest that the schedule makes."""
+        row, externs = self._row(id), self.service.settings.externs
+        if row.kind == "model":
+            raise Refusal(404, f"kernel {row.id} is a whole model; each of its kernels has a loop nest of its own")
+        machine = conversions.device(row.device).machine
+        return self.service.analysts.recall(
+            definitions.loop_nest, row.definition, row.params, row.schedule, machine, row.threads, externs
+        )
+
+    def get_source(self, id: str) -> str:
+        """The generated source."""
+        return self._bundle(id)[1].file("source").decode()
+
+    def get_manifest(self, id: str) -> dict[str, Any]:
+        """The bundle's manifest.json."""
+        return self._bundle(id)[1].manifest.fields
+
+    def download(self, id: str) -> Download:
+        """The whole bundle. A model's weights are read from the database as the chunks are asked for."""
+        row, bundle, weights = self._bundle(id)
+        chunks = bundle.stream(blobs.read(self.service.database, weights) if weights else None)
+        return Download(f"{row.name[:80] if row.name.isascii() else 'kernel'}-{row.id}.zip", chunks)
+
+    def _row(self, id: str) -> tables.Kernel:
+        with self.service.database.read() as session:
+            return fetch(session, tables.Kernel, id)
+
+    def _bundle(self, id: str) -> tuple[tables.Kernel, Bundle, tables.Blob | None]:
+        with self.service.database.read() as session:
+            row = fetch(session, tables.Kernel, id)
+            content, weights = row.bundle, session.get(tables.Blob, row.weights_id) if row.weights_id else None
+        return row, labelled(Bundle.read(content), row.schedule), weights

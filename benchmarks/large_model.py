@@ -107,14 +107,16 @@ def main() -> None:
         for number in range(1, options.tunings + 1):
             command = [*COMMAND, "tune", model, "--server", server.url, "--out", bundle, f"--trials={options.trials}"]
             command += ["-p", *options.p] if options.p else []
-            peak = Counter[str]()
+            peak, highest = Counter[str](), Counter[str]()
             with subprocess.Popen(command, env=environment(home), stdout=subprocess.DEVNULL) as tuning:
                 while tuning.poll() is None:
-                    peak = max(peak, memory(), key=Counter.total)
+                    used = memory()
+                    peak, highest = max(peak, used, key=Counter.total), highest | used
                     time.sleep(POLL_SECONDS)
             if tuning.returncode:
                 sys.exit(f"tuning failed\n{server.log.read_text()[-2000:]}")
             report(f"tuning {number}: peak memory", peak.total(), peak)
+            report("  each process's own peak", highest.total(), highest)
             report_settled(f"tuning {number}: memory after")
             report(f"tuning {number}: data folder", size_of(home))
         report(

@@ -1,20 +1,6 @@
-"""Stages, expressions and loop nests as text for people."""
+"""Shows a scheduled program's stages and its loop nests to people. Unlike a definition, this text is never parsed."""
 
-from compiler.ir.expr import (
-    Atom,
-    Binary,
-    Cast,
-    Compare,
-    Const,
-    Expr,
-    Index,
-    Opaque,
-    Pad,
-    Quotient,
-    Read,
-    Select,
-    Unary,
-)
+from compiler.ir.expr import Compare, Expr, Index
 from compiler.ir.loops import (
     Allocate,
     Body,
@@ -33,16 +19,17 @@ from compiler.ir.loops import (
     Shuffle,
     Store,
 )
-from compiler.ir.program import ExternCall, Tensor
+from compiler.ir.program import ExternCall
+from compiler.printer import ATOM, ExpressionPrinter, Spelling, declaration, listed
 from compiler.schedule.bounds import infer_nests
 from compiler.schedule.state import Stage, State, Total
 
 
 def format_stages(state: State) -> str:
     nests = infer_nests(state)
-    lines = [f"input {_declaration(tensor)}" for tensor in state.program.inputs]
+    lines = [f"input {declaration(tensor)}" for tensor in state.program.inputs]
     for stage in state.stages:
-        outputs = ", ".join(map(_declaration, stage.outputs))
+        outputs = ", ".join(map(declaration, stage.outputs))
         if isinstance(stage, ExternCall):
             lines.append(f"stage {outputs} = extern.{stage.function}({', '.join(stage.inputs)})")
             continue
@@ -82,75 +69,43 @@ def format_body(body: Body, depth: int = 1) -> str:
     return text
 
 
-def format_expr(expr: Expr) -> str:
-    match expr:
-        case Const(value):
-            return f"{value:.9g}" if isinstance(value, float) else str(value)
-        case Index(terms, offset):
-            parts = [(c, _atom(atom) if abs(c) == 1 else f"{abs(c)} * {_atom(atom)}") for atom, c in terms]
-            parts.sort(key=lambda part: -abs(part[0]))
-            parts += [(offset, str(abs(offset)))] if offset or not terms else []
-            text = "".join(f" {'-' if sign < 0 else '+'} {part}" for sign, part in parts)
-            return text[3:] if text[1] == "+" else f"-{text[3:]}"
-        case Read(tensor, indices):
-            return f"{tensor}[{', '.join(map(format_expr, indices)) or '()'}]"
-        case Pad(tensor, indices, dtype, _, fill):
-            return f"pad({format_expr(Read(tensor, indices, dtype))}, {format_expr(fill)})"
-        case Load(buffer, offset, block, lanes):
-            table = "" if block is None else f"[{format_expr(block)}]"
-            return f"{buffer.name}{table}[{format_expr(offset)}{f' : +{lanes}' * (lanes > 1)}]"
-        case Cast(value, dtype):
-            return f"{dtype.name}({format_expr(value)})"
-        case Unary(op, value):
-            return f"{op}({format_expr(value)})"
-        case Binary("min" | "max" as op, a, b):
-            return f"{op}({format_expr(a)}, {format_expr(b)})"
-        case Compare(">=", Index(terms, offset), Index((), 0)) if terms and all(c < 0 for _, c in terms):
-            return f"{format_expr(-Index(terms))} < {offset + 1}"
-        case Binary(op, a, b) | Compare(op, a, b):
-            return f"{_operand(a)} {op} {_operand(b)}"
-        case Select(condition, then, otherwise):
-            return f"{_operand(then)} if {format_expr(condition)} else {_operand(otherwise)}"
-        case Total(position):
-            return f"total{position or ''}"
-        case FractionProduct(a, b):
-            return f"fraction_product({format_expr(a)}, {format_expr(b)})"
-        case Exchange(value, distance):
-            return f"exchange({format_expr(value)}, {distance})"
-        case Local(name):
-            return name
-        case Broadcast(value):
-            return format_expr(value)
-        case Shuffle(a, _, chosen):
-            return f"{_operand(a)}[{chosen[0]}{f':{chosen[-1] + 1}' * (len(chosen) > 1)}]"
-    raise AssertionError(f"no text for {expr}")
+class _LoopPrinter(ExpressionPrinter):
+    """Adds the nodes that schedules and lowering make, and leaves out the types of constants."""
+
+    def number(self, constant: Expr) -> Spelling:
+        text, binding = super().number(constant)
+        return text.removesuffix(".0"), binding
+
+    def typed_number(self, constant: Expr) -> Spelling:
+        return self.number(constant)
+
+    def spell(self, expr: Expr) -> Spelling:
+        match expr:
+            case Compare(">=", Index(terms, offset), Index((), 0)) if terms and all(c < 0 for _, c in terms):
+                return super().spell(Compare("<", -Index(terms), Index.of(offset + 1)))
+            case Load(buffer, offset, block, lanes):
+                table = "" if block is None else f"[{self.index(block)}]"
+                return f"{buffer.name}{table}[{self.index(offset)}{f' : +{lanes}' * (lanes > 1)}]", ATOM
+            case Total(position):
+                return f"total{position or ''}", ATOM
+            case FractionProduct(a, b):
+                return f"fraction_product({self.text(a)}, {self.text(b)})", ATOM
+            case Exchange(value, distance):
+                return f"exchange({self.text(value)}, {distance})", ATOM
+            case Local(name):
+                return name, ATOM
+            case Broadcast(value):
+                return self.spell(value)
+            case Shuffle(a, _, chosen):
+                return f"{self.text(a, ATOM)}[{chosen[0]}{f':{chosen[-1] + 1}' * (len(chosen) > 1)}]", ATOM
+        return super().spell(expr)
 
 
-def _operand(expr: Expr) -> str:
-    is_call = isinstance(expr, Binary) and expr.op in ("min", "max")
-    is_sum = isinstance(expr, Index) and len(expr.terms) + bool(expr.offset) > 1
-    return (
-        f"({format_expr(expr)})"
-        if is_sum or (isinstance(expr, Binary | Compare | Select) and not is_call)
-        else format_expr(expr)
-    )
-
-
-def _atom(atom: Atom) -> str:
-    if isinstance(atom, str):
-        return atom
-    if isinstance(atom, Opaque):
-        return _operand(atom.value)
-    return f"({_operand(atom.value)} {'//' if isinstance(atom, Quotient) else '%'} {atom.divisor})"
-
-
-def _declaration(tensor: Tensor) -> str:
-    shape = f"{tensor.dtype.name}[{', '.join(map(str, tensor.shape)) or '()'}]"
-    return f"{tensor.name}: {f'const[{shape}]' if tensor.const else shape}"
+format_expr = _LoopPrinter().index
 
 
 def _formula(stage: Stage) -> str:
-    text = f"[{', '.join(axis.name for axis in stage.axes) or '()'}] = {', '.join(map(format_expr, stage.results))}"
+    text = f"[{listed(axis.name for axis in stage.axes)}] = {', '.join(map(format_expr, stage.results))}"
     if stage.reduction:
         axes = ", ".join(axis.name for axis in stage.reduction.axes)
         text += f", where total = {stage.reduction.reducer.name}[{axes}]({format_expr(stage.terms[0])})"

@@ -29,7 +29,7 @@ class ScheduleError(ValueError):
 
 
 class ModelError(ValueError):
-    """A model that is corrupt, past a limit or not supported. `unsupported` has a line for each node of that kind."""
+    """A model that is corrupt, past a limit or not supported. `unsupported` has a line for each such operator."""
 
     def __init__(self, cause: str, unsupported: Iterable[str] = ()) -> None:
         self.cause, self.unsupported = cause, tuple(unsupported)

@@ -36,7 +36,7 @@ class Network:
     calls: tuple[Call, ...]
     activation_bytes: int
     weights: tuple[Array, ...]  # they lie one after another, each aligned, and may be views of a mapped file
-    # For each input `None`, or the lengths of the axes that its elements index: see `compiler.onnx.indices`.
+    # For each input `None`, or the lengths of the axes that its elements index: see `compiler.graph.index_limits`.
     index_limits: tuple[Any, ...] = ()
 
     @staticmethod

@@ -1,45 +1,44 @@
-"""Working out a node whose inputs are all constants."""
+"""Works out a node that has only constant inputs and no translation, with ONNX's own evaluator.
 
-from functools import lru_cache
+That evaluator has faults, which the check of the whole model would show.
+"""
+
+from collections.abc import Sequence
+from math import prod
 
 import numpy as np
-from onnx import NodeProto
+from onnx import NodeProto, helper
 from onnx.reference import ReferenceEvaluator
 
-from compiler.frontend import parse
-from compiler.ir.program import Program
-from compiler.onnx.printing import Definition
-from compiler.onnx.terms import Array, Kind, Tensor, reachable
+from compiler.graph.limits import Budget
+from compiler.network import Array
 from compiler.onnx.values import Value
-from compiler.reference import evaluate
+
+# For each element of its result, one of these may read a whole operand or window, and may copy it too. The evaluator
+# takes no limits, so they are charged for that worst case. Any other operator is charged for a pass over its tensors.
+_REREADING = {"Conv", "Pool", "MatMul", "Gemm", "Einsum", "Attention", "RNN", "GRU", "LSTM", "Det", "DFT", "STFT"}
+_REREADING |= {"Resize", "Upsample", "LRN", "RoiAlign", "Col2Im"}
+_WORKING_BYTES = 8  # it may compute in f64 or i64
 
 
-def folded(tensor: Tensor, element_type: int) -> Value:
-    """By the reference that checks every kernel, so a node means the same whether or not it is folded."""
-    for stage in reachable([tensor])[0]:
-        stage.order = tuple(range(stage.rank))
-        definition = Definition([stage])
-        program = _parsed(definition.text("constant"))
-        pairs = zip(definition.arguments, program.inputs, strict=True)
-        [result] = evaluate(program, [np.reshape(np.asarray(source.data), read.shape) for source, read in pairs])
-        stage.kind, stage.body, stage.data = Kind.given, None, result.reshape(stage.shape)
-    value = Value.of(tensor, element_type)
-    assert tensor.data is not None
-    with np.errstate(all="ignore"):
-        narrow = value.declared_data()
-    # Weights that were only moved or cast take no more room than the model gives them.
-    is_lossless = narrow is not tensor.data and np.array_equal(narrow, tensor.data)
-    return Value.of(narrow) if is_lossless else value
+def charge(budget: Budget, node: NodeProto, operands: dict[str, Array], results: Sequence[Value]) -> None:
+    """Call this first. A result whose size depends on data is taken to be as large as the largest operand."""
+    largest = max((operand.size for operand in operands.values()), default=1)
+    sizes = [largest if value.shape is None else prod(value.shape) for value in results]
+    kept = sum(size * _element_bytes(value) for size, value in zip(sizes, results, strict=True))
+    if any(word in node.op_type for word in _REREADING):
+        window = prod(extent for a in node.attribute if a.name == "kernel_shape" for extent in a.ints)
+        reads = sum(sizes) * max(largest, window)
+        budget.spend(kept, reads * _WORKING_BYTES, reads)
+    else:
+        budget.spend(kept, largest * _WORKING_BYTES, sum(sizes) + largest)
 
 
-def folded_by_onnx(node: NodeProto, opset: int, operands: dict[str, Array]) -> list[Value]:
-    """For a node that has no translation. ONNX's evaluator has faults, which the whole model's check would show."""
+def evaluated(node: NodeProto, opset: int, operands: dict[str, Array]) -> list[Value]:
     with np.errstate(all="ignore"):
         results = ReferenceEvaluator(node, opsets={node.domain: opset}).run(None, operands)
     return [Value.of(np.asarray(result)) for result in results]
 
 
-@lru_cache(maxsize=1024)
-def _parsed(text: str) -> Program:
-    """Each layer of a network repeats the same arithmetic on shapes."""
-    return parse(text, {})
+def _element_bytes(value: Value) -> int:
+    return helper.tensor_dtype_to_np_dtype(value.element_type).itemsize if value.element_type else _WORKING_BYTES

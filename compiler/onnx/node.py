@@ -1,13 +1,16 @@
-"""A node as its translator sees it, and the table of translators."""
+"""An ONNX node as its translator sees it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from onnx import TensorProto
 
+from compiler.graph.tensors import Shape, Tensor
 from compiler.ir.dtypes import DType
-from compiler.onnx.terms import Array, Shape, Tensor
+from compiler.network import Array
+
+Meaning = TypeVar("Meaning")
 
 _ELEMENT_TYPES = {"FLOAT16": "f16", "BFLOAT16": "bf16", "FLOAT": "f32", "DOUBLE": "f64", "BOOL": "bool", "UINT8": "u8"}
 _ELEMENT_TYPES |= {f"INT{bits}": f"i{bits}" for bits in (8, 16, 32, 64)}
@@ -24,8 +27,8 @@ class Node:
     inputs: list[Tensor | None]
     attributes: dict[str, Any]  # with their defaults
     wanted: list[bool]  # which outputs are named
-    inferred: list[Shape | None]  # their shapes, by ONNX's own inference
-    element_type: int  # of the first, likewise
+    inferred: list[Shape | None]  # the outputs' shapes, by ONNX's own inference
+    element_type: int  # of the first output, by the same inference
 
     def __getitem__(self, position: int) -> Tensor:
         tensor = self.inputs[position]
@@ -33,7 +36,17 @@ class Node:
         return tensor
 
     @property
+    def operands(self) -> list[Tensor]:
+        """The inputs that are given."""
+        return [tensor for tensor in self.inputs if tensor]
+
+    @property
+    def epsilon(self) -> float:
+        return float(self.attributes["epsilon"])
+
+    @property
     def shape(self) -> Shape:
+        """The shape of the first output."""
         if self.inferred[0] is None:
             raise Unsupported("the shape of its result depends on data")
         return self.inferred[0]
@@ -42,38 +55,35 @@ class Node:
         return self.inputs[position] if position < len(self.inputs) else None
 
     def known(self, position: int) -> Array | None:
-        """An optional input that has to be a constant."""
+        """The elements of an input that has to be a constant, or `None` if it is left out."""
         tensor = self.optional(position)
         if tensor and tensor.data is None:
             raise Unsupported(f"its input {position + 1} is not a constant")
         return tensor.data if tensor else None
 
     def integers(self, position: int, attribute: str = "") -> list[int] | None:
-        """Later opsets have as an input what earlier ones have as an attribute."""
+        """A constant input, or the attribute that earlier opsets have in its place."""
         values = self.known(position)
         return self.attributes.get(attribute) if values is None else [int(value) for value in values.flat]
 
-    def axis(self, rank: int | None = None) -> int:
-        return normalised([self.attributes["axis"]], rank or self[0].rank)[0]
+    def axis(self) -> int:
+        return normalised([self.attributes["axis"]], self[0].rank)[0]
 
-    def require(self, attribute: str, *values: object) -> None:
-        if (value := self.attributes.get(attribute, values[0])) not in values:
+    def trailing_axes(self) -> range:
+        return range(self.axis(), self[0].rank)
+
+    def require(self, attribute: str, *supported: Any) -> Any:
+        """The attribute's value. If this opset has no such attribute, that is the first of the supported values."""
+        if (value := self.attributes.get(attribute, supported[0])) not in supported:
             raise Unsupported(f"{attribute}={value}")
+        return value
 
-
-Translator = Callable[[Node], Tensor | Sequence[Tensor]]
-TRANSLATORS: dict[str, Translator] = {}
-
-
-def translates(*operators: str) -> Callable[[Translator], Translator]:
-    def register(translator: Translator) -> Translator:
-        TRANSLATORS.update(dict.fromkeys(operators, translator))
-        return translator
-
-    return register
+    def choice(self, attribute: str, meanings: Mapping[str, Meaning]) -> Meaning:
+        return meanings[self.require(attribute, *meanings)]
 
 
 def normalised(axes: Sequence[int], rank: int) -> list[int]:
+    """ONNX counts a negative axis from the end."""
     if any(not -rank <= axis < rank for axis in axes):
         raise ValueError(f"axes {list(axes)} do not fit a tensor of rank {rank}")
     return [axis % rank for axis in axes]

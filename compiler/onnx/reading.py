@@ -1,4 +1,4 @@
-"""From bytes to a valid model in a known opset. Nothing here opens a file."""
+"""Checks that bytes are a valid ONNX model in a known opset, and within the limits. Nothing here opens a file."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -8,19 +8,23 @@ import onnx
 from onnx import ModelProto, NodeProto, TensorProto, checker, helper, inliner, version_converter
 
 from compiler.errors import ModelError
+from compiler.graph.limits import MODEL_BYTES
 from compiler.onnx.weights import OWN_FILE, STRUCTURE_BYTES, OnnxModel, parse_structure, tensors
 
-OLDEST_OPSET = 7  # as for ONNX Runtime. Past it, ONNX's converter changes the meaning of some nodes.
+OLDEST_OPSET = 7  # as in ONNX Runtime. Converting a model to a later one would change the meaning of some nodes.
 MOST_NODES = 20_000
 STANDARD_DOMAINS = ("", "ai.onnx")
 
-_LARGE = 512  # elements
+_LARGE = 512  # elements: a weight this large is kept out of sight of ONNX's checker
 
 
 def read_model(content: bytes | memoryview, external: Mapping[str, memoryview] | None = None) -> OnnxModel:
     """`external` has the contents of the model's other files, by their `external_locations`."""
-    model = parse_structure(memoryview(content))
-    whole = OnnxModel(model, {**(external or {}), OWN_FILE: memoryview(content)})
+    files = {**(external or {}), OWN_FILE: memoryview(content)}
+    if (size := sum(file.nbytes for file in files.values())) > MODEL_BYTES:
+        raise ModelError(f"the model's files hold {size:,} bytes, which is past the limit of {MODEL_BYTES:,}")
+    model = parse_structure(files[OWN_FILE])
+    whole = OnnxModel(model, files)
     if not model.graph.output:
         raise ModelError("the file is not an ONNX model, or its graph has no outputs")
     if model.graph.sparse_initializer:
@@ -46,8 +50,11 @@ def read_model(content: bytes | memoryview, external: Mapping[str, memoryview] |
 
 
 def _set_aside(model: OnnxModel) -> list[TensorProto]:
-    """ONNX's checker would open the files that weights name. So the graph's large weights pose as inputs for it, and
-    every other tensor takes its data in."""
+    """Takes the large weights out of the graph, and gives them.
+
+    ONNX's checker would open the files that weights name. So it sees the large weights as inputs, and every other
+    tensor gets a copy of its data.
+    """
     graph, large = model.proto.graph, []
     for position, tensor in reversed(list(enumerate(graph.initializer))):
         if tensor.external_data and prod(tensor.dims) >= _LARGE:
@@ -72,7 +79,7 @@ def opset_of(model: ModelProto) -> int:
 
 
 def needed_nodes(nodes: Iterable[NodeProto], wanted: set[str]) -> list[tuple[int, NodeProto]]:
-    """Those that the outputs depend on, with their positions."""
+    """The nodes that the wanted values depend on, with their positions."""
     kept = []
     for position, node in reversed(list(enumerate(nodes))):
         if not wanted.isdisjoint(node.output):
@@ -82,7 +89,7 @@ def needed_nodes(nodes: Iterable[NodeProto], wanted: set[str]) -> list[tuple[int
 
 
 def names_read(node: NodeProto) -> Iterator[str]:
-    """By the node, and by the graphs in its attributes."""
+    """The values that the node reads, with those that the graphs in its attributes read."""
     yield from filter(None, node.input)
     for attribute in node.attribute:
         yield from (output.name for output in attribute.g.output)
@@ -100,7 +107,7 @@ def brief(error: Exception) -> str:
 
 
 def _inlined_size(model: ModelProto) -> int:
-    """Counted no further than the limit, since functions that call each other can double at each level."""
+    """The number of nodes once functions are inlined. That can double at each level, so counting stops at the limit."""
     bodies = {(f.domain, f.name, f.overload): f.node for f in model.functions}
     pending, count = list(model.graph.node), 0
     while pending and count <= MOST_NODES:

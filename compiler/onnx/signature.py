@@ -6,13 +6,13 @@ from onnx import ModelProto
 
 from compiler.errors import ModelError
 from compiler.frontend.limits import EXTENT
+from compiler.graph.tensors import Shape
 from compiler.ir.dtypes import DType
 from compiler.onnx.node import Unsupported, dtype_of
-from compiler.onnx.terms import Shape
 
 
 def input_types(model: ModelProto, params: Mapping[str, float]) -> dict[str, tuple[DType, Shape]]:
-    """An input that has a default is a weight. A dimension with no name is called INPUT_AXIS."""
+    """An input that has a default counts as a weight. A dimension with no name gets one such as `image_0`."""
     weights = {tensor.name for tensor in model.graph.initializer}
     declared: dict[str, tuple[DType, list[int | str]]] = {}
     for value in (value for value in model.graph.input if value.name not in weights):

@@ -1,8 +1,8 @@
-"""From a model's nodes to tensors with formulas. Whatever depends only on constants and shapes is worked out here."""
+"""Builds the graph from a model's nodes. Whatever depends only on constants and shapes is worked out on the way."""
 
+from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from math import prod
 from typing import Any
 
@@ -10,91 +10,89 @@ import numpy as np
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TypeProto, defs, helper, numpy_helper
 from onnx.shape_inference import infer_node_outputs
 
-import compiler.onnx.operators  # noqa: F401
 from compiler.errors import ModelError
-from compiler.frontend.limits import GIB, RANK, TENSOR_BYTES
-from compiler.onnx.folding import folded, folded_by_onnx
-from compiler.onnx.indices import index_limits
-from compiler.onnx.layouts import stored_as
-from compiler.onnx.node import TRANSLATORS, Node, Unsupported, dtype_of
+from compiler.frontend.limits import RANK, TENSOR_BYTES
+from compiler.graph import Graph, Tensor, given
+from compiler.graph.folding import folded
+from compiler.graph.limits import Budget
+from compiler.graph.operators.elementwise import as_output
+from compiler.network import Array
+from compiler.onnx import folding
+from compiler.onnx.node import Node, Unsupported, dtype_of
+from compiler.onnx.operators import TRANSLATORS
 from compiler.onnx.reading import STANDARD_DOMAINS, brief, needed_nodes, node_label, opset_of
 from compiler.onnx.signature import input_types
-from compiler.onnx.terms import Array, Tensor, given, loads
-from compiler.onnx.values import Step, Value
+from compiler.onnx.values import Value
 from compiler.onnx.weights import OnnxModel
 
 _OF_SHAPES = ("Shape", "Size")
 _OF_CONSTANTS = ("Constant", "ConstantOfShape", "Range")
-_BY_THEIR_FUNCTIONS = ("Attention", "GroupNormalization", "RotaryEmbedding")  # which the standard gives
+_BY_THEIR_FUNCTIONS = (
+    "Attention",
+    "GroupNormalization",
+    "RotaryEmbedding",
+)  # the standard writes them in other operators
 SUPPORTED = sorted({*TRANSLATORS, *_OF_SHAPES, *_OF_CONSTANTS, *_BY_THEIR_FUNCTIONS, "If"})
 
-FOLDED_BYTES = 2 * GIB
-_SHAPE_LIKE = 64  # elements: a larger constant decides no shape
+_SHAPE_LIKE = 64  # elements: a larger constant decides no shape, so shape inference need not see it
+_NAMED_NODES = 3  # of each unsupported operator
 
-Scope = dict[str, Value]
-
-
-@dataclass(frozen=True)
-class Translated:
-    """Each output is a tensor of its own, in row-major order."""
-
-    inputs: dict[str, Tensor]
-    outputs: dict[str, Tensor]
-    index_limits: tuple[Any, ...]
+Scope = ChainMap[str, Value]
 
 
-def translate(whole: OnnxModel, params: Mapping[str, float]) -> Translated:
+def translate(whole: OnnxModel, params: Mapping[str, float]) -> Graph:
+    """`params` gives each symbolic dimension a size. Raises `ModelError`."""
     model, translation = whole.proto, _Translation(whole)
-    inputs = {name: Value.of(given(*typed)) for name, typed in input_types(model, params).items()}
-    results = translation.graph(model.graph, inputs)
+    inputs = {name: given(*typed) for name, typed in input_types(model, params).items()}
+    results = translation.graph(model.graph, ChainMap({name: Value.of(tensor) for name, tensor in inputs.items()}))
     try:
         outputs = {
-            output.name: stored_as(value.tensor(), dtype_of(value.element_type))
+            output.name: as_output(value.tensor(), dtype_of(value.element_type))
             for output, value in zip(model.graph.output, translation.accepted(results), strict=True)
         }
     except Unsupported as cause:
         raise ModelError(f"an output has {cause}, which is not supported") from None
-    limits = index_limits(inputs, translation.steps, _Translation(whole).add)
-    return Translated({name: value.tensor() for name, value in inputs.items()}, outputs, limits)
+    return Graph(inputs, outputs)
 
 
 def constant_outputs(model: ModelProto) -> list[Array]:
-    """Of a model that has no inputs. A 16-bit float that was computed is given as an `f32`."""
+    """The outputs of a model that has no inputs. A 16-bit float that was computed is given as an `f32`."""
     translation = _Translation(OnnxModel(model))
-    return [np.asarray(value.data) for value in translation.accepted(translation.graph(model.graph, {}))]
+    return [np.asarray(value.data) for value in translation.accepted(translation.graph(model.graph, ChainMap()))]
 
 
 class _Translation:
     def __init__(self, model: OnnxModel) -> None:
         self.opset, self._array = opset_of(model.proto), model.array
-        self.steps: list[Step] = []
-        self._refused: list[str] = []
-        self._folded_bytes = 0
+        self._budget = Budget()
+        self._refused: dict[str, list[tuple[str, str]]] = defaultdict(list)  # by operator: each node's name and cause
 
     def graph(self, graph: GraphProto, outer: Scope) -> list[Value]:
-        """Its outputs."""
+        """Translates the model's graph or a branch of an `If`, and gives its outputs."""
         try:
-            scope = outer | {tensor.name: Value.of(self._array(tensor)) for tensor in graph.initializer}
+            scope = outer.new_child({tensor.name: Value.of(self._array(tensor)) for tensor in graph.initializer})
         except (ValueError, TypeError, KeyError) as error:
             raise ModelError(f"the model's weights are damaged: {brief(error)}") from None
         for position, node in needed_nodes(graph.node, {output.name for output in graph.output}):
             try:
                 self.add(node, scope)
             except Unsupported as cause:
-                self._refused.append(f"{node_label(node, position)}: {cause}")
-            except (MemoryError, ModelError):
+                operator, _, name = node_label(node, position).partition(" ")
+                self._refused[operator].append((name, str(cause)))
+            except MemoryError:
                 raise
+            except ModelError as error:
+                raise ModelError(f"{node_label(node, position)}: {error.cause}") from None
             except Exception as error:  # ONNX's inference and evaluator have no one exception for what they cannot take
                 raise ModelError(f"{node_label(node, position)} is faulty: {brief(error)}") from error
         return [scope[output.name] for output in graph.output]
 
     def accepted(self, outputs: list[Value]) -> list[Value]:
-        """An unsupported node does no harm if only a branch that was not taken reads it."""
+        """Refuses the model if an output needs an unsupported node. A branch that is not taken needs nothing."""
         if any(value.content is None for value in outputs):
-            count = len(self._refused)
-            raise ModelError(
-                f"{count} of the model's nodes {'is' if count == 1 else 'are'} not supported:", self._refused
-            )
+            count = sum(map(len, self._refused.values()))
+            cause = f"{count} of the model's nodes {'is' if count == 1 else 'are'} not supported:"
+            raise ModelError(cause, (_refusal(*pair) for pair in self._refused.items()))
         return outputs
 
     def add(self, node: NodeProto, scope: Scope) -> None:
@@ -103,9 +101,7 @@ class _Translation:
         try:
             self._work_out(node, operands, results, scope)
         finally:
-            scope |= {name: value for name, value in zip(node.output, results, strict=True) if name}
-        if all(operand is None or operand.content is not None for operand in operands):
-            self.steps.append(Step(node, operands, results))
+            scope.update((name, value) for name, value in zip(node.output, results, strict=True) if name)
 
     def _work_out(self, node: NodeProto, operands: list[Value | None], results: list[Value], scope: Scope) -> None:
         """Fills in `results` as far as it can, since even their types help to judge later nodes."""
@@ -127,7 +123,7 @@ class _Translation:
         is_constant = all(value.data is not None for value in named.values()) and not _is_random(node)
         if op in _OF_SHAPES and is_typed:
             shaped = {name: np.broadcast_to(0, value.shape or ()) for name, value in named.items()}
-            give(folded_by_onnx(node, self.opset, shaped))
+            give(folding.evaluated(node, self.opset, shaped))
         elif is_constant and (op in TRANSLATORS or results[0].type):
             give(self._fold(node, schema, operands, inferred))
         elif op not in SUPPORTED:
@@ -148,7 +144,8 @@ class _Translation:
         name = "then_branch" if condition.data.item() else "else_branch"
         return self.graph(helper.get_node_attr_value(node, name), scope)
 
-    def _inferred(self, node: NodeProto, schema: defs.OpSchema, named: Scope) -> list[Value]:
+    def _inferred(self, node: NodeProto, schema: defs.OpSchema, named: dict[str, Value]) -> list[Value]:
+        """The types and shapes of the node's outputs, by ONNX's own inference."""
         types = {name: value.type for name, value in named.items() if value.type}
         small = {n: v.declared_data() for n, v in named.items() if v.data is not None and v.data.size <= _SHAPE_LIKE}
         if node.op_type == "Pad" and (axes := "".join(node.input[3:])) in small:
@@ -164,15 +161,16 @@ class _Translation:
     def _fold(
         self, node: NodeProto, schema: defs.OpSchema, operands: list[Value | None], inferred: list[Value]
     ) -> list[Value]:
-        self._folded_bytes += sum(4 * prod(value.shape) for value in inferred if value.shape)
-        if self._folded_bytes > FOLDED_BYTES:
-            raise ValueError(f"the constants that the model works out pass the limit of {FOLDED_BYTES // GIB} GiB")
         if node.op_type in TRANSLATORS or node.op_type in _BY_THEIR_FUNCTIONS:
             with suppress(Unsupported):
                 results = self._translate(node, schema, operands, inferred)
-                return [folded(v.tensor(), v.element_type) if v.content is not None else v for v in results]
+                known = [value for value in results if value.content is not None]
+                for value, tensor in zip(known, folded([value.tensor() for value in known], self._budget), strict=True):
+                    value.content = tensor
+                return [value.narrowed() for value in results]
         arrays = {name: value.declared_data() for name, value in zip(node.input, operands, strict=True) if value}
-        return folded_by_onnx(node, self.opset, arrays)
+        folding.charge(self._budget, node, arrays, inferred)
+        return folding.evaluated(node, self.opset, arrays)
 
     def _translate(
         self, node: NodeProto, schema: defs.OpSchema, operands: list[Value | None], inferred: list[Value]
@@ -188,22 +186,35 @@ class _Translation:
                 Node(node.op_type, self.opset, inputs, attributes, wanted, shapes, inferred[0].element_type)
             )
         except Unsupported:
-            # What it wanted as a constant may be one, behind a node that has been refused already.
+            # The input that it needs as a constant may be one, made by a node that has been refused already.
             if any(unknown[1:]):
                 return []
             raise
         tensors = [made] if isinstance(made, Tensor) else made
-        for tensor in tensors:
-            _credit(tensor, node.op_type)
+        self._account_for(tensors, node.op_type, [tensor for tensor in inputs if tensor])
         results = [Value.of(tensor, value.element_type) for tensor, value in zip(tensors, inferred, strict=False)]
         return [Value(value.type) for value in results] if any(unknown) else results
 
+    def _account_for(self, results: Iterable[Tensor], operator: str, operands: list[Tensor]) -> None:
+        """Names the stages that a node made after its operator, and charges the budget for its new constants."""
+        weights = [operand.data for operand in operands if operand.data is not None]
+        newest, pending, seen = max((operand.serial for operand in operands), default=-1), list(results), set()
+        while pending:
+            if (tensor := pending.pop()).serial <= newest or tensor in seen:
+                continue
+            seen.add(tensor)
+            pending += tensor.sources.values()
+            tensor.origins = tensor.origins or [operator]
+            if (data := tensor.data) is not None and all(data.strides):  # a stride of 0 repeats one element
+                self._budget.spend(0 if any(np.may_share_memory(data, other) for other in weights) else data.nbytes)
+
     def _expand(self, node: NodeProto, schema: Any, operands: list[Value | None]) -> list[Value]:
+        """Translates the nodes of the function that the standard gives for this operator."""
         described = [((value and value.type) or TypeProto()).SerializeToString() for value in operands]
         version = max(v for v in schema.context_dependent_function_opset_versions if v <= self.opset)
         body = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), described)
         function, attributes = FunctionProto.FromString(body), _attributes(node, schema)
-        scope = {inner: value for inner, value in zip(function.input, operands, strict=False) if value}
+        scope = ChainMap({inner: value for inner, value in zip(function.input, operands, strict=False) if value})
         wanted = [inner if outer else "" for inner, outer in zip(function.output, node.output, strict=False)]
         for _, step in needed_nodes(function.node, set(filter(None, wanted))):
             for attribute in [attribute for attribute in step.attribute if attribute.ref_attr_name]:
@@ -228,13 +239,12 @@ def _attributes(node: NodeProto, schema: defs.OpSchema) -> dict[str, AttributePr
 def _plain(attribute: AttributeProto) -> Any:
     value = helper.get_attribute_value(attribute)
     if isinstance(value, float):
-        return float(str(np.float32(value)))  # as its author wrote it
+        return float(str(np.float32(value)))  # 0.1, and not the 0.10000000149 that an f32 holds
     return value.decode() if isinstance(value, bytes) else value
 
 
-def _credit(tensor: Tensor, operator: str) -> None:
-    pending = [tensor]
-    while pending:
-        if (tensor := pending.pop()).body is not None and not tensor.origins:
-            tensor.origins.append(operator)
-            pending += (load.tensor for load in loads(tensor.body))
+def _refusal(operator: str, nodes: list[tuple[str, str]]) -> str:
+    """One line for all of an operator's nodes: `Det (20 nodes: 'a', 'b', 'c', …): there is no translation for it`."""
+    names = [name for name, _ in nodes[:_NAMED_NODES]] + ["…"] * (len(nodes) > _NAMED_NODES)
+    which = names[0] if len(nodes) == 1 else f"({len(nodes)} nodes: {', '.join(names)})"
+    return f"{operator} {which}: {'; '.join(dict.fromkeys(cause for _, cause in nodes))}"

@@ -3,17 +3,18 @@
 from dataclasses import dataclass
 
 import numpy as np
-from onnx import NodeProto, TypeProto, helper
+from onnx import TypeProto, helper
 
+from compiler.graph.tensors import Shape, Tensor, given
+from compiler.network import Array
 from compiler.onnx.node import dtype_of
-from compiler.onnx.terms import Array, Shape, Tensor, given
 
 
 @dataclass(eq=False)
 class Value:
-    """One that comes of an unsupported node has no content. If it has a type, later nodes can still be judged.
+    """`type` is as ONNX declares it, although the content of a 16-bit float may be an `f32`.
 
-    `type` is as ONNX declares it. The content of a 16-bit float may be an `f32`.
+    The result of an unsupported node has no content. If it has a type, the nodes after it can still be judged.
     """
 
     type: TypeProto | None = None
@@ -47,21 +48,20 @@ class Value:
 
     def declared_data(self) -> Array:
         assert self.data is not None
-        return self.data.astype(helper.tensor_dtype_to_np_dtype(self.element_type), copy=False)
+        with np.errstate(all="ignore"):
+            return self.data.astype(helper.tensor_dtype_to_np_dtype(self.element_type), copy=False)
+
+    def narrowed(self) -> "Value":
+        """A constant in its declared type, if that loses nothing. So 16-bit weights that were only moved stay small."""
+        if self.data is None:
+            return self
+        narrow = self.declared_data()
+        return Value.of(narrow) if narrow is not self.data and np.array_equal(narrow, self.data) else self
 
     def tensor(self) -> Tensor:
-        """Always the same one, so that shared weights are stored once."""
+        """The graph's tensor for it. Every call gives the same one, so that shared weights are stored once."""
         if self.content is None:
             return given(dtype_of(self.element_type), self.shape or ())
         if not isinstance(self.content, Tensor):
             self.content = given(dtype_of(self.element_type), self.content.shape, self.content)
         return self.content
-
-
-@dataclass(frozen=True)
-class Step:
-    """A node that was met, with the values that its names stood for. An input that is left out is `None`."""
-
-    node: NodeProto
-    operands: list[Value | None]
-    results: list[Value]

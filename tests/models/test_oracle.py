@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from compiler.graph.operators import resize
 from compiler.onnx import OnnxModel
-from compiler.onnx.node import TRANSLATORS
-from compiler.onnx.operators import resize
+from compiler.onnx.operators import TRANSLATORS
 from tests.compiler.onnx.building import loaded, written
 from tests.models.test_faults import NEAREST, floats, ramp
 from tuner.model_check.agreement import HALF_TOLERANCE, TOLERANCE
@@ -90,7 +90,7 @@ def test_a_fault_between_nodes_is_said_to_lie_there():
 
 def test_the_wrong_side_of_a_tie_in_a_resize_is_caught(monkeypatch):
     model = written(f"net (float[1, 14] x) => (float[1, 18] y) {{ y = {NEAREST}(x, , , sizes) }}", sizes=[1, 18])
-    monkeypatch.setitem(resize._ROUNDINGS, "floor", lambda numerators, denominator: (numerators - 1) // denominator)
+    monkeypatch.setitem(resize.ROUNDINGS, "floor", lambda numerators, denominator: (numerators - 1) // denominator)
     assert "y[0, 9]" in failure(model)
 
 

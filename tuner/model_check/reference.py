@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from compiler.ir.dtypes import DType
-from compiler.onnx.indices import MOVING
 from compiler.onnx.reading import brief, node_label
 from compiler.onnx.signature import input_types
 from compiler.onnx.weights import OnnxModel
@@ -24,6 +23,10 @@ _NEXT_STEPS = (
     "No bundle was made. This is a fault in Tilewright or in ONNX Runtime, so please report it with this message. "
     "Meanwhile `tilewright show` prints the kernels, and writing that layer with other operators may avoid it."
 )
+
+# These operators pass an index on unchanged.
+_MOVING = {"Cast", "Concat", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Identity", "Reshape"}
+_MOVING |= {"Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"}
 
 
 @dataclass(frozen=True)
@@ -123,7 +126,7 @@ class Reference:
     def _rows_indexed_by(self, name: str) -> int | None:
         tables, carriers, rows = {t.name: t.dims for t in self._model.graph.initializer}, {name}, []
         for node in self._model.graph.node:
-            if node.op_type in {*MOVING, "Cast"} and node.input[0] in carriers:
+            if node.op_type in _MOVING and node.input[0] in carriers:
                 carriers.update(node.output)
             elif node.op_type == "Gather" and node.input[1] in carriers and node.input[0] in tables:
                 rows.append(tables[node.input[0]][next((a.i for a in node.attribute if a.name == "axis"), 0)])

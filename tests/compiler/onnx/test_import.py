@@ -4,6 +4,7 @@ import numpy as np
 from onnx.reference import ReferenceEvaluator
 
 from compiler.frontend import parse
+from compiler.onnx.reading import MOST_NODES
 from tests.compiler.onnx.building import imported, loaded, written
 from tests.compiler.onnx.samples import classifier, residual_blocks
 
@@ -25,7 +26,7 @@ def test_layers_that_differ_only_in_their_weights_share_one_readable_definition(
     assert network.definitions["matmul_add_relu_1"] == (
         "def matmul_add_relu_1(X: f32[3, 24], W: const[f32[24, 24]], W_2: const[f32[24]]):\n"
         "    MatMul[i:3, j:24] = sum[r:24](X[i, r] * W[r, j])\n"
-        "    Y[i:3, j:24] = max(MatMul[i, j] + W_2[j], 0)\n"
+        "    Y[i:3, j:24] = max(MatMul[i, j] + W_2[j], 0.0)\n"
         "    return Y\n"
     )
     assert_right(classifier(), batch=3)
@@ -87,3 +88,23 @@ def test_names_are_only_ever_text():
     model.graph.input[0].name = model.graph.node[0].input[0] = name
     model.graph.output[0].name = model.graph.node[0].output[0] = "out"
     np.testing.assert_array_equal(loaded(model)({name: np.ones(2, "f4")})["out"], [-1, -1])
+
+
+def test_a_layer_norm_gives_its_statistics_from_the_same_kernel():
+    model = written(
+        """net (float[5, 24] x) => (float[5, 24] y, float[5, 1] mean, float[5, 1] scale) {
+            y, mean, scale = LayerNormalization(x, gain, bias)
+        }""",
+        gain=(24,),
+        bias=(24,),
+    )
+    network = imported(model)
+    assert ([call.outputs for call in network.calls], network.activation_bytes) == ([3], 0)
+    assert_right(model)
+
+
+def test_a_model_at_the_limit_on_nodes_is_taken():
+    """It is one chain, far longer than Python's stack, and half of its nodes read the input."""
+    nodes = " ".join(f"b{n} = Mul(a{n}, a{n})  a{n + 1} = Add(b{n}, a0)" for n in range(MOST_NODES // 2))
+    network = imported(written(f"net (float[4] a0) => (float[4] a{MOST_NODES // 2}) {{ {nodes} }}"))
+    assert len(network.definitions) <= 3 and len(network.calls) < MOST_NODES / 50

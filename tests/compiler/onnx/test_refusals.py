@@ -23,6 +23,16 @@ def test_every_unsupported_node_is_listed_and_no_other():
     assert "depends on data" in raised.value.unsupported[-1]
 
 
+def test_unsupported_nodes_are_grouped_by_operator():
+    nodes = " ".join(f"b{n} = Hardmax(a{n})  c{n} = Acos(b{n})  a{n + 1} = com.acme.Magic(c{n})" for n in range(20))
+    with pytest.raises(ModelError, match="60 of the model's nodes") as raised:
+        imported(written(f"net (float[3] a0) => (float[3] a20) {{ {nodes} }}"))
+    assert len(str(raised.value).splitlines()) == 4
+    assert raised.value.unsupported[0] == (
+        "Hardmax (20 nodes: (node 1), (node 4), (node 7), …): there is no translation for it"
+    )
+
+
 @pytest.mark.parametrize(
     ("params", "cause"),
     [
@@ -57,6 +67,31 @@ def test_a_constant_that_would_fill_the_memory_is_never_made():
         n=np.array([2**32]),
     )
     with pytest.raises(ModelError, match="limit"):
+        imported(model)
+
+
+@pytest.mark.parametrize(
+    ("node", "cause"),
+    [
+        ("Conv(image, taps)", "Conv .*: working out the model's constants takes [0-9,]+ operations"),
+        ("ConvInteger(small, fewer)  c = Cast<to = 1>(r)", "ConvInteger .*: .* needs [0-9,.]+ GiB of memory"),
+        ("Resize(x, , , sizes)", "Resize .*: it needs a table of 1,000,000,000 positions"),
+        ('Pad<mode = "edge">(x, pads)', "Pad .*: it needs a table of 1,000,000,001 positions"),
+    ],
+)
+def test_a_tiny_model_cannot_ask_for_huge_work_or_scratch_memory(node, cause):
+    model = written(
+        f"""net (float[1, 1, 1, 1] x) => (float[a, b, c, d] y) {{
+            image = ConstantOfShape(large)  taps = ConstantOfShape(half)
+            small = Cast<to = 2>(image)  fewer = Cast<to = 2>(taps)
+            {"r" if "Cast" in node else "c"} = {node}  y = Add(c, x)
+        }}""",
+        large=[1, 1, 1000, 1000],
+        half=[1, 1, 500, 500],
+        sizes=[1, 1, 1, 10**9],
+        pads=[0] * 7 + [10**9],
+    )
+    with pytest.raises(ModelError, match=f"{cause}.* past the limit"):
         imported(model)
 
 

@@ -1,0 +1,118 @@
+"""Finds which elements of a model's inputs are used as indices, and the length of the axis that each one indexes.
+
+A kernel clamps an index into its table, which would turn a wrong token id into a plausible answer. So a bundle checks
+such inputs before it runs. To find them, each element of an input gets a number, and the numbers are sent through the
+stages that only move data. Any element that does not come straight from an input has the number 0.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from compiler.graph.folding import folded
+from compiler.graph.limits import Budget
+from compiler.graph.scalars import Scalar
+from compiler.graph.tensors import Graph, Tensor, constant, reachable, stage
+from compiler.ir.dtypes import DType
+from compiler.ir.expr import ZERO, Cast, Compare, Expr, Pad, Read, Select, accesses, variables
+from compiler.network import Array
+from compiler.printer import unclamped
+
+_INDEX_TYPES = (DType.i32, DType.i64)
+_UNCHECKED_TYPES = (DType.bool, DType.f16, DType.bf16)
+_UNLIMITED = np.iinfo(np.int64).max
+
+
+def index_limits(graph: Graph) -> tuple[Any, ...]:
+    """For each input, `None` or nested lists that broadcast to its shape: each element's limit, or 0 if it has none."""
+    stages, budget = reachable(graph.outputs.values())[0], Budget()
+    lookups = [lookup for each in stages for lookup in _lookups(each)]
+    traced = {indices for indices, _ in lookups}
+    stages += [indices for indices, _ in lookups]
+    for each in reversed(stages):
+        if each in traced and each.body:
+            traced.update(each.sources[read.tensor] for read in _moved(each.body, each))
+
+    numbers: dict[str, Tensor] = {}
+    count = 1
+    for tensor in graph.inputs.values():
+        if tensor in traced and tensor.dtype not in _UNCHECKED_TYPES:
+            budget.spend(2 * tensor.size * DType.i64.bytes)  # the numbers, and their limits
+            numbers[tensor.name] = constant(np.arange(count, count + tensor.size).reshape(tensor.shape), DType.i64)
+            count += tensor.size
+    for each in stages:
+        if each in traced and each.body and any(read.tensor in numbers for read in _moved(each.body, each)):
+            sources = {**each.sources, **{numbers[n].name: numbers[n] for n in each.sources if n in numbers}}
+            [numbers[each.name]] = folded(
+                [stage(each.shape, Scalar(_numbered(each.body, each, numbers), sources))], budget
+            )
+
+    limits = np.full(count, _UNLIMITED)
+    for indices, extent in lookups:
+        if indices.name in numbers:
+            np.minimum.at(limits, np.ravel(np.asarray(numbers[indices.name].data)), extent)
+    limits[limits == _UNLIMITED] = 0
+    return tuple(_compact(limits[numbers[t.name].data]) if t.name in numbers else None for t in graph.inputs.values())
+
+
+def _lookups(reader: Tensor) -> Iterator[tuple[Tensor, int]]:
+    """For each gather in the stage: a tensor of its indices, and the length of the axis that they index."""
+    for read, _ in reader.reads():
+        for index, extent in zip(read.indices, reader.sources[read.tensor].shape, strict=True):
+            match unclamped(index, 0, extent - 1):
+                # `position if position >= 0 else position + extent`, which `operators.gathers` writes.
+                case Select(Compare("<", position)) | Cast(Select(Compare("<", position))):
+                    used = variables(position)
+                    shape = [axis.extent if axis.name in used else 1 for axis in reader.axes]
+                    yield stage(shape, Scalar(position, reader.sources)), extent
+
+
+def _parts(expr: Expr, owner: Tensor) -> tuple[Expr, ...] | None:
+    """The operands that the node passes on unchanged, if it chooses among them without looking at an input."""
+
+    def is_fixed(*choosers: Expr) -> bool:
+        return all(owner.sources[read.tensor].data is not None for part in choosers for read in accesses(part))
+
+    match expr:
+        case Read(_, indices) | Pad(_, indices) if is_fixed(*indices):
+            return ()
+        case Cast(value, dtype) if dtype in _INDEX_TYPES:
+            return (value,)
+        case Select(condition, then, otherwise) if is_fixed(condition):
+            return then, otherwise
+    return None
+
+
+def _moved(expr: Expr, owner: Tensor) -> list[Read | Pad]:
+    """The reads whose values reach the result unchanged."""
+    parts = _parts(expr, owner)
+    if parts is not None and isinstance(expr, Read | Pad):
+        return [expr]
+    return [read for part in parts or () for read in _moved(part, owner)]
+
+
+def _numbered(expr: Expr, owner: Tensor, numbers: Mapping[str, Tensor]) -> Expr:
+    """The formula that moves the elements' numbers as `expr` moves their values."""
+    if (parts := _parts(expr, owner)) is not None:
+        inner = [_numbered(part, owner, numbers) for part in parts]
+        match expr:
+            case Read(name, indices) if name in numbers:
+                return Read(numbers[name].name, indices, DType.i64)
+            case Pad(name, indices, _, shape) if name in numbers:
+                return Pad(numbers[name].name, indices, DType.i64, shape, ZERO)
+            case Cast():
+                return inner[0]
+            case Select(condition):
+                return Select(condition, *inner)
+    return ZERO
+
+
+def _compact(limits: Array) -> Any:
+    """Keeps one element of each axis along which the limits do not vary."""
+    if not limits.any():
+        return None
+    for axis in range(limits.ndim):
+        if (limits == (first := limits.take([0], axis))).all():
+            limits = first
+    return limits.item() if limits.size == 1 else limits.tolist()

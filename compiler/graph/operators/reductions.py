@@ -1,0 +1,91 @@
+"""Reductions along axes, and running sums."""
+
+from collections.abc import Callable, Collection
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from compiler.frontend.folding import value_of
+from compiler.graph.layouts import order_of, stored
+from compiler.graph.operators.views import flip, pad, reshape, transpose
+from compiler.graph.scalars import Scalar, log, reduction, sqrt
+from compiler.graph.tensors import Kind, Tensor, constant, define, held_as, row_major
+from compiler.ir.dtypes import DType
+from compiler.ir.expr import Index, Reducer
+from compiler.ir.reducers import ARGMAX, ARGMIN, MAX, MIN, PROD, SUM
+
+
+class Statistic(NamedTuple):
+    """`finish(reducer(term(x) for each x), count)`. Either function may be left out."""
+
+    reducer: Reducer
+    term: Callable[[Scalar], Scalar] | None = None
+    finish: Callable[[Scalar, int], Scalar] | None = None
+
+    def of(self, extents: list[int], element: Callable[[list[Index]], Scalar]) -> Scalar:
+        total = reduction(self.reducer, extents, lambda r: self.term(element(r)) if self.term else element(r))
+        return self.finish(total, prod(extents)) if self.finish else total
+
+
+TOTAL, PRODUCT, LARGEST, SMALLEST = Statistic(SUM), Statistic(PROD), Statistic(MAX), Statistic(MIN)
+MEAN = Statistic(SUM, finish=lambda total, count: total / count)
+SUM_OF_SQUARES = Statistic(SUM, lambda x: x**2)
+LOG_OF_SUM = Statistic(SUM, finish=lambda total, _: log(total))
+
+
+def p_norm(p: int) -> Statistic:
+    if p in (1, 2):
+        return Statistic(SUM, abs) if p == 1 else Statistic(SUM, lambda x: x**2, lambda total, _: sqrt(total))
+    return Statistic(SUM, lambda x: abs(x) ** p, lambda total, _: total ** (1 / p))
+
+
+def reduce(x: Tensor, statistic: Statistic, axes: Collection[int], keep_axes: bool = True) -> Tensor:
+    """With `keep_axes`, each reduced axis stays, with one element."""
+    if not x.size and statistic.reducer in (MAX, MIN):
+        identity = value_of(statistic.reducer.identity(x.dtype)[0])
+        shape = [1 if axis in axes else extent for axis, extent in enumerate(x.shape)]
+        return _shaped(
+            constant(np.broadcast_to(np.array(identity, x.dtype.numpy_name), shape), x.dtype), axes, keep_axes
+        )
+    if (finish := statistic.finish) and not x.dtype.is_float:  # an f32 would lose the digits of a large integer
+        statistic = statistic._replace(finish=lambda total, count: finish(total.cast(DType.f64), count))
+    return _shaped(_reduced(x, statistic, axes, x.dtype), axes, keep_axes)
+
+
+def position_of_extreme(x: Tensor, axis: int, is_largest: bool, prefers_last: bool, keep_axis: bool) -> Tensor:
+    """An argmax or an argmin. Of several equal elements it gives the first, unless it `prefers_last`."""
+    statistic = Statistic(ARGMAX if is_largest else ARGMIN)
+    if prefers_last:
+        x, statistic = flip(x, axis), statistic._replace(finish=lambda position, count: count - 1 - position)
+    return _shaped(_reduced(x, statistic, [axis], DType.i64), [axis], keep_axis)
+
+
+def _reduced(x: Tensor, statistic: Statistic, axes: Collection[int], dtype: DType) -> Tensor:
+    order = order_of(x)
+    looped = [axis for axis in order if axis in axes]  # so that the loops run through memory in order
+
+    def element(i: list[Index]) -> Scalar:
+        return statistic.of(
+            [x.shape[axis] for axis in looped],
+            lambda r: x.at([r[looped.index(axis)] if axis in looped else k for axis, k in enumerate(i)]),
+        )
+
+    return define(dtype, [1 if axis in axes else extent for axis, extent in enumerate(x.shape)], element, order)
+
+
+def _shaped(kept: Tensor, axes: Collection[int], keep_axes: bool) -> Tensor:
+    return kept if keep_axes else reshape(kept, [extent for axis, extent in enumerate(kept.shape) if axis not in axes])
+
+
+def cumsum(x: Tensor, axis: int, is_exclusive: bool = False, is_reversed: bool = False) -> Tensor:
+    """A formula would take quadratic work, so this calls `extern.cumsum`, which runs along the last axis."""
+    if not x.size:
+        return x
+    axes = [*(other for other in range(x.rank) if other != axis), axis]
+    if is_reversed or is_exclusive or axis != x.rank - 1 or x.kind is not Kind.given:
+        x = flip(x, axis) if is_reversed else x
+        x = stored(transpose(pad(x, {axis: (1, -1)}) if is_exclusive else x, axes))
+    sums = Tensor(held_as(x.dtype), x.shape, row_major(x.rank), sources={x.name: x}, extern="cumsum")
+    sums = transpose(sums, np.argsort(axes).tolist())
+    return flip(sums, axis) if is_reversed else sums

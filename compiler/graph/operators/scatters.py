@@ -1,0 +1,105 @@
+"""Scatters at constant indices, which is how exporters write `y[..., 1:3] = …`. Each element looks up its updates."""
+
+from collections.abc import Callable
+from functools import reduce
+from math import prod
+from operator import add, and_, mul
+
+import numpy as np
+
+from compiler.graph.layouts import inherited_order
+from compiler.graph.limits import require_table
+from compiler.graph.operators.gathers import require_inside
+from compiler.graph.operators.views import quotient, remainder, reshape
+from compiler.graph.scalars import Scalar, literal, maximum, minimum, reduction, where
+from compiler.graph.tensors import Shape, Tensor, constant, define
+from compiler.ir.dtypes import DType
+from compiler.ir.expr import Index, Reducer
+from compiler.ir.reducers import MAX, MIN, PROD, SUM
+from compiler.network import Array
+
+_MERGES: dict[Reducer, Callable[[Scalar, Scalar], Scalar]] = {SUM: add, PROD: mul, MAX: maximum, MIN: minimum}
+
+Lookup = Callable[[list[Index]], tuple[Scalar, Scalar]]  # whether an element is updated, and with what
+
+
+def scatter_slices(x: Tensor, indices: Array, updates: Tensor, reducer: Reducer | None = None) -> Tensor:
+    """The inverse of `gather_slices`. A reducer merges updates into `x`; without one, the last update replaces it."""
+    if not updates.size:
+        return x
+    return _scattered(x, indices.reshape(-1, indices.shape[-1]).T.astype(np.int64), updates, reducer)
+
+
+def scatter_elements(x: Tensor, indices: Array, updates: Tensor, axis: int, reducer: Reducer | None = None) -> Tensor:
+    """The inverse of `gather_elements`."""
+    if not updates.size:
+        return x
+    require_table(indices.size * x.rank)
+    targets = np.indices(indices.shape).reshape(x.rank, -1)
+    targets[axis] = indices.reshape(-1)
+    return _scattered(x, targets, updates, reducer)
+
+
+def _scattered(x: Tensor, targets: Array, updates: Tensor, reducer: Reducer | None) -> Tensor:
+    """`targets[axis, n]` is where update `n` goes along each of the first axes."""
+    for along, extent in zip(targets, x.shape, strict=False):
+        require_inside(along, extent)
+        along %= extent
+    updates = reshape(updates, (targets.shape[1], *x.shape[len(targets) :]))
+    lookup = _by_arithmetic(targets, updates) or _by_table(targets, updates, x.shape[: len(targets)], reducer)
+
+    def element(i: list[Index]) -> Scalar:
+        is_updated, update = lookup(i)
+        return where(is_updated, _MERGES[reducer](x.at(i), update) if reducer else update, x.at(i))
+
+    return define(x.dtype, x.shape, element, inherited_order([x], x.shape))
+
+
+def _by_arithmetic(targets: Array, updates: Tensor) -> Lookup | None:
+    """If the targets are a slice, evenly spaced along each axis and in order, finding an update needs no table."""
+    used = [np.unique(along).tolist() for along in targets]
+    slices = [range(places[0], places[-1] + 1, (places[:2][-1] - places[0]) or 1) for places in used]
+    lengths = [len(each) for each in slices]
+    if prod(lengths) != targets.shape[1]:
+        return None
+    if not np.array_equal(targets, np.reshape(np.meshgrid(*slices, indexing="ij"), targets.shape)):
+        return None
+    block = reshape(updates, (*lengths, *updates.shape[1:]))
+
+    def lookup(i: list[Index]) -> tuple[Scalar, Scalar]:
+        pairs = list(zip(slices, i, strict=False))
+        tests = [(Scalar(k) >= each.start) & (Scalar(k) < each.stop) for each, k in pairs]
+        tests += [Scalar(remainder(k - each.start, each.step)).equals(0) for each, k in pairs if each.step > 1]
+        update = block.at([*(quotient(k - each.start, each.step) for each, k in pairs), *i[len(slices) :]])
+        return reduce(and_, tests), update
+
+    return lookup
+
+
+def _by_table(targets: Array, updates: Tensor, shape: Shape, reducer: Reducer | None) -> Lookup:
+    """A constant table has a row for each element, which lists its updates and is filled up with -1."""
+    flat = np.ravel_multi_index(tuple(targets), shape)
+    order = np.argsort(flat, kind="stable")
+    repeats = np.arange(len(flat)) - np.searchsorted(flat[order], flat[order]) if reducer else np.zeros_like(flat)
+    width = int(repeats.max()) + 1
+    require_table(prod(shape) * width)
+    rows = np.full((prod(shape), width), -1, np.int32)
+    rows[flat[order], repeats] = order
+    table = constant(rows.reshape(*shape, width), DType.i32)
+
+    def lookup(i: list[Index]) -> tuple[Scalar, Scalar]:
+        outer, inner = i[: len(shape)], i[len(shape) :]
+        first = table.at([*outer, Index()])
+        update = updates.at([first, *inner])
+        if not reducer or width == 1:
+            return first >= 0, update
+        # Taking the first update again changes no maximum or minimum.
+        neutral = {SUM: literal(0, updates.dtype), PROD: literal(1, updates.dtype)}.get(reducer, update)
+
+        def term(r: list[Index]) -> Scalar:
+            row = table.at([*outer, *r])
+            return where(row >= 0, updates.at([row, *inner]), neutral)
+
+        return first >= 0, reduction(reducer, [width], term)
+
+    return lookup

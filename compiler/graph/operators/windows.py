@@ -1,0 +1,200 @@
+"""Convolutions and pools, over tensors of shape (batch, channels, …). Their results lie with the channels innermost."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from math import inf, prod
+from operator import and_
+from typing import Literal, TypedDict, Unpack
+
+import numpy as np
+
+from compiler.graph.layouts import channels_last, product_operand, window_operand
+from compiler.graph.limits import require_table
+from compiler.graph.operators.reductions import LARGEST, TOTAL, Statistic
+from compiler.graph.operators.views import quotient, remainder, reshape, transpose
+from compiler.graph.scalars import Scalar, reduction, where
+from compiler.graph.tensors import Tensor, constant, define
+from compiler.ir.dtypes import DType
+from compiler.ir.expr import Index
+from compiler.ir.reducers import SUM
+from compiler.network import Array
+
+Term = Callable[[Index, Index, list[Index], list[Index]], Scalar]  # from the batch, channel, position and tap
+
+
+class Window(TypedDict, total=False):
+    """How a window slides along each spatial axis. Strides and dilations default to 1, and padding to none.
+
+    `padding` has a pair for each axis, before and after. The two words pad so that each stride gives one output, with
+    an odd pixel at the upper or the lower end. With `ceil_mode`, a last window may hang over the end.
+    """
+
+    strides: Sequence[int]
+    dilations: Sequence[int]
+    padding: Sequence[tuple[int, int]] | Literal["same_upper", "same_lower"]
+    ceil_mode: bool
+
+
+@dataclass
+class _Slide:
+    """A window along one axis. It has `taps` elements, and stops at `count` positions."""
+
+    size: int
+    taps: int
+    stride: int
+    dilation: int
+    before: int
+    after: int
+    count: int = 0
+
+    @property
+    def reach(self) -> int:
+        return (self.taps - 1) * self.dilation + 1
+
+    @property
+    def overhangs(self) -> bool:
+        return self.before > 0 or (self.count - 1) * self.stride + self.reach > self.size
+
+    def place(self, position: Index, tap: Index) -> Index:
+        return position * self.stride + tap * self.dilation - self.before
+
+
+def conv(x: Tensor, w: Tensor, bias: Tensor | None = None, groups: int = 1, **window: Unpack[Window]) -> Tensor:
+    """`w` has the shape (filters, channels of a group, taps…)."""
+    filters, channels, *taps = w.shape
+    slides, split = _slides(x, taps, window), reshape(w, (groups, filters // groups, channels, *taps))
+    weights = transpose(split, (*range(3, split.rank), 2, 0, 1))
+    return _convolved(x, weights, bias, slides, _reader(window_operand(x), slides, 0))
+
+
+def conv_transpose(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    groups: int = 1,
+    output_padding: Sequence[int] = (),
+    output_sizes: Sequence[int] = (),
+    **window: Unpack[Window],
+) -> Tensor:
+    """`w` has the shape (channels, filters of a group, taps…). If `output_sizes` are given, they decide the padding."""
+    (channels, filters, *taps), x, padding = w.shape, window_operand(x), window.get("padding")
+    slides, zeros = list(_geometry(x, taps, window)), [0] * len(taps)
+    for s, extra, wanted in zip(slides, output_padding or zeros, output_sizes or zeros, strict=True):
+        whole = (s.size - 1) * s.stride + s.reach + extra
+        if wanted := wanted or (min(s.size * s.stride, whole) if isinstance(padding, str) else 0):
+            s.before = max(whole - wanted + (padding != "same_upper"), 0) // 2
+        s.count = wanted or whole - s.before - s.after
+
+    def spread(at: list[Index], r: list[Index]) -> list[tuple[Index, _Slide]]:
+        """Where each tap falls in the input, if that were spread out by the stride."""
+        return [(i + s.before - tap * s.dilation, s) for s, i, tap in zip(slides, at, r, strict=True)]
+
+    def read(n: Index, c: Index, at: list[Index], r: list[Index]) -> Scalar:
+        return x.at([n, c, *(quotient(i, s.stride) for i, s in spread(at, r))], 0, range(2, x.rank))
+
+    # A tap that falls outside the input adds nothing. Reading a zero there does the same only for a finite weight.
+    is_finite = w.data is not None and np.isfinite(w.data).all()
+
+    def counts(_: Index, __: Index, at: list[Index], r: list[Index]) -> Scalar:
+        tests = [Scalar(remainder(i, s.stride)).equals(0) for i, s in spread(at, r) if s.stride > 1]
+        if not is_finite:
+            tests += ((Scalar(i) >= 0) & (Scalar(i) < s.size * s.stride) for i, s in spread(at, r))
+        return reduce(and_, tests)
+
+    split = reshape(w, (groups, channels // groups, filters, *taps))
+    weights = transpose(split, (*range(3, split.rank), 1, 0, 2))
+    skips_taps = not is_finite or any(s.stride > 1 for s in slides)
+    return _convolved(x, weights, bias, slides, read, counts if skips_taps else None)
+
+
+def pool(x: Tensor, statistic: Statistic, taps: Sequence[int], **window: Unpack[Window]) -> Tensor:
+    """A statistic of each window, such as `LARGEST` or a `p_norm`. Padding has no effect on it."""
+    return _pooled(x, _slides(x, taps, window), statistic)
+
+
+def average_pool(
+    x: Tensor, taps: Sequence[int], divisor: Literal["input", "padded", "window"] = "input", **window: Unpack[Window]
+) -> Tensor:
+    """Divides by the number of a window's taps that lie in the input, or in the padded input, or by all of them."""
+    slides = _slides(x, taps, window)
+
+    def counted(s: _Slide) -> Array:
+        require_table(s.count)
+        low, high = {"input": (0, s.size), "padded": (-s.before, s.size + s.after), "window": (-s.before, None)}[
+            divisor
+        ]
+        starts = np.arange(s.count) * s.stride - s.before
+        first = np.clip(-((starts - low) // s.dilation), 0, s.taps)
+        return np.asarray((s.taps if high is None else np.clip(-((starts - high) // s.dilation), 0, s.taps)) - first)
+
+    counts = [counted(slide) for slide in slides]
+    if any(map(np.ptp, counts)):
+        require_table(prod(map(len, counts)))
+        return _pooled(x, slides, TOTAL, constant(reduce(np.multiply.outer, counts), DType.f32))
+    return _pooled(x, slides, TOTAL, constant(prod(int(along[0]) for along in counts), DType.f32))
+
+
+def _geometry(x: Tensor, taps: Sequence[int], window: Window) -> Iterator[_Slide]:
+    ones, padding = [1] * len(taps), window.get("padding")
+    pairs = padding if padding and not isinstance(padding, str) else [(0, 0)] * len(taps)
+    steps = window.get("strides") or ones, window.get("dilations") or ones
+    for size, width, stride, dilation, (before, after) in zip(x.shape[2:], taps, *steps, pairs, strict=True):
+        yield _Slide(size, width, stride, dilation, before, after)
+
+
+def _slides(x: Tensor, taps: Sequence[int], window: Window) -> list[_Slide]:
+    slides, padding = list(_geometry(x, taps, window)), window.get("padding")
+    for s in slides:
+        if isinstance(padding, str):
+            total = max((-(-s.size // s.stride) - 1) * s.stride + s.reach - s.size, 0)
+            s.before = (total + (padding == "same_lower")) // 2
+            s.after = total - s.before
+        room = s.size + s.before + s.after - s.reach
+        s.count = int(room / s.stride) + 1  # towards zero, so one window may overhang an axis that is a little short
+        if window.get("ceil_mode") and not isinstance(padding, str):
+            s.count = -(-room // s.stride) + 1
+            s.count -= (s.count - 1) * s.stride >= s.size + s.before  # no window starts in the padding at the end
+        if s.count < 1:
+            raise ValueError(f"a window of {s.reach} does not fit an axis of {s.size}")
+    return slides
+
+
+def _reader(x: Tensor, slides: list[_Slide], fill: float) -> Term:
+    padded = [axis for axis, slide in enumerate(slides, 2) if slide.overhangs]
+    return lambda n, c, at, taps: x.at([n, c, *map(_Slide.place, slides, at, taps)], fill, padded)
+
+
+def _convolved(
+    x: Tensor, weights: Tensor, bias: Tensor | None, slides: list[_Slide], read: Term, counts: Term | None = None
+) -> Tensor:
+    """`weights` has the shape (taps…, channels of a group, groups, filters of a group). `counts` may rule out terms."""
+    *taps, channels, groups, filters = weights.shape
+    (batch, total), sizes, weights = x.shape[:2], [slide.count for slide in slides], product_operand(weights)
+    if channels * groups != total or (bias and bias.shape != (groups * filters,)):
+        raise ValueError(f"its weights or its bias do not fit {total} channels in {groups} groups")
+
+    def element(i: list[Index]) -> Scalar:
+        n, group, k, *at = i
+
+        def term(r: list[Index]) -> Scalar:
+            place = n, group * channels + r[-1], at, r[:-1]
+            product = read(*place) * weights.at([*r, group, k])
+            return where(counts(*place), product, 0) if counts else product
+
+        summed = reduction(SUM, [*taps, channels], term)
+        return summed + bias.at([group * filters + k]) if bias else summed
+
+    grouped = define(x.dtype, (batch, groups, filters, *sizes), element, (0, *range(3, 3 + len(sizes)), 1, 2))
+    return reshape(grouped, (batch, groups * filters, *sizes))
+
+
+def _pooled(x: Tensor, slides: list[_Slide], statistic: Statistic, divisors: Tensor | None = None) -> Tensor:
+    least = -inf if x.dtype.is_float else x.dtype.limits[0]
+    read = _reader(window_operand(x), slides, least if statistic is LARGEST else 0)
+
+    def element(i: list[Index]) -> Scalar:
+        value = statistic.of([slide.taps for slide in slides], lambda r: read(i[0], i[1], i[2:], r))
+        return value / divisors.at(i) if divisors else value
+
+    return define(x.dtype, (*x.shape[:2], *(slide.count for slide in slides)), element, channels_last(x.rank))

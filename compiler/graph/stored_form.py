@@ -1,0 +1,109 @@
+"""A graph as JSON, so that it can be kept in a file or sent to a server.
+
+    {"version": 1,
+     "tensors": [{"dtype": "f32", "shape": [8]},
+                 {"dtype": "f32", "shape": [8], "weights": "REFERENCE"},
+                 {"definition": "def stage(X0: f32[8], X1: f32[8]): …", "sources": [0, 1],
+                  "order": [0], "is_stored": false, "origins": ["Add"]}],
+     "inputs": [["x", 0]], "outputs": [["y", 2]]}
+
+Tensors refer to earlier ones by position. Weights stay outside, under references that the caller chooses. A stage is
+written as a definition, so loading puts it through the front end's checks and never executes it.
+"""
+
+import json
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from compiler.errors import ModelError
+from compiler.frontend import parse
+from compiler.frontend.limits import RANK
+from compiler.graph.programs import stage_program, with_tensors_renamed
+from compiler.graph.tensors import Graph, Tensor, axes_of, given, reachable, row_major, sources_in
+from compiler.ir.dtypes import DType
+from compiler.ir.program import Compute, ExternCall, Program
+from compiler.network import Array
+from compiler.printer import definition_text
+
+VERSION = 1
+
+
+def dumps(graph: Graph, store: Callable[[Array], str]) -> str:
+    """`store` is given each constant once. It keeps the elements in row-major order, and returns a reference."""
+    stages, readers = reachable(graph.outputs.values())
+    tensors = sorted({*graph.inputs.values(), *graph.outputs.values(), *stages, *readers}, key=lambda t: t.serial)
+    positions = {tensor: position for position, tensor in enumerate(tensors)}
+
+    def entry(tensor: Tensor) -> dict[str, Any]:
+        if tensor.body is None and not tensor.extern:
+            weights = {} if tensor.data is None else {"weights": store(tensor.data)}
+            return {"dtype": tensor.dtype.value, "shape": tensor.shape, **weights}
+        return {
+            "definition": definition_text(stage_program(tensor)),
+            "sources": [positions[source] for source in tensor.sources.values()],
+            "order": tensor.order,
+            "is_stored": tensor.is_stored,
+            "origins": tensor.origins,
+        }
+
+    inputs, outputs = ([(name, positions[t]) for name, t in side.items()] for side in (graph.inputs, graph.outputs))
+    return json.dumps({"version": VERSION, "tensors": [*map(entry, tensors)], "inputs": inputs, "outputs": outputs})
+
+
+def loads(text: str, fetch: Callable[[str], bytes | memoryview]) -> Graph:
+    """`fetch` gives the bytes that a reference stands for, which are not copied. Raises `ModelError`."""
+    tensors: dict[int, Tensor] = {}
+    parsed = cache(lambda definition: parse(definition, {}))  # layers repeat
+    try:
+        document = json.loads(text)
+        if document["version"] != VERSION:
+            raise ModelError(f"the graph is stored as version {document['version']!a:.20}, and only {VERSION} is known")
+        for position, entry in enumerate(document["tensors"]):
+            if "definition" in entry:
+                tensors[position] = _stage(entry, parsed(entry["definition"]), [tensors[n] for n in entry["sources"]])
+            else:
+                tensors[position] = _given(entry, fetch)
+        graph = Graph(*({str(name): tensors[n] for name, n in document[side]} for side in ("inputs", "outputs")))
+        unknown = [t for t in tensors.values() if t.body is None and t.data is None and not t.extern]
+        _require(sorted(graph.inputs.values(), key=lambda t: t.serial) == unknown, "each input must be named once")
+    except ModelError:
+        raise
+    except (KeyError, TypeError, ValueError, RecursionError) as error:
+        raise ModelError(f"the stored graph is damaged: {type(error).__name__}: {error!s:.200}") from None
+    return graph
+
+
+def _given(entry: dict[str, Any], fetch: Callable[[str], bytes | memoryview]) -> Tensor:
+    dtype, shape = DType(entry["dtype"]), tuple(entry["shape"])
+    _require(len(shape) <= RANK and all(type(n) is int and n >= 0 for n in shape), f"{shape} is not a shape")
+    data = np.frombuffer(fetch(entry["weights"]), dtype.numpy_name).reshape(shape) if "weights" in entry else None
+    return given(dtype, shape, data)
+
+
+def _stage(entry: dict[str, Any], program: Program, sources: list[Tensor]) -> Tensor:
+    [made], by_name = program.stages, {source.name: source for source in sources}
+    [result], order = made.outputs, tuple(map(int, entry["order"]))
+    declared = [(tensor.dtype, tensor.shape) for tensor in program.inputs]
+    _require(declared == [(t.dtype, t.shape) for t in sources], "a stage's sources do not fit its definition")
+    _require(tuple(sorted(order)) == row_major(len(result.shape)), f"{order} is not an order of a stage's axes")
+    tensor = Tensor(result.dtype, result.shape, order, sources=by_name, is_stored=bool(entry["is_stored"]))
+    tensor.origins = list(map(str, entry["origins"]))
+    match made:
+        case ExternCall(function):
+            tensor.extern = function
+            is_dense = all(t.order == row_major(t.rank) and not t.view for t in (*sources, tensor))
+            _require(len(sources) == 1 and is_dense, "an extern stage takes one row-major tensor, and gives one")
+        case Compute(_, axes, body):
+            _require(list(axes) == axes_of(result.shape), "a stage's axes must be called i00, i01 and so on")
+            names = {own.name: source.name for own, source in zip(program.inputs, sources, strict=True)}
+            tensor.body = with_tensors_renamed(body, names)
+            tensor.sources = sources_in(tensor.body, by_name)
+    return tensor
+
+
+def _require(holds: bool, fault: str) -> None:
+    if not holds:
+        raise ValueError(fault)

@@ -1,0 +1,335 @@
+"""The translator for each ONNX operator. It reads the node's inputs and attributes, and calls the graph's operator."""
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
+from math import inf
+from typing import Any, Literal
+
+import numpy as np
+
+from compiler.graph import Tensor, constant, scalars
+from compiler.graph.operators import (
+    activations,
+    gathers,
+    normalisations,
+    products,
+    reductions,
+    scatters,
+    views,
+    windows,
+)
+from compiler.graph.operators.elementwise import cast, divide, pointwise, power, truncated_remainder
+from compiler.graph.operators.resize import ALIGNMENTS, ROUNDINGS, by_scale, resize, to_length
+from compiler.graph.scalars import Scalar
+from compiler.ir.dtypes import DType
+from compiler.ir.reducers import MAX, MIN, PROD, SUM
+from compiler.onnx.node import Node, Unsupported, dtype_of, normalised
+
+Translator = Callable[[Node], Tensor | Sequence[Tensor]]
+
+
+def _formula(formula: Callable[..., Scalar], *attributes: str, dtype: DType | None = None) -> Translator:
+    """For an elementwise operator. The formula takes the node's inputs, and then these attributes."""
+    return lambda node: pointwise(formula, *node.operands, *(node.attributes[name] for name in attributes), dtype=dtype)
+
+
+def _variadic(formula: Callable[..., Scalar]) -> Callable[[Node], Tensor]:
+    return lambda node: reduce(lambda a, b: pointwise(formula, a, b), node.operands)
+
+
+def _reduction(statistic: reductions.Statistic) -> Translator:
+    def translate(node: Node) -> Tensor:
+        every = range(0 if node.attributes.get("noop_with_empty_axes") else node[0].rank)
+        axes = normalised(node.integers(1, "axes") or every, node[0].rank)
+        return reductions.reduce(node[0], statistic, axes, node.attributes["keepdims"])
+
+    return translate
+
+
+def _global_pool(node: Node, statistic: reductions.Statistic) -> Tensor:
+    return reductions.reduce(node[0], statistic, range(2, node[0].rank))
+
+
+# Operators that need no more than a line. Each of the others has a function below.
+TRANSLATORS: dict[str, Translator] = {
+    "Abs": _formula(abs),
+    "Add": _formula(operator.add),
+    "And": _formula(operator.and_),
+    "Ceil": _formula(scalars.ceil),
+    "Celu": _formula(activations.celu, "alpha"),
+    "Concat": lambda node: views.concatenate(node.operands, node.axis()),
+    "Cos": _formula(scalars.cos),
+    "Div": lambda node: divide(node[0], node[1]),
+    "Einsum": lambda node: products.einsum(node.attributes["equation"], node.operands),
+    "Elu": _formula(activations.elu, "alpha"),
+    "Equal": _formula(Scalar.equals, dtype=DType.bool),
+    "Erf": _formula(scalars.erf),
+    "Exp": _formula(scalars.exp),
+    "Expand": lambda node: views.expand(node[0], node.shape),
+    "Floor": _formula(scalars.floor),
+    "Gather": lambda node: gathers.gather(node[0], node[1], node.axis()),
+    "GatherElements": lambda node: gathers.gather_elements(node[0], node[1], node.axis()),
+    "GatherND": lambda node: gathers.gather_slices(node[0], node[1], node.attributes.get("batch_dims", 0)),
+    "GlobalAveragePool": lambda node: _global_pool(node, reductions.MEAN),
+    "GlobalLpPool": lambda node: _global_pool(node, reductions.p_norm(node.attributes["p"])),
+    "GlobalMaxPool": lambda node: _global_pool(node, reductions.LARGEST),
+    "Greater": _formula(operator.gt, dtype=DType.bool),
+    "GreaterOrEqual": _formula(operator.ge, dtype=DType.bool),
+    "HardSigmoid": _formula(activations.hard_sigmoid, "alpha", "beta"),
+    "HardSwish": _formula(activations.hard_swish),
+    "Identity": lambda node: node[0],
+    "InstanceNormalization": lambda node: normalisations.instance_norm(node[0], node[1], node[2], node.epsilon),
+    "IsNaN": _formula(lambda x: x.differs_from(x), dtype=DType.bool),
+    "LeakyRelu": _formula(activations.leaky_relu, "alpha"),
+    "Less": _formula(operator.lt, dtype=DType.bool),
+    "LessOrEqual": _formula(operator.le, dtype=DType.bool),
+    "Log": _formula(scalars.log),
+    "MatMul": lambda node: products.matmul(node[0], node[1]),
+    "Max": _variadic(scalars.maximum),
+    "Mean": lambda node: pointwise(operator.truediv, _variadic(operator.add)(node), len(node.operands)),
+    "Min": _variadic(scalars.minimum),
+    "Mish": _formula(activations.mish),
+    "Mod": lambda node: pointwise(truncated_remainder if node.attributes["fmod"] else operator.mod, node[0], node[1]),
+    "Mul": _formula(operator.mul),
+    "Neg": _formula(operator.neg),
+    "Not": _formula(operator.invert),
+    "Or": _formula(operator.or_),
+    "Pow": lambda node: power(node[0], node[1]),
+    "PRelu": _formula(activations.leaky_relu),
+    "Reciprocal": _formula(lambda x: 1 / x),
+    "ReduceL1": _reduction(reductions.p_norm(1)),
+    "ReduceL2": _reduction(reductions.p_norm(2)),
+    "ReduceLogSum": _reduction(reductions.LOG_OF_SUM),
+    "ReduceMax": _reduction(reductions.LARGEST),
+    "ReduceMean": _reduction(reductions.MEAN),
+    "ReduceMin": _reduction(reductions.SMALLEST),
+    "ReduceProd": _reduction(reductions.PRODUCT),
+    "ReduceSum": _reduction(reductions.TOTAL),
+    "ReduceSumSquare": _reduction(reductions.SUM_OF_SQUARES),
+    "Relu": _formula(activations.relu),
+    "RMSNormalization": lambda node: normalisations.rms_norm(node[0], node.trailing_axes(), node[1], node.epsilon),
+    "Round": _formula(scalars.round_to_even),
+    "Selu": _formula(activations.selu, "alpha", "gamma"),
+    "Sigmoid": _formula(scalars.sigmoid),
+    "Sign": _formula(activations.sign),
+    "Sin": _formula(scalars.sin),
+    "Softplus": _formula(activations.softplus),
+    "Softsign": _formula(activations.softsign),
+    "Sqrt": _formula(scalars.sqrt),
+    "Sub": _formula(operator.sub),
+    "Sum": _variadic(operator.add),
+    "Swish": _formula(activations.swish, "alpha"),
+    "Tanh": _formula(scalars.tanh),
+    "ThresholdedRelu": _formula(activations.thresholded_relu, "alpha"),
+    "Tile": lambda node: views.tile(node[0], node.shape),
+    "Transpose": lambda node: views.transpose(node[0], node.attributes.get("perm") or range(node[0].rank)[::-1]),
+    "Trilu": lambda node: views.triangle(node[0], node.optional(1) or constant(0, DType.i64), node.attributes["upper"]),
+    "Where": lambda node: pointwise(lambda a, test, b: scalars.where(test, a, b), node[1], node[0], node[2]),
+    "Xor": _formula(Scalar.differs_from),
+}
+
+
+def translates(*operators: str) -> Callable[[Translator], Translator]:
+    def register(translator: Translator) -> Translator:
+        TRANSLATORS.update(dict.fromkeys(operators, translator))
+        return translator
+
+    return register
+
+
+# Elementwise operators
+
+
+@translates("Cast", "CastLike")
+def _cast(node: Node) -> Tensor:
+    return cast(node[0], dtype_of(node.element_type))
+
+
+@translates("Clip")
+def _clip(node: Node) -> Tensor:
+    low, high = node.optional(1) or node.attributes.get("min"), node.optional(2) or node.attributes.get("max")
+    raised = node[0] if low is None else pointwise(scalars.maximum, node[0], low)
+    return raised if high is None else pointwise(scalars.minimum, raised, high)
+
+
+@translates("Dropout")
+def _dropout(node: Node) -> list[Tensor]:
+    if any(node.integers(2) or ()):
+        raise Unsupported("it is in training mode")
+    dtype = DType.bool if node.opset >= 10 else node[0].dtype
+    return [node[0], constant(np.broadcast_to(np.ones((), dtype.numpy_name), node[0].shape), dtype)]
+
+
+@translates("Gelu")
+def _gelu(node: Node) -> Tensor:
+    return pointwise(node.choice("approximate", {"none": activations.gelu, "tanh": activations.gelu_by_tanh}), node[0])
+
+
+@translates("IsInf")
+def _is_infinite(node: Node) -> Tensor:
+    ends = [inf] * node.attributes["detect_positive"] + [-inf] * node.attributes["detect_negative"]
+    false = scalars.literal(False, DType.bool)
+    return pointwise(lambda x: reduce(operator.or_, map(x.equals, ends), false), node[0], dtype=DType.bool)
+
+
+# Operators that move data
+
+
+@translates("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+def _reshape(node: Node) -> Tensor:
+    return views.reshape(node[0], node.shape)
+
+
+@translates("Slice")
+def _slice(node: Node) -> Tensor:
+    x, starts, ends = node[0], node.integers(1, "starts") or [], node.integers(2, "ends") or []
+    axes = normalised(node.integers(3, "axes") or range(len(starts)), x.rank)
+    ranges = {}
+    for axis, start, end, step in zip(axes, starts, ends, node.integers(4) or [1] * len(starts), strict=True):
+        # Going backwards, ONNX clamps a start that is before the first element, where Python would give nothing.
+        ranges[axis] = range(x.shape[axis])[max(start, -x.shape[axis]) : end : step]
+    return views.strided_slice(x, ranges)
+
+
+@translates("Split")
+def _split(node: Node) -> list[Tensor]:
+    x, axis, parts = node[0], node.axis(), len(node.wanted)
+    return views.split(x, axis, node.integers(1, "split") or [-(-x.shape[axis] // parts)] * parts)
+
+
+@translates("Pad")
+def _pad(node: Node) -> Tensor:
+    x, mode = node[0], node.require("mode", "constant", "reflect", "edge", "wrap")
+    axes, pads = normalised(node.integers(3) or range(x.rank), x.rank), node.integers(1, "pads") or []
+    value = node.known(2) if mode == "constant" and any(pads) else None
+    fill = value.item() if value is not None and value.size else node.attributes.get("value", 0)
+    return views.pad(x, dict(zip(axes, _pairs(pads), strict=True)), mode, fill)
+
+
+def _pairs(pads: Sequence[int]) -> list[tuple[int, int]]:
+    """ONNX lists the padding before each axis, and then the padding after each."""
+    return list(zip(pads[: len(pads) // 2], pads[len(pads) // 2 :], strict=True))
+
+
+@translates("DepthToSpace")
+def _depth_to_space(node: Node) -> Tensor:
+    return views.depth_to_space(node[0], node.attributes["blocksize"], node.choice("mode", {"DCR": False, "CRD": True}))
+
+
+@translates("ScatterND", "ScatterElements")
+def _scatter(node: Node) -> Tensor:
+    reducer = node.choice("reduction", {"none": None, "add": SUM, "mul": PROD, "max": MAX, "min": MIN})
+    indices = np.asarray(node.known(1))
+    if node.op == "ScatterND":
+        return scatters.scatter_slices(node[0], indices, node[2], reducer)
+    return scatters.scatter_elements(node[0], indices, node[2], node.axis(), reducer)
+
+
+@translates("Resize", "Upsample")
+def _resize(node: Node) -> Tensor:
+    is_nearest = node.choice("mode", {"nearest": True, "linear": False})
+    node.require("antialias", 0)
+    node.require("keep_aspect_ratio_policy", "stretch")
+    alignment = node.require("coordinate_transformation_mode", "asymmetric", *ALIGNMENTS)
+    rounding = node.require("nearest_mode", None, *ROUNDINGS)
+    x, scales = node[0], node.attributes.get("scales") or node.known(2 if node.opset >= 11 else 1)
+    axes = normalised(node.attributes.get("axes") or range(x.rank), x.rank)
+    if scales is None or not len(scales):
+        targets = {axis: to_length(x.shape[axis], node.shape[axis]) for axis in axes}
+    else:
+        targets = {axis: by_scale(x.shape[axis], np.float32(s)) for axis, s in zip(axes, scales, strict=True)}
+    # Before opset 11 there is no `nearest_mode`, and the rounding depends on whether the axis shrinks.
+    roundings = {axis: rounding or ("ceil" if scale < 1 else "floor") for axis, (_, scale) in targets.items()}
+    return resize(x, targets, alignment, roundings if is_nearest else None)
+
+
+# Reductions and normalisations
+
+
+@translates("ArgMax", "ArgMin")
+def _position_of_extreme(node: Node) -> Tensor:
+    prefers_last, keep_axis = bool(node.attributes.get("select_last_index")), node.attributes["keepdims"]
+    return reductions.position_of_extreme(node[0], node.axis(), node.op == "ArgMax", prefers_last, keep_axis)
+
+
+@translates("CumSum")
+def _running_sum(node: Node) -> Tensor:
+    [axis] = normalised(node.integers(1) or [], node[0].rank)
+    return reductions.cumsum(node[0], axis, node.attributes["exclusive"], node.attributes["reverse"])
+
+
+@translates("Softmax", "LogSoftmax")
+def _softmax(node: Node) -> Tensor:
+    axes = [node.axis()] if node.opset >= 13 else node.trailing_axes()
+    return normalisations.softmax(node[0], axes, is_logarithm=node.op == "LogSoftmax")
+
+
+@translates("LayerNormalization")
+def _layer_normalisation(node: Node) -> list[Tensor]:
+    y, *statistics = normalisations.layer_norm(node[0], node.trailing_axes(), node[1], node.optional(2), node.epsilon)
+    return [y, *(cast(statistic, DType.f32) for statistic in statistics)]
+
+
+@translates("BatchNormalization")
+def _batch_normalisation(node: Node) -> Tensor:
+    if node.attributes.get("training_mode") or any(node.wanted[1:]):
+        raise Unsupported("it is in training mode")
+    node.require("spatial", 1)
+    return normalisations.batch_norm(node[0], node[1], node[2], node[3], node[4], node.epsilon)
+
+
+# Products and sliding windows
+
+
+@translates("Gemm")
+def _general_product(node: Node) -> Tensor:
+    def operand(x: Tensor, is_transposed: bool) -> Tensor:
+        return views.transpose(x, [*range(x.rank - 2), x.rank - 1, x.rank - 2]) if is_transposed and x.rank > 1 else x
+
+    a, b = operand(node[0], node.attributes["transA"]), operand(node[1], node.attributes["transB"])
+    return products.gemm(a, b, node.optional(2), node.attributes["alpha"], node.attributes["beta"])
+
+
+def _window(node: Node) -> windows.Window:
+    pads = _pairs(node.attributes.get("pads") or [])
+    paddings: dict[str, Any] = {"NOTSET": pads, "VALID": pads, "SAME_UPPER": "same_upper", "SAME_LOWER": "same_lower"}
+    return {
+        "strides": node.attributes.get("strides", ()),
+        "dilations": node.attributes.get("dilations", ()),
+        "padding": node.choice("auto_pad", paddings),
+        "ceil_mode": bool(node.attributes.get("ceil_mode")),
+    }
+
+
+@translates("Conv")
+def _convolution(node: Node) -> Tensor:
+    return windows.conv(node[0], node[1], node.optional(2), node.attributes["group"], **_window(node))
+
+
+@translates("ConvTranspose")
+def _transposed_convolution(node: Node) -> Tensor:
+    extra, sizes = (
+        node.attributes.get("output_padding", ()),
+        node.attributes.get("output_shape", ())[2 - node[0].rank :],
+    )
+    return windows.conv_transpose(
+        node[0], node[1], node.optional(2), node.attributes["group"], extra, sizes, **_window(node)
+    )
+
+
+@translates("MaxPool", "LpPool")
+def _pool(node: Node) -> Tensor:
+    if any(node.wanted[1:]):
+        raise Unsupported("its indices are asked for")
+    statistic = reductions.LARGEST if node.op == "MaxPool" else reductions.p_norm(node.attributes["p"])
+    return windows.pool(node[0], statistic, node.attributes["kernel_shape"], **_window(node))
+
+
+@translates("AveragePool")
+def _average_pool(node: Node) -> Tensor:
+    divisor: Literal["input", "padded", "window"] = "input"
+    if node.attributes.get("count_include_pad"):
+        # Before opset 19, ONNX Runtime counts the whole of a window that overhangs a short axis.
+        divisor = "padded" if node.attributes.get("ceil_mode") or node.opset >= 19 else "window"
+    return windows.average_pool(node[0], node.attributes["kernel_shape"], divisor, **_window(node))

@@ -47,6 +47,16 @@ AGAINST_PYTORCH = {
         floats(1, 1, 9) + 1e5,
         lambda t, x: t.nn.functional.instance_norm(x.double()) + 1,
     ),
+    "GroupNormalization<num_groups = 1>(x, one, one)": (
+        floats(1, 1, 9) + 1e5,
+        lambda t, x: t.nn.functional.group_norm(x.double(), 1) + 1,
+    ),
+    "BatchNormalization(x, one, one, one, one)": (
+        floats(1, 1, 9),
+        lambda t, x: t.nn.functional.batch_norm(x.double(), *t.ones(4, 1).double()),
+    ),
+    "Clip(x, , half)": (SPOILT, lambda t, x: x.clamp(max=0.5)),
+    "Pow(x, half)": (SPOILT, lambda t, x: x**0.5),
     "Cast<to = 2>(x)": (np.float32([[[-1.5, 3.9, 300]]]), lambda t, x: x.int().byte()),
 }
 
@@ -58,6 +68,7 @@ def test_the_oracle_gives_what_pytorch_does(node):
         "sizes": [1, 1, 2],
         "scales": np.float32([1, 1, 1.2]),
         "one": np.ones(1, "f4"),
+        "half": np.float32(0.5),
         "at": [[[*range(10)[::-1]]]],
     }
     kind = {"float32": "float", "float64": "double"}.get(x.dtype.name, x.dtype.name)
@@ -100,6 +111,20 @@ def test_the_tolerance_follows_the_narrowest_float_on_the_way(inner, tolerance):
         f"net (float[9] x) => (float[9] y) {{ a = Cast<to = {inner}>(x)  b = Exp(a)  y = Cast<to = 1>(b) }}"
     )
     assert Reference(OnnxModel(model), {}).draw().tolerance == tolerance
+
+
+def test_inputs_are_found_that_stay_inside_a_table_and_give_finite_outputs():
+    text = """net (float[9] x, int64[9] i) => (float[9] y, float[9] z)
+    { a = Sub(x, one)  y = Log(a)  b = Neg(one)  z = Gather(b, i) }"""
+    expected = Reference(OnnxModel(written(text, one=np.ones(1, "f4"))), {}).draw()
+    assert np.isfinite(expected.outputs["y"]).any() and not expected.inputs["i"].any()
+
+
+def test_an_output_that_is_nan_whatever_the_inputs_does_not_stop_the_check():
+    assert (
+        failure(written("net (float[9] x) => (float[9] y, float[1] z) { y = Exp(x)  z = Log(m) }", m=np.float32([-1])))
+        is None
+    )
 
 
 def test_a_result_that_is_only_rounding_error_is_accepted_but_not_any_result():

@@ -16,6 +16,7 @@ _ORDERING = {"ArgMax", "ArgMin", "GlobalMaxPool", "Max", "MaxPool", "Min", "Redu
 _ORDERING |= {"ScatterElements", "ScatterND"}
 _WRAPPING = {"ReduceL1", "ReduceProd", "ReduceSum", "ReduceSumSquare"}
 _SUMMING = {"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"}
+_NORMALISING = {"BatchNormalization", "GroupNormalization", "InstanceNormalization"}
 _NEAR_OVERFLOW = 2.0**120
 _RAMPS = Runtime(19)  # an opset that has every way of mapping positions
 _POSITION_ERROR = 2.0**-21  # relative, of a source position that was worked out in f32
@@ -31,13 +32,22 @@ def run_corrected(runtime: Runtime, node: NodeProto, inputs: Arrays, precise: bo
     op, given = node.op_type, [array for array in inputs if array is not None]
     if op in ("Constant", "ConstantOfShape"):  # whose type may be one that ONNX Runtime cannot hand to NumPy
         return runtime.evaluate(node, inputs)
-    if op in ("InstanceNormalization", "Sigmoid"):  # their kernels cancel badly, at a large mean and far below 0
+    if op in _NORMALISING:
+        return [_normalised(node, *given)]
+    if op in ("Sigmoid", "Swish"):  # their kernels give 0 far below 0
         return [np.asarray(runtime.evaluate(node, [x.astype(np.float64) for x in given])[0], given[0].dtype)]
     if op.endswith("Softmax") and (spoilt := ~(given[0] < np.inf)).any():  # in PyTorch their whole rows are NaN
         marked, blank = (runtime.run(node, [np.asarray(x, np.float32)])[0] for x in (spoilt, spoilt * 0))
         return [np.where(spoilt | (marked != blank), np.nan, np.asarray(runtime.run(node, inputs, precise)[0]))]
     if op == "Softplus":  # it has no f64 kernel, and ONNX's evaluator overflows
-        return [np.logaddexp(given[0], 0)]
+        return [np.asarray(np.logaddexp(given[0], 0))]
+    if op == "Clip" and not node.attribute:  # it takes a missing bound for the largest finite number
+        x, low, high = [*inputs, None, None][:3]
+        return [
+            np.asarray(np.minimum(np.maximum(x, x if low is None else low), np.inf if high is None else high), x.dtype)
+        ]
+    if op == "Pow" and given[0].dtype.kind == "f" and given[1].shape == () and given[1] == 0.5:
+        return [np.asarray(np.sqrt(given[0]))]  # as PyTorch takes it, so that -inf gives NaN
     if op in _WRAPPING and given[0].dtype.kind in "iu":  # it saturates, where PyTorch wraps
         return [np.asarray(runtime.evaluate(node, inputs)[0]).astype(given[0].dtype)]
     if op.endswith("Pool") and _attributes(node).get("auto_pad", "").startswith("SAME"):
@@ -54,7 +64,26 @@ def run_corrected(runtime: Runtime, node: NodeProto, inputs: Arrays, precise: bo
         # In f32 a partial sum may overflow, whatever the total. An element is undecided if its terms could.
         sizes = np.asarray(runtime.run(node, [x if x is None else np.abs(x) for x in inputs], precise)[0])
         return [np.where(np.isinf(sizes), np.nan, np.asarray(runtime.run(node, inputs, precise)[0]))]
+    if noise and op == "ReduceProd" and given[0].dtype.kind == "f":  # and so may a partial product
+        sizes = np.asarray(runtime.run(node, [np.maximum(np.abs(given[0]), 1), *inputs[1:]], precise)[0])
+        return [np.where(np.isinf(sizes), np.nan, np.asarray(runtime.run(node, inputs, precise)[0]))]
     return runtime.run(node, inputs, precise)
+
+
+def _normalised(node: NodeProto, x: Array, scale: Array, bias: Array, *statistics: Array) -> Array:
+    """By the formula, in `f64`. ONNX Runtime rearranges it, and then cancels badly at a large mean."""
+    attributes, wide = _attributes(node), x.astype(np.float64)
+
+    def by_channel(values: Array) -> Array:  # before opset 21, GroupNormalization has one for each group
+        return np.repeat(values, x.shape[1] // len(values)).reshape(-1, *[1] * (x.ndim - 2)).astype(np.float64)
+
+    epsilon = attributes.get("epsilon", 1e-5)
+    if statistics:
+        standard = (wide - by_channel(statistics[0])) / np.sqrt(by_channel(statistics[1]) + epsilon)
+    else:
+        groups = wide.reshape(len(x), attributes.get("num_groups", x.shape[1]), -1)
+        standard = (groups - groups.mean(2, keepdims=True)) / np.sqrt(groups.var(2, keepdims=True) + epsilon)
+    return np.asarray(standard.reshape(x.shape) * by_channel(scale) + by_channel(bias), x.dtype)
 
 
 def _ordered(runtime: Runtime, node: NodeProto, inputs: Arrays) -> Arrays:
@@ -152,7 +181,7 @@ def _resized(opset: int, node: NodeProto, inputs: Arrays, noise: Noise | None) -
         elif not np.array_equal(positions, np.arange(last + 1)):
             low, high = (result.take(way(positions).astype(np.int64), axis) for way in (np.floor, np.ceil))
             share = (positions % 1).reshape(-1, *[1] * (x.ndim - 1 - axis % x.ndim))
-            result = low * (1 - share) + high * share
+            result = np.where(share == 0, low, low * (1 - share) + high * share)
             result = result * (1 + noise(result.shape)) if noise else result
     return result.astype(x.dtype)
 

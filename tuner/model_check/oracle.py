@@ -20,6 +20,7 @@ _EXACT |= {"MaxPool", "Min", "Neg", "Pad", "Range", "ReduceMax", "ReduceMin", "R
 _EXACT |= {"Slice", "Split", "Squeeze", "ThresholdedRelu", "Tile", "Transpose", "Trilu", "Unsqueeze", "Where"}
 _ARITHMETIC = {"Add", "CumSum", "Div", "MatMul", "Mod", "Mul", "ReduceSum", "Sub", "Sum"}  # exact on whole numbers
 _UNDERFLOW = 2.0**-100  # a function's result is disturbed as if it were at least this large, since 0 may not be exact
+_LARGE_WEIGHT = 32 << 20  # bytes: a larger one is not copied to f64, which would decide a job's peak memory
 _SHAPE_LIKE = 16  # elements: a constant this small may decide a shape, and is never disturbed
 
 
@@ -113,7 +114,8 @@ class Oracle:
         rounds = node.op_type not in _EXACT
         if not rounds or not (varies or any(value.array.size > _SHAPE_LIKE for value in given)):
             noise = None
-        arrays = run_corrected(self._runtime, node, [value and value.array for value in inputs], rounds, noise)
+        precise = rounds and all(value.varies or value.array.nbytes <= _LARGE_WEIGHT for value in given)
+        arrays = run_corrected(self._runtime, node, [value and value.array for value in inputs], precise, noise)
         half = 0 if node.op_type == "Cast" else next((v.half for v in given if v.array.dtype.kind == "f"), 0)
         is_counting = node.op_type in _ARITHMETIC and all(_is_whole(value.array) for value in given)
         floor = 0 if node.op_type in _ARITHMETIC else _UNDERFLOW

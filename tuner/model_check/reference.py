@@ -1,7 +1,8 @@
 """The check of a whole model: inputs to try it on, and whether its outputs are those of its original file."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -19,6 +20,14 @@ from tuner.reference import UncheckableError
 _NUDGE = 2.0**-16
 _NUDGES = [(seed, sign) for seed in range(3) for sign in (1, -1)]
 _MOSTLY = 0.5
+_Draw = Callable[[np.random.Generator, tuple[int, ...]], Array]
+_FLOAT_DRAWS: list[_Draw] = [
+    lambda rng, shape: rng.standard_normal(shape),
+    lambda rng, shape: rng.uniform(0.1, 1, shape),
+    lambda rng, shape: rng.integers(1, 4, shape),
+    lambda rng, shape: rng.uniform(1, 3, shape),
+    lambda rng, shape: rng.uniform(10, 30, shape),
+]
 _NEXT_STEPS = (
     "No bundle was made. This is a fault in Tilewright or in ONNX Runtime, so please report it with this message. "
     "Meanwhile `tilewright show` prints the kernels, and writing that layer with other operators may avoid it."
@@ -34,6 +43,7 @@ class Expectation:
     inputs: dict[str, Array]
     outputs: dict[str, Array]
     tolerance: float = TOLERANCE
+    constant: frozenset[str] = frozenset()  # the outputs that no input has a bearing on
 
 
 class Reference:
@@ -42,16 +52,18 @@ class Reference:
 
     def draw(self) -> Expectation:
         """The first kind of input on which most of each output is finite, or failing that some of each."""
-        cause, best = "an output is all infinite or NaN", None
+        cause, best = "", None
         for inputs in self._draws():
             try:
                 expected = self.expect(inputs)
             except OracleError as error:
-                cause = brief(error)
+                cause = cause or brief(error)
                 continue
-            share = min((np.isfinite(floats(y)).mean() for y in expected.outputs.values() if y.size), default=1)
+            varying = (y for name, y in expected.outputs.items() if y.size and name not in expected.constant)
+            share = min((np.isfinite(floats(y)).mean() for y in varying), default=1)
             if share > _MOSTLY:
                 return expected
+            cause = "an output is all infinite or NaN"
             best = (share, expected) if share > (best[0] if best else 0) else best
         if best:
             return best[1]
@@ -59,15 +71,16 @@ class Reference:
 
     def expect(self, inputs: dict[str, Array]) -> Expectation:
         """The tolerance follows the narrowest float to which anything is rounded on the way."""
-        rounds_to_half = False
+        rounds_to_half, constant = False, set[str]()
 
         def observe(visit: Visit) -> None:
             nonlocal rounds_to_half
+            constant.update(n for n, v in zip(visit.node.output, visit.outputs, strict=True) if v and not v.varies)
             if visit.node.op_type in ("Cast", "CastLike"):
                 rounds_to_half |= any(value and value.half and value.varies for value in visit.outputs)
 
         outputs = self._oracle.run(inputs, observe=observe)
-        return Expectation(inputs, outputs, HALF_TOLERANCE if rounds_to_half else TOLERANCE)
+        return Expectation(inputs, outputs, HALF_TOLERANCE if rounds_to_half else TOLERANCE, frozenset(constant))
 
     def mismatch(self, expected: Expectation, results: Sequence[Array]) -> str | None:
         """Near a tie or after a cancellation, rounding decides a result. So the margins grow by as much as the outputs
@@ -105,22 +118,23 @@ class Reference:
     def _draws(self) -> Iterator[dict[str, Array]]:
         rng = np.random.default_rng(0)
 
-        def drawn(name: str, dtype: DType, shape: tuple[int, ...], attempt: int) -> Array:
+        def drawn(name: str, dtype: DType, shape: tuple[int, ...], draw_floats: _Draw, integer: int | None) -> Array:
             if dtype.is_float:
-                if attempt >= 4:
-                    return rng.integers(1, 4, shape) if attempt == 4 else rng.uniform(1, 3, shape)
-                return rng.uniform(0.1, 1, shape) if attempt % 2 else rng.standard_normal(shape)
-            if attempt in (2, 3):
-                return np.full(shape, 3 - attempt)
+                return draw_floats(rng, shape)
+            if integer is not None:
+                return np.full(shape, integer)
             if rows := self._rows_indexed_by(name):
                 return rng.integers(0, min(rows, dtype.limits[1]), shape)
             if dtype.bits == 8 and dtype.is_integer:
                 return rng.integers(*dtype.limits, shape, endpoint=True)
             return np.asarray(rng.random(shape) < 0.75)  # most likely a mask
 
-        for attempt in range(6):
+        kinds = {dtype.is_float for dtype, _ in self._types.values()}
+        integers = [None, 1, 0] if False in kinds else [None]  # random, or all alike
+        for integer, draw_floats in product(integers, _FLOAT_DRAWS if True in kinds else _FLOAT_DRAWS[:1]):
             yield {
-                n: np.asarray(drawn(n, t, shape, attempt)).astype(t.numpy_name) for n, (t, shape) in self._types.items()
+                name: np.asarray(drawn(name, dtype, shape, draw_floats, integer)).astype(dtype.numpy_name)
+                for name, (dtype, shape) in self._types.items()
             }
 
     def _rows_indexed_by(self, name: str) -> int | None:

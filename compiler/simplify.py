@@ -1,4 +1,4 @@
-"""Simplifying an expression by what is known at its place."""
+"""Simplifying an expression by the facts that hold where it stands."""
 
 from collections.abc import Mapping
 
@@ -26,7 +26,7 @@ from compiler.ir.program import Tensor
 
 
 def simplify(expr: Expr, facts: Facts) -> Expr:
-    """Equal to `expr` wherever `facts` hold. A variable with a single possible value becomes that value."""
+    """The result equals `expr` wherever `facts` hold. A variable with one possible value becomes that value."""
     match expr:
         case Index():
             return simplify_index(expr, facts)

@@ -58,7 +58,7 @@ def _shortest_f32(size: float) -> str:
 
 
 def float_literal(value: float, bits: int) -> str:
-    """For a finite value."""
+    """The value must be finite."""
     if bits == 64:
         return repr(float(value))
     return f"{'-' if math.copysign(1, value) < 0 else ''}{_shortest_f32(abs(float(value)))}f"

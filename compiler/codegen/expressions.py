@@ -30,7 +30,7 @@ from compiler.ir.loops import Broadcast, Buffer, Dot, FractionProduct, Lanes, Lo
 
 @dataclass
 class Scope:
-    """What is visible at one place. `facts` holds the ranges of the loop variables."""
+    """The names that are visible at one point in the code. `facts` holds the ranges of the loop variables."""
 
     names: Names
     variables: dict[str, Code] = field(default_factory=dict)
@@ -84,14 +84,14 @@ class ExpressionPrinter:
         return self._printers[type(expr)](expr)
 
     def pinned(self, expr: Expr) -> Code:
-        """A vector that is made just here, in a register."""
+        """A vector that the C compiler must compute at this very point, in a register."""
         match expr:
             case Binary("+", total, Binary("*", a, b)) if expr.dtype.is_float:
                 return self._call("accumulate", total, a, b)
         return self._call("pin", expr)
 
     def index_type(self, *indices: Index) -> Type:
-        """The narrowest in which the indices, and every partial sum of their terms, can be worked out."""
+        """The narrowest type that holds the indices, and every partial sum of their terms."""
         if not self.prelude.dialect.narrow_indices:
             return I64
         bounds = self.scope.facts.bounds
@@ -102,7 +102,7 @@ class ExpressionPrinter:
         return I32 if max(sizes) < DType.i32.limits[1] else I64
 
     def store(self, place: Load, value: Expr, streaming: bool) -> str:
-        """The statement."""
+        """The statement that stores `value` at `place`."""
         type, code = stored_type(place.buffer.dtype, place.lanes), self._stored(value)
         element = self.element(place)
         if place.lanes == 1:
@@ -141,14 +141,14 @@ class ExpressionPrinter:
             return self._atom(terms[0][0])
         type = self.index_type(index)
         text = ""
-        # By the loops' order rather than their names, so that renaming a definition changes nothing but names.
+        # Terms are sorted by the loops' order, so that renaming things in a definition changes only names.
         depths = {variable: depth for depth, variable in enumerate(self.scope.variables)}
         for atom, factor in sorted(terms, key=lambda term: (_depth(term[0], depths), -abs(term[1]))):
             name = self.operations.convert(self._atom(atom), type).at(PREFIX)
             text += f" + {name}" if factor == 1 else f" - {name}" if factor == -1 else _signed(factor, f"{name} * ")
         if offset:
             text += _signed(offset)
-        # With a space if need be, since `--` is another operator.
+        # It keeps a space if need be, since `--` is another operator.
         first = text[3:] if text[1] == "+" else text[1:] if text[3] == "-" else f"-{text[3:]}"
         return Code(first, SUM if offset or len(terms) > 1 else PRODUCT, type)
 
@@ -258,12 +258,12 @@ class ExpressionPrinter:
 
 
 def _signed(value: int, before: str = "") -> str:
-    """A further term of a sum."""
+    """The text that appends one more term to a sum."""
     if value < 0 and value != -(1 << 63):
         return f" - {before}{-value}"
     return f" + {before}{integer_literal(value, 64)}"
 
 
 def _depth(atom: Atom, depths: dict[str, int]) -> int:
-    """That of the innermost loop on which the atom depends."""
+    """The depth of the innermost loop on which the atom depends."""
     return depths[atom] if isinstance(atom, str) else max(map(depths.__getitem__, variables(atom.value)), default=0)

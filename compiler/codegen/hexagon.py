@@ -133,7 +133,7 @@ class HvxPrinter(ExpressionPrinter):
 
 
 def _alignment(place: Load) -> tuple[int, int]:
-    """A period, and how far past a multiple of it the address always lies. Every buffer and block is aligned."""
+    """The address is always `phase` past a multiple of `period`, given that every buffer and block is aligned."""
     size = place.dtype.bytes
     period = gcd(REGISTER_BYTES, *(factor * size for _, factor in place.offset.terms))
     return period, place.offset.offset * size % period

@@ -71,7 +71,7 @@ class LaunchPrinter:
         return {"host": name, "inputs": places[:count], "outputs": places[count:], "scratch_bytes": call.scratch_bytes}
 
     def _place(self, buffer: Buffer) -> list[int]:
-        """Its memory, its offset there and its size in bytes."""
+        """The number of the memory that holds the buffer, its offset there and its size in bytes."""
         home, size = self._kernel.homes[buffer.name], buffer.size * buffer.dtype.bytes
         if home.space is Space.argument:
             return [home.position, 0, size]

@@ -10,7 +10,7 @@ from compiler.ir.loops import Buffer, Kernel, Space
 
 
 class Memory:
-    """As seen from `prepare` if `preparing`, and otherwise from `run`."""
+    """The buffers as `prepare` sees them if `preparing`, and otherwise as `run` does."""
 
     def __init__(self, kernel: Kernel, prelude: Prelude, preparing: bool) -> None:
         self._kernel, self._prelude, self._preparing = kernel, prelude, preparing
@@ -32,7 +32,7 @@ class Memory:
         return f"{self.qualifier(buffer)}{const}{self._prelude.spell(stored_type(buffer.dtype))} *{table}"
 
     def qualifier(self, buffer: Buffer) -> str:
-        """Of a pointer into it, in a dialect that tells address spaces apart."""
+        """The qualifier of a pointer into the buffer, in a dialect that tells address spaces apart."""
         space = self.homes[buffer.name].space
         return self._prelude.dialect.words.get("in_shared" if space is Space.shared else "in_global", "")
 
@@ -53,7 +53,7 @@ class Memory:
         ]
 
     def address(self, buffer: Buffer) -> str:
-        """In terms of the exported function's parameters. For a task's buffer, that of task 0."""
+        """Its address, in terms of the exported function's parameters. For a buffer of each task, it is task 0's."""
         home, cast = self.homes[buffer.name], f"({self.pointer_type(buffer)})"
         match home.space:
             case Space.stack:
@@ -67,7 +67,7 @@ class Memory:
         return f"{cast}(({byte} *){base} + {home.position})" if home.position else f"{cast}{base}"
 
     def _shares_memory(self, buffer: Buffer, others: Collection[Buffer]) -> bool:
-        if self.homes[buffer.name].space is Space.shared:  # with other threads, and `restrict` would undo barriers
+        if self.homes[buffer.name].space is Space.shared:  # other threads write it, so `restrict` is false
             return True
         return any(other.name != buffer.name and self._overlap(buffer, other) for other in others)
 

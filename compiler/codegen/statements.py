@@ -42,7 +42,7 @@ class BodyPrinter:
         self.prelude, self.memory, self._launch = prelude, memory, launch
         self.expressions = expressions(prelude, scope, self.pointer)
         self.operations = self.expressions.operations
-        self.buffers: dict[str, Buffer] = {}  # that the function needs from its caller
+        self.buffers: dict[str, Buffer] = {}  # those that the function needs from its caller
         self.externs: dict[str, str] = {}  # source by symbol
         self._declared: set[str] = set()  # stack buffers in scope
         self._lines: list[str] = []
@@ -146,7 +146,7 @@ class BodyPrinter:
             self.line(self.expressions.store(store.place, store.value, store.streaming))
 
     def _prefetch(self, place: Load) -> None:
-        """In integers, since a pointer outside its buffer would be undefined. A table is read only within its size."""
+        """The address is an integer, since a pointer outside its buffer is undefined. A table's bounds are tested."""
         u64 = self.prelude.spell(I64.unsigned)
         offset = self.expressions.print(place.offset).at(PREFIX)
         address = f"(const void *)(({u64}){self.expressions.block(place)} + ({u64}){offset} * {place.dtype.bytes})"

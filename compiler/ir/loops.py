@@ -156,7 +156,7 @@ class FractionProduct(Expr):
 
 @dataclass(frozen=True, slots=True)
 class Exchange(Expr):
-    """`value` as the thread has it whose number differs by xor with `distance`. All `width` around them ask at once."""
+    """The `value` of the thread whose number is this one's xor `distance`. All `width` threads of a group take part."""
 
     value: Expr
     distance: int
@@ -235,7 +235,7 @@ class Store:
 
 @dataclass(frozen=True, slots=True)
 class Let:
-    """Declare a variable for the rest of the body. It hides any earlier one of its name, in the same body too."""
+    """Declare a variable for the rest of the body. It shadows any earlier one of that name, even in this body."""
 
     local: Local
     value: Expr
@@ -244,7 +244,7 @@ class Let:
 
 @dataclass(frozen=True, slots=True)
 class Assign:
-    """A `pinned` one, of a whole vector register, stays in order with the other pinned ones and with loads."""
+    """If `pinned`, it sets a whole vector register, and the C compiler may not move it past loads or other pins."""
 
     local: Local
     value: Expr
@@ -257,14 +257,14 @@ class Allocate:
 
     buffer: Buffer
     body: Body
-    in_registers: bool = False  # a wish, granted if every access has a constant offset
-    per_thread: bool = False  # on a GPU, even if it is around thread loops
-    shared: bool = False  # by the threads of a block
+    in_registers: bool = False  # it becomes variables, provided that every access has a constant offset
+    per_thread: bool = False  # on a GPU, each thread has its own even if it is allocated outside the thread loops
+    shared: bool = False  # the threads of a block share it
 
 
 @dataclass(frozen=True, slots=True)
 class Prefetch:
-    """A hint. `place` may lie outside its buffer."""
+    """A hint to fetch a cache line. `place` may lie outside its buffer."""
 
     place: Load
 
@@ -323,7 +323,7 @@ class Kernel:
     outputs: tuple[Tensor, ...]
     prepare: Body  # reads only const inputs, writes only `packed` and the stack, and has no parallel loop
     run: Body
-    homes: dict[str, Home]  # of every buffer, by name; one without an `Allocate` is in scope everywhere
+    homes: dict[str, Home]  # where each buffer lies; one without an `Allocate` is in scope everywhere
     packed_bytes: int
     workspace_bytes: int
     task_bytes: int

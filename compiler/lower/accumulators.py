@@ -19,7 +19,9 @@ Wrapper = Callable[[Body], Body]
 
 
 class Accumulation:
-    """Reduction loops outside the accumulators make passes, whose totals meet in the output if it can hold them.
+    """Each iteration of the reduction loops outside the accumulators is a pass.
+
+    The passes' totals are merged in the output if it has their type, and otherwise in a tensor of partial results.
 
     In a long float sum, blocks of terms have accumulators of their own, and blocks of passes have tensors of their own.
     """
@@ -54,7 +56,7 @@ class Accumulation:
 
     def with_partials(self, body: Body) -> Body:
         if self.machine.has_grid and not self.stage.attached:
-            return body  # which leaves them in the workspace: a block's memory could not hold a whole tensor
+            return body  # they stay in the workspace, since a block's shared memory could not hold a whole tensor
         partials = [*self.partials] if self.pass_count > 1 and not self.in_place else []
         for partial in partials + [partial for _, held in self.pass_blocks for partial in held]:
             body = (Allocate(partial.buffer, body),)
@@ -68,7 +70,7 @@ class Accumulation:
         return (*lets, *self._stored(slots, self.reducer.merge(slots, terms)))
 
     def in_blocks(self, loop: Loop, built: For, each_element: Wrapper) -> For:
-        """The loop, cut if it must be. `each_element` spans the loops within it."""
+        """The loop, cut into blocks if its sum is too long. `each_element` wraps a body in the spatial loops inside."""
         for (name, size), block, total in zip(self.cuts, self.levels, self.levels[1:], strict=False):
             if name == loop.name:
                 built, terms = cut(built, size)
@@ -87,22 +89,22 @@ class Accumulation:
         if team.groups == 1:
             return self._write(lambda body: each_element((*lets, team.by_leader(body))), own, results)
         # Each group leaves its total in shared memory, and the team's leader adds the others' to its own.
-        held, boards = self.totals.vectors[0], [team.board(slot.buffer) for slot in self.totals.slots]
+        held, group_totals = self.totals.vectors[0], [team.group_totals(slot.buffer) for slot in self.totals.slots]
         posted = team.by_group_leaders(
-            tuple(Store(board(team.group), v) for board, v in zip(boards, held, strict=True))
+            tuple(Store(slot_of(team.group), v) for slot_of, v in zip(group_totals, held, strict=True))
         )
-        gather = self._gathered(held, boards, team.groups)
+        gather = self._gathered(held, group_totals, team.groups)
         body = each_element((*lets, *self._stored(held, own), posted))
         body += self._write(lambda rest: each_element((team.by_leader((*gather, *rest)),)), held, results)
-        for place_of in boards:
-            body = (Allocate(place_of(ZERO).buffer, body),)
+        for slot_of in group_totals:
+            body = (Allocate(slot_of(ZERO).buffer, body),)
         return body
 
-    def _gathered(self, held: tuple[Load, ...], boards: Sequence[Callable[[Index], Load]], groups: int) -> Body:
+    def _gathered(self, held: tuple[Load, ...], group_totals: Sequence[Callable[[Index], Load]], groups: int) -> Body:
         """Merge into the first group's totals those of the others: in turn, or in pairs if they are too many."""
 
         def posted(group: Index) -> Values:
-            return tuple(board(group) for board in boards)
+            return tuple(slot_of(group) for slot_of in group_totals)
 
         def in_pairs(start: int, stop: int) -> Values:
             if (middle := (start + stop) // 2) == start:
@@ -132,7 +134,7 @@ class Accumulation:
         own: Values,
         results: Callable[[Values], Body],
     ) -> Body:
-        """`own` is that `number` of the `count` totals that reach this level. A finished block goes on to the next."""
+        """`own` is total `number` of the `count` that reach this level. A finished block moves up a level."""
         if level == len(self.pass_blocks):
             return self._write_pass(number, count - 1, each_element, own, results)
         (size, held), facts = self.pass_blocks[level], self.nest.ranges

@@ -16,11 +16,11 @@ _LINE_BYTES = 64
 @dataclass(frozen=True)
 class Placement:
     buffer: Buffer
-    origin: tuple[Index, ...]  # the first element held
+    origin: tuple[Index, ...]  # the indices of the first element that the buffer holds
     layout: Layout | None
     table_shape: tuple[int, ...]
     block_shape: tuple[int, ...]
-    rotation: Index = ZERO  # the start of the current one of several buffers
+    rotation: Index = ZERO  # with double buffering, the offset of the copy that is now in use
     is_local: bool = False  # allocated inside a loop
 
     def element(self, indices: Sequence[Index]) -> Load:
@@ -73,7 +73,7 @@ def row_major(coordinates: Sequence[Index], shape: Sequence[int]) -> Index:
 def _place_intermediate(state: State, stage: Stage, nest: Nest, tensor: Tensor) -> Placement:
     dense = place(tensor, nest.shape, nest.origin)
     shape = (*dense.block_shape[:-1], *(extent + stage.storage.padding for extent in dense.block_shape[-1:]))
-    # Whole cache lines, which also lets a tail load a whole vector.
+    # The size is rounded up to whole cache lines, which also lets a tail load a whole vector.
     line = _LINE_BYTES // tensor.dtype.bytes
     size = -(-prod(shape) // line) * line
     rotation, buffers = ZERO, stage.storage.buffers if stage.attached else 1

@@ -1,4 +1,4 @@
-"""Build the loops, once, from the final state."""
+"""Build all loops from the final state of a schedule. No step manipulates loops, so this is done only once."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ def build_loops(state: State, machine: Machine, threads: int) -> tuple[Body, Bod
 
 
 def prepared_tensors(state: State) -> set[str]:
-    """The tensors that depend only on const inputs, outputs apart."""
+    """The tensors that `prepare` can compute: those that depend only on const inputs, and are not outputs."""
     prepared = {tensor.name for tensor in state.program.inputs if tensor.const}
     for stage in state.stages:
         made = {tensor.name for tensor in stage.outputs}

@@ -26,7 +26,7 @@ def order_updates(body: Body, machine: Machine) -> Body:
 
 
 def _is_update(stmt: Stmt) -> bool:
-    """Whether it adds to an accumulator something that depends on no other, so that its place in a run is free."""
+    """Whether it adds to an accumulator a value that depends on no other accumulator, so that it can be reordered."""
     match stmt:
         case Assign(local, Binary("+", old, _) | Dot(_, old, _, _) as value) if old == local and local.dtype.bytes >= 4:
             return sum(isinstance(node, Local) for node in walk(value)) == 1
@@ -67,7 +67,7 @@ def _factors(update: Assign) -> tuple[Expr, ...]:
 
 
 def _by_operand(updates: list[Assign]) -> list[Assign]:
-    """Updates that share loads come together. Of their two operands the fewer are held, and the others stream past."""
+    """Bring together updates that share loads. The operand with fewer values is held, and the other streams past."""
     operands = [[node for node in walk(update.value) if isinstance(node, Load)] for update in updates]
     if any(len(pair) != 2 for pair in operands):
         return updates

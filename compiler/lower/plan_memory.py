@@ -1,4 +1,4 @@
-"""Give every buffer a home. No two share memory, so all pointers may be `restrict`."""
+"""Decide where every buffer lies. No two share memory, so all pointers may be `restrict`."""
 
 from compiler.errors import ScheduleError
 from compiler.ir.expr import walk
@@ -24,7 +24,7 @@ from compiler.schedule.state import State
 STACK_BYTES = 8 << 10  # the most for one buffer: a host's threads may have small stacks
 TOTAL_STACK_BYTES = 48 << 10
 PAGE_BYTES = 4096
-THREAD_BYTES = 16 << 10  # on a GPU
+THREAD_BYTES = 16 << 10  # the most private memory for one thread of a GPU
 GRID_THREADS = (1 << 31) - 1
 
 
@@ -76,7 +76,7 @@ class _Planner:
                 self.visit(inner, whole, Space.task if is_parallel else local)
 
     def _settle_launch(self, launch: Launch) -> None:
-        """A GPU has nowhere else to put what a launch allocates."""
+        """A launch's buffers must fit in shared or private memory, since a GPU has nowhere else to put them."""
         buffers = {stmt.buffer: stmt.shared for stmt in statements(launch.body) if isinstance(stmt, Allocate)}
         before = dict(self.used)
         for buffer, shared in buffers.items():

@@ -20,7 +20,7 @@ def prefetches(
     inner = {variable(stage, other.name): nest.extents[other.name] for other in within}
     for plan in stage.prefetches:
         placement = addresses.placements[plan.tensor]
-        # What is computed in place is in the cache already, and may not yet be allocated here.
+        # A tensor that is computed inside the loops is in the cache already, and may not yet be allocated.
         if plan.loop != loop.name or placement.is_local or placement.table_shape:
             continue
         touched = [

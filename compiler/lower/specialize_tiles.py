@@ -18,8 +18,8 @@ from compiler.lower.simplify_loops import NO_FACTS, descend, inside, simplify_lo
 from compiler.schedule.bounds import separate
 from compiler.schedule.state import TILE_KINDS
 
-RARELY = 48  # one iteration in so many
-MAX_VERSIONS = 40  # of each stage at the root; what is left keeps its guards, and is slower but still right
+RARELY = 48  # a border is rare if it is at most one iteration in this many
+MAX_VERSIONS = 40  # for each stage at the root; further tiles keep their guards, and are slower but still right
 
 
 def specialize_tiles(body: Body) -> Body:
@@ -66,7 +66,7 @@ def _rarely_fails(test: Index, facts: Facts) -> bool:
 
 
 def _rolled_up(body: Body) -> Body:
-    """For a border that seldom runs: no further partitions, and no unrolling that registers do not depend on."""
+    """Keep a rare border's code short: partition no further, and unroll only what accumulators are indexed by."""
     places = {name for stmt in statements(body) if isinstance(stmt, Store) for name in variables(stmt.place)}
 
     def roll(stmt: Stmt) -> Body:

@@ -54,7 +54,7 @@ def block_sizes(extents: dict[str, int], longest: int) -> list[tuple[str, int]]:
 
 
 def cut(loop: For, size: int) -> tuple[For, Body]:
-    """The loop over blocks, and what sums one block. That keeps the loop's variable, so the body stays as it is."""
+    """The loop over blocks, and the loop over one block. The latter keeps the variable, so the body is unchanged."""
     kind = LoopKind.unrolled if loop.kind is LoopKind.tensorized else loop.kind
     if size == 1:
         return replace(loop, kind=kind), loop.body
@@ -65,7 +65,7 @@ def cut(loop: For, size: int) -> tuple[For, Body]:
 
 
 def uncut_variable(loop: For) -> str:
-    """Of the loop that this one was cut from, or else its own."""
+    """The variable of the loop that this one was cut from, or else its own."""
     return loop.variable.partition(_BLOCK)[0]
 
 

@@ -13,7 +13,7 @@ from compiler.schedule.state import GRID_KINDS, Loop, Stage
 
 
 def has_own_totals(loop: Loop) -> bool:
-    """Whether each iteration adds to other accumulators than the rest do."""
+    """Whether each iteration of the loop has accumulators of its own."""
     return not loop.reduces or loop.private or loop.kind in (LoopKind.vectorized, *GRID_KINDS)
 
 
@@ -62,6 +62,6 @@ class Totals:
         return tuple(Store(slot, value) for vector in self.vectors for slot, value in zip(vector, filled, strict=True))
 
     def add(self, block: "Totals") -> Body:
-        """Lane by lane, for a reducer that carries one value."""
+        """Merge a block's totals into these, lane by lane. The reducer must carry a single value."""
         pairs = zip(self.vectors, block.vectors, strict=True)
         return tuple(Store(own[0], self._reducer.merge(own, other)[0]) for own, other in pairs)

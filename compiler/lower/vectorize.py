@@ -150,7 +150,7 @@ class _Vectorizer:
         return result
 
     def _branch(self, select: Select) -> Expr:
-        """Every lane goes the same way."""
+        """Vectorize a selection whose condition is the same in every lane."""
         sides = ((select.then, True), (select.otherwise, False))
         vectors = (
             self._narrowed(self.active, self.around.assuming(select.condition, truth))._vector(side)

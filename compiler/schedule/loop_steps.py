@@ -71,7 +71,7 @@ def parallel(state: State, stage: str, loop: str) -> State:
 
 
 def vectorize(state: State, stage: str, loop: str) -> State:
-    """Run the innermost loop in vector lanes. A reduction loop gets one accumulator a lane, merged at the end."""
+    """Run the innermost loop in vector lanes. A reduction loop has an accumulator in each lane until its end."""
     return _mark(state, stage, loop, LoopKind.vectorized)
 
 
@@ -122,7 +122,7 @@ def partition(state: State, stage: str, loop: str) -> State:
 
 
 def prefetch(state: State, stage: str, tensor: str, loop: str, distance: int = 1) -> State:
-    """Begin each iteration by asking for what the one `distance` later reads of `tensor`, or writes to it."""
+    """Begin each iteration by prefetching the part of `tensor` that the iteration `distance` later will touch."""
     target = state.stage(stage)
     touched = [*target.inputs, *(output.name for output in target.outputs)]
     if tensor not in touched:
@@ -157,7 +157,7 @@ def injective(state: State, stage: str) -> State:
 
 
 def require_untouched(state: State, stage: Stage, names: list[str]) -> None:
-    """Loops that are about to disappear must carry nothing."""
+    """A loop that is about to be split or fused away must have no mark, and nothing may be attached to it."""
     used = {inner.attached[1] for inner in state.attached_to(stage) if inner.attached} | {
         plan.loop for plan in stage.prefetches
     }

@@ -16,8 +16,8 @@ def spread(
 ) -> None:
     """Neighbouring threads take neighbouring runs of `vector` elements, in as many rounds as are needed.
 
-    With a `team`, so many threads share each result instead, and take runs along that reduction loop. At the root
-    each round is a block, unless `within` gives the spatial loops that lie inside a block already.
+    A `team` is a reduction loop and a number of threads, which then share each result and take runs along that loop.
+    At the root each round is a block, unless `within` gives the spatial loops that already lie inside a block.
     """
     target, extents = script.state.stage(stage), infer_nests(script.state)[stage].extents
     if not all(extents.values()):

@@ -51,7 +51,7 @@ class TileModel:
         return cls(profile, extents, tile, machine).total()
 
     def total(self) -> float:
-        """For all tiles, tails included."""
+        """The cycles for all tiles, tails included."""
         pieces = [
             [(size, count) for size, count in ((d.tile, d.extent // d.tile), (d.extent % d.tile, 1)) if size and count]
             for d in self.tile.dims
@@ -59,7 +59,7 @@ class TileModel:
         return sum(self.cycles([size for size, _ in shape]) * prod(n for _, n in shape) for shape in product(*pieces))
 
     def cycles(self, sizes: list[int]) -> float:
-        """For one tile of the given sizes."""
+        """The cycles for one tile of the given sizes."""
         profile, machine, vector = self.profile, self.machine, self.tile.vector
         counts, vectors, results, partial = self._shape(sizes)
         stores = results * (1 if self.reduces_lanes else self._price(profile.output, counts)) * (1 + partial / 2)
@@ -96,7 +96,7 @@ class TileModel:
         return counts, vectors, vectors / counts[vector] if vector and self.reduces_lanes else vectors, partial
 
     def _step(self, counts: dict[str, int], vectors: int) -> float:
-        """One term for every accumulator."""
+        """The cycles to add one term to every accumulator."""
         machine, operands, dot = self.machine, self.profile.operands, self.tile.dot
         operations = vectors * (dot.instruction.cost if dot else self.profile.term_operations)
         loads = sum(self._loads(access, counts) for access in operands)
@@ -106,7 +106,7 @@ class TileModel:
         held = sum(shared[:-1]) + bool(shared)
         for access in operands:
             if window := self._window(access, counts):
-                # A window ties together the updates of all its taps, whose weights are then held at once.
+                # In a sliding window one load serves several taps, so all of their weights are held at once.
                 weights = 1 if self.tile.vector in access.strides else counts.get(self.tile.vector or "", 1)
                 held = min(window[2] * weights, (window[0] - 1) * window[1] + window[2]) + 1
         spilled = max(vectors + held + scratch - machine.vector_registers, 0)
@@ -115,10 +115,11 @@ class TileModel:
         latency = 1 if self.profile.sums_narrow_integers else machine.arithmetic_latency
         issuing = instructions / self.calibration.issue_width
         limits = operations / machine.arithmetic_ports, loads / machine.load_ports, issuing, latency
-        # Limits that are nearly reached still get in each other's way.
+        # This is a soft maximum, since limits that are nearly reached still get in each other's way.
         return float(sum(limit**6 for limit in limits) ** (1 / 6)) + spilled
 
     def _distinct(self, access: Access, counts: dict[str, int]) -> int:
+        """How many different values of the access one step of the tile uses."""
         return prod(
             counts[dim.axes[-1]] for dim in self.tile.dims if not access.strides.keys().isdisjoint(dim.axes)
         ) * (counts[self.tile.vector] if self.reduces_lanes and self.tile.vector in access.strides else 1)
@@ -129,7 +130,7 @@ class TileModel:
         return loads * min(((window[0] - 1) * window[1] + window[2]) / (window[0] * window[2]), 1) if window else loads
 
     def _window(self, access: Access, counts: dict[str, int]) -> tuple[int, int, int] | None:
-        """Rows, their stride and taps, if neighbouring rows meet the same elements through an unrolled window."""
+        """The rows, their stride and the taps, if an unrolled window makes neighbouring rows read the same elements."""
         for subscript in access.subscripts if self.unrolled else ():
             taps = [self.unrolled[axis] for axis in subscript.axes if axis in self.unrolled]
             for axis, stride, _, _ in subscript.parts:
@@ -143,7 +144,7 @@ class TileModel:
         return any((stride or 0) % self.profile.lanes for stride in others)
 
     def _price(self, access: Access, counts: dict[str, int]) -> float:
-        """Of one load or store in the tile, against that of a plain vector."""
+        """The cost of one load or store in the tile, in units of one aligned vector load."""
         vector, operand = self.tile.vector or "", self.operands.get(access.tensor)
         stride, price = access.strides.get(vector, 0), 1.0
         can_pack = access.in_term and not self.reduces_lanes and access.subscript_of(vector) is not None

@@ -1,4 +1,4 @@
-"""Trees that learn the analytic model's error from trials. They are refitted from rows, and never stored."""
+"""Trees that learn the analytic model's error from trials. They are fitted afresh in each job, and never stored."""
 
 from collections.abc import Sequence
 from math import log

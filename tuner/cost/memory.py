@@ -23,8 +23,8 @@ class Footprint:
 
 @dataclass(frozen=True)
 class Traffic:
-    into: tuple[float, float, float]  # L1, L2 and L3, for one thread's share of one computation of the stage
-    held: tuple[float, ...]  # by one tile, by its innermost loop, and by a block
+    into: tuple[float, float, float]  # bytes into L1, L2 and L3, for one thread's share of the stage
+    held: tuple[float, ...]  # bytes of cache taken by one tile, by the loop just outside it, and by a block
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Caches:
     calibration: Calibration
 
     def level_for(self, size: float, threads: int) -> int:
-        """The nearest level at which one thread can keep so many bytes."""
+        """The nearest level at which one thread can keep `size` bytes."""
         return sum(size > 0.75 * capacity for capacity in self._capacities(threads))
 
     def footprint(self, access: Access, box: Mapping[str, int], line: int, operand: Operand | None = None) -> Footprint:

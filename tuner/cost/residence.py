@@ -12,15 +12,15 @@ from tuner.space.tiling import Role, Tiling
 
 @dataclass(frozen=True)
 class Residence:
-    """What a stage's cost depends on besides its own tiling."""
+    """What a stage's cost depends on besides its own tiling: where its data is, and how often it is computed."""
 
     homes: tuple[int, ...]  # for each of its accesses, the level that holds the tensor to begin with
-    box: tuple[tuple[str, int], ...]  # how much of a producer is computed for one block
-    blocks: float  # how many of those one thread computes
+    box: tuple[tuple[str, int], ...]  # how much of a fused producer is computed for one block of its host
+    blocks: float  # how many such blocks one thread computes
 
 
 def residences(design: TiledDesign, caches: Caches, threads: int) -> Iterator[tuple[Tiling, Tiling, Residence]]:
-    """For each stage that `run` computes: its tiling, that of the stage at the root around it, and its residence."""
+    """For each stage that `run` computes: its tiling, the tiling of its group's host, and its residence."""
     tilings = {name: tiling for name, tiling in design.tilings.items() if not tiling.profile.prepared}
     roles = {name: tiling.site.role for name, tiling in tilings.items()}
     tensors = {access.tensor for tiling in tilings.values() for access in tiling.profile.accesses}

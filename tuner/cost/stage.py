@@ -12,7 +12,7 @@ _EXPOSED = 0.22  # the share of the lesser of arithmetic and traffic that the gr
 
 @dataclass(frozen=True)
 class StageCost:
-    """Cycles on the busiest core, or on a simulator packets."""
+    """Each part is in cycles on the busiest core, or on a simulator in packets."""
 
     tiling: Tiling
     arithmetic: float
@@ -29,7 +29,7 @@ class StageCost:
 
 
 def statements_in(tiling: Tiling) -> float:
-    """In the tile, over all of the versions that tails and borders give it."""
+    """The number of statements in the tile, over all of the versions that tails and borders give it."""
     padded = tiling.partitioned_axes
     versions = prod(
         min(dim.tiles, 3 if padded & set(dim.axes) and dim.tiles < RARELY else 2 if dim.extent % dim.tile else 1)

@@ -1,4 +1,4 @@
-"""Which schedules to measure next: seeds, then the neighbours of the best that the models favour."""
+"""Which schedules to measure next: first the starting points, then variants of the best that the models favour."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,22 +24,22 @@ from tuner.search.variations import Variations
 from tuner.space.choices import Choices
 from tuner.space.spaces import Space
 
-_ROUND_EFFORT = 500  # for each batch: about a tenth of a second
+_ROUND_EFFORT = 500  # spent on making candidates for each batch: about a tenth of a second
 _PARENTS = 4
 _POOL = 600
 _SEEDS = 4
-_HOPELESS = 2.5  # times the best analytic time
+_HOPELESS = 2.5  # a seed predicted to cost more than this times the best is not measured
 _PATIENCE = 150  # trials without a gain of 1%
 
-# These four are added to the logarithm of a candidate's predicted cost.
-_OPTIMISM = 0.7  # standard deviations
+# These four adjust the logarithm of a candidate's predicted cost.
+_OPTIMISM = 0.7  # subtracted for each standard deviation by which the trees disagree
 _DISTANCE = 0.004  # for each answer that differs from the best design's: the models know least about what is far
 _SAMENESS = 0.02  # for varying the same things as another of the batch
 _JITTER = 0.015
 
 
 class Guidance(StrEnum):
-    """What chooses among candidates. The first two exist to show what the last is worth."""
+    """What chooses among candidates. The first two exist so that benchmarks can show what the last is worth."""
 
     random = "random"
     analytic = "analytic"
@@ -48,7 +48,7 @@ class Guidance(StrEnum):
 
 @dataclass(frozen=True)
 class Proposal:
-    """One that the rules did not make has only a schedule."""
+    """A schedule to measure. If the rules did not make it, the other fields are empty."""
 
     schedule: list[Step]
     choices: Choices = field(default_factory=dict)
@@ -92,11 +92,11 @@ class Search:
         return self._since_gain >= _PATIENCE
 
     def first_choices(self) -> Iterator[Proposal]:
-        """The best guesses, with no measurement."""
+        """The starting points, in order of predicted cost. It is for jobs that do not search."""
         yield from self._propose(self._starts[n] for n in np.argsort(self._predict(self._starts)[0]))
 
     def ask(self, count: int) -> list[Proposal]:
-        """There may be fewer. If there are none several times in a row, the space is exhausted."""
+        """Gives up to `count` proposals. If there are none several times in a row, the space is exhausted."""
         proposals = [Proposal(schedule) for schedule in self._variations.take(-(-count // 2), self._best)]
         waiting = (self._starts.popleft() for _ in range(len(self._starts)))
         proposals += islice(self._propose(waiting), count - len(proposals))
@@ -105,7 +105,7 @@ class Search:
         return proposals
 
     def tell(self, proposal: Proposal | Trial, measured: Cost | None) -> None:
-        """`None` is a failure. Trials of earlier jobs are told in the same way."""
+        """Report what a proposal cost, or `None` if it failed. Earlier jobs' trials are reported in the same way."""
         cost = measured.value if measured else inf
         self._since_gain = 0 if cost < 0.99 * self._best else self._since_gain + 1
         self._best = min(self._best, cost)
@@ -122,7 +122,7 @@ class Search:
 
     @cached_property
     def _starts(self) -> deque[Ranked]:
-        """The analytic model's favourite, what won on similar shapes, and then the model's other valleys."""
+        """The analytic model's favourite, then what won on similar shapes, then the model's other local minima."""
         if self._guidance is Guidance.random:
             return deque()
         best, *others = starting_points(self._ranker, self._rng)
@@ -157,7 +157,7 @@ class Search:
         return [result.choices for result in leaders[:_PARENTS]] or [self._ranker.rank({}).design.choices]
 
     def _offspring(self, parents: list[Choices]) -> Iterator[Ranked]:
-        """The best design's neighbours, then crosses and leaps of several changes, which get over ridges."""
+        """The best design's neighbours, then crossovers with random mutations, which can leave a local minimum."""
         ranker, rng, limit = self._ranker, self._rng, self._ranker.effort + _ROUND_EFFORT
         best = ranker.rank(parents[0]).design
         moves = [move for question in best.choices for move in best.neighbours(question)]
@@ -180,6 +180,6 @@ class Search:
                 self._proposed.add(ranked.design.key)
                 try:
                     schedule = self._space.schedule(ranked.design)
-                except ScheduleError:  # the rules reason about sizes only roughly, so a step may yet refuse
+                except ScheduleError:  # the rules reason about sizes only roughly, so a step may refuse
                     continue
                 yield Proposal(schedule, ranked.design.choices, ranked.features, exp(self._predict([ranked])[0][0]))

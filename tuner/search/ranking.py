@@ -1,4 +1,4 @@
-"""Finding the designs that the analytic model likes best, with no measurement."""
+"""Designs with their predicted costs, and coordinate descent on those costs. Nothing is measured."""
 
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
@@ -50,7 +50,7 @@ class Ranker:
         return self._known[design.key]
 
     def improve(self, start: Ranked, effort: int, fixed: Container[str]) -> Ranked:
-        """Take the best answer to each question in turn, until none changes or the effort is spent."""
+        """Take the best answer to each question but the `fixed` ones, until none changes or the effort is spent."""
         best, limit = start, self.effort + effort
         for _ in range(_SWEEPS):
             before = best

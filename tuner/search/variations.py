@@ -1,4 +1,4 @@
-"""Descent from a schedule that the rules did not make, such as a user's."""
+"""Local search from a schedule that the rules did not make, such as a user's."""
 
 from collections.abc import Iterator
 from math import inf
@@ -7,7 +7,7 @@ from random import Random
 from compiler.schedule import Step
 
 _OPTIONAL = ("unroll", "partition", "prefetch", "stream")
-_IN_THE_RACE = 1.5  # times the best cost of the whole search
+_IN_THE_RACE = 1.5  # it gives up, after its free tries, if it is this many times slower than the search's best
 _FREE_TRIES = 8
 
 

@@ -1,4 +1,7 @@
-"""Which stages are computed block by block inside a later one, so that what they make never leaves the cache."""
+"""Which producers are fused into a later stage, their host, so that what they make never leaves the cache.
+
+A fused producer is computed once for each of the host's blocks, or in registers for each of its tiles.
+"""
 
 from dataclasses import dataclass, field, replace
 from math import prod
@@ -8,14 +11,14 @@ from tuner.space.profile import MAX_PERIOD, Profile
 from tuner.space.structure import Structure
 from tuner.space.tiling import Role, Site, Tiling
 
-_BLOCK_SHARE = 1.5  # of the L2 cache: the most that a block's producers may make
+_BLOCK_SHARE = 1.5  # times the L2 cache: the most that the producers may make for one block
 
-Dependence = dict[str, frozenset[str]]  # for each axis of a stage, the host's axes that move it
+Dependence = dict[str, frozenset[str]]  # for each axis of a stage, the host's axes that it follows
 
 
 @dataclass
 class Group:
-    """A stage at the root and its producers, readers first."""
+    """A stage at the root and the producers that are fused into it, readers first."""
 
     host: str
     shared: frozenset[str]  # the host's axes along which every producer can be cut without computing anything twice
@@ -54,7 +57,7 @@ def wants_fusion(structure: Structure, name: str, chooser: Chooser) -> bool:
 
 
 def site_of(structure: Structure, group: Group, name: str, planned: dict[str, Tiling]) -> Site:
-    """Where a member is computed, given the tilings of the members that read it."""
+    """Where a member of the group is computed, given the tilings of the members that read it."""
     profile, role = structure.profiles[name], group.roles[name]
     local = frozenset(access.tensor for access in profile.accesses[:-1] if access.tensor in group.members)
     if role is Role.root:
@@ -96,7 +99,7 @@ def block_box(tiling: Tiling, planned: dict[str, Tiling]) -> dict[str, int]:
 
 
 def only_group(structure: Structure, profile: Profile, group_of: dict[str | None, Group]) -> Group | None:
-    """The group that holds all of the stage's readers, if it could join them."""
+    """The one group that holds all of the stage's readers, if there is one and the stage may be fused into it."""
     found = [group_of.get(reader) for reader in structure.readers[profile.name]]
     if profile.is_output or not found or not found[0] or any(group is not found[0] for group in found):
         return None
@@ -112,7 +115,7 @@ def only_group(structure: Structure, profile: Profile, group_of: dict[str | None
 
 
 def dependence_on(profile: Profile, readers: list[Profile], group: Group) -> Dependence:
-    """An axis follows the host's only if every read moves along it in the same way."""
+    """An axis follows one of the host's only if every read of the stage moves along it in the same way."""
     made = [(reader, access) for reader in readers for access in reader.accesses[:-1] if access.tensor == profile.name]
     dependence = {}
     for n, axis in enumerate(profile.spatial):
@@ -130,14 +133,14 @@ def dependence_on(profile: Profile, readers: list[Profile], group: Group) -> Dep
 
 
 def _is_oversized(structure: Structure, name: str) -> bool:
-    """An intermediate that outgrows both the cache and every argument is never stored whole if it need not be."""
+    """Whether it is larger than both the L2 cache and every argument. Such a stage is fused whenever it can be."""
     program, sizes = structure.state.program, structure.tensor_bytes
     arguments = [*(tensor.name for tensor in program.inputs), *program.outputs]
     return sizes[name] > max(structure.machine.l2_bytes, *(sizes[argument] for argument in arguments))
 
 
 def _fits_registers(profile: Profile, readers: list[Profile]) -> bool:
-    """A small transform that operands another: both unroll, so the values between them need no memory."""
+    """Whether it and its reader are both small unrolled transforms, so that no memory is needed between them."""
     if len(readers) != 1 or not all(stage.periods and not stage.reducing for stage in (profile, readers[0])):
         return False
     reads = [access for access in readers[0].operands if access.tensor == profile.name]

@@ -21,8 +21,10 @@ from compiler.ir.expr import (
     Unary,
     substitute,
     variables,
+    walk,
 )
 from compiler.ir.facts import Facts
+from compiler.ir.loops import Local
 from compiler.ir.reducers import SUM
 from compiler.lower.addresses import place
 from compiler.lower.strip_mine import vector_lanes
@@ -34,7 +36,7 @@ from compiler.simplify import simplify, simplify_index
 MAX_PERIOD = 8
 _UNBOUNDED = 1 << 62
 
-# Issue slots for one vector. What is missing costs one.
+# The issue slots that each operation takes for one vector. Any that is not listed takes one.
 _OPERATION_COSTS = {"max": 1.5, "min": 1.5, "/": 7, "sqrt": 10, "rsqrt": 17, "exp": 12, "log": 20, "tanh": 20}
 _OPERATION_COSTS |= {"erf": 20, "sigmoid": 20} | dict.fromkeys(("sin", "cos", "**", "//", "%"), 200)
 
@@ -45,10 +47,11 @@ class Subscript:
 
     size: int
     parts: tuple[tuple[str, int, int, int], ...]
-    extra: int = 0  # how much further a stencil's other reads, reach
-    is_regular: bool = True  # no gather or clamp
+    extra: int = 0  # how much further a stencil's other reads reach
+    is_regular: bool = True  # it has no gather or clamp
 
     def span(self, extents: Mapping[str, int]) -> int:
+        """How many positions it ranges over while each axis ranges over its extent."""
         reach = self.extra
         for axis, factor, divisor, modulus in self.parts:
             reach += min((extents[axis] - 1) // divisor, modulus - 1) * factor
@@ -60,7 +63,7 @@ class Subscript:
 
     @property
     def plain_axis(self) -> str | None:
-        """The axis, if the index is nothing else."""
+        """The axis, if the index is just that axis."""
         is_plain = self.is_regular and not self.extra and [part[1:] for part in self.parts] == [(1, 1, _UNBOUNDED)]
         return self.parts[0][0] if is_plain else None
 
@@ -72,21 +75,21 @@ class Access:
     tensor: str
     dtype: DType
     subscripts: tuple[Subscript, ...]
-    strides: dict[str, int | None]  # in elements, for each axis that it depends on; none if irregular
-    count: float  # loads for each point
-    in_term: bool  # else it is made once for each element of the result
-    prepared: bool = False
-    padded_axes: frozenset[str] = frozenset()  # those that can take it outside the tensor
+    strides: dict[str, int | None]  # in elements, for each axis that it depends on; `None` where it varies
+    count: float  # the loads in one evaluation
+    in_term: bool  # it is read for each term of the reduction, and not just once for each result
+    prepared: bool = False  # the tensor depends only on const inputs
+    padded_axes: frozenset[str] = frozenset()  # the axes along which it can fall outside the tensor
     is_laid_out: bool = False
     written: bool = False
 
     @property
     def elements(self) -> int:
-        """Of the whole tensor."""
+        """The size of the whole tensor."""
         return prod(subscript.size for subscript in self.subscripts)
 
     def subscript_of(self, axis: str) -> int | None:
-        """Which index is just this axis, if no other mentions it."""
+        """The position of the index that is just this axis, provided that no other index mentions the axis."""
         return self._plain_subscripts.get(axis)
 
     @cached_property
@@ -105,12 +108,12 @@ class Profile:
     extents: dict[str, int]
     accesses: tuple[Access, ...]
     lanes: int
-    term_operations: float
-    result_operations: float
+    term_operations: float  # issue slots for one vector of terms
+    result_operations: float  # and for one vector of results
     periods: dict[str, int]  # unrolling an axis by its period folds selections, `//` and `%` away
-    tested_axes: frozenset[str]  # used other than to index
+    tested_axes: frozenset[str]  # those that appear in conditions or as values
     factors: tuple[str, ...]  # the two tensors, if the stage sums narrow products of their elements
-    prepared: bool
+    prepared: bool  # it runs in `prepare`
     is_output: bool
 
     @property
@@ -119,7 +122,7 @@ class Profile:
 
     @cached_property
     def operands(self) -> list[Access]:
-        """What the innermost loop reads."""
+        """The reads in the innermost loop."""
         return [a for a in self.accesses if not a.written and (a.in_term or not self.reducing)]
 
     @cached_property
@@ -133,7 +136,7 @@ class Profile:
 
 
 def profile_stage(state: State, stage: Stage, prepared: Container[str], machine: Machine) -> Profile:
-    """HVX has a choice of lanes, and takes fewer where a layout's blocks are too short for the most."""
+    """A machine with whole registers may use fewer lanes, and does where a layout's blocks are too short for more."""
     lanes = vector_lanes(stage, machine) if machine.isa.widest_lane_bytes else machine.lanes(DType.f32)
     profile = _profile(state, stage, prepared, lanes)
     fewest = machine.lanes(DType.i32)
@@ -154,13 +157,7 @@ def _profile(state: State, stage: Stage, prepared: Container[str], lanes: int) -
     for census, exprs in ((terms, stage.terms), (results, stage.results)):
         for expr in exprs:
             census.visit(expr if facts.impossible else _normalised(expr, facts), 1.0)
-    if stage.reduction:
-        multiply_add = (
-            stage.reduction.reducer == SUM and isinstance(stage.terms[0], Binary) and stage.terms[0].op == "*"
-        )
-        terms.operations += (
-            0 if multiply_add else 8 if len(stage.terms) > 1 else _OPERATION_COSTS.get(stage.reduction.reducer.name, 1)
-        )
+    terms.operations += _merge_operations(stage)
 
     def describe(reads: dict[Read | Pad, float], in_term: bool) -> Access:
         first = next(iter(reads))
@@ -209,6 +206,17 @@ def _profile(state: State, stage: Stage, prepared: Container[str], lanes: int) -
         stage.name in prepared,
         stage.name in state.program.outputs,
     )
+
+
+def _merge_operations(stage: Stage) -> float:
+    """The issue slots that merging one term into its total takes. An add is free, if it fuses with a multiplication."""
+    if not stage.reduction:
+        return 0
+    if stage.reduction.reducer == SUM and isinstance(stage.terms[0], Binary) and stage.terms[0].op == "*":
+        return 0
+    totals, terms = (tuple(Local(f"{name}{n}", t.dtype) for n, t in enumerate(stage.terms)) for name in "ab")
+    nodes = {node for value in stage.reduction.reducer.merge(totals, terms) for node in walk(value) if node.children()}
+    return sum(_OPERATION_COSTS.get(node.op, 1) if isinstance(node, Unary | Binary) else 1 for node in nodes)
 
 
 class _Census:
@@ -262,7 +270,7 @@ class _Census:
 
 
 def _normalised(expr: Expr, facts: Facts) -> Expr:
-    """Axes of one iteration stay, so that an access is described alike at every size."""
+    """Simplifies it but keeps axes of extent 1, so that an access is described alike at every size."""
     return simplify(expr, Facts({axis: (low, max(high, 1)) for axis, (low, high) in facts.ranges.items()}))
 
 
@@ -283,7 +291,7 @@ def _subscript(index: Index, size: int, extra: int) -> Subscript:
 
 
 def _stride(address: Index, axis: str, lanes: int, facts: Facts) -> int | None:
-    """Within one aligned vector, where a blocked layout or a reshape may still be contiguous."""
+    """The stride within one aligned vector. A blocked layout or a reshape may still be contiguous there."""
     if not address.children():
         return address.coefficient(axis)
     within = facts.within("lane'", 0, lanes - 1).within(axis, 0, 1 << 30)

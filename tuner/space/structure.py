@@ -1,4 +1,4 @@
-"""The first choices, which settle what the stages are: rewrites, inlining, and reductions shared among threads."""
+"""The choices that come first and settle what the stages are: rewrites, inlining, and splitting reductions."""
 
 from collections.abc import Container
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ from compiler.schedule import Stage, State, Step, apply_step, initial_state
 from tuner.space.choices import Chooser
 from tuner.space.profile import Profile, profile_stage
 
-_WORTH_THREADS = 1 << 15  # terms in a reduction
+_WORTH_THREADS = 1 << 15  # the fewest terms in a stage that are worth sharing among threads
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +25,7 @@ class Structure:
     state: State
     steps: tuple[Step, ...]
     machine: Machine
-    labels: dict[str, str]  # of each stage in questions: by position, so that choices carry over to other names
+    labels: dict[str, str]  # what questions call each stage: its position, so that choices survive a renaming
     _known_profiles: dict[int, tuple[Stage, Profile]] = field(default_factory=dict)  # shared by the whole tree
     _children: dict[str, "Structure | None"] = field(default_factory=dict)
 
@@ -41,7 +41,7 @@ class Structure:
 
     @cached_property
     def readers(self) -> dict[str, list[str | None]]:
-        """Of each stage. `None` stands for an extern stage."""
+        """The names of the stages that read each stage. `None` stands for an extern stage."""
         stages = self.state.scheduled.items()
         return {name: [r.name if isinstance(r, Stage) else None for r in self.state.readers(s)] for name, s in stages}
 
@@ -56,7 +56,7 @@ class Structure:
         return self._known_profiles[id(stage)][1]
 
     def after(self, step: Step) -> "Structure | None":
-        """`None` if the step is illegal here."""
+        """The structure that the step leads to, or `None` if the step is illegal here."""
         key = repr(step)
         if key not in self._children:
             try:
@@ -122,7 +122,7 @@ def _is_epilogue(reader: Stage, reduction: str) -> bool:
 
 
 def _share_reduction(structure: Structure, profile: Profile, chooser: Chooser, threads: int) -> Structure:
-    """A long reduction with too few results to go round is cut into parts."""
+    """Cut a long reduction into parts, if it has too few results to keep every thread busy."""
     elements, terms = (prod(profile.extents[axis] for axis in axes) for axes in (profile.spatial, profile.reducing))
     axis = next((axis for axis in profile.reducing if profile.extents[axis] >= 2 * threads), None)
     if threads == 1 or profile.prepared or not axis or elements * terms < _WORTH_THREADS or elements > 32 * threads:

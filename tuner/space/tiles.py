@@ -1,4 +1,4 @@
-"""Register tiles: every shape that the register file can hold, best first."""
+"""Register tiles: which shapes fit the register file, how far to unroll them, and how to pack their operands."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -28,7 +28,10 @@ def choose_tile(profile: Profile, site: Site, machine: Machine, cost: TileCost, 
 def choose_unrolling(
     profile: Profile, tile: Tile, extents: dict[str, int], ask: Ask, most: int, factors: Sequence[int]
 ) -> tuple[tuple[str, int], ...]:
-    """Short reduction axes unroll whole, from the innermost out; a long one by a small factor."""
+    """Short reduction axes unroll whole, from the innermost out. A long one unrolls by one of the `factors`.
+
+    The unrolled loop may have up to `most` vector operations.
+    """
     axes = [axis for axis in profile.reducing if axis != tile.vector and extents[axis] > 1]
     is_spatial = tile.vector not in profile.reducing
     body = prod(dim.tile for dim in tile.dims) * tile.width / profile.lanes * max(profile.term_operations / 4, 1)
@@ -64,7 +67,7 @@ def packed_dim(profile: Profile, tile: Tile, access: Access) -> int | None:
 
 @lru_cache(maxsize=4096)
 def _tile_options(profile: Profile, site: Site, machine: Machine, estimate: TileCost) -> dict[str, dict[str, Tile]]:
-    """By vector axis and then by shape, under names that mean the same for other sizes."""
+    """The best tiles, by vector axis and then by shape. Their names mean the same for other sizes."""
     extents = dict(site.extents)
     axes = [*profile.spatial, *profile.reducing]
     contiguous = [
@@ -87,7 +90,7 @@ def _tile_options(profile: Profile, site: Site, machine: Machine, estimate: Tile
 
 
 def reuse_dims(profile: Profile, tile: Tile) -> list[int]:
-    """The dims, besides the column, along which what a column of the tile loads is used again."""
+    """The dims along which the tile reuses the vectors that it loads: in a matmul, the rows."""
     if tile.column is None:
         return []
     column = tile.dims[tile.column].axes[-1]
@@ -125,7 +128,7 @@ def _holds(wide: DType, narrow: DType) -> bool:
 
 
 def _dims(profile: Profile, site: Site, vector: str | None = None) -> tuple[Dim, ...]:
-    """One for each axis, with a tile of one period. The vector axis takes in those that continue it in memory."""
+    """A dim for each axis, tiled by its period. Axes that continue the vector axis in memory are fused with it."""
     extents, dims, copies = dict(site.extents), [], 1
     for axis in profile.spatial:
         tile = extents[axis] if site.role is Role.tile else min(profile.periods.get(axis, 1), extents[axis])
@@ -134,13 +137,13 @@ def _dims(profile: Profile, site: Site, vector: str | None = None) -> tuple[Dim,
         dims.append(Dim((axis,), extents[axis], tile))
     if vector and site.role is Role.root and site.whole_axes is None:
         at = profile.spatial.index(vector)
-        while at and _continues(profile, extents, dims[at - 1].axes + dims[at].axes):
+        while at and _is_one_run_in_memory(profile, extents, dims[at - 1].axes + dims[at].axes):
             dims[at - 1 : at + 1] = [_fused(dims[at - 1], dims[at])]
             at -= 1
     return tuple(dims)
 
 
-def _continues(profile: Profile, extents: dict[str, int], axes: tuple[str, ...]) -> bool:
+def _is_one_run_in_memory(profile: Profile, extents: dict[str, int], axes: tuple[str, ...]) -> bool:
     def is_one_run(access: Access) -> bool:
         pairs = [(access.strides.get(a, 0), access.strides.get(b, 0), extents[b]) for a, b in pairwise(axes)]
         return access.padded_axes.isdisjoint(axes) and all(
@@ -222,7 +225,7 @@ def _spatial_tiles(profile: Profile, site: Site, vector: str, machine: Machine) 
 
 
 def _reducing_tiles(profile: Profile, site: Site, vector: str) -> dict[str, Tile]:
-    """Dot-product form: the lanes run along the reduction, and are merged at the end."""
+    """Tiles whose lanes run along the reduction, and are merged at the end."""
     dims = _dims(profile, site)
     *_, row, column = [None, None, *(n for n, dim in enumerate(dims) if dim.extent > 1 and dim.tile == 1)]
     extent = dict(site.extents)[vector]

@@ -1,4 +1,4 @@
-"""How one stage's loops are arranged. The steps and the cost model are both read off this.
+"""How one stage's loops are arranged. Both its steps and its predicted cost are worked out from this.
 
 for each block, in `block_order`:                 one fused loop, which is threaded at the root
     for each pass over `depth`:
@@ -49,12 +49,12 @@ class DotUse:
 
 @dataclass(frozen=True)
 class Tile:
-    """What is held in registers. `vector` is an axis: the last of a dim, or one of the reduction."""
+    """The results that are held in registers. Lanes run along `vector`: the last axis of a dim, or a reduction axis."""
 
     dims: tuple[Dim, ...]
     vector: str | None
     column: int | None  # the dim that varies fastest in the tile
-    width: int = 1  # of the vector loop, if it reduces
+    width: int = 1  # the extent of the vector loop, if it runs along the reduction
     dot: DotUse | None = None
 
     @property
@@ -64,26 +64,26 @@ class Tile:
 
 
 class CopyLevel(StrEnum):
-    """Where an operand is copied."""
+    """The loop level at which an operand is copied. Trials store these values."""
 
     nowhere = "nowhere"
-    interior = "interior"  # nowhere, and the loops are partitioned so that most of them never meet its border
-    root = "root"
-    block = "block"
-    panel = "panel"  # for one column of tiles
+    interior = "interior"  # no copy, but the loops are partitioned so that most iterations never meet its border
+    root = "root"  # once, whole
+    block = "block"  # for each block
+    panel = "panel"  # for each column of tiles
 
 
 @dataclass(frozen=True)
 class Operand:
-    """How an operand reaches the tile."""
+    """A tensor that the tile reads, and whether and how it is copied first."""
 
     access: Access
     copy_level: CopyLevel
     packed_dim: int | None = None  # the copy keeps each tile of this dim together
-    dtype: DType | None = None
-    vector_length: int | None = None  # of the copy's vector loop, if not a whole row
-    row_multiple: int = 1  # the copy's rows are padded to one
-    streams: int = 1  # panels that one tile reads side by side
+    dtype: DType | None = None  # the type to which the copy widens it
+    vector_length: int | None = None  # the extent of the copy's vector loop, if that is not a whole row
+    row_multiple: int = 1  # the copy's rows are padded to a multiple of this
+    streams: int = 1  # how many packed panels one tile reads side by side
 
     @property
     def is_copied(self) -> bool:
@@ -108,10 +108,10 @@ class Site:
     role: Role
     extents: tuple[tuple[str, int], ...]
     host: str | None = None
-    whole_axes: frozenset[str] | None = None  # if it has producers: the axes that its blocks must not cut
-    largest_block: float = inf  # and the most elements that they may have along the others
-    ragged: bool = False  # the last block of its host overhangs
-    local_inputs: frozenset[str] = frozenset()  # those of its inputs that are never there whole
+    whole_axes: frozenset[str] | None = None  # if producers are fused into it: the axes that its blocks must not cut
+    largest_block: float = inf  # the most elements that a block may have along the other axes
+    ragged: bool = False  # its host's last block is a partial one
+    local_inputs: frozenset[str] = frozenset()  # its inputs that are fused producers, and so never exist whole
 
 
 def in_place(access: Access, site: Site) -> CopyLevel:
@@ -123,7 +123,7 @@ def in_place(access: Access, site: Site) -> CopyLevel:
 class Tiling:
     profile: Profile
     site: Site
-    tile: Tile  # its dims have their blocks
+    tile: Tile  # with the size of each dim's blocks filled in
     block_order: tuple[int, ...]
     tile_order: tuple[int, ...]
     depth: tuple[str, int] | None  # the reduction axis that is cut into passes, and the terms in one

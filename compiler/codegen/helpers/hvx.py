@@ -1,4 +1,4 @@
-"""Helpers on Hexagon's vectors. Each fills one register, and a narrow element is extended to the width of its lane."""
+"""Helpers for Hexagon. Each vector fills one register, so a narrow element is extended to the width of its lane."""
 
 from compiler.codegen.helpers.helper import Helper
 from compiler.codegen.value_types import Type
@@ -101,7 +101,7 @@ def _extreme(name: str, type: Type) -> Helper:
 
 
 def _widths(type: Type) -> list[int]:
-    """Those that an element has on its way from memory to its lane."""
+    """The widths, in bits, from which an element is doubled on its way from memory to its lane."""
     return [bits for bits in (8, 16) if type.bits <= bits < lane_bits(type)]
 
 

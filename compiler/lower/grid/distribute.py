@@ -22,7 +22,7 @@ def _count(body: Body, kind: LoopKind) -> int:
 
 
 def _block_level(body: Body, threads: int) -> Body:
-    """What has no thread loop is left to the first thread."""
+    """Statements that have no thread loop in them are run by the first thread alone."""
     result: Body = ()
     for is_threaded, run in groupby(body, key=lambda stmt: _count((stmt,), LoopKind.thread) > 1):
         stmts = tuple(run)

@@ -1,4 +1,4 @@
-"""Make bound loops into loops over blocks and threads. One whose threads could not cooperate runs in order."""
+"""Turn bound loops into loops over blocks and threads. A loop whose threads could not cooperate stays serial."""
 
 from dataclasses import replace
 
@@ -59,6 +59,6 @@ def _with_accumulators_around(state: State, stage: Stage, position: int) -> Stag
 
 
 def _without_table(tensor: Tensor) -> Tensor:
-    """On a GPU the blocks of a table follow one another."""
+    """A GPU has no tables of pointers, so the blocks of such a layout follow one another in memory."""
     layout = tensor.layout
     return replace(tensor, layout=Layout(layout.axes, layout.table + layout.block)) if layout else tensor

@@ -88,7 +88,7 @@ class _Placer:
 
 
 def _conflict(uses: Uses, others: Uses) -> bool:
-    """Two writes never do: one stage makes a buffer, and always gives each of its places to the same thread."""
+    """Two writes never conflict, since one stage makes a buffer and always gives each element to the same thread."""
     return any((name, not writes) in others for name, writes in uses)
 
 
@@ -99,6 +99,6 @@ def _depends_on_thread(stmt: Stmt) -> bool:
 
 
 def _always_waits(body: Body, loop: str) -> bool:
-    """No block of `loop` is empty."""
+    """Whether every run of `body` meets a barrier. Loops cut from `loop` count, since none of them is empty."""
     entered = (s for s in body if isinstance(s, Allocate) or (isinstance(s, For) and uncut_variable(s) == loop))
     return Barrier() in body or any(_always_waits(stmt.body, loop) for stmt in entered)

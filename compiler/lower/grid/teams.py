@@ -1,4 +1,4 @@
-"""The threads that share one result of a reduction."""
+"""A team is the threads of a GPU that share one result of a reduction."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -49,8 +49,8 @@ class Team:
     def by_group_leaders(self, body: Body) -> Stmt:
         return If(nonnegative(-Index.of(Remainder(self.member, self.width))), body)
 
-    def board(self, totals: Buffer) -> Callable[[Index], Load]:
-        """For a group, its place in a buffer that has one for each group of each element."""
+    def group_totals(self, totals: Buffer) -> Callable[[Index], Load]:
+        """Makes a buffer with a total for each group and element. The function finds one group's slot in it."""
         shape = [self.groups, *self.elements.values()]
         buffer = Buffer(f"{totals.name}'groups", totals.dtype, prod(shape))
         return lambda group: Load(buffer, row_major([group, *map(Index.of, self.elements)], shape))

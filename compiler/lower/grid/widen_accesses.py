@@ -88,7 +88,7 @@ class _Widener:
 
 
 def _always_loaded(expr: Expr) -> Iterator[Load]:
-    """Without those whose address comes from memory, which a statement in between may change."""
+    """The unconditional loads, but not those whose address comes from memory, which a statement may change."""
     if isinstance(expr, Load):
         if not any(isinstance(node, Load | Local) for node in walk(expr.offset)):
             yield expr

@@ -12,7 +12,7 @@ from compiler.machine import Machine
 
 
 def as_dot(terms: For, dot: DotInstruction, facts: Facts, machine: Machine) -> Body:
-    """Empty if the instruction does not fit. The terms of one lane must be adjacent in each operand."""
+    """Gives no statements if the instruction does not fit. The terms of one lane must be adjacent in each operand."""
     match terms.body:
         case (For(lane, _, Index((), extent), body, LoopKind.vectorized),) if machine.lanes_for(extent) == dot.lanes:
             is_guarded = False

@@ -15,7 +15,7 @@ from compiler.simplify import simplify
 
 
 def as_warp_product(run: Body, instruction: MatrixInstruction, facts: Facts, around: Body) -> Body:
-    """Replaces the first `instruction.totals` statements of `run`. Empty if the instruction does not fit."""
+    """Replaces the first `instruction.totals` statements of `run`. Gives none if the instruction does not fit."""
     lane = _lane_variable(around, instruction.groups * instruction.group_size)
     loops = [s for s in run[: instruction.totals] if isinstance(s, For) and s.kind is LoopKind.tensorized]
     updates = [update for loop in loops if loop.stop.offset == instruction.terms and (update := Update.of(loop.body))]

@@ -1,4 +1,4 @@
-"""The steps that copy an operand: packed into panels, given its border, or widened."""
+"""The steps that copy an operand: packed into panels, padded, or widened."""
 
 from compiler.schedule.script import Script
 from tuner.space.steps.loops import Landmarks
@@ -54,7 +54,7 @@ def copy_operand(script: Script, tiling: Tiling, loops: Landmarks, operand: Oper
 
 
 def _panel_layout(tiling: Tiling, operand: Operand, packed: int, width: int) -> str:
-    """Each tile's terms follow one another, in the order in which they are used."""
+    """A layout in which each tile's elements follow one another, in the order in which the tile uses them."""
     reducing, group, subscripts = tiling.profile.reducing, tiling.tile.group, operand.access.subscripts
     names = [f"d{n}" for n in range(len(subscripts))]
     summed = {

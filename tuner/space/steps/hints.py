@@ -6,7 +6,7 @@ from compiler.schedule.script import Script
 from tuner.space.steps.loops import Landmarks
 from tuner.space.tiling import Role, Tiling
 
-_PREFETCH_BYTES = 1024  # how far ahead of a stream
+_PREFETCH_BYTES = 1024  # how far ahead to prefetch a sequential read
 
 
 def add_hints(script: Script, tiling: Tiling, loops: Landmarks, sources: list[str]) -> None:

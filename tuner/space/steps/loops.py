@@ -68,7 +68,7 @@ def shape_loops(script: Script, tiling: Tiling) -> Landmarks:
 
 def _cut_dims(script: Script, tiling: Tiling, pieces: _Pieces) -> None:
     stage = tiling.profile.name
-    # Guests and copies are placed at the loop over blocks, so a single block gets one too.
+    # Fused producers and copies are attached to the loop over blocks, so even a single block needs that loop.
     has_attached = bool(tiling.site.local_inputs) or any(operand.is_copied for operand in tiling.operands)
     needs_loop = has_attached and tiling.site.role is not Role.tile and all(dim.blocks == 1 for dim in tiling.dims)
     for n, dim in enumerate(tiling.dims):

@@ -55,7 +55,7 @@ class CpuCostModel(CostModel[TiledDesign, StageCost]):
         )
         tiles = TileModel(profile, dict(site.extents), tiling.tile, self.machine, tiling, self.calibration)
         arithmetic = tiles.total() / threads
-        # A producer in registers has no loops of its own, so its traffic and its copies go by its host's blocks.
+        # A producer in registers has no loops of its own, so its traffic and copies are counted by its host's blocks.
         blockwise = tiling if site.role is not Role.tile else _as_one_block(tiling, residence)
         moved = self._caches.traffic(blockwise, homes, threads)
         reload_cycles = self.calibration.reload_cycles[self._caches.level_for(moved.held[-1], threads)]
@@ -73,7 +73,7 @@ class CpuCostModel(CostModel[TiledDesign, StageCost]):
         blocks = prod(dim.blocks for dim in tiling.dims) * (site.role is not Role.tile)
         overhead = launches * self.calibration.fork_join_cycles
         overhead += blocks * repeats * self.calibration.block_cycles / threads
-        # Hints are left to measurement. Costing a little keeps them from being taken on faith.
+        # Only measurement can tell whether a hint helps. A small charge keeps it from being chosen before then.
         hints = 1 + 0.003 * (tiling.prefetch != "none") + 0.003 * tiling.streaming
         hints += statements_in(tiling) / _LONG_CODE
         return StageCost(tiling, arithmetic * repeats * hints, memory * hints, copying, overhead, imbalance, moved)
@@ -105,7 +105,7 @@ class CpuCostModel(CostModel[TiledDesign, StageCost]):
         return copies * (max(vectors * price, fetching + storing) + self.calibration.block_cycles)
 
     def _imbalance(self, root: Tiling) -> float:
-        """The busiest core's work against the average. Finer blocks also even out cores of unequal speed."""
+        """The busiest core's work divided by the average. Finer blocks also even out cores of unequal speed."""
         if not root.threaded:
             return 1.0
         count = prod(dim.blocks for dim in root.dims)

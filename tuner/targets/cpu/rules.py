@@ -15,7 +15,7 @@ from tuner.space.tiles import choose_tile, choose_unrolling, packed_dim, reuse_d
 from tuner.space.tiling import CopyLevel, Dim, Operand, Role, Site, Tile, Tiling, in_place
 
 _MAX_UNROLLED = 160  # vector operations in the innermost loop: more builds slowly, and gains nothing
-_WORTH_THREADS = 1 << 11  # points in a stage
+_WORTH_THREADS = 1 << 11  # the fewest evaluations in a stage that are worth sharing among threads
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 256, 512, 1024, 4096)
 
 
@@ -39,7 +39,7 @@ def _choose_tiling(profile: Profile, site: Site, machine: Machine, threads: int,
     reused = reuse_dims(profile, tile) if profile.reducing else []
     reused = reused if any(tile.dims[n].extent > 1 for n in reused) else []
     rows, batch = reused or others, [n for n in others if reused and n not in reused]
-    # Blocks matter where data is used again, read across the grain or shared among threads.
+    # Blocks matter where data is reused, read with a stride, or shared among threads.
     two_dimensional = bool(reused) or any(a.strides.get(tile.vector or "", 0) not in (0, 1) for a in profile.operands)
     dims = list(tile.dims)
     matters = two_dimensional or threaded or site.whole_axes is not None
@@ -76,7 +76,7 @@ def _choose_tiling(profile: Profile, site: Site, machine: Machine, threads: int,
 
 
 def _cut(dims: list[Dim], group: list[int], site: Site, choose: Callable[[list[int]], int]) -> None:
-    """Give a group of dims blocks with a chosen number of elements, filling the innermost dims first."""
+    """Choose how many elements a block has along this group of dims. The innermost dims are filled first."""
     free = [n for n in group if not site.whole_axes or site.whole_axes.isdisjoint(dims[n].axes)]
     shapes = _block_shapes(tuple(dims[n] for n in free))
     sizes = [size for size in shapes if size <= site.largest_block] or [min(shapes)]
@@ -87,7 +87,7 @@ def _cut(dims: list[Dim], group: list[int], site: Site, choose: Callable[[list[i
 
 @lru_cache(maxsize=4096)
 def _block_shapes(dims: tuple[Dim, ...]) -> dict[int, tuple[int, ...]]:
-    """By size, with the one nearest an eighth of the whole first."""
+    """The shapes that a block may have, by its size. The one nearest to an eighth of the whole comes first."""
     shapes = {}
     for n, dim in enumerate(dims):
         for tiles in {-(-dim.tiles // parts) for parts in _SPLITS} | {min(count, dim.tiles) for count in (1, 2, 4, 8)}:

@@ -1,1 +1,1 @@
-"""The targets `cuda`, `rocm` and `opencl`: one set of rules, one model and one bench."""
+"""The targets `cuda`, `rocm` and `opencl`: they share their rules, cost model and bench."""

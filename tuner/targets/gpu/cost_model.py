@@ -14,11 +14,11 @@ _IMPOSSIBLE = 100  # times the cost, for a plan that is past the device's limits
 
 @dataclass
 class _Demand:
-    """Of one block."""
+    """What one block asks of its multiprocessor."""
 
-    slots: float = 0  # one thread's instruction each
-    cached_bytes: float = 0  # through the L2 cache
-    waits: float = 0  # for memory, one after another
+    slots: float = 0  # instructions, summed over its threads
+    cached_bytes: float = 0  # that pass through the L2 cache
+    waits: float = 0  # how many times in a row it waits for memory
     shared_bytes: float = 0
     registers: float = 32
     independent: float = 1  # instructions or loads that each thread has in flight

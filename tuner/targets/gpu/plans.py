@@ -1,4 +1,4 @@
-"""How one launch is arranged. The steps and the cost model are both read off this."""
+"""How one launch is arranged. Both its steps and its predicted cost are worked out from this."""
 
 from dataclasses import dataclass, field
 
@@ -10,7 +10,10 @@ from tuner.space.structure import Structure
 
 @dataclass(frozen=True, eq=False)
 class ThreadMapping:
-    """Each thread takes runs of `vector` elements. With a team, so many share each result, along that axis."""
+    """How a stage is shared among threads. Each takes runs of `vector` adjacent elements.
+
+    A team is the threads that share one result. It is given as the reduction axis that they split, and their number.
+    """
 
     profile: Profile
     vector: int = 1
@@ -19,11 +22,11 @@ class ThreadMapping:
 
 @dataclass(frozen=True)
 class TileSide:
-    """Of a block's tile: so many threads with so many elements each, or for `mma.sync`, warps and their elements."""
+    """One side of a block's tile. Its workers are threads, or with a matrix instruction they are warps."""
 
     axis: str
     workers: int
-    each: int
+    each: int  # elements for each worker
 
     @property
     def size(self) -> int:
@@ -46,8 +49,8 @@ class Product:
 class LaunchPlan:
     host: ThreadMapping
     threads: int
-    block: dict[str, int] = field(default_factory=dict)  # its size along the axes that it cuts; flat if there are none
-    producers: tuple[ThreadMapping, ...] = ()  # computed into shared memory for each block, readers first
+    block: dict[str, int] = field(default_factory=dict)  # its size along each axis that it cuts, if they are not fused
+    producers: tuple[ThreadMapping, ...] = ()  # fused, and computed into shared memory; readers first
     staged: tuple[Access, ...] = ()  # copied into shared memory
     product: Product | None = None
 

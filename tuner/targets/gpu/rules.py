@@ -1,4 +1,4 @@
-"""The rules for every GPU. They see strides, reuse and the device's limits."""
+"""The rules for every GPU. They look only at strides, reuse and the device's limits."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
@@ -52,12 +52,13 @@ def _choose_plans(structure: Structure, chooser: Chooser) -> Iterator[LaunchPlan
         host, *producers = (
             _choose_mapping(structure.profiles[name], threads, machine, asker(name)) for name in group.members
         )
+        transposed = _transposed_operand(profile)
         if producers:
             yield LaunchPlan(host, threads, _choose_rows(structure, group, ask), tuple(producers))
-        elif (across := _across(profile)) and ask("form", ["staged", "plain"], structural=True) == "staged":
+        elif transposed and ask("form", ["staged", "plain"], structural=True) == "staged":
             side = ask("side", [32, 64, 16])
-            sizes = dict.fromkeys(profile.spatial, 1) | dict.fromkeys((across[0], profile.spatial[-1]), side)
-            yield LaunchPlan(ThreadMapping(profile), threads, sizes, staged=(across[1],))
+            sizes = dict.fromkeys(profile.spatial, 1) | dict.fromkeys((transposed[0], profile.spatial[-1]), side)
+            yield LaunchPlan(ThreadMapping(profile), threads, sizes, staged=(transposed[1],))
         else:
             yield LaunchPlan(host, threads)
 
@@ -99,7 +100,7 @@ def _choose_rows(structure: Structure, group: Group, ask: Ask) -> dict[str, int]
 
 
 def _choose_mapping(profile: Profile, threads: int, machine: Machine, ask: Ask) -> ThreadMapping:
-    """A team suits a reduction along memory, or one with few results."""
+    """Several threads share each result if the reduction is contiguous in memory, or has few results."""
     widest = max(access.dtype.bytes for access in profile.accesses)
     runs = [machine.vector_bytes // max(widest, 2), 2, 1]
     long = [axis for axis in profile.reducing if profile.extents[axis] >= _LONG_REDUCTION]
@@ -114,8 +115,8 @@ def _choose_mapping(profile: Profile, threads: int, machine: Machine, ask: Ask) 
     return ThreadMapping(profile, ask("run", list(dict.fromkeys(runs))))
 
 
-def _across(profile: Profile) -> tuple[str, Access] | None:
-    """An operand that lies the other way round than the result, with the axis along which it does."""
+def _transposed_operand(profile: Profile) -> tuple[str, Access] | None:
+    """An operand that is transposed relative to the result, and the axis along which it is contiguous."""
     for access in profile.operands if not profile.reducing and _has_plain_operands(profile) else ():
         along = [axis for axis in profile.spatial[:-1] if access.strides.get(axis) == 1 and profile.extents[axis] >= 8]
         if along and access.strides.get(profile.spatial[-1], 0) not in (0, 1):
@@ -130,7 +131,7 @@ def _has_plain_operands(profile: Profile) -> bool:
 
 
 def _product_axes(profile: Profile) -> tuple[str, str, str] | None:
-    """The rows, the columns and the terms of a contraction, in which each of two operands is used again."""
+    """The rows, the columns and the terms of a contraction, in which each of two operands is reused."""
     long = [axis for axis, extent in profile.extents.items() if extent >= _SHORTEST_PRODUCT]
     terms, spatial = ([axis for axis in axes if axis in long] for axes in (profile.reducing, profile.spatial))
     for column, row in product(reversed(spatial), repeat=2) if terms and _has_plain_operands(profile) else ():
@@ -159,7 +160,7 @@ def _choose_product(profile: Profile, axes: tuple[str, str, str], machine: Machi
     mma = fitting.get(ask("instruction", [*fitting, "plain"], structural=True))
 
     def side(name: str, axis: str, workers: Sequence[int], each: Sequence[int]) -> TileSide:
-        """A tile may overhang a short axis, unless it is made of an instruction's."""
+        """A tile may overhang a short axis, unless a matrix instruction computes it."""
         most = profile.extents[axis] * (1 if mma else 1.9)
         own = ask(f"{name} each", [n for n in each if n * min(workers) <= most] or [min(each)])
         return TileSide(axis, ask(f"{name} workers", [n for n in workers if n * own <= most] or [min(workers)]), own)

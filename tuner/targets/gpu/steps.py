@@ -6,7 +6,7 @@ from tuner.space.profile import Access
 from tuner.targets.gpu.plans import LaunchPlan, Product, TileSide
 
 _WIDE_BYTES = 16
-_RUN = 4  # of a thread's neighbouring elements, and of unrolled terms: one wide load of f32
+_RUN = 4  # a thread's adjacent elements, and its unrolled terms: as many f32 as one wide load holds
 
 
 def write_plan(script: Script, plan: LaunchPlan) -> None:
@@ -51,7 +51,7 @@ def _stage_operand(script: Script, plan: LaunchPlan, access: Access, loop: str) 
 
 
 def _write_product(script: Script, plan: LaunchPlan, tiles: Product, inner: dict[str, str]) -> str:
-    """Gives the loop over passes, at which the operands are copied."""
+    """Returns the loop over passes, at which the operands are copied."""
     stage, reducing = plan.host.profile.name, plan.host.profile.reducing
     passes, terms = script.split(stage, tiles.axis, tiles.depth)
     mma = tiles.instruction

@@ -16,18 +16,18 @@ from tuner.space.profile import Access
 from tuner.space.spaces import TiledDesign
 from tuner.space.tiling import Operand, Role, Tiling
 
-_SLOTS = 3.5  # of four, in practice
-_SCALAR_REGISTERS = 22  # that addresses leave
+_SLOTS = 3.5  # how many of a packet's four slots are filled in practice
+_SCALAR_REGISTERS = 22  # those that are not taken by addresses
 _LOOP_ENTRY, _LOOP_ITERATION = 3.0, 1.2
-_ACROSS_LANES = 14
-_LONG_CODE = 40_000  # statements: long code takes no more packets, but builds slowly
+_ACROSS_LANES = 14  # packets to merge the lanes of one vector
+_LONG_CODE = 40_000  # statements that would double the cost: long code takes no more packets, but builds slowly
 _NO_TRAFFIC = Traffic((0, 0, 0), (0, 0, 0))
 
 
 def _packets(demand: dict[str, float]) -> float:
     """A packet has one vector load, two accesses in all, one permutation and two multiplying units.
 
-    The demand is for instructions by kind, and for "packets" that nothing overlaps.
+    `demand` counts instructions by kind. Its entry "packets" is for packets that overlap with nothing else.
     """
     used = Counter(demand)
     accesses = used["vector loads"] + used["scalar loads"] + used["stores"]

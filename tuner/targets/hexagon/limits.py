@@ -8,10 +8,10 @@ from compiler.ir.program import Compute, Program, Tensor
 MAX_STEPS = 1 << 30
 MAX_BYTES = 256 << 20
 
-_SLOWEST_STEPS = 1e5  # a second: f64 functions are done in software
+_SLOWEST_STEPS = 1e5  # in a second; f64 functions are done in software
 _SLOWEST_PACKETS = 2e6
 _GRACE_SECONDS = 4
-_HOPELESS = 30  # times the cost to beat
+_HOPELESS = 30  # a run is cut off at this many times the cost to beat
 
 
 def why_too_large(program: Program) -> str | None:

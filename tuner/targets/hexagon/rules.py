@@ -1,4 +1,4 @@
-"""Hexagon's rules. A count of packets knows no caches or threads, which leaves tiles, unrolling and operands."""
+"""Hexagon's rules. Caches and threads do not change a count of packets, so they choose only tiles and copies."""
 
 from dataclasses import replace
 
@@ -43,7 +43,7 @@ def _choose_tiling(profile: Profile, site: Site, machine: Machine, ask: Ask) -> 
 def _choose_operand(
     profile: Profile, site: Site, tile: Tile, access: Access, machine: Machine, question: str, ask: Ask
 ) -> Operand:
-    """In place, or from a copy: packed, given its border, widened to its lanes, or with rows of whole words."""
+    """It is read in place, or from a copy that is packed, padded, widened to its lanes or has rows of whole words."""
     uncopied = Operand(access, in_place(access, site))
     if access.tensor in site.local_inputs or not access.subscripts:
         return uncopied

@@ -43,3 +43,14 @@ def test_a_job_over_http_counts_packets_and_gives_a_right_kernel(tmp_path):
         assert "vrmpy" in kernel.source and kernel.simulator.run([a, b]).packets == job.best.cost
         with pytest.raises(ServiceError, match="simulator's limit"):
             client.submit(operator="matmul", params=dict.fromkeys("MKN", 2048), target="hexagon-sim")
+
+
+@pytest.mark.parametrize(("rows", "terms", "columns"), [(3, 8, 5), (2, 37, 31), (64, 16, 1)])
+def test_products_with_less_than_a_vector_of_columns_are_right_on_vrmpy(bench, rows, terms, columns):
+    task = KernelTask(*library("matmul_int8", M=rows, K=terms, N=columns), "hexagon-sim")
+    program = parse(task.source, task.params)
+    space, _ = space_and_model(program, task, bench.device)
+    schedule = space.schedule(space.design({"0 vector": "axis 1" if columns > 1 else "axis 0"}))
+    code = compiler.generate(program, schedule, bench.device.machine, 1)
+    [(_, result)] = bench.measure(task, [Candidate(schedule, code)], None, lambda: False)
+    assert "vrmpy" in code.source and result.error is None

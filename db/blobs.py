@@ -65,7 +65,11 @@ def storing(database: Database, files: Sequence[File]) -> Iterator[Callable[[Ses
 
     This yields a function that gives the files' blob ids. Call it in the transaction that refers to them.
     """
-    writer = _Writer(database)
+    sizes, writer = {file.sha256: file.size for file in files}, _Writer(database)
+    with database.read() as session:
+        stored = set(session.scalars(select(Blob.sha256).where(Blob.sha256.in_(sizes))))
+    if new_bytes := sum(size for sha256, size in sizes.items() if sha256 not in stored):
+        space.require_room(database, new_bytes)
 
     def confirmed(session: Session) -> list[int]:
         writer.renew_pins(session)
@@ -123,7 +127,6 @@ class _Writer:
         with self._writing(exclusive=True) as session:
             if stored := self._pin_if_stored(session, file):
                 return stored
-        space.require_room(self._database, file.size)
         with self._writing(exclusive=True) as session:
             session.add(blob := Blob(size=file.size))
             session.flush()

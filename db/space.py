@@ -6,6 +6,7 @@ discards when a deletion meets a full disk. No new job or blob is accepted until
 
 import errno
 import os
+import secrets
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
@@ -45,21 +46,18 @@ def freeing(database: Database, change: Callable[[Session], T]) -> T:
 
 
 def require_room(database: Database, size: int = 0) -> None:
-    """Put the reserve back if it was discarded, and check that `size` more bytes fit. Raises `DiskFull`.
-
-    PostgreSQL does not tell how much room it has, so there a write that is too large fails only when the disk fills.
-    """
+    """Put the reserve back if it was discarded, and check that `size` more bytes fit. Raises `DiskFull`."""
     if database.sqlite:
         _fill_reserve_file(_reserve_file(database))
-        if size and size + RESERVE_BYTES > (free := _free_bytes(database)):  # running jobs must have room to go on
-            raise DiskFull(f"the database's disk is full: {size:,} bytes must be stored, and only {free:,} are free")
+        needed = size + RESERVE_BYTES  # running jobs must have room to go on
+        if size and needed > (free := _free_bytes(database)):
+            raise DiskFull(f"the database's disk is full: this needs {needed:,} free bytes, and there are {free:,}")
         return
-    with database.read() as session:
-        if session.scalar(text("SELECT to_regclass('reserve')")):
-            return
-    with database.write(exclusive=True) as session:  # rows this short are stored without compression
-        filler = f"SELECT repeat('0', 1000) AS filler FROM generate_series(1, {RESERVE_BYTES // 1024})"
-        session.execute(text(f"CREATE TABLE IF NOT EXISTS reserve AS {filler}"))
+    if not _run(database, "SELECT to_regclass('reserve')"):
+        with database.write(exclusive=True) as session:
+            session.execute(text(f"CREATE TABLE IF NOT EXISTS reserve AS {_filler(RESERVE_BYTES)}"))
+    if size:
+        _try_out_room(database, size)
 
 
 def shrink(database: Database) -> None:
@@ -85,6 +83,25 @@ def release_free_pages(database: Database) -> None:
 
     while _run(database, "PRAGMA auto_vacuum") == _INCREMENTAL and _run(database, "PRAGMA freelist_count"):
         despite_full_disk(database, step)
+
+
+def _try_out_room(database: Database, size: int) -> None:
+    """PostgreSQL does not tell how much room it has, and it shuts down if its write-ahead log meets a full disk.
+
+    An unlogged table that does not fit is only an error. So make one as large as the data and the log's growth.
+    """
+    setting = "SELECT pg_size_bytes(current_setting('{}'))"
+    log_bytes = min(size, _run(database, setting.format("max_wal_size")))
+    log_bytes += _run(database, setting.format("wal_segment_size"))
+    with database.write() as session:
+        table = f"room_{secrets.token_hex(8)}"
+        session.execute(text(f"CREATE UNLOGGED TABLE {table} AS {_filler(size + log_bytes)}"))
+        session.execute(text(f"DROP TABLE {table}"))
+
+
+def _filler(size: int) -> str:
+    """A query for rows that take up about that much. Rows this short are stored without compression."""
+    return f"SELECT repeat('0', 990) AS filler FROM generate_series(1, {size // 1024})"
 
 
 def _allow_shrinking(database: Database) -> None:

@@ -24,6 +24,7 @@ _JOB_FIELDS = ("params", "target", "threads", "rewrites", "schedule")
 def export_records(arguments: Namespace, settings: Settings) -> None:
     with connect(settings) as client:
         kernels = client.items("kernels", best=True, name=arguments.name, target=arguments.target, page_size=1000)
+        # A model goes as its kernels, so no weights are read.
         lines = [json.dumps(_record(kernel)) + "\n" for kernel in kernels if kernel.kind == "operator"]
     if arguments.out:
         files.check_writable(arguments.out)

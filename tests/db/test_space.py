@@ -23,8 +23,8 @@ MB = 1 << 20
 
 @pytest.fixture(params=["sqlite", "postgresql"])
 def on_small_disk(request):
-    """A disk, and the URL of a database on it. PostgreSQL's write-ahead log is elsewhere, as its manual advises."""
-    with small_disk(48) as disk:
+    """A disk, and the URL of a database on it. For PostgreSQL the disk is a tablespace."""
+    with small_disk(64) as disk:
         if request.param == "sqlite":
             yield disk, f"sqlite:///{disk}/test.db"
             return

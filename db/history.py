@@ -11,7 +11,7 @@ from db.tables import Kernel, Search, Trial
 BEST_EARLIER = 200
 RECENT_EARLIER = 3000
 SEEDS = 8
-RELATIVES = 500  # how many of a family's latest keys are weighed as seeds
+RELATIVES = 500  # how many of the latest keys with the same formula are considered as seeds
 TRAINING = 1500
 
 

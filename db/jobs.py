@@ -56,7 +56,7 @@ def trials(session: Session, job_id: int, window: Slice, **filters: object) -> R
 
 
 def series(session: Session, job_id: int, after: int, size: int, **filters: object) -> dict[str, Sequence[Any]]:
-    """A job's trials as columns, without their bulky parts."""
+    """A job's trials as columns, without their schedules and features."""
     query = select(*SERIES).where(Trial.job_id == job_id, Trial.number > after).order_by(Trial.number).limit(size)
     rows = session.connection().execute(query.filter_by(**given(**filters))).all()
     return {column.key: [row[position] for row in rows] for position, column in enumerate(SERIES)}

@@ -21,11 +21,11 @@ def open_database(url: str) -> Database:
 
 
 def _bring_up_to_date(database: Database) -> None:
+    if database.sqlite:
+        _use_write_ahead_log(database)  # a restored backup has lost the setting
     with database.read() as session:
         if _revision(session) == REVISION:
             return
-    if database.sqlite:
-        _use_write_ahead_log(database)
     with database.write(exclusive=True) as session:
         _upgrade(session)
     space.shrink(database)
@@ -39,7 +39,7 @@ def _revision(session: Session) -> str | None:
 
 
 def _use_write_ahead_log(database: Database) -> None:
-    """Readers then never wait for a writer. SQLite does not itself wait for the lock that this switch needs."""
+    """With it, readers never wait for a writer. Switching needs a lock that SQLite does not wait for, so we retry."""
     for tries_left in reversed(range(100)):
         try:
             with database.read() as session:

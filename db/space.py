@@ -66,10 +66,10 @@ def shrink(database: Database) -> None:
         if database.sqlite:
             _allow_shrinking(database)
             release_free_pages(database)
-            _run(database, "PRAGMA wal_checkpoint(TRUNCATE)")
         else:
             _run(database, "VACUUM (SKIP_LOCKED) kernels, checkpoints")  # autovacuum sees to the tables of small rows
     with suppress(DiskFull):
+        _empty_log(database)
         require_room(database)
 
 
@@ -109,15 +109,20 @@ def _allow_shrinking(database: Database) -> None:
     if _run(database, "PRAGMA auto_vacuum") == _INCREMENTAL:
         return
     pages = _run(database, "PRAGMA page_count") - _run(database, "PRAGMA freelist_count")
-    if _free_bytes(database) > pages * _run(database, "PRAGMA page_size"):
-        _run(database, "PRAGMA auto_vacuum = INCREMENTAL", "VACUUM")
+    if pages * _run(database, "PRAGMA page_size") < _free_bytes(database) + RESERVE_BYTES:
+        despite_full_disk(database, lambda: _run(database, "PRAGMA auto_vacuum = INCREMENTAL", "VACUUM"))
+
+
+def _empty_log(database: Database) -> None:
+    if database.sqlite:
+        _run(database, "PRAGMA wal_checkpoint(TRUNCATE)")
 
 
 def _discard_reserve(database: Database) -> None:
     if database.sqlite:
         _reserve_file(database).unlink(missing_ok=True)
         with suppress(DiskFull):
-            _run(database, "PRAGMA wal_checkpoint(TRUNCATE)")
+            _empty_log(database)
     else:
         _run(database, "DROP TABLE IF EXISTS reserve")
 

@@ -46,8 +46,8 @@ class Subject:
     params: Mapped[dict[str, Any]]
     inputs: Mapped[list[Any]]
     outputs: Mapped[list[Any]]
-    computation: Mapped[str]
-    family: Mapped[str]
+    computation: Mapped[str]  # a hash of the formula and its shapes, whatever the names in it
+    family: Mapped[str]  # the same without the shapes
     sizes: Mapped[list[Any]]  # every extent in the program, to tell how near two members of a family are
     flops: Mapped[float]
     bytes_moved: Mapped[float]
@@ -87,7 +87,7 @@ class Job(Subject, Numbered):
 
     epoch: Mapped[int] = mapped_column(default=0)  # counts claims; only the latest claimant may write
     lease_until: Mapped[float] = mapped_column(default=0.0)
-    deaths: Mapped[int] = mapped_column(default=0)  # of its search process, since its last trial
+    deaths: Mapped[int] = mapped_column(default=0)  # how often its search process has died since its last trial
 
     trials_done: Mapped[int] = mapped_column(default=0)
     seconds_used: Mapped[float] = mapped_column(default=0.0)

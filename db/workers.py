@@ -15,7 +15,7 @@ _online = (Worker.state != "offline") & (Worker.last_contact > Now() - SILENCE_S
 
 
 def report(session: Session, present: Iterable[Worker], gone: Collection[str]) -> None:
-    """A server's own worker is forgotten when it leaves, since it never returns. Needs an exclusive transaction."""
+    """Record a server's workers, in an exclusive transaction. A local one never returns, so it is forgotten."""
     now = session.execute(select(Now())).scalar_one()
     for worker in present:
         worker.last_contact = now

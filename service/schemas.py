@@ -52,10 +52,10 @@ class JobOptions(BaseModel):
     params: dict[str, Number] = {}
     target: TargetName = DEFAULT_TARGET
     device: str | None = Field(None, min_length=1, max_length=200, description="A kind of device, from /v1/workers.")
-    trials: int | None = Field(None, ge=0, description="A ceiling. 0 takes the cost model's first choice.")
-    seconds: float | None = Field(None, gt=0, allow_inf_nan=False, description="A ceiling on running time.")
+    trials: int | None = Field(None, ge=0, description="The most to run. 0 takes the cost model's first choice.")
+    seconds: float | None = Field(None, gt=0, allow_inf_nan=False, description="The most running time.")
     seed: int = Field(0, ge=0, lt=2**32)
-    threads: int | None = Field(None, ge=1, le=1024, description="For a CPU: every core unless given.")
+    threads: int | None = Field(None, ge=1, le=1024, description="For a CPU. The default is every core.")
     rewrites: bool = Field(True, description="Whether inexact algebraic rewrites are allowed.")
 
     @property
@@ -65,7 +65,7 @@ class JobOptions(BaseModel):
 
 
 class ModelRequest(JobOptions):
-    """`params` fixes the model's symbolic dimensions."""
+    """The options of an ONNX model's job. `params` fixes the model's symbolic dimensions."""
 
     target: ModelTargetName = DEFAULT_TARGET
 
@@ -130,8 +130,8 @@ class Device(BaseModel):
     name: str
     target: str
     cores: int
-    peak_flops: float = Field(description="Of one core, in f32, measured.")
-    bandwidth: float = Field(description="Bytes a second, measured.")
+    peak_flops: float = Field(description="The measured f32 operations a second of one core.")
+    bandwidth: float = Field(description="The measured bytes a second.")
 
 
 class Subject(BaseModel):
@@ -154,7 +154,7 @@ class Approximation(BaseModel):
     """An inexact rewrite in use. It rounds differently, and holds for finite inputs only."""
 
     rewrite: str
-    stage: str = Field(description="By its name in the kernel's `definition`.")
+    stage: str = Field(description="The stage's name in the kernel's `definition`.")
     kernel: str | None = Field(description="For a model: the name of the kernel that has the stage.")
 
 
@@ -163,7 +163,7 @@ class Part(BaseModel):
 
     name: str
     uses: int = Field(description="Calls in one run of the model.")
-    state: Literal["waiting", "tuning", "ready", "finished"] = Field(description="Finished: its search found no more.")
+    state: Literal["waiting", "tuning", "ready", "finished"] = Field(description="A finished search has converged.")
     kernel_id: Id | None
     reused: bool = Field(description="Whether the job found it stored.")
     first: float | None = Field(description="Its cost before any search.")
@@ -181,8 +181,8 @@ class Job(Subject):
     threads: int | None
     rewrites: bool
     key: str | None = Field(description="Jobs with the same key share their trials and their best kernel.")
-    trials: int = Field(description="The ceiling in force.")
-    seconds: float = Field(description="The ceiling in force.")
+    trials: int = Field(description="The most that it may use.")
+    seconds: float = Field(description="The most that it may use.")
     trials_done: int
     seconds_used: float
     progress: float = Field(description="From 0 to 1.")
@@ -204,7 +204,7 @@ class Job(Subject):
 
 class Trial(BaseModel):
     id: Id
-    number: int = Field(description="From 1 within the job.")
+    number: int = Field(description="Its position in the job, from 1.")
     part: int | None = Field(description="For a model: the position of the kernel among its job's `parts`.")
     state: TrialState
     cost: float | None
@@ -232,11 +232,11 @@ class Series(BaseModel):
 
 
 class Roofline(BaseModel):
-    peak_gflops: float = Field(description="Of the cores that the kernel uses.")
+    peak_gflops: float = Field(description="The peak of the cores that the kernel uses.")
     peak_gbps: float
     intensity: float = Field(description="Floating-point operations a byte.")
     bound: Literal["compute", "memory"]
-    share: float = Field(description="Of the attainable speed. Above 1 if the data stays in cache.")
+    share: float = Field(description="Its speed over the attainable speed. It can pass 1 if data stays in cache.")
 
 
 class Kernel(Subject, Cost):
@@ -292,7 +292,7 @@ class History(BaseModel):
 
 class Limits(BaseModel):
     max_body_bytes: int
-    max_model_bytes: int = Field(description="Of an ONNX file and its external data together.")
+    max_model_bytes: int = Field(description="For an ONNX file and its external data together.")
     max_queued_jobs: int
     max_trials: int
     max_seconds: float

@@ -7,9 +7,8 @@ from urllib.parse import quote
 from pydantic import AfterValidator, BeforeValidator, DirectoryPath, Field, PositiveFloat, PositiveInt, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from compiler.graph.limits import MODEL_BYTES
 from service.schemas import TargetName
-
-MODEL_BYTES = 16_000_000_000
 
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
 

@@ -1,4 +1,4 @@
-"""The data folder and the database that the settings name."""
+"""Opening the data folder and the database that the settings name."""
 
 from db.database import Database
 from db.schema import open_database

@@ -1,4 +1,4 @@
-"""Who may ask, and how much they may send."""
+"""Middleware that decides who may make a request, and how large it may be."""
 
 import asyncio
 from contextlib import suppress

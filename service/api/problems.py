@@ -1,4 +1,4 @@
-"""Every error as an RFC 9457 problem document."""
+"""Answering every error with an RFC 9457 problem document."""
 
 import json
 from collections.abc import Mapping

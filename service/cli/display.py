@@ -1,4 +1,4 @@
-"""Figures and tables for people."""
+"""Formatting figures, tables, jobs and kernels for the terminal."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -94,7 +94,7 @@ def _part_rows(parts: Sequence[Mapping[str, Any]]) -> Iterable[Sequence[object]]
     for part in parts:
         seconds, origin = part["cost"], part["kernel_id"] and part["kernel_id"] + ", stored" * part["reused"]
         share = seconds and f"{part['uses'] * seconds / total:.0%}"
-        # A kernel is only replaced by one that beats it, so a rise says that the machine was busier.
+        # A kernel is replaced only by a faster one. A higher cost means only a busier machine, and is not shown.
         gain = figure(part["first"] / seconds, "×") if seconds and seconds < part["first"] else None
         yield part["name"], part["uses"], cost(seconds, "seconds"), share, gain, part["trials"], origin
 

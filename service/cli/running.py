@@ -1,4 +1,4 @@
-"""Running a verb: its settings going in, and its failures coming out as one readable message."""
+"""Running a verb: reading its settings, and printing an expected failure as one readable message."""
 
 import sys
 from argparse import Namespace
@@ -11,7 +11,7 @@ from service.settings import Settings
 
 Verb = Callable[[Namespace, Settings], int | None]
 
-# Named, because importing them all would cost every verb the start-up time of all the others.
+# These go by name, because importing them would make every verb start as slowly as the slowest.
 _EXPECTED = {"Refusal", "ServiceError", "StorageError", "BundleError", "BuildError", "ClusterError", "UncheckableError"}
 _EXPECTED |= {"DefinitionError", "ModelError", "ScheduleError", "MissingDevice", "OSError"}
 

@@ -32,7 +32,7 @@ class Server(uvicorn.Server):
         self._app = app
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._app.state.waiters.close()  # or uvicorn would wait for every held reply
+        self._app.state.waiters.close()  # or uvicorn would wait for every reply that `?wait=` holds
         await super().shutdown(sockets)
 
 

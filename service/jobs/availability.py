@@ -14,7 +14,7 @@ def serving(online: Sequence[Worker], target: str, kind: str | None = None) -> l
 def unavailable(
     online: Sequence[Worker], target: str, kind: str | None = None, lacking: str | None = None
 ) -> str | None:
-    """Why nobody can serve a job, if that is so. `lacking` is what this machine lacks for the target."""
+    """The reason why no worker can serve a job, or `None`. `lacking` is what this machine lacks for it."""
     if serving(online, target, kind):
         return None
     others = ", ".join(sorted({worker.device_kind for worker in serving(online, target)}))

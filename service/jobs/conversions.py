@@ -1,4 +1,4 @@
-"""The tuner's records as rows of the database, and back."""
+"""Converting between the tuner's records and the database's rows."""
 
 from dataclasses import asdict
 from math import isfinite
@@ -42,7 +42,7 @@ def trial(row: tables.Trial) -> Trial:
 def trial_row(trial: Trial, target: str) -> tables.Trial:
     row = tables.Trial(
         state=trial.state.value,
-        unit=TARGETS[target].unit,  # of the prediction too, which a failed trial still has
+        unit=TARGETS[target].unit,  # a failed trial needs one too, for its predicted cost
         predicted=trial.predicted if trial.predicted is not None and isfinite(trial.predicted) else None,
         error=trial.error and trial.error[:ERROR_CHARACTERS],
         source_digest=trial.source_digest,

@@ -40,10 +40,10 @@ class Fleet(Protocol):
 
     @property
     def missing(self) -> Mapping[str, str]:
-        """For each target that it knows it cannot serve, what is lacking."""
+        """What this machine lacks for each target that it is known not to serve."""
 
     def members(self, searching: Container[str]) -> list[Member]:
-        """`searching` has the targets of this server's running jobs."""
+        """The devices at hand now. `searching` has the targets of this server's running jobs, which are busy."""
 
     def close(self) -> None: ...
 

@@ -24,10 +24,10 @@ SEARCHER = "service.jobs.search_process:searcher"
 TICK_SECONDS = 0.5
 REPORT_SECONDS = 3.0
 GRACE_SECONDS = 1.0  # for a search to notice that its job is gone, before it is killed
-IDLE_SECONDS = 60.0  # after which a process beyond the warm ones leaves
-SHORT_SLOTS = 2  # further searches that only short jobs may use
-STARTING = 2  # processes at once; more would only delay the first job to resume after a restart
-DEATHS = 5  # in a row with no trial between them, after which a job fails
+IDLE_SECONDS = 60.0  # a process beyond the warm ones is ended after idling for so long
+SHORT_SLOTS = 2  # searches beyond the setting, which only short jobs may use
+STARTING = 2  # processes that may be starting at once; more would only delay the first job to resume after a restart
+DEATHS = 5  # a job fails once its search process has died so many times with no trial between
 
 log = logging.getLogger(__name__)
 

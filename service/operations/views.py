@@ -37,7 +37,7 @@ def _speed(row: tables.Job | tables.Kernel, cost: dict[str, Any] | None) -> dict
 def job(
     row: tables.Job, online: Sequence[tables.Worker], delivered: Sequence[Approximation] | None = None
 ) -> schemas.Job:
-    """`delivered` are the approximations of the kernel that the job answers with."""
+    """`delivered` lists the approximations of the kernel that the job answers with."""
     spent = max(row.trials_done / max(row.max_trials, 1), row.seconds_used / row.max_seconds)
     if row.parts and not row.max_trials:
         spent = sum(part["cost"] is not None for part in row.parts) / (len(row.parts) + 1)
@@ -58,7 +58,7 @@ def job(
 
 
 def _parts(row: tables.Job) -> list[dict[str, Any]] | None:
-    """A job that has ended tunes nothing, whatever it was doing."""
+    """A model's kernels. If the job is not running, none of them is shown as being tuned."""
     if row.parts is None or row.state == "running":
         return row.parts
     return [p | {"state": "ready" if p["cost"] else "waiting"} if p["state"] == "tuning" else p for p in row.parts]

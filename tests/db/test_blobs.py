@@ -1,11 +1,16 @@
+import sqlite3
+import subprocess
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from sqlalchemy import inspect, select, update
 
 from db import blobs, deleting, tables
 from db.database import StorageError, Unreachable
+from db.schema import open_database
+from tests import postgres
 from tests.db.acts import begin, get, random_file, stored_model, weights_of
 
 
@@ -85,3 +90,16 @@ def test_a_kernel_that_a_running_job_must_beat_is_not_deleted(database, tmp_path
     begin(database)
     with pytest.raises(deleting.InUse, match="cancel it first"):
         deleting.delete_kernel(database, kernel)
+
+
+def test_the_documented_backup_holds_the_weights(database, new_database_url, tmp_path):
+    kernel, copy = stored_model(database, file := random_file(tmp_path, 0)), new_database_url()
+    if database.sqlite:
+        with closing(sqlite3.connect(database.engine.url.database)) as connection:
+            connection.execute("VACUUM INTO ?", [copy.removeprefix("sqlite:///")])
+    else:
+        url = database.engine.url.set(drivername="postgresql").render_as_string(hide_password=False)
+        dump = subprocess.check_output([postgres.programs() / "pg_dump", url])
+        subprocess.run([postgres.programs() / "psql", "--quiet", copy], input=dump, check=True)
+    with closing(open_database(copy)) as restored:
+        assert weights_of(restored, kernel) == file.path.read_bytes()

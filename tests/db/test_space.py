@@ -76,8 +76,9 @@ def test_pruning_shrinks_the_folder(tmp_path):
         assert folder_size(tmp_path) <= empty
 
 
-def test_a_model_with_its_weights_in_its_row_is_pruned_and_deleted_on_a_full_disk():
-    with small_disk(64) as disk:
+@pytest.mark.parametrize("megabytes", [40, 14], ids=["room to rewrite the file", "no such room"])
+def test_a_model_with_its_weights_in_its_row_is_pruned_and_deleted_on_a_full_disk(megabytes):
+    with small_disk(megabytes) as disk:
         with closing(sqlite3.connect(disk / "old.db")) as connection:
             connection.executescript((Path(__file__).parents[1] / "formats/database-0002.sql").read_text())
             with connection:
@@ -92,6 +93,6 @@ def test_a_model_with_its_weights_in_its_row_is_pruned_and_deleted_on_a_full_dis
                 kernel = session.get(tables.Kernel, 1)
                 assert len(kernel.bundle) == 12 * MB and not jobs.find(session, Slice(1)).items
             deleting.delete_kernel(database, kernel)
-            assert shutil.disk_usage(disk).free > 11 * MB
+            assert (disk / "old.db").stat().st_size < MB and shutil.disk_usage(disk).free > 8 * MB
             with database.read() as session:
                 assert session.scalar(text("PRAGMA integrity_check")) == "ok"

@@ -1,26 +1,36 @@
 """Models through a real server and the real tuner."""
 
+import json
+import shutil
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
+from copy import deepcopy
 from http.client import HTTPConnection
 
 import numpy as np
 import onnx
+import psutil
 import pytest
 from sqlalchemy import func, select, update
 
 import tilewright
 from db import tables
 from db.database import Database
+from db.schema import open_database
 from db.space import RESERVE_BYTES
 from service import scratch
 from service.cli import main
+from service.jobs.attempt import attempt_job
+from service.jobs.model_attempt import attempt_model
 from service.local import local_client
 from service.settings import Settings
 from tests.compiler.onnx.building import written
 from tests.compiler.onnx.samples import classified, classifier
+from tests.db import acts
+from tests.disks import fill, small_disk
 from tests.postgres import free_port, new_database
+from tests.service.application import application
 from tests.service.processes import Server, Worker, environment, eventually
 from tilewright.client import ServiceError
 from tilewright.uploads import ModelUpload, external_files
@@ -31,6 +41,12 @@ BATCH = {"batch": 3}
 def assert_runs(bundle, model):
     x = np.random.default_rng(0).standard_normal((3, model.graph.initializer[0].dims[0]), "f4")
     np.testing.assert_allclose(tilewright.load(bundle)(x=x)["y"], classified(model, x), rtol=1e-4)
+
+
+def has_read_a_model(process):
+    """Such a process holds memory that only its exit gives back."""
+    with suppress(psutil.Error):
+        return any("/onnx" in mapping.path for mapping in process.memory_maps())
 
 
 def test_one_budget_is_shared_and_kernels_are_stored_for_the_next_model(server):
@@ -48,6 +64,7 @@ def test_one_budget_is_shared_and_kernels_are_stored_for_the_next_model(server):
     retrained = server.client.wait(server.client.submit_model(model.SerializeToString(), BATCH, trials=0))
     assert [(part.kernel_id, part.reused) for part in retrained.parts] == [(part.kernel_id, True) for part in job.parts]
     assert_runs(server.client.bundle(retrained.kernel_id), model)
+    eventually(lambda: not any(map(has_read_a_model, [psutil.Process(server.process.pid), *server.descendants()])))
 
 
 def test_a_cancelled_job_gives_its_last_checked_model(server):
@@ -168,8 +185,10 @@ def test_the_parts_of_an_upload_must_be_those_that_the_model_names(server, exter
 
 def test_local_tuning_stores_weights_once_and_deleting_frees_them(tmp_path):
     """It runs in a process of its own, to see what that imports."""
-    home = tmp_path / "home"
-    onnx.save(classifier(1024), path := tmp_path / "net.onnx", save_as_external_data=True, location="net.data")
+    model, home = classifier(1024), tmp_path / "home"
+    for tensor in model.graph.initializer:  # or the expected softmax would overflow
+        tensor.raw_data = (np.frombuffer(tensor.raw_data, "f4") / 32).tobytes()
+    onnx.save(deepcopy(model), path := tmp_path / "net.onnx", save_as_external_data=True, location="net.data")
     weights = (tmp_path / "net.data").stat().st_size
     script = "import sys, service.cli as cli; sys.exit(cli.main(sys.argv[1:]) or 'starlette' in sys.modules)"
 
@@ -183,10 +202,34 @@ def test_local_tuning_stores_weights_once_and_deleting_frees_them(tmp_path):
     tune = ["tune", path, "-p", "batch=3", "--trials", "0", "--out", tmp_path / "net.zip"]
     first, second = size_after(*tune), size_after(*tune)
     assert weights < first <= second < 1.3 * weights
-    assert_runs(tmp_path / "net.zip", classifier(1024))
+    assert_runs(tmp_path / "net.zip", model)
     with local_client(Settings(home=home), runs_jobs=False) as client:
         [stored] = [kernel.id for kernel in client.items("kernels") if kernel.kind == "model"]
     assert size_after("kernels", "delete", stored) < 0.3 * weights
+
+
+def test_an_upload_to_a_full_disk_is_refused_and_cancelling_makes_room():
+    with small_disk(16) as disk, application(disk) as http:  # no job runs, so each upload stays
+
+        def upload(width):
+            form = {"model": ("net.onnx", classifier(width).SerializeToString())}
+            return http.post("/v1/models", files=form, data={"options": json.dumps({"params": BATCH})})
+
+        job, refused = upload(800).json(), upload(801)
+        assert refused.status_code == 507 and "disk is full" in refused.json()["detail"]
+        assert [listed["id"] for listed in http.get("/v1/jobs").json()["items"]] == [job["id"]]
+        fill(disk)
+        assert http.post(f"/v1/jobs/{job['id']}/cancel").json()["state"] == "cancelled"
+        assert shutil.disk_usage(disk).free > 4_500_000
+
+
+def test_a_job_that_died_after_giving_up_its_files_ends_with_its_checkpoint(tmp_path):
+    with closing(open_database(f"sqlite:///{tmp_path}/test.db")) as database:
+        lease = acts.begin(database, kind="model", parts=[], stopped="trials")
+        acts.measure(database, lease, 0.5)
+        assert attempt_job(database, lease, lambda attempt: attempt_model(attempt, bench=None)) is None
+        job = acts.get(database, lease.job_id)
+        assert (job.state, job.stopped, job.best["value"]) == ("succeeded", "trials", 0.5) and job.kernel_id
 
 
 def test_a_killed_process_leaves_no_scratch_folder_for_good(tmp_path, monkeypatch):

@@ -2,35 +2,15 @@
 
 import json
 import logging
-from contextlib import closing, contextmanager
 
 import pytest
-from fastapi.testclient import TestClient
 
 from db import tokens
 from db.database import Database
-from db.schema import open_database
 from service import logs
-from service.api.app import create_app
-from service.operations.service import open_service
-from service.settings import Settings
 from tests.postgres import free_port
+from tests.service.application import application
 from tests.service.scripted import request
-
-LOOPBACK = "http://127.0.0.1:8000"
-
-
-@contextmanager
-def application(home, database=None, **changes):
-    # As a cluster that no worker has joined, so that jobs stay queued.
-    settings = Settings(home=home, cluster="127.0.0.1:0", **changes)
-    with (
-        closing(database or open_database(settings.database)) as database,
-        open_service(settings, database, None) as service,
-        TestClient(create_app(service), LOOPBACK) as http,
-    ):
-        http.database = database
-        yield http
 
 
 @pytest.fixture(scope="module")

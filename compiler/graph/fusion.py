@@ -21,6 +21,8 @@ _MOST_STAGES = 12
 _MOST_READS = 60
 _MOST_PRODUCTS = 2
 
+_SMALL_RESULT = 8192  # elements, which fit in the first-level cache
+
 _ELEMENTWISE = (Kind.pointwise, Kind.view)
 
 
@@ -117,8 +119,9 @@ def _joins(stage: Tensor, readers: list[Tensor], kernel: Kernel, product: Tensor
     largest = max(member.size for member in members)
     products = [member for member in members if member.kind is Kind.product] + ([product] if product else [])
     if is_result:
-        # It is stored either way, so joining saves only a call. That is not worth disturbing a product's kernel.
-        return not products
+        # It is stored whole either way, so joining saves only a call, and a kernel to tune. That counts for a small
+        # tensor, but is not worth disturbing a product's kernel.
+        return not products and stage.size <= _SMALL_RESULT
     feeds_product = any(reader.kind is Kind.product for reader in readers)
     if not product and not feeds_product:
         return stage.size <= largest  # as in a softmax or a normalisation

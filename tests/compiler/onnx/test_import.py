@@ -104,7 +104,9 @@ def test_a_layer_norm_gives_its_statistics_from_the_same_kernel():
 
 
 def test_a_model_at_the_limit_on_nodes_is_taken():
-    """It is one chain, far longer than Python's stack, and half of its nodes read the input."""
-    nodes = " ".join(f"b{n} = Mul(a{n}, a{n})  a{n + 1} = Add(b{n}, a0)" for n in range(MOST_NODES // 2))
-    network = imported(written(f"net (float[4] a0) => (float[4] a{MOST_NODES // 2}) {{ {nodes} }}"))
-    assert len(network.definitions) <= 3 and len(network.calls) < MOST_NODES / 50
+    """It is one chain, far longer than Python's stack, and thousands of its nodes read the input."""
+    step = "b{n} = Transpose(a{n})  c{n} = Identity(b{n})  d{n} = Transpose(c{n})  a{next} = Add(d{n}, a0)"
+    steps = MOST_NODES // 4
+    nodes = " ".join(step.format(n=n, next=n + 1) for n in range(steps))
+    network = imported(written(f"net (float[2, 3] a0) => (float[2, 3] a{steps}) {{ {nodes} }}"))
+    assert len(network.definitions) <= 3 and len(network.calls) < steps / 100

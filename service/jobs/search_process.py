@@ -45,7 +45,8 @@ def searcher(settings: Settings, warm: bool) -> Iterator[Callable[[Lease], str |
 
 def _run(attempt: Attempt, bench: Bench, settings: Settings) -> None:
     if attempt.job.kind == "model":
-        attempt_model(attempt, bench)
+        with closing(bench):  # which deletes its samples of the weights; a bench starts again by itself
+            attempt_model(attempt, bench)
     else:
         KernelAttempt(attempt, settings.externs).run(bench)
 

@@ -10,7 +10,7 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import select, text
+from sqlalchemy import insert, select, text
 
 from db import blobs, jobs, schema, tables
 from db.database import Database, DiskFull, StorageError, Unreachable
@@ -66,7 +66,7 @@ def test_a_database_of_each_revision_still_opens(revision, tmp_path):
     assert (len(history.own), len(history.earlier), history.incumbent.bundle) == (1, 2, b"zip")
 
 
-def test_an_unfinished_upload_becomes_a_blob(new_database_url):
+def test_migrating_makes_a_blob_of_an_upload_and_leaves_a_stored_model_whole(new_database_url):
     url, content = new_database_url(), Random(0).randbytes(blobs.CHUNK_BYTES + 7)
     with closing(Database(url)) as database, pytest.MonkeyPatch.context() as patch:
         patch.setattr(schema, "REVISION", "0002")
@@ -74,10 +74,15 @@ def test_an_unfinished_upload_becomes_a_blob(new_database_url):
         uploads = [{"id": add(database, kind="model").id, "content": content} for _ in range(2)]
         with database.write() as session:
             session.execute(text("INSERT INTO uploads VALUES (:id, :content)"), uploads)
+            subject = {column: job_columns(kind="model")[column] for column in tables.SUBJECT}
+            placed = {"key": "key", "device_kind": "kind", "device": {}, "threads": 1, "compiler_version": 1}
+            session.execute(insert(tables.Kernel).values(**subject, **placed, cost={}, schedule=[], bundle=content))
     with closing(schema.open_database(url)) as database, database.read() as session:
         [blob], files = session.scalars(select(tables.Blob)), session.scalars(select(tables.ModelFile))
         assert [(file.location, file.blob_id) for file in files] == [("", blob.id)] * 2
         assert (b"".join(blobs.read(database, blob)), blob.sha256) == (content, sha256(content).hexdigest())
+        model = session.scalar(select(tables.Kernel))
+        assert (model.bundle, model.weights_id) == (content, None)
 
 
 def test_any_text_and_any_number_can_be_stored(database):

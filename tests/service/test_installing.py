@@ -14,6 +14,7 @@ import yaml
 
 from service.api.app import create_app
 from service.cli.parser import build_parser
+from service.operations.service import Service
 from service.settings import Settings
 from tests import postgres
 from tests.service.processes import CHECKOUT, environment, eventually
@@ -106,5 +107,5 @@ def test_the_docs_list_every_setting_verb_and_route():
     assert settings == {f"TILEWRIGHT_{name.upper()}" for name in Settings.model_fields}
     [verbs] = (action.choices for action in build_parser()._actions if action.choices)
     assert set(verbs) <= {entry.split()[0] for entry in first_column("cli.md")}
-    paths = create_app(Settings(), None, None).openapi()["paths"]
+    paths = create_app(Service(Settings(), None, None)).openapi()["paths"]
     assert {f"{method.upper()} {path}" for path in paths for method in paths[path]} <= first_column("http.md")

@@ -42,10 +42,8 @@ def run_corrected(runtime: Runtime, node: NodeProto, inputs: Arrays, precise: bo
     if op == "Softplus":  # it has no f64 kernel, and ONNX's evaluator overflows
         return [np.asarray(np.logaddexp(given[0], 0))]
     if op == "Clip" and not node.attribute:  # it takes a missing bound for the largest finite number
-        x, low, high = [*inputs, None, None][:3]
-        return [
-            np.asarray(np.minimum(np.maximum(x, x if low is None else low), np.inf if high is None else high), x.dtype)
-        ]
+        x, low, high = given[0], *[*inputs, None, None][1:3]
+        return [np.asarray(np.clip(x, x if low is None else low, high), x.dtype)]
     if op == "Pow" and given[0].dtype.kind == "f" and given[1].shape == () and given[1] == 0.5:
         return [np.asarray(np.sqrt(given[0]))]  # as PyTorch takes it, so that -inf gives NaN
     if op in _WRAPPING and given[0].dtype.kind in "iu":  # it saturates, where PyTorch wraps

@@ -41,8 +41,8 @@ class ModelHarness:
     def round(self, bundle: bytes, budget: float) -> float:
         return timing.round_seconds(self._bound(Bundle.read(bundle)), budget)
 
-    @cached_property
     def _reference(self) -> Reference:
+        """It is not kept, since the pages of the ONNX files that it has read would stay in memory with it."""
         return Reference(read_model(*self._task.onnx.mapped()), self._task.params)
 
     @cached_property
@@ -50,7 +50,7 @@ class ModelHarness:
         path = self.folder / "expected"
         if not path.exists():
             draft = path.with_suffix(".draft")
-            draft.write_bytes(pickle.dumps(self._reference.draw()))
+            draft.write_bytes(pickle.dumps(self._reference().draw()))
             draft.replace(path)
         expected: Expectation = pickle.loads(path.read_bytes())
         return expected
@@ -74,7 +74,7 @@ class ModelHarness:
             entry.run(args, packed.address, workspace.address)
         damage = next(filter(None, (buffer.damage() for buffer in (*outputs, packed, workspace))), None)
         del packed, weights, args  # to make room for the reference, which is run again to explain a mismatch
-        return damage or self._reference.mismatch(self._expected, [output.physical for output in outputs])
+        return damage or self._reference().mismatch(self._expected, [output.physical for output in outputs])
 
     def _bound(self, bundle: Bundle) -> timing.Run:
         entry, limit, weights = Entry(bundle), _seconds_for_a_call(bundle), self._weights(bundle)

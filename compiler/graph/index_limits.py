@@ -26,34 +26,37 @@ _UNLIMITED = np.iinfo(np.int64).max
 
 def index_limits(graph: Graph) -> tuple[Any, ...]:
     """For each input, `None` or nested lists that broadcast to its shape: each element's limit, or 0 if it has none."""
-    stages, budget = reachable(graph.outputs.values())[0], Budget()
+    stages = reachable(graph.outputs.values())[0]
     lookups = [lookup for each in stages for lookup in _lookups(each)]
-    traced = {indices for indices, _ in lookups}
-    stages += [indices for indices, _ in lookups]
-    for each in reversed(stages):
-        if each in traced and each.body:
-            traced.update(each.sources[read.tensor] for read in _moved(each.body, each))
-
-    numbers: dict[str, Tensor] = {}
-    count = 1
-    for tensor in graph.inputs.values():
-        if tensor in traced and tensor.dtype not in _UNCHECKED_TYPES:
-            budget.spend(2 * tensor.size * DType.i64.bytes)  # the numbers, and their limits
-            numbers[tensor.name] = constant(np.arange(count, count + tensor.size).reshape(tensor.shape), DType.i64)
-            count += tensor.size
-    for each in stages:
-        if each in traced and each.body and any(read.tensor in numbers for read in _moved(each.body, each)):
-            sources = {**each.sources, **{numbers[n].name: numbers[n] for n in each.sources if n in numbers}}
-            [numbers[each.name]] = folded(
-                [stage(each.shape, Scalar(_numbered(each.body, each, numbers), sources))], budget
-            )
-
-    limits = np.full(count, _UNLIMITED)
+    numbers = _numbers(graph, stages, [indices for indices, _ in lookups])
+    limits = np.full(1 + sum(t.size for t in graph.inputs.values() if t.name in numbers), _UNLIMITED)
     for indices, extent in lookups:
         if indices.name in numbers:
             np.minimum.at(limits, np.ravel(np.asarray(numbers[indices.name].data)), extent)
     limits[limits == _UNLIMITED] = 0
     return tuple(_compact(limits[numbers[t.name].data]) if t.name in numbers else None for t in graph.inputs.values())
+
+
+def _numbers(graph: Graph, stages: list[Tensor], indices: list[Tensor]) -> dict[str, Tensor]:
+    """A constant of element numbers for each tensor on the way from an input to the indices, by that tensor's name."""
+    traced, moving = set(indices), []
+    for each in reversed(stages + indices):
+        if each in traced and each.body:
+            moved = [each.sources[read.tensor] for read in _moved(each.body, each)]
+            traced.update(moved)
+            moving.append((each, each.body, moved))
+
+    numbers, count, budget = dict[str, Tensor](), 1, Budget()
+    for tensor in graph.inputs.values():
+        if tensor in traced and tensor.dtype not in _UNCHECKED_TYPES:
+            budget.spend(2 * tensor.size * DType.i64.bytes)  # the numbers, and their limits
+            numbers[tensor.name] = constant(np.arange(count, count + tensor.size).reshape(tensor.shape), DType.i64)
+            count += tensor.size
+    for each, body, moved in reversed(moving):
+        if numbered := [numbers[source.name] for source in moved if source.name in numbers]:
+            value = Scalar(_numbered(body, each, numbers), {**each.sources, **{t.name: t for t in numbered}})
+            [numbers[each.name]] = folded([stage(each.shape, value)], budget)
+    return numbers
 
 
 def _lookups(reader: Tensor) -> Iterator[tuple[Tensor, int]]:

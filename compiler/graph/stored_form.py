@@ -22,9 +22,11 @@ from compiler.errors import ModelError
 from compiler.frontend import parse
 from compiler.frontend.limits import RANK
 from compiler.graph.programs import stage_program, with_tensors_renamed
-from compiler.graph.tensors import Graph, Tensor, axes_of, given, reachable, row_major, sources_in
+from compiler.graph.scalars import Scalar
+from compiler.graph.tensors import Graph, Tensor, axes_of, given, reachable, row_major, stage
 from compiler.ir.dtypes import DType
-from compiler.ir.program import Compute, ExternCall, Program
+from compiler.ir.expr import Reduce, walk
+from compiler.ir.program import ExternCall, Program
 from compiler.network import Array
 from compiler.printer import definition_text
 
@@ -71,7 +73,7 @@ def loads(text: str, fetch: Callable[[str], bytes | memoryview]) -> Graph:
         _require(sorted(graph.inputs.values(), key=lambda t: t.serial) == unknown, "each input must be named once")
     except ModelError:
         raise
-    except (KeyError, TypeError, ValueError, RecursionError) as error:
+    except (AttributeError, KeyError, OverflowError, RecursionError, TypeError, ValueError) as error:
         raise ModelError(f"the stored graph is damaged: {type(error).__name__}: {error!s:.200}") from None
     return graph
 
@@ -89,18 +91,19 @@ def _stage(entry: dict[str, Any], program: Program, sources: list[Tensor]) -> Te
     declared = [(tensor.dtype, tensor.shape) for tensor in program.inputs]
     _require(declared == [(t.dtype, t.shape) for t in sources], "a stage's sources do not fit its definition")
     _require(tuple(sorted(order)) == row_major(len(result.shape)), f"{order} is not an order of a stage's axes")
-    tensor = Tensor(result.dtype, result.shape, order, sources=by_name, is_stored=bool(entry["is_stored"]))
+    _require(result.size > 0, "an empty tensor is a constant, and not a stage")
+    if isinstance(made, ExternCall):
+        tensor = Tensor(result.dtype, result.shape, order, sources=by_name, extern=made.function)
+        is_dense = all(t.order == row_major(t.rank) and not t.view for t in (*sources, tensor))
+        _require(len(sources) == len(made.inputs) == 1 and is_dense, "an extern stage takes one row-major tensor")
+    else:
+        _require(list(made.axes) == axes_of(result.shape), "a stage's axes must be called i00, i01 and so on")
+        names = {own.name: source.name for own, source in zip(program.inputs, sources, strict=True)}
+        value = Scalar(with_tensors_renamed(made.body, names), by_name)
+        reduced = [axis.name for node in walk(made.body) if isinstance(node, Reduce) for axis in node.axes]
+        _require(len(set(reduced)) == len(reduced), "two of a stage's reductions share the name of an axis")
+        tensor = stage(result.shape, value, order, bool(entry["is_stored"]))
     tensor.origins = list(map(str, entry["origins"]))
-    match made:
-        case ExternCall(function):
-            tensor.extern = function
-            is_dense = all(t.order == row_major(t.rank) and not t.view for t in (*sources, tensor))
-            _require(len(sources) == 1 and is_dense, "an extern stage takes one row-major tensor, and gives one")
-        case Compute(_, axes, body):
-            _require(list(axes) == axes_of(result.shape), "a stage's axes must be called i00, i01 and so on")
-            names = {own.name: source.name for own, source in zip(program.inputs, sources, strict=True)}
-            tensor.body = with_tensors_renamed(body, names)
-            tensor.sources = sources_in(tensor.body, by_name)
     return tensor
 
 

@@ -27,11 +27,8 @@ from compiler.onnx.weights import OnnxModel
 
 _OF_SHAPES = ("Shape", "Size")
 _OF_CONSTANTS = ("Constant", "ConstantOfShape", "Range")
-_BY_THEIR_FUNCTIONS = (
-    "Attention",
-    "GroupNormalization",
-    "RotaryEmbedding",
-)  # the standard writes them in other operators
+# The standard defines each of these as a function of other operators.
+_BY_THEIR_FUNCTIONS = ("Attention", "GroupNormalization", "RotaryEmbedding")
 SUPPORTED = sorted({*TRANSLATORS, *_OF_SHAPES, *_OF_CONSTANTS, *_BY_THEIR_FUNCTIONS, "If"})
 
 _SHAPE_LIKE = 64  # elements: a larger constant decides no shape, so shape inference need not see it
@@ -155,7 +152,7 @@ class _Translation:
         values = [Value(found.get(name)) for name in node.output]
         for shape in filter(None, (value.shape for value in values)):
             if len(shape) > RANK or prod(max(extent, 1) for extent in shape) > TENSOR_BYTES:
-                raise ValueError(f"its result, of shape {shape}, is past the limits on a tensor")
+                raise ModelError(f"its result, of shape {shape}, is past the limits on a tensor")
         return values
 
     def _fold(

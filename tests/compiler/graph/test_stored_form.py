@@ -103,6 +103,8 @@ def test_version_1_stays_as_it_is():
         ('"sources": [2]', '"sources": [3]', "KeyError: 3"),
         ('"order": [0]', '"order": [1]', "not an order"),
         ("X1[r0]", "X1[r0 + 1]", "may read outside"),
+        ("Y[i00:2] = sum", "Y[i00:0] = sum", "an empty tensor"),
+        ("* X1[r0])", "* X1[r0]) + max[r0:2](X1[r0])", "share the name"),
         ("i00", "j", "axes must be called"),
         ("}", "", "JSONDecodeError"),
     ],

@@ -32,9 +32,8 @@ from compiler.ir.expr import (
 from compiler.ir.program import Compute, Layout, Program, Tensor, fresh
 
 # How tightly each form binds, as in Python.
-_CHOICE, _OR, _AND, _NOT, _COMPARISON, _BIT_OR, _BIT_XOR, _BIT_AND, _SHIFT, _SUM, _PRODUCT, _SIGN, _POWER, ATOM = range(
-    14
-)
+_CHOICE, _OR, _AND, _NOT, _COMPARISON, _BIT_OR, _BIT_XOR, _BIT_AND = range(8)
+_SHIFT, _SUM, _PRODUCT, _SIGN, _POWER, ATOM = range(8, 14)
 _INFIX = {"or": _OR, "and": _AND, "|": _BIT_OR, "^": _BIT_XOR, "&": _BIT_AND, "<<": _SHIFT, ">>": _SHIFT}
 _INFIX |= {"+": _SUM, "-": _SUM, "*": _PRODUCT, "/": _PRODUCT, "//": _PRODUCT, "%": _PRODUCT, "**": _POWER}
 _PREFIX = {"not": ("not ", _NOT), "neg": ("-", _SIGN), "invert": ("~", _SIGN)}

@@ -73,6 +73,17 @@ def where(condition: Scalar, then: Operand, otherwise: Operand) -> Scalar:
     return _built(Operations.select, condition, then, otherwise)
 
 
+def log1p(x: Scalar) -> Scalar:
+    """`log(1 + x)` for a finite `x >= 0`. The quotient undoes the rounding of `1 + x`, to keep a tiny `x`."""
+    return where(1 + x > 1, log(1 + x) * x / (1 + x - 1), x)
+
+
+def expm1(x: Scalar) -> Scalar:
+    """`exp(x) - 1`. Near 0 the subtraction would cancel, so the series takes over there."""
+    series = x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24))))
+    return where(abs(x) < (2**-12 if x.expr.dtype is DType.f64 else 2**-5), series, exp(x) - 1)
+
+
 def literal(value: float, dtype: DType) -> Scalar:
     return Scalar(typed(value, dtype))
 

@@ -271,6 +271,12 @@ def _layer_normalisation(node: Node) -> list[Tensor]:
     return [y, *(cast(statistic, DType.f32) for statistic in statistics)]
 
 
+@translates("GroupNormalization")
+def _group_normalisation(node: Node) -> Tensor:
+    """The standard's function for it takes the variance as E[x²] - E[x]², which goes negative at a large mean."""
+    return normalisations.group_norm(node[0], node.attributes["num_groups"], node[1], node[2], node.epsilon)
+
+
 @translates("BatchNormalization")
 def _batch_normalisation(node: Node) -> Tensor:
     if node.attributes.get("training_mode") or any(node.wanted[1:]):

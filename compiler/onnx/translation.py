@@ -7,7 +7,18 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TypeProto, defs, helper, numpy_helper
+from onnx import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    TypeProto,
+    defs,
+    helper,
+    numpy_helper,
+)
 from onnx.shape_inference import infer_node_outputs
 
 from compiler.errors import ModelError
@@ -28,7 +39,7 @@ from compiler.onnx.weights import OnnxModel
 _OF_SHAPES = ("Shape", "Size")
 _OF_CONSTANTS = ("Constant", "ConstantOfShape", "Range")
 # The standard defines each of these as a function of other operators.
-_BY_THEIR_FUNCTIONS = ("Attention", "GroupNormalization", "RotaryEmbedding")
+_BY_THEIR_FUNCTIONS = ("Attention", "RotaryEmbedding")
 SUPPORTED = sorted({*TRANSLATORS, *_OF_SHAPES, *_OF_CONSTANTS, *_BY_THEIR_FUNCTIONS, "If"})
 
 _SHAPE_LIKE = 64  # elements: a larger constant decides no shape, so shape inference need not see it
@@ -62,6 +73,7 @@ class _Translation:
     def __init__(self, model: OnnxModel) -> None:
         self.opset, self._array = opset_of(model.proto), model.array
         self._budget = Budget()
+        self._function_type: int | None = None  # the element type of the node whose function is being translated
         self._refused: dict[str, list[tuple[str, str]]] = defaultdict(list)  # by operator: each node's name and cause
 
     def graph(self, graph: GraphProto, outer: Scope) -> list[Value]:
@@ -71,6 +83,7 @@ class _Translation:
         except (ValueError, TypeError, KeyError) as error:
             raise ModelError(f"the model's weights are damaged: {brief(error)}") from None
         for position, node in needed_nodes(graph.node, {output.name for output in graph.output}):
+            self._function_type = None
             try:
                 self.add(node, scope)
             except Unsupported as cause:
@@ -178,9 +191,12 @@ class _Translation:
         inputs, shapes = [v.tensor() if v else None for v in operands], [value.shape for value in inferred]
         wanted = [bool(name) for name in node.output]
         unknown = [value is not None and value.content is None for value in operands]
+        element_type = inferred[0].element_type
+        if element_type == self._function_type and element_type in (TensorProto.FLOAT16, TensorProto.BFLOAT16):
+            element_type = TensorProto.FLOAT  # a function's casts back to its node's type must not round on the way
         try:
             made = TRANSLATORS[node.op_type](
-                Node(node.op_type, self.opset, inputs, attributes, wanted, shapes, inferred[0].element_type)
+                Node(node.op_type, self.opset, inputs, attributes, wanted, shapes, element_type)
             )
         except Unsupported:
             # The input that it needs as a constant may be one, made by a node that has been refused already.
@@ -213,6 +229,7 @@ class _Translation:
         function, attributes = FunctionProto.FromString(body), _attributes(node, schema)
         scope = ChainMap({inner: value for inner, value in zip(function.input, operands, strict=False) if value})
         wanted = [inner if outer else "" for inner, outer in zip(function.output, node.output, strict=False)]
+        self._function_type = scope[function.input[0]].element_type
         for _, step in needed_nodes(function.node, set(filter(None, wanted))):
             for attribute in [attribute for attribute in step.attribute if attribute.ref_attr_name]:
                 step.attribute.remove(attribute)

@@ -2,7 +2,7 @@
 
 import math
 
-from compiler.graph.scalars import Operand, Scalar, erf, exp, log, maximum, minimum, sigmoid, tanh, where
+from compiler.graph.scalars import Operand, Scalar, erf, exp, expm1, log1p, maximum, minimum, sigmoid, tanh, where
 
 
 def sign(x: Scalar) -> Scalar:
@@ -22,15 +22,15 @@ def thresholded_relu(x: Scalar, threshold: float) -> Scalar:
 
 
 def elu(x: Scalar, alpha: float) -> Scalar:
-    return where(x < 0, alpha * (exp(x) - 1), x)
+    return where(x < 0, alpha * expm1(x), x)
 
 
 def celu(x: Scalar, alpha: float) -> Scalar:
-    return relu(x) + minimum(0, alpha * (exp(x / alpha) - 1))
+    return relu(x) + minimum(0, alpha * expm1(x / alpha))
 
 
 def selu(x: Scalar, alpha: float, gamma: float) -> Scalar:
-    return gamma * where(x > 0, x, alpha * (exp(x) - 1))
+    return gamma * where(x > 0, x, alpha * expm1(x))
 
 
 def hard_sigmoid(x: Scalar, slope: float, offset: float) -> Scalar:
@@ -47,7 +47,7 @@ def swish(x: Scalar, alpha: float) -> Scalar:
 
 def softplus(x: Scalar) -> Scalar:
     """`log(1 + exp(x))`, written so that the exponential cannot overflow."""
-    return relu(x) + log(1 + exp(-abs(x)))
+    return relu(x) + log1p(exp(-abs(x)))
 
 
 def softsign(x: Scalar) -> Scalar:

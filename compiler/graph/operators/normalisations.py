@@ -7,8 +7,8 @@ import numpy as np
 
 from compiler.graph.operators.elementwise import cast, pointwise
 from compiler.graph.operators.reductions import LARGEST, MEAN, TOTAL, Statistic, reduce
-from compiler.graph.operators.views import same_view_of
-from compiler.graph.scalars import exp, log, rsqrt, where
+from compiler.graph.operators.views import reshape, same_view_of
+from compiler.graph.scalars import exp, log1p, rsqrt, where
 from compiler.graph.tensors import Tensor, constant, define, held_as
 from compiler.ir.reducers import SUM
 
@@ -27,8 +27,7 @@ def softmax(x: Tensor, axes: Collection[int], is_logarithm: bool = False) -> Ten
     others = reduce(pointwise(lambda power, value, top: where(value < top, power, 0), powers, x, top), TOTAL, axes)
     tied = pointwise(lambda power, value, top: where(value < top, 0, power), powers, x, top)
     rest = pointwise(add, others, reduce(tied, Statistic(SUM, finish=lambda total, _: total - 1), axes))
-    logarithm = pointwise(lambda r: where(1 + r > 1, log(1 + r) * r / (1 + r - 1), r), rest)
-    return pointwise(lambda value, top, logarithm: value - top - logarithm, x, top, logarithm)
+    return pointwise(lambda value, top, logarithm: value - top - logarithm, x, top, pointwise(log1p, rest))
 
 
 def layer_norm(
@@ -48,6 +47,14 @@ def rms_norm(x: Tensor, axes: Collection[int], gain: Tensor, epsilon: float) -> 
 
 def instance_norm(x: Tensor, gain: Tensor, bias: Tensor, epsilon: float) -> Tensor:
     return layer_norm(x, range(2, x.rank), _per_channel(gain, x), _per_channel(bias, x), epsilon)[0]
+
+
+def group_norm(x: Tensor, groups: int, gain: Tensor, bias: Tensor, epsilon: float) -> Tensor:
+    """`gain` and `bias` have an element for each channel, or one for each group."""
+    batch, channels, *sizes = x.shape
+    grouped = reshape(x, (batch, groups, channels // groups, *sizes))
+    gain, bias = (reshape(vector, (groups, vector.size // groups, *[1] * len(sizes))) for vector in (gain, bias))
+    return reshape(layer_norm(grouped, range(2, grouped.rank), gain, bias, epsilon)[0], x.shape)
 
 
 def batch_norm(x: Tensor, gain: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, epsilon: float) -> Tensor:

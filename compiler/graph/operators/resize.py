@@ -9,6 +9,7 @@ import numpy as np
 from compiler.graph.limits import require_table
 from compiler.graph.operators.elementwise import pointwise
 from compiler.graph.operators.views import take
+from compiler.graph.scalars import Scalar, where
 from compiler.graph.tensors import Tensor, constant, held_as
 from compiler.ir.dtypes import DType
 from compiler.network import Array
@@ -70,11 +71,17 @@ def resize(
             nearest[axis] = constant(ROUNDINGS[roundings[axis]](numerators, denominator).clip(0, last), DType.i64)
             continue
         numerators = numerators.clip(0, last * denominator)
-        ends = (
-            take(x, {axis: constant(ROUNDINGS[way](numerators, denominator), DType.i64)}) for way in ("floor", "ceil")
-        )
-        share = constant((numerators % denominator / denominator).reshape(-1, *[1] * (x.rank - 1 - axis)), blended)
-        x = pointwise(lambda low, high, share: low * (1 - share) + high * share, *ends, share, dtype=blended)
+        low, high = (constant(ROUNDINGS[way](numerators, denominator), DType.i64) for way in ("floor", "ceil"))
+        shares = (numerators % denominator / denominator).reshape(-1, *[1] * (x.rank - 1 - axis))
+        if shares.any():
+            x = pointwise(_blend, take(x, {axis: low}), take(x, {axis: high}), constant(shares, blended), dtype=blended)
+        else:
+            x = take(x, {axis: low})
     if nearest:
         return take(x, nearest)
     return x if x.dtype is dtype else pointwise(lambda value: value.cast(dtype), x, dtype=dtype)
+
+
+def _blend(low: Scalar, high: Scalar, share: Scalar) -> Scalar:
+    """A position that falls on a pixel takes it as it is, since an infinite pixel times 0 would be NaN."""
+    return where(share > 0, low * (1 - share) + high * share, low)

@@ -65,7 +65,7 @@ def as_output(x: Tensor, dtype: DType) -> Tensor:
 def divide(a: Tensor, b: Tensor) -> Tensor:
     """Integers round towards zero."""
     if not a.dtype.is_float:
-        return pointwise(lambda x, y: where((x < 0).differs_from(y < 0), -(-x // y), x // y), a, b)
+        return pointwise(lambda x, y: where(_floors_away_from_zero(x, y), x // y + 1, x // y), a, b)
     # Multiplying by a reciprocal is faster, but rounds once more. So it is kept to divisors whose quotients are not
     # exact anyway: square roots, and constants that are not round numbers.
     if held_as(a.dtype) is DType.f32 and a.data is None and b.size < a.size:
@@ -79,7 +79,14 @@ def divide(a: Tensor, b: Tensor) -> Tensor:
 
 def truncated_remainder(x: Scalar, y: Scalar) -> Scalar:
     """It has the sign of `x`, as C's `fmod` has."""
-    return where(x < 0, -(-x % abs(y)), x % abs(y))
+    if x.expr.dtype.is_float:
+        return where(x < 0, -(-x % abs(y)), x % abs(y))
+    return where(_floors_away_from_zero(x, y), x % y - y, x % y)
+
+
+def _floors_away_from_zero(x: Scalar, y: Scalar) -> Scalar:
+    """Whether `x // y` is one below the truncated quotient. Negating an operand would overflow at the least integer."""
+    return (x < 0).differs_from(y < 0) & (x % y).differs_from(0)
 
 
 def power(base: Tensor, exponent: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """Operators keep their accuracy where the obvious formula would lose it."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 
@@ -16,6 +18,18 @@ def test_activations_are_accurate_where_their_results_are_tiny(kind, dtype, tole
     results = loaded(written(f"net ({kind}[64] x) => ({outputs}) {{ {nodes} }}", 22))(x.astype(dtype))
     soft = np.log1p(np.exp(x))
     np.testing.assert_allclose([*results.values()], [soft, x * np.tanh(soft), np.expm1(x), 6 * np.expm1(x)], tolerance)
+
+
+@pytest.mark.parametrize(("kind", "bits"), [("int8", 8), ("int32", 32), ("int64", 64)])
+def test_integer_division_truncates_even_at_the_least_integer(kind, bits):
+    least, vector = -(1 << bits - 1), f"{kind}[9]"
+    pairs = [(least, 2), (least, 3), (least, -3), (5, least), (-5, least), (least, least), (7, -2), (-7, 2), (-6, 2)]
+    model = written(
+        f"net ({vector} x, {vector} y) => ({vector} q, {vector} r) {{ q = Div(x, y)  r = Mod<fmod = 1>(x, y) }}"
+    )
+    results, quotients = loaded(model)(*np.array(pairs, kind).T), [int(Fraction(x, y)) for x, y in pairs]
+    assert results["q"].tolist() == quotients
+    assert results["r"].tolist() == [x - q * y for (x, y), q in zip(pairs, quotients, strict=True)]
 
 
 @pytest.mark.parametrize(

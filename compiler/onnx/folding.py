@@ -20,11 +20,15 @@ _REREADING = {"Conv", "Pool", "MatMul", "Gemm", "Einsum", "Attention", "RNN", "G
 _REREADING |= {"Resize", "Upsample", "LRN", "RoiAlign", "Col2Im"}
 _WORKING_BYTES = 8  # it may compute in f64 or i64
 
+# No inference can size their results, but these have at most one entry for each element and axis of an operand.
+SIZED_BY_DATA = ("Compress", "NonZero", "Unique")
+
 
 def charge(budget: Budget, node: NodeProto, operands: dict[str, Array], results: Sequence[Value]) -> None:
-    """Call this first. A result whose size depends on data is taken to be as large as the largest operand."""
+    """Call this before `evaluated`. A result whose size depends on data is charged for the largest that it can be."""
     largest = max((operand.size for operand in operands.values()), default=1)
-    sizes = [largest if value.shape is None else prod(value.shape) for value in results]
+    rank = max([1, *(operand.ndim for operand in operands.values())])
+    sizes = [largest * rank if value.shape is None else prod(value.shape) for value in results]
     kept = sum(size * _element_bytes(value) for size, value in zip(sizes, results, strict=True))
     if any(word in node.op_type for word in _REREADING):
         window = prod(extent for a in node.attribute if a.name == "kernel_shape" for extent in a.ints)

@@ -134,7 +134,7 @@ class _Translation:
         if op in _OF_SHAPES and is_typed:
             shaped = {name: np.broadcast_to(0, value.shape or ()) for name, value in named.items()}
             give(folding.evaluated(node, self.opset, shaped))
-        elif is_constant and (op in TRANSLATORS or results[0].type):
+        elif is_constant and (op in TRANSLATORS or op in folding.SIZED_BY_DATA or results[0].type):
             give(self._fold(node, schema, operands, inferred))
         elif op not in SUPPORTED:
             raise Unsupported("there is no translation for it")

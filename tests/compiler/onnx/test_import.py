@@ -1,6 +1,7 @@
 """What a graph becomes: which kernels, in which layouts, and where their tensors lie."""
 
 import numpy as np
+import pytest
 from onnx.reference import ReferenceEvaluator
 
 from compiler.frontend import parse
@@ -56,6 +57,21 @@ def test_shape_arithmetic_and_constants_leave_no_kernel():
     )
     assert len(imported(model, batch=2).calls) == 1
     assert_right(model, batch=2)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "expected"),
+    [
+        ("found = NonZero(numbers)  places = Squeeze(found, first)", [0, 2, 3]),
+        ("places = Unique(numbers)", [0, 1, 3]),
+        ("kept = Cast<to = 9>(numbers)  places = Compress(numbers, kept)", [3, 1, 3]),
+    ],
+)
+def test_a_constant_is_worked_out_even_if_its_size_depends_on_its_elements(nodes, expected):
+    model = written(
+        f"net (float[4] x) => (float[n] y) {{ {nodes}  y = Gather(x, places) }}", numbers=[3, 0, 1, 3], first=[0]
+    )
+    assert loaded(model)(np.arange(4, dtype="f4"))["y"].tolist() == expected
 
 
 def test_attention_is_one_kernel_that_never_stores_its_scores():

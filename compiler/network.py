@@ -41,7 +41,7 @@ class Network:
 
     @staticmethod
     def of(manifest: dict[str, Any]) -> "Network":
-        """The network that a bundle was made from, without its weights."""
+        """The network that a bundle was made from, without its weights or the counts of outputs that `text` needs."""
         inputs, outputs = (
             tuple(Tensor(t["name"], DType(t["dtype"]), tuple(map(int, t["shape"]))) for t in side if not t["const"])
             for side in (manifest["inputs"], manifest["outputs"])

@@ -72,7 +72,7 @@ def unclamped(index: Index, low: int, high: int) -> Expr | None:
     return None
 
 
-class ExpressionPrinter:
+class FormulaPrinter:
     """Writes expressions with the fewest brackets that keep their structure. A subclass can spell more nodes."""
 
     def text(self, expr: Expr, binding: int = _CHOICE) -> str:
@@ -165,7 +165,7 @@ class ExpressionPrinter:
 
 class _DefinitionWriter:
     def __init__(self, program: Program) -> None:
-        self._program, self._printer = program, ExpressionPrinter()
+        self._program, self._printer = program, FormulaPrinter()
         self._replaced: dict[str, str] = {}
 
     def text(self) -> str:

@@ -1,6 +1,6 @@
 """The compiler's record of each target: how a program is scheduled by default, lowered and printed for it.
 
-Nothing else in the compiler tests a target's name. What a pass needs to know of the hardware is in `machine.py`.
+No step or pass tests a target's name. What they need to know of the hardware is in `machine.py`.
 """
 
 from collections.abc import Callable

@@ -20,7 +20,7 @@ from compiler.ir.loops import (
     Store,
 )
 from compiler.ir.program import ExternCall
-from compiler.printer import ATOM, ExpressionPrinter, Spelling, declaration, listed
+from compiler.printer import ATOM, FormulaPrinter, Spelling, declaration, listed
 from compiler.schedule.bounds import infer_nests
 from compiler.schedule.state import Stage, State, Total
 
@@ -69,7 +69,7 @@ def format_body(body: Body, depth: int = 1) -> str:
     return text
 
 
-class _LoopPrinter(ExpressionPrinter):
+class _LoopPrinter(FormulaPrinter):
     """Adds the nodes that schedules and lowering make, and leaves out the types of constants."""
 
     def number(self, constant: Expr) -> Spelling:

@@ -14,7 +14,7 @@ from compiler.machine import Machine
 # Given a helper's name and type, this gives its variants, best first.
 Intrinsics = Callable[[str, Type], list[Variant]]
 
-_AVX, _AVX2, _AVX512, _F16C = "defined(__AVX__)", "defined(__AVX2__)", "defined(__AVX512F__)", "defined(__F16C__)"
+_AVX, _AVX512, _F16C = "defined(__AVX__)", "defined(__AVX512F__)", "defined(__F16C__)"
 _SSE2, _ARM, _CLANG = "defined(__SSE2__)", "defined(__aarch64__)", "defined(__clang__)"
 _CURRENT_ROUNDING = 4
 _ROUNDING_MODES = {"round": 8, "floor": 9, "ceil": 10}

@@ -1,7 +1,6 @@
 """The C that calls a network's kernels in order. It has the same interface as one kernel has."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from compiler.codegen.dialect import c_dialect
 from compiler.codegen.generated import Generated
@@ -9,7 +8,7 @@ from compiler.codegen.index_check import index_check
 from compiler.codegen.interface import SYMBOL, TASK_TYPES, Interface, prepare_signature, run_signature
 from compiler.codegen.names import stem
 from compiler.ir.dtypes import DType
-from compiler.ir.program import Tensor
+from compiler.ir.program import Tensor, fresh
 from compiler.machine import Machine
 from compiler.network import Address, Network, aligned
 
@@ -39,6 +38,7 @@ def link(
 ) -> Generated:
     """`kernels` has the code of each definition. The model takes its weights as its last input, the only const one."""
     names, count = [stem(name) for name in network.definitions], len(network.inputs)
+    symbols = [f"{SYMBOL}_{number}_{name}" for number, name in enumerate(names)]
 
     def pointer(place: Address) -> str:
         if place.memory == "argument":
@@ -48,7 +48,7 @@ def link(
     packed: dict[tuple[int, str], int] = {}  # calls that share a kernel and its weights share their packed form
     packed_bytes, prepares, runs = 0, "", ""
     for kernel, addresses, _ in network.calls:
-        manifest, symbol = kernels[kernel].manifest, f"{SYMBOL}_{kernel}_{names[kernel]}"
+        manifest, symbol = kernels[kernel].manifest, symbols[kernel]
         consts = ", ".join(
             pointer(place) for place, t in zip(addresses, manifest["inputs"], strict=False) if t["const"]
         )
@@ -59,7 +59,6 @@ def link(
         arguments, own = ", ".join(map(pointer, addresses)), f"(const char *)packed + {packed[kernel, consts]}"
         runs += f"    {symbol}_run((void *[]){{{arguments}}}, {own}, scratch, parallel_for);\n"
 
-    symbols = [f"{SYMBOL}_{number}_{name}" for number, name in enumerate(names)]
     source = _SOURCE.format(
         architecture=machine.architecture,
         command=c_dialect(machine).build_line,
@@ -79,10 +78,8 @@ def link(
         for number, (name, symbol, code) in enumerate(zip(names, symbols, kernels, strict=True))
     }
     scratch_bytes = aligned(max((code.manifest["workspace_bytes"] for code in kernels), default=0))
-    inputs, workspace_bytes = (
-        (*network.inputs, _weights_input(network, weight_bytes)),
-        network.activation_bytes + scratch_bytes,
-    )
+    weights = Tensor(fresh(WEIGHTS_FILE, {t.name for t in network.inputs}), DType.u8, (weight_bytes,), const=True)
+    inputs, workspace_bytes = (*network.inputs, weights), network.activation_bytes + scratch_bytes
     return Generated.named(
         source,
         Interface(network.name, inputs, network.outputs, packed_bytes, workspace_bytes, threads, checks_indices=True),
@@ -92,10 +89,3 @@ def link(
         weights=WEIGHTS_FILE,
         **network.manifest(list(units)),
     )
-
-
-def _weights_input(network: Network, size: int) -> Tensor:
-    weights = Tensor(WEIGHTS_FILE, DType.u8, (size,), const=True)
-    while any(tensor.name == weights.name for tensor in network.inputs):
-        weights = replace(weights, name=f"_{weights.name}")
-    return weights

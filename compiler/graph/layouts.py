@@ -1,12 +1,11 @@
 """How tensors lie in memory, and the shape under which a kernel can read one with the simplest indices."""
 
 from collections.abc import Sequence
-from functools import reduce
 from math import prod
 from typing import NamedTuple
 
 from compiler.graph.tensors import Shape, Tensor, define
-from compiler.ir.expr import Index, Pad, Read, variables
+from compiler.ir.expr import Index, Pad, Read, flattened, variables
 from compiler.ir.facts import Facts
 from compiler.simplify import simplify_index
 
@@ -60,10 +59,6 @@ def _split(coordinate: Coordinate, facts: Facts) -> list[Coordinate]:
     if high.children() or low.children():
         return [coordinate]
     return [Coordinate(extent // radix, high), *_split(Coordinate(radix, low), facts)]
-
-
-def flattened(indices: Sequence[Index], shape: Sequence[int]) -> Index:
-    return reduce(lambda total, pair: total * pair[1] + pair[0], zip(indices, shape, strict=True), Index())
 
 
 def order_of(tensor: Tensor) -> Shape:

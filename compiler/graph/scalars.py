@@ -11,9 +11,10 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from compiler.frontend import operations
+from compiler.frontend.folding import value_of
 from compiler.frontend.limits import Meter
 from compiler.frontend.operations import Operations, logical
-from compiler.frontend.promotion import Value, typed
+from compiler.frontend.promotion import Value, arithmetic_type, kept_type, typed
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Axis, Expr, Index, Reducer, Unary
 from compiler.ir.facts import Facts
@@ -95,6 +96,19 @@ def reduction(reducer: Reducer, extents: Sequence[int], term: Callable[[list[Ind
     if not loops:
         return literal(0, DType.i64) if reducer.takes_one_axis else body
     return Scalar(operations.reduction(reducer, loops, body.expr), body.sources)
+
+
+def identity(reducer: Reducer, dtype: DType) -> float:
+    """The number that changes no result of a reducer that carries one value, such as `-inf` for `MAX`."""
+    [value] = map(value_of, reducer.identity(dtype))
+    assert value is not None
+    return value
+
+
+def merged(reducer: Reducer, a: Scalar, b: Scalar) -> Scalar:
+    """`merged(SUM, a, b)` is `a + b`."""
+    dtype = (arithmetic_type if reducer.is_arithmetic else kept_type)(a.expr, b.expr)
+    return _built(lambda _, x, y: reducer.merge((typed(x, dtype),), (typed(y, dtype),))[0], a, b)
 
 
 def positions(axes: Sequence[Axis]) -> list[Index]:

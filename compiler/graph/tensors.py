@@ -210,6 +210,11 @@ def constant(values: Any, dtype: DType) -> Tensor:
     return given(dtype, data.shape, data)
 
 
+def filled(shape: Sequence[int], value: float, dtype: DType) -> Tensor:
+    """A constant whose elements are all the same. It holds only one of them."""
+    return given(dtype, shape, np.broadcast_to(np.array(value, dtype.numpy_name), shape))
+
+
 def define(
     dtype: DType,
     shape: Sequence[int],

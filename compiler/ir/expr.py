@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from compiler.ir.dtypes import DType
@@ -376,6 +376,14 @@ def constant(value: float, dtype: DType) -> Expr:
 
 def cast(value: Expr, dtype: DType) -> Expr:
     return value if value.dtype is dtype else Cast(value, dtype)
+
+
+def flattened(indices: Sequence[Index], shape: Sequence[int]) -> Index:
+    """The offset of an element in a row-major array."""
+    offset = ZERO
+    for index, extent in zip(indices, shape, strict=True):
+        offset = offset * extent + index
+    return offset
 
 
 def nonnegative(index: Index) -> Expr:

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import prod
 
-from compiler.ir.expr import ZERO, Binary, Index, Values, nonnegative
+from compiler.ir.expr import ZERO, Binary, Index, Values, flattened, nonnegative
 from compiler.ir.loops import Allocate, Body, Exchange, For, If, Let, Load, Local, Shuffle, Stmt, Store
 from compiler.ir.program import Tensor
-from compiler.lower.addresses import place, row_major
+from compiler.lower.addresses import place
 from compiler.lower.grid.teams import Team
 from compiler.lower.sum_blocks import block_sizes, cut, longest_chain, longest_chain_in_registers
 from compiler.lower.totals import Totals, has_own_totals
@@ -122,7 +122,7 @@ class Accumulation:
             return each_element(results(own))
         indices, extents = list(map(self._index, self.passes)), [self.nest.extents[loop.name] for loop in self.passes]
         if self.pass_blocks:
-            return self._write_block(0, row_major(indices, extents), self.pass_count, each_element, own, results)
+            return self._write_block(0, flattened(indices, extents), self.pass_count, each_element, own, results)
         return self._write_pass(sum(indices, ZERO), sum(extents) - len(extents), each_element, own, results)
 
     def _write_block(

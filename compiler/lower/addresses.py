@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
-from compiler.ir.expr import ZERO, Expr, Index, Pad, Read, Remainder, substitute, transform
+from compiler.ir.expr import ZERO, Expr, Index, Pad, Read, Remainder, flattened, substitute, transform
 from compiler.ir.loops import Buffer, Load
 from compiler.ir.program import Layout, Tensor
 from compiler.schedule.bounds import Nest, variable
@@ -31,8 +31,8 @@ class Placement:
             table, block = (
                 [Index.of(substitute(c, values)) for c in part] for part in (self.layout.table, self.layout.block)
             )
-        offset = row_major(block, self.block_shape) + self.rotation
-        return Load(self.buffer, offset, row_major(table, self.table_shape) if table else None)
+        offset = flattened(block, self.block_shape) + self.rotation
+        return Load(self.buffer, offset, flattened(table, self.table_shape) if table else None)
 
 
 class Addresses:
@@ -61,13 +61,6 @@ def place(tensor: Tensor, shape: tuple[int, ...] | None = None, origin: tuple[In
     return Placement(
         Buffer(tensor.name, tensor.dtype, prod(block)), origin or (ZERO,) * len(shape), tensor.layout, table, block
     )
-
-
-def row_major(coordinates: Sequence[Index], shape: Sequence[int]) -> Index:
-    offset = ZERO
-    for coordinate, extent in zip(coordinates, shape, strict=True):
-        offset = offset * extent + coordinate
-    return offset
 
 
 def _place_intermediate(state: State, stage: Stage, nest: Nest, tensor: Tensor) -> Placement:

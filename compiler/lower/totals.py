@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from itertools import product
 from math import prod
 
-from compiler.ir.expr import Index, variables
+from compiler.ir.expr import Index, flattened, variables
 from compiler.ir.loops import Allocate, Body, Broadcast, Buffer, Load, LoopKind, Store
-from compiler.lower.addresses import row_major
 from compiler.machine import Machine
 from compiler.schedule.bounds import Nest, variable
 from compiler.schedule.state import GRID_KINDS, Loop, Stage
@@ -39,7 +38,7 @@ class Totals:
             Buffer(f"{stage.name}'{name}{n or ''}", t.dtype, prod(sizes), spare_lanes)
             for n, t in enumerate(stage.terms)
         ]
-        self.slots = tuple(Load(buffer, row_major(indices, sizes)) for buffer in buffers)
+        self.slots = tuple(Load(buffer, flattened(indices, sizes)) for buffer in buffers)
 
         # The vectors that belong to one element: several if a reduction loop is vectorized.
         self.lanes = sizes[-1] if loops and loops[-1].reduces else 1
@@ -48,7 +47,7 @@ class Totals:
             for loop, index, size in zip(loops, indices, sizes, strict=True)
         ]
         self.vectors = [
-            tuple(Load(b, row_major(at, sizes), lanes=self.lanes) for b in buffers) for at in product(*choices)
+            tuple(Load(b, flattened(at, sizes), lanes=self.lanes) for b in buffers) for at in product(*choices)
         ]
 
     def around(self, body: Body) -> Body:

@@ -22,6 +22,7 @@ from compiler.graph.operators import (
 from compiler.graph.operators.elementwise import cast, divide, pointwise, power, truncated_remainder
 from compiler.graph.operators.resize import ALIGNMENTS, ROUNDINGS, by_scale, resize, to_length
 from compiler.graph.scalars import Scalar
+from compiler.graph.tensors import filled
 from compiler.ir.dtypes import DType
 from compiler.ir.reducers import MAX, MIN, PROD, SUM
 from compiler.onnx.node import Node, Unsupported, dtype_of, normalised
@@ -157,8 +158,7 @@ def _clip(node: Node) -> Tensor:
 def _dropout(node: Node) -> list[Tensor]:
     if any(node.integers(2) or ()):
         raise Unsupported("it is in training mode")
-    dtype = DType.bool if node.opset >= 10 else node[0].dtype
-    return [node[0], constant(np.broadcast_to(np.ones((), dtype.numpy_name), node[0].shape), dtype)]
+    return [node[0], filled(node[0].shape, 1, DType.bool if node.opset >= 10 else node[0].dtype)]
 
 
 @translates("Gelu")
@@ -315,13 +315,9 @@ def _convolution(node: Node) -> Tensor:
 
 @translates("ConvTranspose")
 def _transposed_convolution(node: Node) -> Tensor:
-    extra, sizes = (
-        node.attributes.get("output_padding", ()),
-        node.attributes.get("output_shape", ())[2 - node[0].rank :],
-    )
-    return windows.conv_transpose(
-        node[0], node[1], node.optional(2), node.attributes["group"], extra, sizes, **_window(node)
-    )
+    groups, extra = node.attributes["group"], node.attributes.get("output_padding", ())
+    sizes = node.attributes.get("output_shape", ())[2 - node[0].rank :]
+    return windows.conv_transpose(node[0], node[1], node.optional(2), groups, extra, sizes, **_window(node))
 
 
 @translates("MaxPool", "LpPool")

@@ -5,6 +5,7 @@ sum(a * w)      becomes      sum(a * u8(w + 128)) - 128 * sum(a)
 
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Binary, Cast, Const, Expr, Pad, Read, Reduce, variables
+from compiler.ir.instructions import narrow_factors
 from compiler.ir.reducers import SUM
 from compiler.rewrites.products import is_movable
 from compiler.rewrites.sums import SumSite, index
@@ -13,14 +14,12 @@ _OFFSET = Const(128, DType.i32)
 
 
 def unsigned_weights(site: SumSite) -> Expr | None:
-    match site.total.body:
-        case Binary("*", Cast(a, DType.i32), Cast(b, DType.i32)) if is_movable(
-            site.total.body, site.tensors, site.facts
-        ):
-            for image, weights in ((a, b), (b, a)):
-                is_image = isinstance(image, Read | Pad) and image.dtype is DType.u8
-                if is_image and isinstance(weights, Read) and weights.dtype is DType.i8:
-                    return _offset(site, Cast(image, DType.i32), weights)
+    factors = narrow_factors(site.total.body)
+    if factors and is_movable(site.total.body, site.tensors, site.facts):
+        for image, weights in (factors, factors[::-1]):
+            is_image = isinstance(image, Read | Pad) and image.dtype is DType.u8
+            if is_image and isinstance(weights, Read) and weights.dtype is DType.i8:
+                return _offset(site, Cast(image, DType.i32), weights)
     return None
 
 

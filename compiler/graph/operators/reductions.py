@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from compiler.frontend.folding import value_of
 from compiler.graph.layouts import order_of, stored
 from compiler.graph.operators.views import flip, pad, reshape, transpose
-from compiler.graph.scalars import Scalar, log, reduction, sqrt
-from compiler.graph.tensors import Kind, Tensor, constant, define, held_as, row_major
+from compiler.graph.scalars import Scalar, identity, log, reduction, sqrt
+from compiler.graph.tensors import Kind, Tensor, define, filled, held_as, row_major
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Index, Reducer
 from compiler.ir.reducers import ARGMAX, ARGMIN, MAX, MIN, PROD, SUM
@@ -43,11 +42,8 @@ def p_norm(p: int) -> Statistic:
 def reduce(x: Tensor, statistic: Statistic, axes: Collection[int], keep_axes: bool = True) -> Tensor:
     """With `keep_axes`, each reduced axis stays, with one element."""
     if not x.size and statistic.reducer in (MAX, MIN):
-        identity = value_of(statistic.reducer.identity(x.dtype)[0])
         shape = [1 if axis in axes else extent for axis, extent in enumerate(x.shape)]
-        return _shaped(
-            constant(np.broadcast_to(np.array(identity, x.dtype.numpy_name), shape), x.dtype), axes, keep_axes
-        )
+        return _shaped(filled(shape, identity(statistic.reducer, x.dtype), x.dtype), axes, keep_axes)
     if (finish := statistic.finish) and not x.dtype.is_float:  # an f32 would lose the digits of a large integer
         statistic = statistic._replace(finish=lambda total, count: finish(total.cast(DType.f64), count))
     return _shaped(_reduced(x, statistic, axes, x.dtype), axes, keep_axes)

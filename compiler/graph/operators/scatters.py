@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import reduce
 from math import prod
-from operator import add, and_, mul
+from operator import and_
 
 import numpy as np
 
@@ -11,14 +11,11 @@ from compiler.graph.layouts import inherited_order
 from compiler.graph.limits import require_table
 from compiler.graph.operators.gathers import require_inside
 from compiler.graph.operators.views import quotient, remainder, reshape
-from compiler.graph.scalars import Scalar, literal, maximum, minimum, reduction, where
+from compiler.graph.scalars import Scalar, identity, merged, reduction, where
 from compiler.graph.tensors import Shape, Tensor, constant, define
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Index, Reducer
-from compiler.ir.reducers import MAX, MIN, PROD, SUM
 from compiler.network import Array
-
-_MERGES: dict[Reducer, Callable[[Scalar, Scalar], Scalar]] = {SUM: add, PROD: mul, MAX: maximum, MIN: minimum}
 
 Lookup = Callable[[list[Index]], tuple[Scalar, Scalar]]  # whether an element is updated, and with what
 
@@ -50,7 +47,7 @@ def _scattered(x: Tensor, targets: Array, updates: Tensor, reducer: Reducer | No
 
     def element(i: list[Index]) -> Scalar:
         is_updated, update = lookup(i)
-        return where(is_updated, _MERGES[reducer](x.at(i), update) if reducer else update, x.at(i))
+        return where(is_updated, merged(reducer, x.at(i), update) if reducer else update, x.at(i))
 
     return define(x.dtype, x.shape, element, inherited_order([x], x.shape))
 
@@ -90,15 +87,12 @@ def _by_table(targets: Array, updates: Tensor, shape: Shape, reducer: Reducer | 
     def lookup(i: list[Index]) -> tuple[Scalar, Scalar]:
         outer, inner = i[: len(shape)], i[len(shape) :]
         first = table.at([*outer, Index()])
-        update = updates.at([first, *inner])
         if not reducer or width == 1:
-            return first >= 0, update
-        # Taking the first update again changes no maximum or minimum.
-        neutral = {SUM: literal(0, updates.dtype), PROD: literal(1, updates.dtype)}.get(reducer, update)
+            return first >= 0, updates.at([first, *inner])
 
         def term(r: list[Index]) -> Scalar:
             row = table.at([*outer, *r])
-            return where(row >= 0, updates.at([row, *inner]), neutral)
+            return where(row >= 0, updates.at([row, *inner]), identity(reducer, updates.dtype))
 
         return first >= 0, reduction(reducer, [width], term)
 

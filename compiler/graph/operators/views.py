@@ -6,12 +6,12 @@ from math import prod
 
 import numpy as np
 
-from compiler.graph.layouts import flattened, inherited_order, innermost, is_row_major
+from compiler.graph.layouts import inherited_order, innermost, is_row_major
 from compiler.graph.limits import require_table
 from compiler.graph.scalars import Scalar, literal, where
 from compiler.graph.tensors import Kind, Position, Tensor, constant, define
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Index, Quotient, Remainder
+from compiler.ir.expr import Index, Quotient, Remainder, flattened
 
 _CONCATENATED_AT_ONCE = 16  # more parts are joined in rounds, which keeps each formula short
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from math import inf, prod
+from math import prod
 from operator import and_
 from typing import Literal, TypedDict, Unpack
 
@@ -11,9 +11,9 @@ import numpy as np
 
 from compiler.graph.layouts import channels_last, product_operand, window_operand
 from compiler.graph.limits import require_table
-from compiler.graph.operators.reductions import LARGEST, TOTAL, Statistic
+from compiler.graph.operators.reductions import TOTAL, Statistic
 from compiler.graph.operators.views import quotient, remainder, reshape, transpose
-from compiler.graph.scalars import Scalar, reduction, where
+from compiler.graph.scalars import Scalar, identity, reduction, where
 from compiler.graph.tensors import Tensor, constant, define
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Index
@@ -121,12 +121,10 @@ def average_pool(
 
     def counted(s: _Slide) -> Array:
         require_table(s.count)
-        low, high = {"input": (0, s.size), "padded": (-s.before, s.size + s.after), "window": (-s.before, None)}[
-            divisor
-        ]
         starts = np.arange(s.count) * s.stride - s.before
-        first = np.clip(-((starts - low) // s.dilation), 0, s.taps)
-        return np.asarray((s.taps if high is None else np.clip(-((starts - high) // s.dilation), 0, s.taps)) - first)
+        ends = (0, s.size) if divisor == "input" else (-s.before, s.size + s.after)
+        first, last = (np.clip(-((starts - end) // s.dilation), 0, s.taps) for end in ends)
+        return np.full(s.count, s.taps) if divisor == "window" else np.asarray(last - first)
 
     counts = [counted(slide) for slide in slides]
     if any(map(np.ptp, counts)):
@@ -190,8 +188,7 @@ def _convolved(
 
 
 def _pooled(x: Tensor, slides: list[_Slide], statistic: Statistic, divisors: Tensor | None = None) -> Tensor:
-    least = -inf if x.dtype.is_float else x.dtype.limits[0]
-    read = _reader(window_operand(x), slides, least if statistic is LARGEST else 0)
+    read = _reader(window_operand(x), slides, identity(statistic.reducer, x.dtype))
 
     def element(i: list[Index]) -> Scalar:
         value = statistic.of([slide.taps for slide in slides], lambda r: read(i[0], i[1], i[2:], r))

@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import gcd, prod
 
-from compiler.ir.expr import Index, Quotient, Remainder, nonnegative
+from compiler.ir.expr import Index, Quotient, Remainder, flattened, nonnegative
 from compiler.ir.loops import Body, Buffer, If, Load, LoopKind, Stmt
-from compiler.lower.addresses import row_major
 from compiler.machine import Machine
 from compiler.schedule.bounds import Nest, variable
 from compiler.schedule.state import Loop, Stage
@@ -53,4 +52,4 @@ class Team:
         """Makes a buffer with a total for each group and element. The function finds one group's slot in it."""
         shape = [self.groups, *self.elements.values()]
         buffer = Buffer(f"{totals.name}'groups", totals.dtype, prod(shape))
-        return lambda group: Load(buffer, row_major([group, *map(Index.of, self.elements)], shape))
+        return lambda group: Load(buffer, flattened([group, *map(Index.of, self.elements)], shape))

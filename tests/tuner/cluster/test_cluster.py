@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -18,7 +19,7 @@ from tests.compiler.onnx.samples import classifier
 from tests.tuner.measure.planted import DOUBLE, candidate, eventually, followed_by, hanging, is_gone, never, results
 from tests.tuner.model_check.test_check import model_task
 from tilewright.bundle import Bundle
-from tuner.cluster import Cluster, ClusterError, Scheduler, make_certificates, run_worker
+from tuner.cluster import Cluster, ClusterError, Scheduler, make_certificates, roster, run_worker
 from tuner.measure import UncheckableError
 from tuner.records import KernelTask, TrialState
 from tuner.targets.cpu.device import local_device
@@ -181,6 +182,19 @@ def test_a_model_reaches_a_worker_in_chunks_and_only_once(stack, start_worker, t
     start_worker("second", scheduler.address)
     task = model_task(model, network, tmp_path / "files", batch=3)
     assert bench.compare(task, [measured.bundle], 0.01, never)[0].value > 0 and sum(map(len, chunks)) == 2 * size
+
+
+def test_a_worker_of_an_earlier_release_is_named_once_and_gets_no_work(folder, caplog):
+    device = local_device(folder)
+    greetings = {
+        "old": {"tilewright": '{"name": "old", "devices": [{"target": "cpu"}]}'},
+        "new": {roster.GREETING: roster.greeting("new", [device])},
+    }
+    workers = {n: SimpleNamespace(extra=extra, address=n, processing=(), last_seen=0) for n, extra in greetings.items()}
+    for _ in range(2):
+        assert [info.name for info in roster.workers_in(roster.rows_of(SimpleNamespace(workers=workers)))] == ["new"]
+    assert caplog.text.count("the worker at old runs another release") == 1
+    assert roster.resource(device) != f"cpu:{device.kind}"  # which is what the old worker offers
 
 
 def test_other_certificates_are_refused(stack, start_worker, tmp_path):

@@ -74,9 +74,6 @@ class Bundle:
     def save(self, path: str | os.PathLike[str]) -> None:
         replace_file(path, self.stream())
 
-    def detached(self) -> "Bundle":
-        return replace(self, weights=None)
-
     def updated(self, **fields: Any) -> "Bundle":
         """The same files, under a manifest in which these fields are set."""
         return replace(self, manifest=Manifest.parse(self.manifest.fields | fields))

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 
-def replace_file(path: str | os.PathLike[str], chunks: Iterable[bytes]) -> None:
+def replace_file(path: str | os.PathLike[str], chunks: Iterable[bytes | memoryview]) -> None:
     """Write a draft beside `path` and rename it. The old file survives a failure, and whoever has it open keeps it."""
     path = Path(path)
     if path.exists() and not path.is_file():  # a pipe or a device

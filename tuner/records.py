@@ -69,12 +69,10 @@ class OnnxFiles:
     @property
     def sha256(self) -> str:
         """Identifies the whole. Without external data it is the hash of the one file."""
+        if not self.external:
+            return self.model.sha256
         hashes = [self.model.sha256, {location: file.sha256 for location, file in self.external.items()}]
-        return (
-            hashlib.sha256(json.dumps(hashes, sort_keys=True).encode()).hexdigest()
-            if self.external
-            else self.model.sha256
-        )
+        return hashlib.sha256(json.dumps(hashes, sort_keys=True).encode()).hexdigest()
 
     def mapped(self) -> tuple[memoryview, dict[str, memoryview]]:
         """The arguments of `compiler.onnx.read_model`."""
@@ -123,6 +121,11 @@ class Cost:
     value: float
     unit: str = "seconds"
     spread: float = 0.0  # interquartile range over the median
+
+    @property
+    def is_exact(self) -> bool:
+        """A count has no noise, as a time has, so it is never measured twice."""
+        return self.unit != "seconds"
 
 
 class TrialState(StrEnum):

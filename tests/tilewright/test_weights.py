@@ -99,7 +99,7 @@ def test_weights_that_cannot_be_mapped_are_copied(path, compression):
 
 def test_a_detached_bundle_is_joined_to_its_weights_again(path, content):
     whole = Bundle.read(path)
-    detached = whole.detached().to_bytes()
+    detached = Bundle(whole.manifest, whole.files).to_bytes()
     assert len(detached) < len(content) - TABLE.nbytes
     assert b"".join(Bundle.read(detached).stream(whole.weights.chunks())) == content
     with pytest.raises(BundleError, match=r"no weights\.bin"):

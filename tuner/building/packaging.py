@@ -2,20 +2,19 @@
 
 import json
 import sys
-import tempfile
 from collections.abc import Sequence
 from functools import cache, lru_cache, partial
 from importlib import resources
-from pathlib import Path
 
 from compiler.codegen import Generated
 from compiler.machine import NEON, SSE2, Machine
 from compiler.rewrites import approximations
 from compiler.targets import TARGETS
 from tilewright.bundle import Bundle
-from tilewright.processor import architecture
+from tilewright.processor import architecture, features
+from tilewright.runtime import Library
 from tuner.building.cache import cached_binary
-from tuner.building.toolchain import build_library
+from tuner.building.toolchain import library_bytes
 from tuner.records import Step, Task
 
 _RUNTIME_SOURCE, _RUNTIME_HEADER, _GLUE = "tilewright_runtime.c", "tilewright_runtime.h", "python_glue.c"
@@ -63,7 +62,7 @@ def build_bundle(
     code: Generated, schedule: Sequence[Step], task: Task, machine: Machine, compiler: str | None = None
 ) -> bytes:
     """Build a kernel and bundle it, unchecked. Raises `BuildError`."""
-    return make_bundle(code, schedule, task, _build(code.units, machine, compiler))
+    return make_bundle(code, schedule, task, library_bytes(code.units, machine, compiler))
 
 
 def labelled(bundle: Bundle, schedule: Sequence[Step]) -> Bundle:
@@ -73,17 +72,15 @@ def labelled(bundle: Bundle, schedule: Sequence[Step]) -> Bundle:
     return bundle.updated(approximations=approximations(schedule))
 
 
-def _build(sources: dict[str, str], machine: Machine, compiler: str | None = None) -> bytes:
-    with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
-        library = Path(folder, "library.so")
-        build_library(sources, library, machine, compiler)
-        return library.read_bytes()
+def cpu_features() -> frozenset[str]:
+    """What this processor can run. The loader decides, so the tuner never builds a kernel that it would refuse."""
+    return features(Library(_runtime_files(architecture())[_RUNTIME_BINARY]))
 
 
 @lru_cache(maxsize=8)
 def _host_binary(source: str) -> bytes:
     """It is cached, since all of a job's candidates have the same extern stages."""
-    return _build({"host.c": source}, _PLAINEST[architecture()])
+    return library_bytes({"host.c": source}, _PLAINEST[architecture()])
 
 
 @cache
@@ -91,5 +88,5 @@ def _runtime_files(processor: str) -> dict[str, bytes]:
     native = resources.files("tilewright") / "native"
     sources = {name: (native / name).read_text("utf-8") for name in (_RUNTIME_SOURCE, _RUNTIME_HEADER, _GLUE)}
     files = {name: text.encode() for name, text in sources.items()}
-    build = partial(_build, sources, _PLAINEST[processor])
+    build = partial(library_bytes, sources, _PLAINEST[processor])
     return files | {_RUNTIME_BINARY: cached_binary(f"runtime-{processor}", [sources, sys.platform], build)}

@@ -3,10 +3,11 @@
 import os
 import platform
 import shlex
-import signal
 import subprocess
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,6 +15,13 @@ from pathlib import Path
 from compiler.codegen import feature_flags
 from compiler.machine import Machine
 from tilewright import available_cores
+from tuner.processes.nursery import Nursery
+from tuner.processes.stopping import Stop, Stopped, never
+
+BUILD_SECONDS = 120  # for each file
+
+_POLL_SECONDS = 0.003
+_MESSAGE_BYTES = 2000
 
 # The package may be missing, since tuning for a GPU needs no C compiler.
 ZIG = Path(str(getattr(find_spec("ziglang"), "origin", "ziglang/__init__.py"))).with_name("zig")
@@ -44,44 +52,52 @@ def build_library(
     machine: Machine,
     compiler: str | None = None,
     flags: Sequence[str] = (),
-    timeout: float = 120,
+    timeout: float = BUILD_SECONDS,
 ) -> None:
-    """Build `sources`, text by file name, for `machine`. `compiler` is a command such as "gcc"; `None` is ziglang."""
+    """Build `sources`, text by file name, for `machine`. `compiler` is a command such as "gcc"; `None` is ziglang.
+
+    `timeout` is the seconds allowed for each file.
+    """
+    with closing(Nursery()) as nursery:
+        command = build_command(sources, output, machine, nursery.folder, compiler, flags)
+        run_build(command, nursery, timeout * len(sources))
+
+
+def library_bytes(sources: Mapping[str, str], machine: Machine, compiler: str | None = None) -> bytes:
     with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
-        command = build_command(sources, output, machine, compiler, flags, Path(folder))
-        run_build(command, timeout)
+        build_library(sources, library := Path(folder, "library.so"), machine, compiler)
+        return library.read_bytes()
 
 
-def run_build(command: Sequence[str], timeout: float = 120) -> None:
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace", process_group=0
-    ) as process:
+def run_build(command: Sequence[str], nursery: Nursery, seconds: float = BUILD_SECONDS, stop: Stop = never) -> None:
+    """Raises `BuildError` or `Stopped`."""
+    with tempfile.TemporaryFile(dir=nursery.folder) as log:
+        process, deadline = nursery.start(command, log), time.monotonic() + seconds
         try:
-            printed, _ = process.communicate(timeout=timeout)
-        except subprocess.TimeoutExpired:
-            raise BuildError(f"the build took more than {timeout:g} seconds") from None
+            while process.poll() is None:
+                if stop():
+                    raise Stopped
+                if time.monotonic() > deadline:
+                    raise BuildError(f"the build took more than {seconds:g} seconds")
+                time.sleep(_POLL_SECONDS)
         finally:
-            if process.poll() is None:
-                os.killpg(process.pid, signal.SIGKILL)
-    if process.returncode:
-        raise BuildError(printed.strip() or f"the build ended with status {process.returncode}")
+            status = nursery.end(process)
+        if status:
+            log.seek(0)
+            printed = log.read(_MESSAGE_BYTES).decode(errors="replace").strip()
+            raise BuildError(printed or f"the build ended with status {status}")
 
 
 def build_command(
     sources: Mapping[str, str],
     output: Path,
     machine: Machine,
+    folder: Path,
     compiler: str | None = None,
     flags: Sequence[str] = (),
-    folder: Path | None = None,
 ) -> list[str]:
-    """Write `sources` into `folder`, by default `OUTPUT.build`, and give the command that builds them.
-
-    The command starts other processes, so to stop it, kill its process group. The caller removes the folder.
-    """
+    """Write `sources` into the scratch `folder`, and give the command that builds them."""
     output = output.absolute()
-    folder = (folder or output.with_name(f"{output.name}.build")).absolute()
-    folder.mkdir(parents=True, exist_ok=True)
     for name, text in sources.items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(text, encoding="utf-8")

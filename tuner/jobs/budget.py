@@ -8,9 +8,7 @@ from tuner.records import Device
 
 _SLICES_PER_KERNEL = 2  # on average, when trials are limited
 _SMALLEST_SLICE, _LARGEST_SLICE = 4, 12  # trials
-_LEAST_HEADROOM = (
-    0.25  # the share of a kernel's time that is always taken to be savable: a rewrite can beat the roofline
-)
+_LEAST_HEADROOM = 0.25  # the share of a kernel's time that always counts as savable: a rewrite can beat the roofline
 _TRIALS_THAT_HALVE_HOPE = 30  # a kernel that has had this many is expected to gain half as much as a new one
 
 

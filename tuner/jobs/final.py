@@ -31,7 +31,7 @@ def hold_final(
         return Outcome(None, False, base, stopped, "every finalist failed when it was timed again")
     stored = timed.get(incumbent.bundle) if incumbent else None
     # A job never returns something slower than its baseline, however small the margin.
-    gain = _CLEAR_GAIN if best.cost.unit == "seconds" else 1
+    gain = 1 if best.cost.is_exact else _CLEAR_GAIN
     wins = not stored or best.cost.value < gain * stored.cost.value or bool(base and base.value < stored.cost.value)
     return Outcome(best, wins, base, stopped)
 

@@ -4,7 +4,7 @@ import gc
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import chain, islice
@@ -18,6 +18,7 @@ from compiler.errors import ScheduleError
 from compiler.frontend import computation_key
 from tuner.jobs.final import hold_final
 from tuner.measure.bench import Bench
+from tuner.processes.stopping import Stop
 from tuner.records import (
     Built,
     Candidate,
@@ -34,7 +35,7 @@ from tuner.records import (
 )
 from tuner.reference import UncheckableError
 from tuner.search import Guidance, Proposal, Search
-from tuner.targets.table import TARGETS, space_and_model
+from tuner.targets.table import space_and_model
 
 _BATCH = 3  # a batch has up to this many times the candidates that the bench can build at once
 _FINALISTS = 8
@@ -176,10 +177,8 @@ class KernelJob:
             before, left = self.trials_done, inf if self.plan.trials is None else self.plan.trials - self.trials_done
             # The first batches are small, so that a short job learns something early.
             size = self.bench.width * min(_BATCH, 1 + (self.trials_done + 1) // 3)
-            batch = self._new_batch(int(min(left, size)))
-            for lowered, result in self._measure(
-                batch, self.leaders[0].cost.value if self.leaders else None, self._must_stop
-            ):
+            batch, to_beat = self._new_batch(int(min(left, size))), self.leaders[0].cost.value if self.leaders else None
+            for lowered, result in self._measure(batch, to_beat, self._must_stop):
                 self._record(lowered, result)
             empty_batches = 0 if self.trials_done > before else empty_batches + 1
         return stopped
@@ -219,7 +218,7 @@ class KernelJob:
         yield Proposal(self._resolve("injective"))
 
     def _measure(
-        self, batch: Iterable[_Lowered], to_beat: float | None = None, stop: Callable[[], bool] | None = None
+        self, batch: Iterable[_Lowered], to_beat: float | None = None, stop: Stop | None = None
     ) -> Iterator[tuple[_Lowered, Measurement]]:
         """Without `stop`, only cancelling the job ends it early."""
         taken: list[tuple[_Lowered, float]] = []
@@ -264,9 +263,8 @@ class KernelJob:
     def _rebuild_leaders(self) -> None:
         """A resumed job has its best trials' schedules, but not their binaries."""
         best = sorted((trial.cost.value, n) for n, trial in enumerate(self.history.own) if trial.cost)[:2]
-        for lowered, result in (
-            self._measure(self._legal(Proposal(self.history.own[n].schedule) for _, n in best)) if best else ()
-        ):
+        proposals = [Proposal(self.history.own[n].schedule) for _, n in best]
+        for lowered, result in self._measure(self._legal(proposals)) if proposals else ():
             self._admit(lowered, result)
 
     def _admit(self, lowered: _Lowered, result: Measurement) -> Built | None:
@@ -296,7 +294,7 @@ class KernelJob:
 
     def _final(self, stopped: str, baseline: Built | None, seconds: float) -> Outcome:
         def retime(bundles: list[bytes], allowance: float) -> list[Cost | None]:
-            if TARGETS[self.task.target].counts_exactly:
+            if self.leaders[0].cost.is_exact:
                 known = {built.bundle: built.cost for built in (*self.leaders, baseline, incumbent) if built}
                 return [known[bundle] for bundle in bundles]
             return self.bench.compare(self.task, bundles, allowance, self.observer.cancelled)
@@ -307,6 +305,5 @@ class KernelJob:
         if self.observer.cancelled():
             best = next(iter(self.leaders), None)
             return Outcome(best, bool(best and not incumbent), baseline.cost if baseline else None, "cancelled")
-        return outcome or Outcome(
-            None, False, None, stopped, f"no candidate passed its check; the last: {self.last_error}"
-        )
+        error = f"no candidate passed its check; the last: {self.last_error}"
+        return outcome or Outcome(None, False, None, stopped, error)

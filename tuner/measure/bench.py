@@ -1,8 +1,9 @@
 """The one interface through which candidates are built, checked and timed."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
+from tuner.processes.stopping import Stop
 from tuner.records import Candidate, Cost, Device, Measurement, Task
 
 
@@ -17,16 +18,14 @@ class Bench(Protocol):
         """How many candidates can be built at once."""
 
     def measure(
-        self, task: Task, candidates: Iterable[Candidate], to_beat: float | None, stop: Callable[[], bool]
+        self, task: Task, candidates: Iterable[Candidate], to_beat: float | None, stop: Stop
     ) -> Iterator[tuple[int, Measurement]]:
         """Yield each candidate's position and result as it ends. One far slower than `to_beat` is timed only briefly.
 
         The candidates may be made on demand, so that making one overlaps with building those before it.
         """
 
-    def compare(
-        self, task: Task, bundles: Sequence[bytes], seconds: float, stop: Callable[[], bool]
-    ) -> list[Cost | None]:
+    def compare(self, task: Task, bundles: Sequence[bytes], seconds: float, stop: Stop) -> list[Cost | None]:
         """Time checked kernels in interleaved rounds, for about `seconds` in all. One that fails gets `None`."""
 
     def close(self) -> None: ...

@@ -2,12 +2,15 @@
 
 import ctypes
 import mmap
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
 import numpy as np
 
+from tilewright.entry import Entry
 from tilewright.tensors import ALIGNMENT, Array, TensorSpec, address
+from tuner.measure.limits import time_limit
 
 _GUARD_BYTES = 16 * mmap.PAGESIZE
 _BLOCK_GAP = 64
@@ -72,8 +75,34 @@ class GuardedTensor(Guarded):
         self.argument = spec.argument(self.physical)
 
 
-def guarded_scratch(name: str, size: int, at_end: bool, junk: int) -> Guarded:
-    return Guarded(name, size, ALIGNMENT, at_end, junk)
+def guarded_input(spec: TensorSpec, array: Array, at_end: bool, junk: int) -> GuardedTensor:
+    """A read-only copy of the array, in the tensor's layout."""
+    tensor = GuardedTensor(spec, at_end, junk)
+    spec.to_physical(array, into=tensor.physical)
+    tensor.freeze()
+    return tensor
+
+
+def guarded_run(
+    entry: Entry,
+    inputs: Sequence[Array],
+    outputs: Sequence[GuardedTensor],
+    at_end: bool,
+    junk: int,
+    limits: tuple[float, float],
+    after_packing: Callable[[], None] = lambda: None,
+) -> tuple[float, str | None]:
+    """Pack and run once, each within its limit in seconds. Gives the seconds of the run, and any stray write."""
+    args = [*inputs, *(output.argument for output in outputs)]
+    packed = Guarded("the packed constants", entry.packed_bytes, ALIGNMENT, at_end, junk)
+    workspace = Guarded("the workspace", entry.workspace_bytes, ALIGNMENT, at_end, junk)
+    with time_limit(limits[0]):
+        entry.prepare(args, packed.address)
+    after_packing()
+    packed.freeze()
+    with time_limit(limits[1]):
+        seconds = entry.run(args, packed.address, workspace.address)
+    return seconds, next(filter(None, (buffer.damage() for buffer in (*outputs, packed, workspace))), None)
 
 
 def _protect(pages: Array, protection: int) -> None:

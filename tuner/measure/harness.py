@@ -42,10 +42,9 @@ class Harness(ABC):
         for _, mapping in self._samples.values():
             mapping.madvise(mmap.MADV_DONTNEED)
 
-    def prepare(self, tolerances: list[int]) -> None:
-        """Work out the samples for each of these values of `extra_roundings`."""
-        for extra_roundings in tolerances:
-            self.samples(extra_roundings)
+    def prepare(self, extra_roundings: int) -> None:
+        """Work out the samples ahead of the trials that need them."""
+        self.samples(extra_roundings)
 
     @abstractmethod
     def trial(self, bundle: bytes, extra_roundings: int, to_beat: float | None) -> Measurement:

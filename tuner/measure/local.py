@@ -2,6 +2,7 @@
 
 import hashlib
 import shutil
+import tempfile
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -9,15 +10,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 from compiler.codegen import Generated
-from compiler.machine import Machine
 from compiler.rewrites import extra_roundings_of
 from tilewright import available_cores
-from tuner.measure.building import build
+from tuner.building.packaging import make_bundle
+from tuner.building.toolchain import BUILD_SECONDS, BuildError, run_build
 from tuner.measure.harness import Harness
 from tuner.measure.processor_lock import processor_lock
 from tuner.measure.runner import Failure, Runner
@@ -57,7 +58,7 @@ class LocalBench(ABC):
         """Raises `UncheckableError` if no kernel for the task could be told from a wrong one."""
         stop, folder = _throttled(stop), self._sample_folder(task)
         with suppress(Stopped), self._alone_if_model(task):
-            built = self._build(task, folder, candidates, stop)
+            built = self._build_all(task, folder, candidates, stop)
             yield from enumerate(self._trials(task, folder, built, to_beat, stop))
 
     def compare(self, task: Task, bundles: Sequence[bytes], seconds: float, stop: Stop) -> list[Cost | None]:
@@ -66,7 +67,7 @@ class LocalBench(ABC):
         times: dict[int, list[float]] = {position: [] for position in range(len(bundles))}
         used = [0.0] * len(bundles)
         with suppress(Stopped), self._alone_if_model(task):
-            self._prepare(task, folder, [0], stop)
+            self._prepare(task, folder, 0, stop)
             for number in range(_ROUNDS):
                 allowance = share * (3 if number < _FEWEST_ROUNDS else 1.5)
                 included = [position for position in times if used[position] <= allowance]
@@ -103,8 +104,8 @@ class LocalBench(ABC):
         return Runner(self._nursery.folder, self.harness)
 
     @abstractmethod
-    def _build_command(self, machine: Machine, code: Generated, output: Path) -> list[str]:
-        """A command that makes the binary at `output`."""
+    def _build_command(self, code: Generated, output: Path) -> list[str]:
+        """A command that makes the binary at `output`. It may use the folder that `output` is in."""
 
     @contextmanager
     def _alone_if_model(self, task: Task) -> Iterator[None]:
@@ -116,36 +117,41 @@ class LocalBench(ABC):
         finally:
             retire()
 
-    def _build(self, task: Task, folder: Path, candidates: Iterable[Candidate], stop: Stop) -> list[Build]:
+    def _build_all(self, task: Task, folder: Path, candidates: Iterable[Candidate], stop: Stop) -> list[Build]:
         """Build every candidate, while the child process works out the reference. Only this thread calls `stop`."""
-        abandoned = threading.Event()
-        # The device is found first: measuring it needs the processor alone, which no build would give up.
-        setting = task, partial(self._build_command, self.device.machine), self._nursery, abandoned.is_set
+        _ = self.device  # it is found first: measuring it needs the processor alone, which no build would give up
+        abandoned, builds = threading.Event(), []
         with ThreadPoolExecutor(self.width) as pool, ThreadPoolExecutor(1) as reference_thread:
+            prepare = cache(lambda extra: reference_thread.submit(self._prepare, task, folder, extra, abandoned.is_set))
             try:
-                references, builds = (
-                    {0: reference_thread.submit(self._prepare, task, folder, [0], abandoned.is_set)},
-                    [],
-                )
+                references = [prepare(0)]
                 for candidate in candidates:
-                    builds.append(
-                        (pool.submit(build, candidate, *setting), wide := extra_roundings_of(candidate.schedule))
-                    )
-                    if wide not in references:
-                        references[wide] = reference_thread.submit(
-                            self._prepare, task, folder, [0, wide], abandoned.is_set
-                        )
-                wait_for([*references.values(), *(future for future, _ in builds)], stop)
+                    extra_roundings = extra_roundings_of(candidate.schedule)
+                    builds.append((pool.submit(self._build, task, candidate, abandoned.is_set), extra_roundings))
+                    references.append(prepare(extra_roundings))
+                wait_for([*references, *(future for future, _ in builds)], stop)
             finally:
                 abandoned.set()
-        for reference in references.values():
+        for reference in references:
             reference.result()
         return [(future.result(), extra_roundings) for future, extra_roundings in builds]
 
-    def _prepare(self, task: Task, folder: Path, tolerances: list[int], stop: Stop) -> None:
+    def _build(self, task: Task, candidate: Candidate, stop: Stop) -> bytes | Measurement:
+        with (
+            processor_lock(stop, exclusive=False),
+            tempfile.TemporaryDirectory(dir=self._nursery.folder, ignore_cleanup_errors=True) as folder,
+        ):
+            command = self._build_command(candidate.code, binary := Path(folder, "kernel.bin"))
+            try:
+                run_build(command, self._nursery, BUILD_SECONDS * len(candidate.code.units), stop)
+            except BuildError as error:
+                return Measurement(TrialState.build_failed, error=str(error))
+            return make_bundle(candidate.code, candidate.schedule, task, binary.read_bytes())
+
+    def _prepare(self, task: Task, folder: Path, extra_roundings: int, stop: Stop) -> None:
         try:
             with processor_lock(stop, exclusive=False):
-                self._runner.ask(task, folder, "prepare", (tolerances,), stop)
+                self._runner.ask(task, folder, "prepare", (extra_roundings,), stop)
         except Failure as failure:
             raise UncheckableError(f"the reference could not be worked out: {failure}") from None
 

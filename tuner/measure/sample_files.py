@@ -4,6 +4,7 @@ import mmap
 import pickle
 from pathlib import Path
 
+from tilewright.files import replace_file
 from tuner.reference import Sample
 
 _ALIGNMENT = 64
@@ -12,13 +13,9 @@ _ALIGNMENT = 64
 def save(samples: list[Sample], path: Path) -> None:
     buffers: list[pickle.PickleBuffer] = []
     outline = pickle.dumps(samples, 5, buffer_callback=buffers.append)
-    draft = path.with_suffix(".draft")
-    with draft.open("wb") as file:
-        pickle.dump((outline, [buffer.raw().nbytes for buffer in buffers]), file)
-        for buffer in buffers:
-            file.write(bytes(-file.tell() % _ALIGNMENT))
-            file.write(buffer)
-    draft.replace(path)
+    views = [buffer.raw() for buffer in buffers]
+    pieces = [memoryview(pickle.dumps((outline, list(map(len, views))))), *views]
+    replace_file(path, (part for piece in pieces for part in (piece, bytes(-len(piece) % _ALIGNMENT))))
 
 
 def mapped(path: Path) -> tuple[list[Sample], mmap.mmap]:

@@ -10,10 +10,11 @@ from compiler.onnx import read_model
 from tilewright import BundleError
 from tilewright.bundle import Bundle
 from tilewright.entry import Entry
+from tilewright.files import replace_file
 from tilewright.tensors import aligned_empty
 from tilewright.weights import Weights
 from tuner.measure import limits, timing
-from tuner.measure.guarded import GuardedTensor, guarded_scratch
+from tuner.measure.guarded import GuardedTensor, guarded_input, guarded_run
 from tuner.measure.harness import JUNK
 from tuner.model_check.reference import Expectation, Reference
 from tuner.records import Measurement, ModelTask, TrialState
@@ -27,7 +28,7 @@ class ModelHarness:
     def __init__(self, task: ModelTask, folder: Path) -> None:
         self._task, self.folder = task, folder
 
-    def prepare(self, _: list[int]) -> None:
+    def prepare(self, _: int) -> None:
         self._expected  # noqa: B018
 
     def trial(self, bundle: bytes, _: int, __: float | None) -> Measurement:
@@ -49,31 +50,19 @@ class ModelHarness:
     def _expected(self) -> Expectation:
         path = self.folder / "expected"
         if not path.exists():
-            draft = path.with_suffix(".draft")
-            draft.write_bytes(pickle.dumps(self._reference().draw()))
-            draft.replace(path)
+            replace_file(path, [pickle.dumps(self._reference().draw())])
         expected: Expectation = pickle.loads(path.read_bytes())
         return expected
 
     def _check(self, bundle: Bundle) -> str | None:
         """The weights need no guards: they are mapped read-only, and each kernel's own check has bounded its reads."""
-        entry, junk = Entry(bundle), JUNK[0]
-        inputs = [GuardedTensor(spec, True, junk) for spec in entry.inputs[:-1]]
+        entry, junk, limit, weights = Entry(bundle), JUNK[0], _seconds_for_a_call(bundle), self._weights(bundle)
+        pairs = zip(entry.inputs[:-1], self._expected.inputs.values(), strict=True)
+        tensors = [guarded_input(spec, array, True, junk) for spec, array in pairs]
+        inputs = [*(tensor.argument for tensor in tensors), weights.array]
         outputs = [GuardedTensor(spec, True, junk) for spec in entry.outputs]
-        for spec, array, tensor in zip(entry.inputs[:-1], self._expected.inputs.values(), inputs, strict=True):
-            spec.to_physical(array, into=tensor.physical)
-            tensor.freeze()
-        packed = guarded_scratch("the packed weights", entry.packed_bytes, True, junk)
-        workspace = guarded_scratch("the workspace", entry.workspace_bytes, True, junk)
-        weights = self._weights(bundle)
-        args = [*(tensor.argument for tensor in inputs), weights.array, *(tensor.argument for tensor in outputs)]
-        with limits.time_limit(_seconds_for_a_call(bundle)):
-            entry.prepare(args, packed.address)
-            weights.release_pages()
-            packed.freeze()
-            entry.run(args, packed.address, workspace.address)
-        damage = next(filter(None, (buffer.damage() for buffer in (*outputs, packed, workspace))), None)
-        del packed, weights, args  # to make room for the reference, which is run again to explain a mismatch
+        _, damage = guarded_run(entry, inputs, outputs, True, junk, (limit, limit), weights.release_pages)
+        del weights, inputs  # to make room for the reference, which is run again to explain a mismatch
         return damage or self._reference().mismatch(self._expected, [output.physical for output in outputs])
 
     def _bound(self, bundle: Bundle) -> timing.Run:

@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
 Process = subprocess.Popen[bytes]
 
@@ -38,17 +39,12 @@ class Nursery:
         )
         self.close = weakref.finalize(self, self._janitor.communicate)
 
-    def start(self, command: Sequence[str], log: Path) -> Process:
+    def start(self, command: Sequence[str], log: BinaryIO) -> Process:
         """What the process prints goes to `log`."""
-        with log.open("wb") as output:
-            process = subprocess.Popen(
-                command,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                env={**os.environ, "TMPDIR": str(self.folder)},
-                process_group=0,
-            )
+        environment = {**os.environ, "TMPDIR": str(self.folder)}
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment, process_group=0
+        )
         self._toggle(process.pid)
         return process
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,6 +9,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from compiler.machine import Machine
+from tilewright.files import replace_file
 from tuner.calibration import TYPICAL
 from tuner.records import Device
 
@@ -51,7 +51,5 @@ def measured_device(
     found = measure(machine, cores)
     with suppress(OSError):  # it is only a cache
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_suffix(f".{os.getpid()}")
-        draft.write_text(json.dumps(asdict(found)))
-        draft.replace(path)
+        replace_file(path, [json.dumps(asdict(found)).encode()])
     return device(found)

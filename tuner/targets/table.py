@@ -31,16 +31,13 @@ class Target:
     space: type[Space[Any]]
     cost_model: type[CostModel[Any, Any]]
     unit: str = "seconds"
-    counts_exactly: bool = False  # its costs have no noise, so none is measured twice
     why_too_large: Callable[[Program], str | None] = lambda program: None
 
 
 TARGETS = {
     "cpu": Target(CpuBench, CpuSpace, CpuCostModel),
     **{name: Target(partial(GpuBench, name), GpuSpace, GpuCostModel) for name in PLATFORMS},
-    "hexagon-sim": Target(
-        SimulatorBench, HexagonSpace, HexagonCostModel, "packets", counts_exactly=True, why_too_large=why_too_large
-    ),
+    "hexagon-sim": Target(SimulatorBench, HexagonSpace, HexagonCostModel, "packets", why_too_large),
 }
 
 

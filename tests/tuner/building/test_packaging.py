@@ -8,7 +8,7 @@ from tuner.building import packaging, toolchain
 def test_the_runtime_is_built_once_and_again_if_its_cache_is_corrupt(tmp_path, monkeypatch):
     builds = []
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr(packaging, "_build", lambda sources, machine: builds.append(sources) or b"binary")
+    monkeypatch.setattr(packaging, "library_bytes", lambda sources, machine: builds.append(sources) or b"binary")
 
     def fetch():
         return packaging._runtime_files.__wrapped__("x86_64")["tilewright_runtime.so"], len(builds)

@@ -4,7 +4,6 @@ from functools import cached_property
 from pathlib import Path
 
 from compiler.codegen import Generated
-from compiler.machine import Machine
 from tuner.building.toolchain import build_command
 from tuner.measure import LocalBench
 from tuner.records import Device
@@ -19,5 +18,5 @@ class CpuBench(LocalBench):
     def device(self) -> Device:
         return local_device(self._folder)
 
-    def _build_command(self, machine: Machine, code: Generated, output: Path) -> list[str]:
-        return build_command(code.units, output, machine, self._compiler, folder=output.parent)
+    def _build_command(self, code: Generated, output: Path) -> list[str]:
+        return build_command(code.units, output, self.device.machine, output.parent, self._compiler)

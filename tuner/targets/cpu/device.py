@@ -1,6 +1,5 @@
 """This machine's processor as a `Device`, with its roofline and its caches' speeds measured."""
 
-import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,8 +13,9 @@ from compiler.machine import Machine
 from tilewright import available_cores
 from tilewright.runtime import Library
 from tilewright.tensors import address, aligned_empty
-from tuner.building.toolchain import build_library
+from tuner.building.toolchain import library_bytes
 from tuner.measure.processor_lock import processor_lock
+from tuner.processes.stopping import never
 from tuner.records import Device
 from tuner.targets.cpu.cost_model import cycles_per_second
 from tuner.targets.cpu.host import cpu_name, host_machine
@@ -35,10 +35,8 @@ def local_device(folder: Path | None = None) -> Device:
 @cache
 def _measure(machine: Machine, cores: int) -> Measurements:
     chains = machine.vector_registers * 3 // 4
-    with processor_lock(lambda: False, exclusive=True), tempfile.TemporaryDirectory(prefix="tilewright-") as scratch:
-        path = Path(scratch) / "roofline.so"
-        build_library({"roofline.c": _source(machine.vector_bytes, chains)}, path, machine)
-        library = Library(path.read_bytes())
+    with processor_lock(never, exclusive=True):
+        library = Library(library_bytes({"roofline.c": _source(machine.vector_bytes, chains)}, machine))
         multiply_add = library.function("multiply_add", c_float, c_float, c_int64)
         peak_flops = 2 * _STEPS * chains * machine.vector_bytes // 4 / _fastest(lambda: multiply_add(0.5, _STEPS), 20)
         scan, hertz = library.function("scan", None, c_void_p, c_int64, c_int64), cycles_per_second(peak_flops, machine)

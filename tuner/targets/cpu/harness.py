@@ -10,7 +10,7 @@ from tilewright.bundle import Bundle
 from tilewright.entry import Entry
 from tilewright.tensors import Array, TensorSpec, aligned_empty
 from tuner.measure import limits, timing
-from tuner.measure.guarded import GuardedTensor, guarded_scratch
+from tuner.measure.guarded import GuardedTensor, guarded_input, guarded_run
 from tuner.measure.harness import JUNK, Harness
 from tuner.records import Cost, Measurement, ModelTask, Task, TrialState
 from tuner.reference import Sample
@@ -23,6 +23,7 @@ _KEPT_BYTES = 128 << 20  # tensors larger than this in all get fresh buffers for
 class CpuHarness(Harness):
     def __init__(self, program: Program, folder: Path) -> None:
         super().__init__(program, folder)
+        self._longest_call = limits.seconds_for_a_call(program, None)
         self._kept: dict[str, Any] = {}
         self._kept_for: tuple[TensorSpec, ...] = ()
 
@@ -52,7 +53,7 @@ class CpuHarness(Harness):
         entry = Entry(Bundle.read(bundle))
         self.samples(0)
         with limits.memory_limit(_footprint(entry)):
-            return timing.round_seconds(self._bound(entry, limits.seconds_for_a_call(self.program, None)), budget)
+            return timing.round_seconds(self._bound(entry, self._longest_call), budget)
 
     def _check(self, entry: Entry, sample: Sample, at_end: bool, limit: float) -> tuple[float, str | None]:
         """Run once. Inputs and packed constants are read-only, so a write to them is a crash."""
@@ -60,23 +61,15 @@ class CpuHarness(Harness):
 
         def make_tensors() -> list[GuardedTensor]:
             # Inputs lie in the other junk, or a stray copy from one to an output would change nothing.
-            inputs = [GuardedTensor(spec, at_end, JUNK[not at_end]) for spec in entry.inputs]
-            for spec, array, tensor in zip(entry.inputs, sample.inputs, inputs, strict=True):
-                spec.to_physical(array, into=tensor.physical)
-                tensor.freeze()
+            pairs = zip(entry.inputs, sample.inputs, strict=True)
+            inputs = [guarded_input(spec, array, at_end, JUNK[not at_end]) for spec, array in pairs]
             return inputs + [GuardedTensor(spec, at_end, junk) for spec in entry.outputs]
 
         tensors = self._keep(sample.description, entry, make_tensors)
-        outputs, args = tensors[len(entry.inputs) :], [tensor.argument for tensor in tensors]
+        inputs, outputs = [tensor.argument for tensor in tensors[: len(entry.inputs)]], tensors[len(entry.inputs) :]
         for output in outputs:
             output.fill_with_junk()
-        packed = guarded_scratch("the packed constants", entry.packed_bytes, at_end, junk)
-        workspace = guarded_scratch("the workspace", entry.workspace_bytes, at_end, junk)
-        self._pack(entry, args, packed.address)
-        packed.freeze()
-        with limits.time_limit(limit):
-            seconds = entry.run(args, packed.address, workspace.address)
-        damage = next(filter(None, (buffer.damage() for buffer in (*outputs, packed, workspace))), None)
+        seconds, damage = guarded_run(entry, inputs, outputs, at_end, junk, (self._longest_call, limit))
         results = [spec.to_logical(output.physical) for spec, output in zip(entry.outputs, outputs, strict=True)]
         return seconds, damage or sample.mismatch(self.program, results)
 
@@ -85,24 +78,20 @@ class CpuHarness(Harness):
 
         def make_tensors() -> list[Array]:
             inputs = zip(entry.inputs, self.samples(0)[0].inputs, strict=True)
-            return [spec.to_physical(array) for spec, array in inputs] + [
-                _touched(s.physical_shape, s.dtype) for s in entry.outputs
-            ]
+            outputs = [_touched(spec.physical_shape, spec.dtype) for spec in entry.outputs]
+            return [spec.to_physical(array) for spec, array in inputs] + outputs
 
         tensors = self._keep("timing", entry, make_tensors)
         packed, workspace = aligned_empty(entry.packed_bytes), _touched((entry.workspace_bytes,), "u1")
         args = [spec.argument(tensor) for spec, tensor in zip(_specs(entry), tensors, strict=True)]
-        self._pack(entry, args, packed)
+        with limits.time_limit(self._longest_call):
+            entry.prepare(args, packed)
 
         def run(calls: int, keep_alive: object = tensors) -> float:
             with limits.time_limit(limit):
                 return entry.run(args, packed, workspace, calls)
 
         return run
-
-    def _pack(self, entry: Entry, args: list[Array], packed: Array | int) -> None:
-        with limits.time_limit(limits.seconds_for_a_call(self.program, None)):
-            entry.prepare(args, packed)
 
     def _keep(self, role: str, entry: Entry, make: Callable[[], T]) -> T:
         """Reuse buffers while candidates agree on their layouts."""

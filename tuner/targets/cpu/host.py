@@ -8,24 +8,20 @@ from functools import cache
 from pathlib import Path
 
 from compiler.machine import AVX2, AVX512, NEON, SSE2, Machine
+from tilewright.processor import architecture
+from tuner.building.packaging import cpu_features
 
-# How Linux and macOS spell the features whose names differ from clang's.
-_SPELLINGS = {
-    "avx_vnni": "avxvnni",
-    "avx512_vnni": "avx512vnni",
-    "asimddp": "dotprod",
-    "feat_dotprod": "dotprod",
-    "feat_i8mm": "i8mm",
-}
+# The known machines, best first, and the further features that each can use.
 _EXTRAS = {NEON: ("dotprod", "i8mm"), AVX512: ("avx512vnni",), AVX2: ("avxvnni",), SSE2: ()}
 
 
 @cache
 def host_machine() -> Machine:
+    if architecture() not in (SSE2.architecture, NEON.architecture):
+        raise RuntimeError(f"the cpu target needs x86-64 or 64-bit Arm, not {architecture()}")
     if platform.system() == "Darwin":
-        return describe(platform.machine(), _darwin_flags(_sysctl()), _darwin_caches(_sysctl()))
-    flags = _cpuinfo().get("flags") or _cpuinfo().get("Features", "")
-    return describe(platform.machine(), set(flags.split()), _linux_caches(Path("/sys/devices/system/cpu/cpu0")))
+        return describe(cpu_features(), _darwin_caches(_sysctl()))
+    return describe(cpu_features(), _linux_caches(Path("/sys/devices/system/cpu/cpu0")))
 
 
 @cache
@@ -38,15 +34,9 @@ def cpu_name() -> str:
     return info.get("model name", platform.machine())
 
 
-def describe(architecture: str, flags: Set[str], caches: Mapping[str, int]) -> Machine:
-    """The best of the known machines that the system's `flags` allow, with the sizes in `caches` that are not 0."""
-    present = {_SPELLINGS.get(flag, flag) for flag in flags} | {"sse2"}
-    if architecture in ("aarch64", "arm64"):
-        base = NEON
-    elif architecture == "x86_64":
-        base = next(machine for machine in (AVX512, AVX2, SSE2) if present.issuperset(machine.features))
-    else:
-        raise RuntimeError(f"the cpu target needs x86-64 or 64-bit Arm, not {architecture}")
+def describe(present: Set[str], caches: Mapping[str, int]) -> Machine:
+    """The best of the known machines whose features are `present`, with the sizes in `caches` that are not 0."""
+    base = next(machine for machine in _EXTRAS if present >= set(machine.features))
     return replace(
         base,
         features=(*base.features, *(feature for feature in _EXTRAS[base] if feature in present)),
@@ -80,12 +70,6 @@ def _linux_caches(cpu: Path) -> dict[str, int]:
 @cache
 def _sysctl() -> dict[str, str]:
     return _fields(subprocess.run(["/usr/sbin/sysctl", "hw", "machdep.cpu"], capture_output=True, text=True).stdout)
-
-
-def _darwin_flags(sysctl: Mapping[str, str]) -> set[str]:
-    listed = f"{sysctl.get('machdep.cpu.features', '')} {sysctl.get('machdep.cpu.leaf7_features', '')}".split()
-    optional = [name.split(".")[-1] for name, on in sysctl.items() if name.startswith("hw.optional.") and on == "1"]
-    return {flag.lower() for flag in listed + optional}
 
 
 def _darwin_caches(sysctl: Mapping[str, str]) -> dict[str, int]:

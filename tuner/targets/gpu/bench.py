@@ -4,10 +4,9 @@ from functools import cached_property
 from pathlib import Path
 
 from compiler.codegen import Generated
-from compiler.machine import Machine
 from tuner.measure import LocalBench
 from tuner.records import Device
-from tuner.targets.gpu.device import local_device
+from tuner.targets.gpu.device import instructions_of, local_device
 from tuner.targets.gpu.harness import GpuHarness
 from tuner.targets.gpu.toolchain import build_command
 
@@ -23,5 +22,5 @@ class GpuBench(LocalBench):
     def device(self) -> Device:
         return local_device(self._target, self._folder)
 
-    def _build_command(self, machine: Machine, code: Generated, output: Path) -> list[str]:
-        return build_command(self._target, "".join(machine.features[:1]), code.source, output)
+    def _build_command(self, code: Generated, output: Path) -> list[str]:
+        return build_command(self._target, instructions_of(self.device.machine), code.source, output)

@@ -1,9 +1,9 @@
-"""This machine's GPU as a `Device`. `python -m tuner.targets.gpu.device TARGET [FOLDER]` prints it."""
+"""This machine's GPU as a `Device`."""
 
-import json
-import subprocess
-import sys
-from dataclasses import asdict
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,9 +14,11 @@ from compiler.schedule import initial_state
 from compiler.schedule.script import Script
 from compiler.schedule.spread import spread
 from tilewright.bundle import Bundle
-from tilewright.gpu.driver import DeviceError, open_driver
+from tilewright.gpu.driver import open_driver
 from tilewright.gpu.launcher import Launcher
 from tuner.building.packaging import make_bundle
+from tuner.processes.rpc import Child, ChildDied
+from tuner.processes.stopping import Stopped
 from tuner.records import Device, KernelTask, MissingDevice
 from tuner.targets.devices import Measurements, device_kind, measured_device
 from tuner.targets.gpu.toolchain import PLATFORMS, compiled
@@ -31,20 +33,40 @@ def local_device(target: str, folder: Path | None) -> Device:
     """A driver may crash or hang, so a child process asks it. Raises `MissingDevice` with the reason."""
     if not find_spec(PLATFORMS[target].package):
         raise MissingDevice(f"Tilewright's `{target}` extra is not installed")
-    command = [sys.executable, "-P", "-m", __name__, target, *([str(folder)] if folder else [])]
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_PROBE_SECONDS)
-    except subprocess.TimeoutExpired:
-        raise MissingDevice(f"its driver did not answer within {_PROBE_SECONDS} seconds") from None
-    if done.returncode:
-        raise MissingDevice(done.stderr.strip()[-500:] or f"looking for it ended with status {done.returncode}")
-    found = json.loads(done.stdout.splitlines()[-1])
-    if "missing" in found:
-        raise MissingDevice(found["missing"])
-    return Device.from_json(found)
+    with tempfile.TemporaryFile() as log:
+        child, deadline = Child(f"{__name__}:prober", folder, log=log), time.monotonic() + _PROBE_SECONDS
+        try:
+            device: Device = child.call(target, lambda: time.monotonic() > deadline)
+            return device
+        except Stopped:
+            raise MissingDevice(f"its driver did not answer within {_PROBE_SECONDS} seconds") from None
+        except ChildDied as death:
+            log.seek(0)
+            printed = log.read().decode(errors="replace").strip()[-500:]
+            raise MissingDevice(printed or f"the process that looked for it {death}") from None
+        finally:
+            child.end()
 
 
-def probe(target: str, folder: Path | None) -> Device:
+def instructions_of(machine: Machine) -> str:
+    """The name of the GPU's instruction set, such as "sm_90". OpenCL has none."""
+    return machine.features[0] if machine.features else ""
+
+
+@contextmanager
+def prober(folder: Path | None) -> Iterator[Callable[[str], Device]]:
+    """The entry of the child process."""
+
+    def answer(target: str) -> Device:
+        try:
+            return _probe(target, folder)
+        except Exception as error:  # each driver has exceptions of its own
+            raise MissingDevice(str(error) or repr(error)) from None
+
+    yield answer
+
+
+def _probe(target: str, folder: Path | None) -> Device:
     found = open_driver(target).description
     machine = gpu(target, PLATFORMS[target].features(found.instructions), **found.limits)
     kind = f"{target}-{device_kind(found.name, machine, found.multiprocessors)}"
@@ -61,16 +83,9 @@ def _seconds(source: str, params: dict[str, int | float], vector: int, machine: 
     program = parse(source, params)
     spread(script := Script(initial_state(program), []), "Y", min(machine.block_threads, 256), vector)
     code = compiler.generate(program, script.steps, machine, 1)
-    binary = compiled(machine.target, "".join(machine.features[:1]), code.source)
+    binary = compiled(machine.target, instructions_of(machine), code.source)
     launcher = Launcher(Bundle.read(make_bundle(code, script.steps, KernelTask(source, params), binary)))
     memories = [launcher.driver.allocate(size) for size in launcher.sizes]
     for spec, memory in zip(launcher.inputs, memories, strict=False):
         launcher.driver.upload(memory, 0, spec.filled_with(0))
     return min(launcher.driver.seconds(lambda: launcher.start("run", memories)) for _ in range(4))
-
-
-if __name__ == "__main__":
-    try:
-        print(json.dumps(asdict(probe(sys.argv[1], Path(sys.argv[2]) if sys.argv[2:] else None))))
-    except (DeviceError, ImportError, RuntimeError, ValueError) as error:
-        print(json.dumps({"missing": str(error)}))  # not on stderr, where a platform's compiler also writes

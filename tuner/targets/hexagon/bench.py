@@ -9,7 +9,6 @@ from pathlib import Path
 from queue import SimpleQueue
 
 from compiler.codegen import Generated
-from compiler.machine import Machine
 from tuner.measure.local import Build, LocalBench, wait_for
 from tuner.measure.processor_lock import processor_lock
 from tuner.measure.runner import Failure, Runner
@@ -45,7 +44,7 @@ class SimulatorBench(LocalBench):
     def _runners(self) -> list[Runner]:
         return [self._runner, *(Runner(self._nursery.folder, self.harness) for _ in range(self.width - 1))]
 
-    def _build_command(self, machine: Machine, code: Generated, output: Path) -> list[str]:
+    def _build_command(self, code: Generated, output: Path) -> list[str]:
         return build_command(code, output)
 
     def _trials(

@@ -1,6 +1,6 @@
 """From a kernel's source to a Hexagon program that QEMU can run."""
 
-import tempfile
+from contextlib import closing
 from functools import cache
 from importlib import resources
 from pathlib import Path
@@ -9,6 +9,7 @@ from compiler.codegen import Generated
 from compiler.codegen.hexagon import HVX_FLAGS
 from tuner.building.cache import cached_binary
 from tuner.building.toolchain import FLAGS, ZIG, in_folder, run_build
+from tuner.processes.nursery import Nursery
 
 _TARGET = ("--target=hexagon-unknown-linux-musl", "-G0", "-fno-pic", "-ffreestanding", "-nostdinc")
 # QEMU 7.2 gives a load the old value if a store in its packet is meant to come first.
@@ -36,9 +37,9 @@ def _object(name: str) -> bytes:
     command = [*_CLANG, "-mcpu=hexagonv66", "-ffp-contract=off", "-c", "part.c"]
 
     def build() -> bytes:
-        with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
-            Path(folder, "part.c").write_text(source, encoding="utf-8")
-            run_build(in_folder(Path(folder), [command]))
-            return Path(folder, "part.o").read_bytes()
+        with closing(Nursery()) as nursery:
+            (nursery.folder / "part.c").write_text(source, encoding="utf-8")
+            run_build(in_folder(nursery.folder, [command]), nursery)
+            return (nursery.folder / "part.o").read_bytes()
 
     return cached_binary(f"hexagon-{name}", [source, command], build)

@@ -1,24 +1,14 @@
 import pytest
 
 from compiler.machine import AVX2, AVX512, NEON, SSE2
-from tuner.targets.cpu.host import (
-    _darwin_caches,
-    _darwin_flags,
-    _fields,
-    _linux_caches,
-    cpu_name,
-    describe,
-    host_machine,
-)
+from tuner.targets.cpu import host
+from tuner.targets.cpu.host import _darwin_caches, _fields, _linux_caches, cpu_name, describe, host_machine
 
 HASWELL = "sse2 avx avx2 fma f16c"
 SKYLAKE = f"{HASWELL} avx512f avx512bw avx512dq avx512vl"
 APPLE_M2 = """\
 hw.cachelinesize: 128
 hw.l1dcachesize: 65536
-hw.optional.arm.FEAT_DotProd: 1
-hw.optional.arm.FEAT_I8MM: 1
-hw.optional.arm.FEAT_SME: 0
 hw.perflevel0.cpusperl2: 4
 hw.perflevel0.l1dcachesize: 131072
 hw.perflevel0.l2cachesize: 16777216
@@ -26,29 +16,29 @@ hw.perflevel0.l2cachesize: 16777216
 
 
 @pytest.mark.parametrize(
-    ("architecture", "flags", "base", "extras"),
+    ("flags", "base", "extras"),
     [
-        ("x86_64", "sse2 avx", SSE2, ()),
-        ("x86_64", f"{HASWELL} avx_vnni", AVX2, ("avxvnni",)),
-        ("x86_64", f"{HASWELL} avx512f", AVX2, ()),
-        ("x86_64", f"{SKYLAKE} avx512_vnni", AVX512, ("avx512vnni",)),
-        ("aarch64", "fp asimd asimddp", NEON, ("dotprod",)),
+        ("sse2 avx", SSE2, ()),
+        (f"{HASWELL} avxvnni", AVX2, ("avxvnni",)),
+        (f"{HASWELL} avx512f", AVX2, ()),
+        (f"{SKYLAKE} avx512vnni", AVX512, ("avx512vnni",)),
+        ("neon dotprod", NEON, ("dotprod",)),
     ],
 )
-def test_flags_choose_the_machine(architecture, flags, base, extras):
-    machine = describe(architecture, set(flags.split()), {"l2": 0})
+def test_flags_choose_the_machine(flags, base, extras):
+    machine = describe(set(flags.split()), {"l2": 0})
     assert machine.features == base.features + extras
     assert (machine.vector_bytes, machine.l2_bytes) == (base.vector_bytes, base.l2_bytes)
 
 
-def test_other_architectures_are_refused():
+def test_other_architectures_are_refused(monkeypatch):
+    monkeypatch.setattr(host, "architecture", lambda: "riscv64")
     with pytest.raises(RuntimeError, match="not riscv64"):
-        describe("riscv64", set(), {})
+        host_machine.__wrapped__()
 
 
 def test_macos_reports_its_faster_cores():
-    sysctl = _fields(APPLE_M2)
-    machine = describe("arm64", _darwin_flags(sysctl), _darwin_caches(sysctl))
+    machine = describe({"neon", "dotprod", "i8mm"}, _darwin_caches(_fields(APPLE_M2)))
     assert machine.architecture == "aarch64" and machine.features == ("neon", "dotprod", "i8mm")
     assert (machine.l1_bytes, machine.l2_bytes, machine.line_bytes) == (128 << 10, 4 << 20, 128)
 

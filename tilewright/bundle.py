@@ -54,7 +54,8 @@ class Bundle:
             try:
                 return _unpack(file)
             except _ZIP_ERRORS as error:
-                if isinstance(error, BundleError) or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+                # A bad offset in the zip gives EINVAL. Any other system error, such as a full disk, is not its fault.
+                if isinstance(error, BundleError) or getattr(error, "errno", None) not in (None, errno.EINVAL):
                     raise
                 raise BundleError(f"the bundle is damaged, or is not a bundle: {error}") from None
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import tempfile
 import tracemalloc
 import zipfile
 from pathlib import Path
@@ -95,6 +96,12 @@ def test_weights_that_cannot_be_mapped_are_copied(path, compression):
     model = tilewright.load(again)
     again.write_bytes(b"")
     assert is_right(model)
+
+
+def test_a_fault_of_the_temporary_folder_is_not_called_damage(content, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+    with pytest.raises(FileNotFoundError, match="missing"):
+        Bundle.read(content)
 
 
 def test_a_detached_bundle_is_joined_to_its_weights_again(path, content):

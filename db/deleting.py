@@ -1,15 +1,15 @@
 """Deleting jobs and kernels. It works on a full disk, in short transactions, and hands the space back."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import partial
 
 from sqlalchemy import ColumnElement, delete, exists, select, update
 from sqlalchemy.orm import Session
 
-from db import blobs, space
+from db import blobs, kernels, space
 from db.columns import Now
 from db.database import Database
-from db.tables import UNFINISHED, Job, Kernel, Trial
+from db.tables import UNFINISHED, Job, Kernel, Layer, Trial
 
 _JOBS_AT_ONCE = 50
 _TRIALS_AT_ONCE = 250
@@ -43,17 +43,23 @@ def delete_job(database: Database, job: Job) -> None:
 
 
 def delete_kernel(database: Database, kernel: Kernel) -> None:
-    """Delete a kernel, and its weights unless another shares them. Jobs that answered with it stay, with no kernel."""
+    """Delete a kernel or a model, with the weights and the layers' kernels that nothing else uses.
 
-    def remove(session: Session) -> None:
-        for job in session.scalars(select(Job).where(Job.state.in_(UNFINISHED), Job.key.is_not(None))):
-            if job.key == kernel.best_for or kernel.id in (part["kernel_id"] for part in job.parts or ()):
+    Jobs that answered with it stay, with no kernel. The layers go first, so deleting it again finishes an interrupted
+    deletion.
+    """
+
+    def step(session: Session) -> bool:
+        busy = session.scalars(select(Job).where(Job.state.in_(UNFINISHED), Job.key.is_not(None))).all()
+        for job in busy:
+            if job.key == kernel.best_for or kernel.id in job.part_ids:
                 raise InUse(f"job {job.id} is {job.state} and uses kernel {kernel.id}; cancel it first")
-        for column in (Job.kernel_id, Job.own_kernel_id):
-            session.execute(update(Job).where(column == kernel.id).values({column: None}))
-        session.execute(delete(Kernel).filter_by(id=kernel.id))
+        layers = _some_unshared_layers(session, kernel, busy)
+        _remove_kernels(session, layers or [kernel.id])
+        return bool(layers)
 
-    space.freeing(database, remove)
+    while space.freeing(database, step):
+        pass
     reclaim(database)
 
 
@@ -86,6 +92,21 @@ def _delete_some_kernels(session: Session, ids: Collection[int]) -> int:
     """A model's job stores a kernel for each of its parts, and another whenever it finds a better one."""
     some = select(Kernel.id).where(Kernel.job_id.in_(ids), _is_spare()).limit(_KERNELS_AT_ONCE)
     return session.connection().execute(delete(Kernel).where(Kernel.id.in_(session.scalars(some).all()))).rowcount
+
+
+def _some_unshared_layers(session: Session, model: Kernel, busy: Sequence[Job]) -> Sequence[int]:
+    """Kernels that were tuned for the model's layers, and that no other model and no unfinished job uses."""
+    in_use = {job.key for job in busy}.union(*(kernels.keys_of(session, job.part_ids) for job in busy))
+    is_shared = exists().where(Layer.key == Kernel.key, Layer.model_id != model.id)
+    query = select(Kernel.id).where(Kernel.key.in_(select(Layer.key).filter_by(model_id=model.id)))
+    query = query.where(Kernel.only_for_models, Kernel.key.not_in(in_use), ~is_shared)
+    return session.scalars(query.limit(_KERNELS_AT_ONCE)).all()
+
+
+def _remove_kernels(session: Session, ids: Collection[int]) -> None:
+    for column in (Job.kernel_id, Job.own_kernel_id):
+        session.execute(update(Job).where(column.in_(ids)).values({column: None}))
+    session.execute(delete(Kernel).where(Kernel.id.in_(ids)))
 
 
 def _is_spare() -> ColumnElement[bool]:

@@ -3,12 +3,12 @@
 The *incumbent* is the kernel that is a key's best now. Another replaces it only by beating it in a head-to-head timing.
 """
 
-from sqlalchemy import delete
+from sqlalchemy import delete, update
 from sqlalchemy.orm import Session
 
 from db import kernels
 from db.columns import Now
-from db.tables import UNFINISHED, Checkpoint, Job, Kernel, ModelFile, Search
+from db.tables import UNFINISHED, Checkpoint, Job, Kernel, Layer, ModelFile, Search
 
 _COPIED_FROM_JOB = ("device_kind", "device", "threads", "compiler_version")
 _COPIED_FROM_CHECKPOINT = ("cost", "schedule", "bundle", "weights_id")
@@ -64,6 +64,7 @@ def _store(
     columns = search.subject | {column: getattr(search.job, column) for column in _COPIED_FROM_JOB}
     columns |= {column: getattr(found, column) for column in _COPIED_FROM_CHECKPOINT}
     kernel = Kernel(**columns, key=search.key, job_id=search.job.id, baseline=search.job.baseline)
+    kernel.only_for_models = search.part is not None and (incumbent is None or incumbent.only_for_models)
     if incumbent and beat_incumbent:
         incumbent.best_for = None
         session.flush()
@@ -71,6 +72,8 @@ def _store(
         kernel.best_for = search.shared_key
     session.add(kernel)
     session.flush()
+    if search.part is None:
+        session.add_all(Layer(model_id=kernel.id, key=key) for key in kernels.keys_of(session, search.job.part_ids))
     return kernel
 
 
@@ -80,6 +83,8 @@ def _end(
     job.state, job.stopped, job.finished_at = state, stopped, Now()
     job.own_kernel_id = own.id if own else None
     job.kernel_id, job.best = (answer.id, answer.cost) if answer else (None, None)
+    if key := Search.of(job).shared_key:
+        session.execute(update(Kernel).filter_by(best_for=key, only_for_models=True).values(only_for_models=False))
     session.execute(delete(Checkpoint).filter_by(job_id=job.id))
     forget_model_files(session, job)
     session.flush()

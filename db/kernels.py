@@ -1,5 +1,7 @@
 """Finding stored kernels."""
 
+from collections.abc import Collection
+
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
@@ -9,6 +11,10 @@ from db.tables import Kernel, Search
 
 def best_for(session: Session, key: str | None) -> Kernel | None:
     return session.scalar(select(Kernel).where(Kernel.best_for == key)) if key else None
+
+
+def keys_of(session: Session, ids: Collection[int]) -> set[str]:
+    return set(session.scalars(select(Kernel.key).where(Kernel.id.in_(ids))))
 
 
 def find(session: Session, window: Slice, best: bool | None = None, **filters: object) -> Rows[Kernel]:

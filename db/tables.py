@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import BigInteger, Double, ForeignKey, Index, LargeBinary, MetaData, UniqueConstraint, select
+from sqlalchemy import BigInteger, Double, ForeignKey, Index, LargeBinary, MetaData, UniqueConstraint, false, select
 from sqlalchemy.orm import DeclarativeBase, Mapped, column_property, mapped_column
 
 from db.columns import AnyText, Document, Identifier, Now
@@ -106,6 +106,11 @@ class Job(Subject, Numbered):
     def searches(self) -> bool:
         return self.schedule is None and self.max_trials > 0
 
+    @property
+    def part_ids(self) -> list[int]:
+        """The kernels that a model's job has chosen so far."""
+        return [part["kernel_id"] for part in self.parts or () if part["kernel_id"]]
+
 
 @dataclass(frozen=True)
 class Search:
@@ -202,6 +207,17 @@ class Kernel(Subject, Numbered):
     weights_id: Mapped[int | None] = mapped_column(
         Identifier, ForeignKey("blobs.id"), index=True, deferred=True, sort_order=2
     )
+    # Whether it was tuned as a model's layer, and no job has asked for its key alone. If so it goes with its models.
+    only_for_models: Mapped[bool] = mapped_column(server_default=false(), deferred=True, sort_order=3)
+
+
+class Layer(Base):
+    """The key of one of a stored model's kernels. The model's bundle has its own copy of that kernel's code."""
+
+    __tablename__ = "layers"
+
+    model_id: Mapped[int] = mapped_column(Identifier, ForeignKey("kernels.id", ondelete="CASCADE"), primary_key=True)
+    key: Mapped[str] = mapped_column(primary_key=True, index=True)
 
 
 class Blob(Numbered):

@@ -71,7 +71,7 @@ class Kernels:
         return views.kernel(self._row(id))
 
     def delete_kernel(self, id: str) -> None:
-        """Delete a kernel or a model, and its weights unless another model shares them."""
+        """Delete a kernel or a model, with the weights and the layers' kernels that nothing else uses."""
         deleting.delete_kernel(self.service.database, self._row(id))
 
     def get_schedule(self, id: str) -> Steps:

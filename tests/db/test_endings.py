@@ -1,8 +1,8 @@
 from concurrent.futures import ThreadPoolExecutor
 
-from db import deleting, jobs, kernels, tables
+from db import deleting, endings, jobs, kernels, leases, tables
 from db.paging import Slice
-from tests.db.acts import add, begin, cancel, finish, get, measure, tuned
+from tests.db.acts import add, begin, cancel, finish, found, get, measure, tuned
 from tests.service.seeding import STEPS
 
 
@@ -71,3 +71,49 @@ def test_deleting_jobs_keeps_best_kernels_and_those_in_use(database):
     assert stored(database) == [last.kernel_id]
     assert get(database, last.kernel_id, tables.Kernel).existing_job_id is None
     assert add(database).id > last.id
+
+
+def begin_model(database, number, *sizes):
+    """A running job that has tuned a layer of each size, and beaten whatever was stored for it."""
+    lease = begin(database, number, kind="model")
+    with database.write(exclusive=True) as session:
+        job, parts = leases.hold(session, lease), []
+        for part, size in enumerate(sizes):
+            subject = tables.Search.of(job).subject | {"kind": "operator"}
+            search = tables.Search(job, subject, f"{size}-{job.device_kind}", part)
+            incumbent = endings.incumbent_of(session, search)
+            endings.offer(session, search, found(1.0), incumbent and incumbent.id)
+            parts.append({"kernel_id": endings.incumbent_of(session, search).id})
+        job.parts = parts
+    return lease
+
+
+def delete_model(database, job):
+    """Give the sizes that the remaining kernels' keys stand for."""
+    deleting.delete_kernel(database, get(database, job.kernel_id, tables.Kernel))
+    return sorted({int(get(database, id, tables.Kernel).key.partition("-")[0]) for id in stored(database)})
+
+
+def test_a_layers_kernels_go_with_its_last_model(database):
+    first = finish(database, begin_model(database, 1001, *range(1, 61)), 1.0)
+    second = finish(database, begin_model(database, 1002, 2, 70), 1.0)
+    deleting.prune(database, 0)
+    assert delete_model(database, first) == [2, 70, 1002]
+    assert delete_model(database, second) == []
+
+
+def test_a_layer_that_a_job_asked_for_by_itself_outlives_its_model(database):
+    tuned(database, 2.0, size=1)
+    model = finish(database, begin_model(database, 1001, 1, 2, 3, 4), 1.0)
+    tuned(database, 2.0, won=False, size=2)
+    tuned(database, 2.0, won=False, size=3, max_trials=0)
+    deleting.prune(database, 0)
+    assert delete_model(database, model) == [1, 2, 3]
+
+
+def test_a_layer_that_an_unfinished_job_uses_outlives_its_model(database):
+    model = finish(database, begin_model(database, 1001, 1, 2, 3), 1.0)
+    begin(database, 1)
+    lease = begin_model(database, 1002, 2)
+    assert delete_model(database, model) == [1, 2]
+    assert delete_model(database, finish(database, lease, 1.0)) == [1]

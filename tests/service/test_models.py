@@ -206,6 +206,8 @@ def test_local_tuning_stores_weights_once_and_deleting_frees_them(tmp_path):
     with local_client(Settings(home=home), runs_jobs=False) as client:
         [stored] = [kernel.id for kernel in client.items("kernels") if kernel.kind == "model"]
     assert size_after("kernels", "delete", stored) < 0.3 * weights
+    with local_client(Settings(home=home), runs_jobs=False) as client:
+        assert not list(client.items("kernels"))
 
 
 def test_an_upload_to_a_full_disk_is_refused_and_cancelling_makes_room():

@@ -4,7 +4,6 @@ Even a deletion has to write something first. So the database keeps a reserve, a
 discards when a deletion meets a full disk. No new job or blob is accepted until the reserve is back.
 """
 
-import errno
 import os
 import secrets
 import shutil
@@ -16,7 +15,7 @@ from typing import Any, TypeVar
 from sqlalchemy import text
 from sqlalchemy.orm import Session
 
-from db.database import Database, DiskFull
+from db.database import Database, DiskFull, is_disk_full
 
 RESERVE_BYTES = 4 << 20  # covers SQLite's write-ahead log and one step of deleting
 
@@ -143,7 +142,7 @@ def _fill_reserve_file(path: Path) -> None:
             while file.tell() < RESERVE_BYTES:
                 file.write(os.urandom(RESERVE_BYTES - file.tell()))
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        if not is_disk_full(error):
             raise
         raise DiskFull(f"the database's disk is full ({error.strerror})") from error
 

@@ -1,10 +1,12 @@
 """A client that needs no server. It calls the service's operations directly, on this machine's database."""
 
 import json
+import re
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Literal
 
@@ -17,6 +19,7 @@ from service.operations.catalog import Catalog
 from service.operations.jobs import Jobs
 from service.operations.kernels import Kernels
 from service.operations.service import EXPECTED_ERRORS, Service, as_refusal, open_service
+from service.operations.table import routes
 from service.schemas import Job, JobRequest, ModelRequest
 from service.scratch import scratch_folder, write_file
 from service.settings import Settings
@@ -41,7 +44,8 @@ class LocalClient(Client):
     """It has every method of `Client`, and replaces only the three that speak HTTP."""
 
     def __init__(self, service: Service) -> None:
-        self._jobs, self._kernels, self._catalog = Jobs(service), Kernels(service), Catalog(service)
+        self._jobs, self._kernels = Jobs(service), Kernels(service)
+        self._routes = list(chain(*routes(self._jobs, self._kernels, Catalog(service)).values()))
         self._ending = threading.Event()
         service.listeners.append(self._ending.set)
 
@@ -52,8 +56,12 @@ class LocalClient(Client):
         self, method: str, path: str, query: Query = None, body: object = None, key: str | None = None, wait: float = 0
     ) -> Record:
         with _as_service_errors():
-            operation, arguments = self._operation(method, path, body, key)
-            return _record(validate_call(operation)(*arguments, **query) if query else operation(*arguments))
+            operation, arguments = self._operation(method, path)
+            if body is not None:
+                arguments["request"] = JobRequest.model_validate(body)
+            if key:
+                arguments["idempotency_key"] = key
+            return _record(validate_call(operation)(**arguments, **query or {}))
 
     def _upload(self, upload: ModelUpload, key: str | None) -> Record:
         with _as_service_errors(), scratch_folder() as folder:
@@ -68,42 +76,16 @@ class LocalClient(Client):
             else:
                 yield from self._kernels.download(kernel_id).chunks
 
-    def _operation(
-        self, method: str, path: str, body: object, key: str | None
-    ) -> tuple[Callable[..., BaseModel | None], Sequence[object]]:
-        jobs, kernels, catalog = self._jobs, self._kernels, self._catalog
-        match method, *path.split("/"):
-            case "POST", "jobs":
-                return jobs.submit_job, [JobRequest.model_validate(body), key]
-            case "POST", "jobs", "prune":
-                return jobs.prune_jobs, []
-            case "POST", "jobs", id, "cancel":
-                return jobs.cancel_job, [id]
-            case "POST", "kernels", "lookup":
-                return kernels.lookup_kernel, [JobRequest.model_validate(body)]
-            case "GET", "jobs", id, "trials":
-                return jobs.list_trials, [id]
-            case "GET", "jobs", id:
-                return self._wait_for_job, [id]
-            case "GET", "kernels", id:
-                return kernels.get_kernel, [id]
-            case "DELETE", "jobs", id:
-                return jobs.delete_job, [id]
-            case "DELETE", "kernels", id:
-                return kernels.delete_kernel, [id]
-        lists: dict[str, Callable[..., BaseModel]] = {
-            "jobs": jobs.list_jobs,
-            "kernels": kernels.list_kernels,
-            "history": catalog.list_history,
-            "operators": catalog.list_operators,
-            "targets": catalog.list_targets,
-            "workers": catalog.list_workers,
-        }
-        if path not in lists:
-            raise Refusal(404, f"there is no list of {path:.40}")
-        return lists[path], []
+    def _operation(self, method: str, path: str) -> tuple[Callable[..., BaseModel | None], dict[str, object]]:
+        """The operation at a path, and the arguments that the path gives it."""
+        for route in self._routes:
+            pattern = re.sub(r"{(\w+)}", r"(?P<\1>[^/]*)", route.path)
+            if route.method == method and (found := re.fullmatch(pattern, f"/{path}")):
+                operation = self._wait_for_job if route.operation == self._jobs.get_job else route.operation
+                return operation, dict(found.groupdict())
+        raise Refusal(404, f"there is nothing at {path:.40}")
 
-    def _wait_for_job(self, id: str, wait: float) -> Job:
+    def _wait_for_job(self, id: str, wait: float = 0) -> Job:
         deadline = time.monotonic() + wait
         while True:
             self._ending.clear()

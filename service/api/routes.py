@@ -1,9 +1,9 @@
-"""The routes under /v1. Most are an operation as it stands; the others add what only HTTP has, such as headers."""
+"""Serving the operations under /v1. Most are served as they stand; the others gain what only HTTP has, like headers."""
 
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import Executor
-from functools import partial, wraps
+from functools import wraps
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Query, Request, Response
@@ -16,6 +16,7 @@ from service.operations.catalog import Catalog
 from service.operations.jobs import Jobs
 from service.operations.kernels import Kernels
 from service.operations.service import Service
+from service.operations.table import routes
 from service.schemas import Job, JobRequest
 
 IdempotencyKey = Annotated[str | None, Header(min_length=1, max_length=255)]
@@ -67,39 +68,18 @@ def make_router(service: Service, waiters: Waiters, slow_threads: Executor) -> A
         disposition = f'attachment; filename="{download.filename}"'
         return ZipResponse(download.chunks, headers={"Content-Disposition": disposition})
 
+    adapted: dict[Callable[..., Any], dict[str, Any]] = {
+        jobs.submit_job: {"endpoint": submit_job, "status_code": 202},
+        jobs.submit_model: {"endpoint": submit_model, "status_code": 202, "openapi_extra": uploads.OPENAPI},
+        jobs.get_job: {"endpoint": get_job},
+        kernels.get_loops: {"response_class": PlainTextResponse},
+        kernels.get_source: {"response_class": PlainTextResponse},
+        kernels.download: {"endpoint": get_bundle, "response_class": ZipResponse},
+    }
     router = APIRouter(prefix="/v1")
-
-    def add(tag: str, method: str, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
-        router.add_api_route(path, endpoint, methods=[method], tags=[tag], **options)
-
-    route = partial(add, "jobs")
-    route("POST", "/jobs", submit_job, status_code=202)
-    route("POST", "/models", submit_model, status_code=202, openapi_extra={"requestBody": uploads.BODY_SCHEMA})
-    route("GET", "/jobs", jobs.list_jobs)
-    route("POST", "/jobs/prune", slow(jobs.prune_jobs))
-    route("GET", "/jobs/{id}", get_job)
-    route("POST", "/jobs/{id}/cancel", jobs.cancel_job)
-    route("DELETE", "/jobs/{id}", slow(jobs.delete_job), status_code=204)
-    route("GET", "/jobs/{id}/trials", jobs.list_trials)
-    route("GET", "/jobs/{id}/trials/{number}", jobs.get_trial)
-    route("GET", "/jobs/{id}/series", jobs.get_series)
-
-    route = partial(add, "kernels")
-    route("GET", "/kernels", kernels.list_kernels)
-    route("POST", "/kernels/lookup", slow(kernels.lookup_kernel))
-    route("GET", "/kernels/{id}", kernels.get_kernel)
-    route("DELETE", "/kernels/{id}", slow(kernels.delete_kernel), status_code=204)
-    route("GET", "/kernels/{id}/schedule", kernels.get_schedule)
-    route("GET", "/kernels/{id}/loops", slow(kernels.get_loops), response_class=PlainTextResponse)
-    route("GET", "/kernels/{id}/source", kernels.get_source, response_class=PlainTextResponse)
-    route("GET", "/kernels/{id}/manifest", kernels.get_manifest)
-    route("GET", "/kernels/{id}/bundle", get_bundle, response_class=ZipResponse)
-
-    route = partial(add, "catalog")
-    route("POST", "/check", slow(catalog.check_job))
-    route("GET", "/history", catalog.list_history)
-    route("GET", "/operators", slow(catalog.list_operators))
-    route("GET", "/targets", catalog.list_targets)
-    route("GET", "/workers", catalog.list_workers)
-    route("GET", "/limits", catalog.get_limits)
+    for tag, listed in routes(jobs, kernels, catalog).items():
+        for method, path, operation, is_slow in listed:
+            plain: dict[str, Any] = {"endpoint": slow(operation) if is_slow else operation}
+            plain["status_code"] = 204 if method == "DELETE" else 200
+            router.add_api_route(path, methods=[method], tags=[tag], **plain | adapted.get(operation, {}))
     return router

@@ -1,9 +1,8 @@
 """Receiving a model's multipart form. Its files go straight to a scratch folder, and are never whole in memory."""
 
 import asyncio
-import errno
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing
+from contextlib import ExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
@@ -14,6 +13,7 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.requests import ClientDisconnect
 
+from db.database import is_disk_full
 from service.errors import Refusal, explain
 from service.jobs.submission import check_model_size
 from service.schemas import ModelRequest
@@ -26,7 +26,7 @@ MAX_DATA_FILES = 4096
 _FILE = {"type": "string", "format": "binary"}
 _PARTS = {"model": _FILE, "data": {"type": "array", "items": _FILE}, "options": ModelRequest.model_json_schema()}
 _FORM = {"type": "object", "required": ["model"], "properties": _PARTS}
-BODY_SCHEMA = {"required": True, "content": {"multipart/form-data": {"schema": _FORM}}}
+OPENAPI = {"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": _FORM}}}}
 
 _MAX_HEADER_BYTES = 8192
 _USAGE = (
@@ -49,15 +49,16 @@ async def received(request: Request, settings: Settings) -> AsyncIterator[ModelF
     media_type, parameters = parse_options_header(request.headers.get("content-type"))
     if media_type.lower() != b"multipart/form-data" or not parameters.get(b"boundary"):
         raise Refusal(422, _USAGE)
-    with scratch_folder() as folder:
+    with ExitStack() as stack:
         try:
+            folder = stack.enter_context(scratch_folder())
             with closing(_Receiver(parameters[b"boundary"], folder, settings)) as receiver:
                 async for chunk in request.stream():
                     await asyncio.to_thread(receiver.parser.write, chunk)
         except (FormParserError, ClientDisconnect):
             raise Refusal(400, "the multipart form is damaged or cut short") from None
         except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            if not is_disk_full(error):
                 raise
             raise Refusal(507, "the disk of the server's temporary folder is full") from None
         yield receiver.form()

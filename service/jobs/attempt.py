@@ -3,7 +3,6 @@
 A job has more than one attempt if its search process or its server dies. Each goes on from what the last committed.
 """
 
-import errno
 import logging
 import threading
 import time
@@ -16,7 +15,7 @@ from sqlalchemy.orm import Session
 import compiler
 from compiler.errors import DefinitionError, ModelError, ScheduleError
 from db import endings, leases, tables
-from db.database import Database, StorageError, Unreachable
+from db.database import Database, StorageError, Unreachable, is_disk_full
 from db.leases import Lease, LeaseLost
 from service.jobs import conversions
 from tuner.records import Cost, Outcome
@@ -129,7 +128,7 @@ def attempt_job(database: Database, lease: Lease, run: Callable[[Attempt], None]
     except (DefinitionError, ModelError, ScheduleError, StorageError) as error:
         return str(error)
     except Exception as error:
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        if is_disk_full(error):
             return f"the disk is full ({error})"
         log.exception("search failed", extra={"job": lease.job_id})
         return f"a fault in the search: {error!r}"

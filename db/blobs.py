@@ -8,6 +8,7 @@ A blob stays for as long as a row refers to it or a writer has a pin on it. Pins
 leaves behind is collected in the end.
 """
 
+import hashlib
 import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -132,10 +133,14 @@ class _Writer:
             session.flush()
             self._pin(session, blob.id)
             (table := _chunks(blob.id)).create(session.connection())
+        digest = hashlib.sha256()
         with file.path.open("rb") as source:
             for number, content in enumerate(iter(partial(source.read, CHUNK_BYTES), b"")):
+                digest.update(content)
                 with self._writing() as session:
                     session.execute(insert(table), {"number": number, "content": content})
+        if digest.hexdigest() != file.sha256:
+            raise StorageError(f"{file.path} changed while it was being stored")
         with self._writing(exclusive=True) as session:
             if stored := self._pin_if_stored(session, file):  # another writer of the same content finished first
                 return stored

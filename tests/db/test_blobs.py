@@ -65,6 +65,14 @@ def test_a_failed_writer_leaves_nothing(database, tmp_path):
     assert counts(database) == (0, 0)
 
 
+def test_a_file_that_changed_is_not_stored_under_its_old_hash(database, tmp_path):
+    file = random_file(tmp_path, 0)
+    file.path.write_bytes(bytes(file.size))
+    with pytest.raises(StorageError, match="changed while"), blobs.storing(database, [file]):
+        pass
+    assert counts(database) == (0, 0)
+
+
 def test_a_silent_writer_keeps_its_blob_only_until_its_pin_expires(database, tmp_path):
     with blobs.storing(database, [random_file(tmp_path, 0)]) as blob_ids:
         assert not blobs.collect(database) and counts(database) == (1, 1)

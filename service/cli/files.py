@@ -31,7 +31,10 @@ def read_json(text: str, place: object) -> Any:
 
 def check_writable(path: Path) -> None:
     """Call this before the work, so that a slip in a path does not come to light only after it."""
-    if path.is_dir() or not path.parent.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+    is_device = path.exists() and not path.is_file()
+    folder = path.resolve().parent  # a file is replaced by renaming another onto it, which changes its folder
+    has_place = is_device or (folder.is_dir() and os.access(folder, os.W_OK))
+    if path.is_dir() or not has_place or (path.exists() and not os.access(path, os.W_OK)):
         raise Refusal(422, f"cannot write {path}: it must be a file in a folder that exists and is writable")
 
 

@@ -63,6 +63,13 @@ def test_imported_records_are_measured_afresh_and_can_be_exported_again(cli, ser
     assert exported.pop("origin")["cost"] > record.pop("origin")["cost"] and exported == record
 
 
+def test_a_writable_file_in_a_read_only_folder_is_refused_before_the_work(cli, monkeypatch):
+    Path("k.zip").touch()
+    monkeypatch.setattr("os.access", lambda path, mode: Path(path) != Path.cwd())  # root may write anywhere
+    assert "cannot write k.zip" in cli("tune matmul --out k.zip", status=1)
+    assert "exported 0" in cli("export /dev/null")
+
+
 def test_ctrl_c_keeps_the_best_so_far_with_no_server(cli, tmp_path):
     command = [*COMMAND, "tune", "matmul", "--seconds", "600", "--out", "k.zip", "--json"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}

@@ -1,6 +1,7 @@
 """Models through a real server and the real tuner."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -147,6 +148,8 @@ def test_external_data_is_found_beside_the_model_and_uploaded(server, external, 
     command = ["tune", str(external), "-p", "batch=3", "--trials", "0", "--out", str(out), "--server", server.url]
     assert main(command) == 0
     assert_runs(out, classifier(32))
+    with out.open("rb") as held:  # as a loaded model holds it, with its weights mapped
+        assert main(command) == 0 and not os.path.samestat(os.fstat(held.fileno()), out.stat())
 
     next((external.parent / "sub").iterdir()).unlink()
     assert main(command) == 1 and "external weights cannot be read" in capsys.readouterr().err

@@ -3,7 +3,16 @@
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, WithJsonSchema, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    WithJsonSchema,
+    computed_field,
+    model_validator,
+)
 from pydantic_core import PydanticCustomError
 
 from compiler.ir import program
@@ -172,11 +181,21 @@ class Part(BaseModel):
     seconds: float
 
 
-class Job(Subject):
+class Placed(BaseModel):
+    """What runs on a target."""
+
+    target: str
+
+    @computed_field(description="Whether `threads` matters on this target.")  # type: ignore[prop-decorator]
+    @property
+    def has_thread_pool(self) -> bool:
+        return TARGETS[self.target].has_thread_pool
+
+
+class Job(Subject, Placed):
     id: Id
     state: State
     request: dict[str, Any] = Field(description="As it was submitted. Post it again to tune further.")
-    target: str
     device: Device | None
     threads: int | None
     rewrites: bool
@@ -239,14 +258,13 @@ class Roofline(BaseModel):
     share: float = Field(description="Its speed over the attainable speed. It can pass 1 if data stays in cache.")
 
 
-class Kernel(Subject, Cost):
+class Kernel(Subject, Placed, Cost):
     id: Id
     job_id: Id | None
     key: str
     is_best: bool = Field(description="Whether lookup gives this kernel for its key.")
     definition: str
     schedule: Steps
-    target: str
     device: Device
     threads: int
     rewrites: bool

@@ -5,8 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from compiler.targets import TARGETS
-
 
 def cost(value: float | None, unit: str | None) -> str:
     if value is None:
@@ -34,7 +32,7 @@ def shapes(record: Mapping[str, Any]) -> str:
 
 
 def has_threads(kernel: Mapping[str, Any]) -> bool:
-    return kernel["target"] in TARGETS and TARGETS[kernel["target"]].has_thread_pool  # a newer server may have more
+    return bool(kernel.get("has_thread_pool", True))  # an older server does not say
 
 
 def print_json(value: object) -> None:

@@ -31,6 +31,7 @@ class Catalog:
         return paged_list(self.service.analysts.recall(definitions.library), page_size, page_token)
 
     def list_targets(self, page_size: PageSize = PAGE_SIZE, page_token: PageToken = "") -> Page[Target]:
+        """The default target comes first."""
         online, listed = self.service.online_workers(), []
         for name, target in TARGETS.items():
             reason = availability.unavailable(online, name, lacking=self.service.missing.get(name))

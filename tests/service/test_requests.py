@@ -2,12 +2,16 @@
 
 import json
 import logging
+import time
+from multiprocessing.connection import Connection
 
 import pytest
 
 from db import tokens
 from db.database import Database
 from service import logs
+from service.schemas import DEFAULT_TARGET
+from tests.compiler.onnx.samples import classifier
 from tests.postgres import free_port
 from tests.service.application import application
 from tests.service.scripted import request
@@ -100,6 +104,7 @@ def test_the_library_and_targets_are_listed(http):
     listed = {operator["name"]: operator["params"] for operator in first["items"] + rest["items"]}
     assert len(listed) == 20 + len(rest["items"]) and listed["matmul"] == {"M": 256, "K": 256, "N": 256}
     reasons = {target["name"]: target["reason"] for target in http.get("/v1/targets").json()["items"]}
+    assert next(iter(reasons)) == DEFAULT_TARGET
     assert (reasons["cpu"], reasons["rocm"]) == ("no worker has a cpu device", "no worker has a rocm device")
 
 
@@ -116,6 +121,7 @@ def test_too_large_a_body_is_refused_however_it_is_sent(http):
 def test_jobs_wait_for_a_worker_up_to_the_queues_limit(http):
     jobs = [http.post("/v1/jobs", json=request(target=target)).json() for target in ("cpu", "cpu", "cuda")]
     assert [(job["state"], job["trials"], job["seconds"]) for job in jobs] == [("queued", 50, 30)] * 3
+    assert [job["has_thread_pool"] for job in jobs] == [True, True, False]
     assert "cpu worker" in jobs[0]["waiting_for"] and "cuda worker" in jobs[2]["waiting_for"]
     assert refused(reply := http.post("/v1/jobs", json=request()), 429) and reply.headers["retry-after"]
     metrics = http.get("/metrics").text
@@ -168,6 +174,28 @@ def test_tokens_give_access_until_they_are_revoked(tmp_path):
 def test_a_server_off_loopback_stays_closed_with_no_tokens_left(tmp_path):
     with application(tmp_path, host="team.example") as http:  # nothing listens
         assert http.get("/v1/jobs").headers["www-authenticate"] == "Bearer"
+
+
+def test_an_analysis_may_take_any_time(tmp_path, monkeypatch):
+    """Each wait for the compiler's process seems to last an hour, and the first hundred end with no answer."""
+    hours, poll, clocks = 0, Connection.poll, {name: getattr(time, name) for name in ("monotonic", "time")}
+
+    def slow_poll(connection, timeout=0.0):
+        nonlocal hours
+        hours += 1
+        return hours > silent_until and poll(connection, timeout)
+
+    with application(tmp_path) as http, monkeypatch.context() as patch:
+        patch.setattr(Connection, "poll", slow_poll)
+        for name, clock in clocks.items():
+            patch.setattr(time, name, lambda clock=clock: clock() + 3600 * hours)
+        model = {"model": ("net.onnx", classifier().SerializeToString())}
+        for path, sent in {
+            "/v1/jobs": {"json": request()},
+            "/v1/models": {"files": model, "data": {"options": '{"params": {"batch": 3}}'}},
+        }.items():
+            silent_until = hours + 100
+            assert http.post(path, **sent).status_code == 202 and hours > silent_until
 
 
 def test_a_database_that_is_down_is_a_503(tmp_path):

@@ -13,7 +13,6 @@ const BLANK = {
 `,
   einsum: "ik,kj->ij",
   params: { operator: "", source: "M=256, N=256, K=256", einsum: "i=256, j=256, k=256" },
-  target: "cpu",
   device: "",
   ...Object.fromEntries(NUMBERS.map((name) => [name, ""])),
   rewrites: true,

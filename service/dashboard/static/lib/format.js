@@ -79,8 +79,7 @@ export const params = (values) =>
 export const placement = (record) =>
   [record.device?.name ?? record.target, threads(record), !record.rewrites && "no rewrites"].filter(Boolean).join(" · ");
 
-/** Only a CPU has a choice of them. */
-export const threads = (record) => record.target === "cpu" && record.threads && plural(record.threads, "thread");
+export const threads = (record) => record.has_thread_pool && record.threads && plural(record.threads, "thread");
 
 /** A count of packets is exact. */
 export const spread = (cost) => (cost.unit === "packets" ? "exact" : `spread ${percent(cost.spread)}`);

@@ -32,7 +32,8 @@ export async function newJob(page) {
   const [operators, targets] = await Promise.all(catalog);
   const library = new Map(operators.items.map((operator) => [operator.name, operator]));
   const storageKey = `draft${location.search}`;
-  const draft = JSON.parse(sessionStorage.getItem(storageKey)) ?? draftOf(await startingPoint(page, library));
+  const saved = JSON.parse(sessionStorage.getItem(storageKey));
+  const draft = saved ?? draftOf({ target: targets[0].name, ...(await startingPoint(page, library)) });
   const [computation, devices, preview] = [h(".stack"), h("select", { name: "device" }), h("div")];
   const faults = Object.fromEntries(
     ["params", "steps", "other"].map((name) => [name, h("p.fault", { role: "alert" })]),

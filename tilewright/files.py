@@ -1,8 +1,10 @@
 """Writing a file so that nobody sees half of it."""
 
 import os
+import shutil
 import uuid
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -17,6 +19,8 @@ def replace_file(path: str | os.PathLike[str], chunks: Iterable[bytes | memoryvi
     draft = path.with_name(f".tilewright-{uuid.uuid4().hex}")
     try:
         with draft.open("xb") as file:
+            with suppress(OSError):  # there may be no old file, and some file systems have no modes
+                shutil.copymode(path, draft)
             file.writelines(chunks)
         draft.replace(path)
     except OSError as error:

@@ -77,6 +77,12 @@ def test_the_file_may_be_touched_replaced_or_deleted(path, content):
     assert is_right(model) and path.read_bytes() == content
 
 
+def test_a_private_bundle_stays_private_when_it_is_saved_again(path):
+    path.chmod(0o600)
+    tilewright.load(path).save(path)
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
 def test_writing_over_the_file_is_an_error_and_no_crash(path):
     model = tilewright.load(path)
     path.write_bytes(b"another model")

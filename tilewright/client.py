@@ -156,7 +156,7 @@ class Client:
         self._call("DELETE", f"jobs/{_id(job)}", wait=_LONG_SECONDS)
 
     def delete_kernel(self, kernel: Record | str) -> None:
-        """Delete a kernel or a model, and its weights unless another model shares them."""
+        """Delete a kernel, or a model with the weights and the layers that nothing else uses."""
         self._call("DELETE", f"kernels/{_id(kernel)}", wait=_LONG_SECONDS)
 
     def prune(self, older_than_days: float) -> int:

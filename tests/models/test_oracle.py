@@ -120,6 +120,22 @@ def test_inputs_are_found_that_stay_inside_a_table_and_give_finite_outputs():
     assert np.isfinite(expected.outputs["y"]).any() and not expected.inputs["i"].any()
 
 
+@pytest.mark.parametrize(
+    "weights", [[-1] * 9, [1] * 9, [-4, -3, -2, -1, -1, 1, 1, 1, 1], [4, 3, 2, 1, 1, -1, -1, -1, -1]]
+)
+def test_inputs_are_found_whichever_sign_a_logarithm_needs(weights):
+    model = written("net (float[1, 9] x) => (float[1] y) { a = MatMul(x, w)  y = Log(a) }", w=np.float32(weights))
+    assert failure(model) is None
+
+
+def test_a_log_softmax_near_0_may_round_to_0_as_in_pytorch():
+    model = written("net (float[3] x) => (float[3] y) { a = LogSoftmax(x)  y = Sign(a) }")
+    reference, x = Reference(OnnxModel(model), {}), np.float32([0, 25, 1])
+    assert loaded(model)(x)["y"].tolist() == [-1, 0, -1]
+    assert reference.mismatch(reference.expect({"x": x}), [np.float32([-1, 0, -1])]) is None
+    assert reference.mismatch(reference.expect({"x": x}), [np.float32([0, 0, -1])])
+
+
 def test_an_output_that_is_nan_whatever_the_inputs_does_not_stop_the_check():
     assert (
         failure(written("net (float[9] x) => (float[9] y, float[1] z) { y = Exp(x)  z = Log(m) }", m=np.float32([-1])))

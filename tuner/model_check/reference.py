@@ -21,12 +21,16 @@ _NUDGE = 2.0**-16
 _NUDGES = [(seed, sign) for seed in range(3) for sign in (1, -1)]
 _MOSTLY = 0.5
 _Draw = Callable[[np.random.Generator, tuple[int, ...]], Array]
+# Tried in order. The later ones are for models with a narrow domain, such as the logarithm of a weighted sum.
 _FLOAT_DRAWS: list[_Draw] = [
     lambda rng, shape: rng.standard_normal(shape),
     lambda rng, shape: rng.uniform(0.1, 1, shape),
     lambda rng, shape: rng.integers(1, 4, shape),
     lambda rng, shape: rng.uniform(1, 3, shape),
     lambda rng, shape: rng.uniform(10, 30, shape),
+    lambda rng, shape: rng.uniform(-1, -0.1, shape),
+    lambda rng, shape: rng.uniform(-30, -10, shape),
+    *[lambda rng, shape: rng.standard_normal(shape)] * 6,
 ]
 _NEXT_STEPS = (
     "No bundle was made. This is a fault in Tilewright or in ONNX Runtime, so please report it with this message. "

@@ -172,7 +172,7 @@ def test_products_and_convolutions_have_no_barrier():
     source, params = library("conv2d_bias_relu")
     program = parse(source, params)
     space, _ = space_and_model(program, KernelTask(source, params, threads=2), imagined_device(AVX2))
-    rules = space.design({}).options["0 rewrite"]
+    rules = space.design({}).questions["0 rewrite"].options
     assert len(rules) > 1
     for rule in rules:
         assert (

@@ -54,10 +54,10 @@ def link(
         )
         if (kernel, consts) not in packed:
             packed[kernel, consts] = packed_bytes
-            prepares += f"    {symbol}_prepare((const void *[]){{{consts or 0}}}, (char *)packed + {packed_bytes});\n"
+            prepares += _call(f"{symbol}_prepare", "const void *", consts or "0", f"(char *)packed + {packed_bytes}")
             packed_bytes += aligned(manifest["packed_bytes"])
         arguments, own = ", ".join(map(pointer, addresses)), f"(const char *)packed + {packed[kernel, consts]}"
-        runs += f"    {symbol}_run((void *[]){{{arguments}}}, {own}, scratch, parallel_for);\n"
+        runs += _call(f"{symbol}_run", "void *", arguments, f"{own}, scratch, parallel_for")
 
     source = _SOURCE.format(
         architecture=machine.architecture,
@@ -89,3 +89,8 @@ def link(
         weights=WEIGHTS_FILE,
         **network.manifest(list(units)),
     )
+
+
+def _call(function: str, pointer_type: str, pointers: str, more_arguments: str) -> str:
+    """Each call has a block of its own, so that all the lists of pointers share one place on the stack."""
+    return f"    {{ {pointer_type}list[] = {{{pointers}}}; {function}(list, {more_arguments}); }}\n"

@@ -1,4 +1,4 @@
-"""A harness checks and times the kernels of one program. Each target has its own, and it runs in a child process."""
+"""A harness checks and times the candidates of one task. It runs in a child process."""
 
 import mmap
 from abc import ABC, abstractmethod
@@ -14,15 +14,31 @@ JUNK = 0xFF, 0x7B
 
 
 class Harness(ABC):
-    """`folder` keeps the program's samples."""
+    folder: Path  # keeps the expected results
+
+    @abstractmethod
+    def prepare(self, extra_roundings: int) -> None:
+        """Work out the expected results ahead of the trials that need them."""
+
+    @abstractmethod
+    def trial(self, bundle: bytes, extra_roundings: int, to_beat: float | None) -> Measurement:
+        """Check the kernel and then time it. The measurement lacks the bundle, which the caller has already."""
+
+    @abstractmethod
+    def round(self, bundle: bytes, budget: float) -> float:
+        """The cost of a checked kernel, from about `budget` seconds of calls in one round of a comparison."""
+
+
+class KernelHarness(Harness):
+    """Checks against samples of the program's inputs and outputs. Each target has a subclass."""
 
     def __init__(self, program: Program, folder: Path) -> None:
         self.program, self.folder = program, folder
         self._samples: dict[int, tuple[list[Sample], mmap.mmap]] = {}
 
     @classmethod
-    def for_task(cls, task: Task, folder: Path) -> object:
-        """What answers the runner's requests about the task. A target that can run whole models adds those."""
+    def for_task(cls, task: Task, folder: Path) -> Harness:
+        """A target that can run whole models overrides this, to give them a harness of their own."""
         assert isinstance(task, KernelTask)
         return cls(task.program(), folder)
 
@@ -43,13 +59,4 @@ class Harness(ABC):
             mapping.madvise(mmap.MADV_DONTNEED)
 
     def prepare(self, extra_roundings: int) -> None:
-        """Work out the samples ahead of the trials that need them."""
         self.samples(extra_roundings)
-
-    @abstractmethod
-    def trial(self, bundle: bytes, extra_roundings: int, to_beat: float | None) -> Measurement:
-        """Check the kernel and then time it. The measurement lacks the bundle, which the caller has already."""
-
-    @abstractmethod
-    def round(self, bundle: bytes, budget: float) -> float:
-        """The cost of a checked kernel, from about `budget` seconds of calls in one round of a comparison."""

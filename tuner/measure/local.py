@@ -19,7 +19,7 @@ from compiler.rewrites import extra_roundings_of
 from tilewright import available_cores
 from tuner.building.packaging import make_bundle
 from tuner.building.toolchain import BUILD_SECONDS, BuildError, run_build
-from tuner.measure.harness import Harness
+from tuner.measure.harness import KernelHarness
 from tuner.measure.processor_lock import processor_lock
 from tuner.measure.runner import Failure, Runner
 from tuner.measure.timing import summary
@@ -38,7 +38,7 @@ Build = tuple[bytes | Measurement, int]  # a bundle or why there is none, and th
 class LocalBench(ABC):
     """A `Bench` for one thread at a time. `compiler` is a command such as "gcc", and `folder` is a data folder."""
 
-    harness: type[Harness]
+    harness: type[KernelHarness]
 
     def __init__(self, compiler: str | None = None, folder: Path | None = None) -> None:
         self._compiler, self._folder = compiler, folder

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from tilewright import BundleError
 from tilewright.gpu.driver import DeviceError
 from tilewright.hexagon import SimulatorError
-from tuner.measure.harness import Harness
+from tuner.measure.harness import KernelHarness
 from tuner.measure.limits import become_expendable
 from tuner.processes.rpc import Child, ChildDied
 from tuner.processes.stopping import Stop
@@ -42,7 +42,7 @@ class Request(NamedTuple):
 class Runner:
     """The process starts when it is needed, and is replaced after anything goes wrong in it."""
 
-    def __init__(self, scratch: Path, harness: type[Harness]) -> None:
+    def __init__(self, scratch: Path, harness: type[KernelHarness]) -> None:
         self._scratch, self._harness, self._log = scratch, harness, scratch / "runner.log"
         self._child: Child | None = None
         self._requests = 0
@@ -91,7 +91,7 @@ class Runner:
 
 
 @contextmanager
-def run_kernels(kind: type[Harness]) -> Iterator[Callable[[Request], Any]]:
+def run_kernels(kind: type[KernelHarness]) -> Iterator[Callable[[Request], Any]]:
     """The entry of the child process. It keeps one harness, that of the latest task."""
     become_expendable()
     harness: Any = None

@@ -15,23 +15,23 @@ from tilewright.tensors import aligned_empty
 from tilewright.weights import Weights
 from tuner.measure import limits, timing
 from tuner.measure.guarded import GuardedTensor, guarded_input, guarded_run
-from tuner.measure.harness import JUNK
+from tuner.measure.harness import JUNK, Harness
 from tuner.model_check.reference import Expectation, Reference
 from tuner.records import Measurement, ModelTask, TrialState
 
 _TIMING_SECONDS = 1.0
 
 
-class ModelHarness:
-    """It has the methods of a `Harness`, but checks against the model's ONNX file in place of a program."""
+class ModelHarness(Harness):
+    """Checks against the model's ONNX file. Its tolerance is fixed, so `extra_roundings` plays no part."""
 
     def __init__(self, task: ModelTask, folder: Path) -> None:
         self._task, self.folder = task, folder
 
-    def prepare(self, _: int) -> None:
+    def prepare(self, extra_roundings: int) -> None:
         self._expected  # noqa: B018
 
-    def trial(self, bundle: bytes, _: int, __: float | None) -> Measurement:
+    def trial(self, bundle: bytes, extra_roundings: int, to_beat: float | None) -> Measurement:
         whole = Bundle.read(bundle)
         if fault := self._check(whole):
             return Measurement(TrialState.wrong, error=fault)

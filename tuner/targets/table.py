@@ -21,6 +21,7 @@ from tuner.targets.gpu.rules import GpuSpace
 from tuner.targets.gpu.toolchain import PLATFORMS
 from tuner.targets.hexagon.bench import SimulatorBench
 from tuner.targets.hexagon.cost_model import HexagonCostModel
+from tuner.targets.hexagon.device import UNIT
 from tuner.targets.hexagon.limits import why_too_large
 from tuner.targets.hexagon.rules import HexagonSpace
 
@@ -37,7 +38,7 @@ class Target:
 TARGETS = {
     "cpu": Target(CpuBench, CpuSpace, CpuCostModel),
     **{name: Target(partial(GpuBench, name), GpuSpace, GpuCostModel) for name in PLATFORMS},
-    "hexagon-sim": Target(SimulatorBench, HexagonSpace, HexagonCostModel, "packets", why_too_large),
+    "hexagon-sim": Target(SimulatorBench, HexagonSpace, HexagonCostModel, UNIT, why_too_large),
 }
 
 

@@ -11,7 +11,7 @@ from tilewright.entry import Entry
 from tilewright.tensors import Array, TensorSpec, aligned_empty
 from tuner.measure import limits, timing
 from tuner.measure.guarded import GuardedTensor, guarded_input, guarded_run
-from tuner.measure.harness import JUNK, Harness
+from tuner.measure.harness import JUNK, Harness, KernelHarness
 from tuner.records import Cost, Measurement, ModelTask, Task, TrialState
 from tuner.reference import Sample
 
@@ -20,7 +20,7 @@ T = TypeVar("T")
 _KEPT_BYTES = 128 << 20  # tensors larger than this in all get fresh buffers for each run, so only one set is alive
 
 
-class CpuHarness(Harness):
+class CpuHarness(KernelHarness):
     def __init__(self, program: Program, folder: Path) -> None:
         super().__init__(program, folder)
         self._longest_call = limits.seconds_for_a_call(program, None)
@@ -28,7 +28,7 @@ class CpuHarness(Harness):
         self._kept_for: tuple[TensorSpec, ...] = ()
 
     @classmethod
-    def for_task(cls, task: Task, folder: Path) -> object:
+    def for_task(cls, task: Task, folder: Path) -> Harness:
         if not isinstance(task, ModelTask):
             return super().for_task(task, folder)
         from tuner.model_check.harness import ModelHarness  # it needs the `onnx` extra

@@ -9,7 +9,7 @@ from tilewright.bundle import Bundle
 from tilewright.gpu.driver import DeviceError, DeviceObject
 from tilewright.gpu.launcher import Launcher
 from tuner.measure import limits, timing
-from tuner.measure.harness import JUNK, Harness
+from tuner.measure.harness import JUNK, KernelHarness
 from tuner.records import Cost, Measurement, TrialState
 from tuner.reference import Sample
 
@@ -19,7 +19,7 @@ _MOST_COPIES = 64
 _COMPILING_SECONDS = 60  # an OpenCL platform may finish its work at the first launch
 
 
-class GpuHarness(Harness):
+class GpuHarness(KernelHarness):
     def trial(self, bundle: bytes, extra_roundings: int, to_beat: float | None) -> Measurement:
         with limits.time_limit(_COMPILING_SECONDS):
             launcher = Launcher(Bundle.read(bundle))

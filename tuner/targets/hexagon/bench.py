@@ -14,7 +14,7 @@ from tuner.measure.processor_lock import processor_lock
 from tuner.measure.runner import Failure, Runner
 from tuner.processes.stopping import Stop, Stopped
 from tuner.records import Cost, Device, Measurement, Task
-from tuner.targets.hexagon.device import local_device
+from tuner.targets.hexagon.device import UNIT, local_device
 from tuner.targets.hexagon.harness import SimulatorHarness
 from tuner.targets.hexagon.toolchain import build_command
 
@@ -32,7 +32,7 @@ class SimulatorBench(LocalBench):
             for position, bundle in enumerate(bundles):
                 with suppress(Failure):
                     packets = self._runner.ask(task, self._sample_folder(task), "round", (bundle, 0), stop)
-                    costs[position] = Cost(packets, "packets")
+                    costs[position] = Cost(packets, UNIT)
         return costs
 
     def close(self) -> None:

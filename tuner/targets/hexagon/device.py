@@ -6,6 +6,7 @@ from compiler.machine import HEXAGON
 from tilewright.hexagon import HOW_TO_INSTALL, QEMU
 from tuner.records import Device, MissingDevice
 
+UNIT = "packets"
 SIMULATOR = Device("hexagon-sim", "hexagon-v66-qemu", "Hexagon v66 with 128-byte HVX, under QEMU", 1, HEXAGON, 0, 0)
 
 

@@ -4,13 +4,14 @@ import subprocess
 
 from tilewright.bundle import Bundle
 from tilewright.hexagon import Run, Simulator, SimulatorError
-from tuner.measure.harness import JUNK, Harness
+from tuner.measure.harness import JUNK, KernelHarness
 from tuner.records import Cost, Measurement, TrialState
 from tuner.reference import Sample
+from tuner.targets.hexagon.device import UNIT
 from tuner.targets.hexagon.limits import seconds_for_a_run
 
 
-class SimulatorHarness(Harness):
+class SimulatorHarness(KernelHarness):
     def trial(self, bundle: bytes, extra_roundings: int, to_beat: float | None) -> Measurement:
         """The count is that of the first sample, since branches and divisions make it depend on the data."""
         simulator, samples, counts = Simulator(Bundle.read(bundle)), self.samples(extra_roundings), []
@@ -25,7 +26,7 @@ class SimulatorHarness(Harness):
             if fault := run.damage or sample.mismatch(self.program, results):
                 return Measurement(TrialState.wrong, error=fault)
             counts.append(run.packets)
-        return Measurement(TrialState.succeeded, Cost(counts[0], "packets"))
+        return Measurement(TrialState.succeeded, Cost(counts[0], UNIT))
 
     def round(self, bundle: bytes, budget: float) -> float:
         return self._run(Simulator(Bundle.read(bundle)), self.samples(0)[0], False, None).packets

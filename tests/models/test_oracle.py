@@ -136,6 +136,14 @@ def test_a_log_softmax_near_0_may_round_to_0_as_in_pytorch():
     assert reference.mismatch(reference.expect({"x": x}), [np.float32([0, 0, -1])])
 
 
+def test_a_maximum_of_zeros_may_have_either_sign_only_if_they_have_both():
+    model = written("net (float[2] x, float[1] n) => (float[1] y) { a = ReduceMax(x)  y = Pow(a, n) }")
+    reference, infinity = Reference(OnnxModel(model), {}), np.float32([np.inf])
+    tied, positive = (reference.expect({"x": np.float32([0, other]), "n": np.float32([-3])}) for other in (-0.0, 0.0))
+    assert reference.mismatch(tied, [infinity]) is None and reference.mismatch(tied, [-infinity]) is None
+    assert reference.mismatch(positive, [infinity]) is None and reference.mismatch(positive, [-infinity])
+
+
 def test_an_output_that_is_nan_whatever_the_inputs_does_not_stop_the_check():
     assert (
         failure(written("net (float[9] x) => (float[9] y, float[1] z) { y = Exp(x)  z = Log(m) }", m=np.float32([-1])))

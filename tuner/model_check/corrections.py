@@ -68,6 +68,16 @@ def run_corrected(runtime: Runtime, node: NodeProto, inputs: Arrays, precise: bo
     return runtime.run(node, inputs, precise)
 
 
+def with_either_zero(node: NodeProto, given: Arrays, outputs: Arrays, noise: Noise) -> Arrays:
+    """The larger of 0 and -0 may be either, as in PyTorch, and a later division turns that sign into an infinity's."""
+    result, *rest = outputs
+    if node.op_type not in _ORDERING or result.dtype.kind != "f":
+        return outputs
+    if not any(np.signbit(x[x == 0]).any() for x in given if x.dtype.kind == "f"):
+        return outputs
+    return [np.where(result == 0, np.copysign(0, noise(result.shape)), result).astype(result.dtype), *rest]
+
+
 def _normalised(node: NodeProto, x: Array, scale: Array, bias: Array, *statistics: Array) -> Array:
     """By the formula, in `f64`. ONNX Runtime rearranges it, and then cancels badly at a large mean."""
     attributes, wide = _attributes(node), x.astype(np.float64)

@@ -9,7 +9,7 @@ from onnx import GraphProto, NodeProto, TensorProto, helper
 from compiler.onnx.reading import names_read, needed_nodes, node_label, opset_of
 from compiler.onnx.weights import OnnxModel
 from compiler.reference.estimate import Array
-from tuner.model_check.corrections import Noise, run_corrected
+from tuner.model_check.corrections import Noise, run_corrected, with_either_zero
 from tuner.model_check.runtime import Runtime
 
 _HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
@@ -112,11 +112,13 @@ class Oracle:
         varies = any(value.varies for value in given) and node.op_type not in ("Shape", "Size")
         if node.op_type == "CastLike":
             node, inputs = helper.make_node("Cast", ["x"], ["y"], to=given[1].element_type), inputs[:1]
-        rounds = node.op_type not in _EXACT
+        rounds, tie_breaker = node.op_type not in _EXACT, noise
         if not rounds or not (varies or any(value.array.size > _SHAPE_LIKE for value in given)):
             noise = None
         precise = rounds and all(value.varies or value.array.nbytes <= _LARGE_WEIGHT for value in given)
         arrays = run_corrected(self._runtime, node, [value and value.array for value in inputs], precise, noise)
+        if tie_breaker:
+            arrays = with_either_zero(node, [value.array for value in given], arrays, tie_breaker)
         half = 0 if node.op_type == "Cast" else next((v.half for v in given if v.array.dtype.kind == "f"), 0)
         is_counting = node.op_type in _ARITHMETIC and all(_is_whole(value.array) for value in given)
         floor = 0 if node.op_type in _ARITHMETIC else _ERROR_FLOORS.get(node.op_type, _UNDERFLOW)
@@ -138,4 +140,5 @@ def _disturbed(value: Value, noise: Noise | None, floor: float = 0) -> Value:
         return value
     with np.errstate(all="ignore"):
         errors = noise(x.shape)
-        return replace(value, array=np.asarray(x * (1 + errors) + floor * errors, x.dtype))
+        moved = x * (1 + errors) + floor * errors
+        return replace(value, array=np.asarray(np.where(moved == x, x, moved), x.dtype))  # -0 stays -0

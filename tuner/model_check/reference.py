@@ -18,7 +18,8 @@ from tuner.model_check.oracle import Oracle, OracleError, Visit
 from tuner.reference import UncheckableError
 
 _NUDGE = 2.0**-16
-_NUDGES = [(seed, sign) for seed in range(3) for sign in (1, -1)]
+# Seeds and sizes. A nudge of ±0 moves nothing, and only decides which zero a maximum of 0 and -0 gives.
+_NUDGES = [(seed, sign * size) for seed, size in enumerate([_NUDGE] * 3 + [0.0]) for sign in (1, -1)]
 _MOSTLY = 0.5
 _Draw = Callable[[np.random.Generator, tuple[int, ...]], Array]
 # Tried in order. The later ones are for models with a narrow domain, such as the logarithm of a weighted sum.
@@ -101,9 +102,9 @@ class Reference:
         return None
 
     def _nudged(self, expected: Expectation) -> Iterator[dict[str, Array]]:
-        for seed, sign in _NUDGES:
+        for seed, size in _NUDGES:
             try:
-                yield self._oracle.run(expected.inputs, _noise(seed, sign))
+                yield self._oracle.run(expected.inputs, _noise(seed, size))
             except OracleError:  # an index that is computed from floats may have left its table
                 continue
 
@@ -151,6 +152,6 @@ class Reference:
         return min(rows, default=None)
 
 
-def _noise(seed: int, sign: int) -> Noise:
+def _noise(seed: int, size: float) -> Noise:
     rng = np.random.default_rng(seed)
-    return lambda shape: sign * _NUDGE * rng.standard_normal(shape, np.float32)
+    return lambda shape: size * rng.standard_normal(shape, np.float32)

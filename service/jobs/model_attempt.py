@@ -1,5 +1,6 @@
 """An attempt at a model's job. Its kernels are stored and found like any others, and their trials belong to the job."""
 
+import gc
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -34,7 +35,8 @@ def attempt_model(attempt: Attempt, bench: Bench) -> None:
         require_onnx()
         network = import_network(onnx, job.params, job.name)
         task = ModelTask(*stated, onnx=onnx, weights=write_file(folder / "weights", network.weight_chunks()))
-        network = replace(network, weights=())  # lets go of the mapped files and the folded constants
+        network = replace(network, weights=())
+        gc.collect()  # cycles left by the import would keep the mapped files and the folded constants in memory
         parts = [Part(**part) for part in job.parts]
         if [part.name for part in parts] != list(network.definitions):  # another release accepted the job
             parts = parts_of(network)

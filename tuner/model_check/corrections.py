@@ -75,7 +75,8 @@ def with_either_zero(node: NodeProto, given: Arrays, outputs: Arrays, noise: Noi
         return outputs
     if not any(np.signbit(x[x == 0]).any() for x in given if x.dtype.kind == "f"):
         return outputs
-    return [np.where(result == 0, np.copysign(0, noise(result.shape)), result).astype(result.dtype), *rest]
+    zeros = np.copysign(0, noise(result.shape))
+    return [np.asarray(np.where(result == 0, zeros, result), result.dtype), *rest]
 
 
 def _normalised(node: NodeProto, x: Array, scale: Array, bias: Array, *statistics: Array) -> Array:

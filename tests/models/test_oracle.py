@@ -128,11 +128,11 @@ def test_inputs_are_found_whichever_sign_a_logarithm_needs(weights):
     assert failure(model) is None
 
 
-def test_a_log_softmax_near_0_may_round_to_0_as_in_pytorch():
+def test_a_log_softmax_near_0_keeps_its_digits_where_onnx_runtime_loses_them():
     model = written("net (float[3] x) => (float[3] y) { a = LogSoftmax(x)  y = Sign(a) }")
-    reference, x = Reference(OnnxModel(model), {}), np.float32([0, 25, 1])
-    assert loaded(model)(x)["y"].tolist() == [-1, 0, -1]
-    assert reference.mismatch(reference.expect({"x": x}), [np.float32([-1, 0, -1])]) is None
+    reference, x = Reference(OnnxModel(model), {}), np.float32([0, 45, 1])
+    assert loaded(model)(x)["y"].tolist() == [-1, -1, -1]
+    assert reference.mismatch(reference.expect({"x": x}), [np.float32([-1, -1, -1])]) is None
     assert reference.mismatch(reference.expect({"x": x}), [np.float32([0, 0, -1])])
 
 

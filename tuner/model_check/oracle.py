@@ -20,7 +20,7 @@ _EXACT |= {"MaxPool", "Min", "Neg", "Pad", "Range", "ReduceMax", "ReduceMin", "R
 _EXACT |= {"Slice", "Split", "Squeeze", "ThresholdedRelu", "Tile", "Transpose", "Trilu", "Unsqueeze", "Where"}
 _ARITHMETIC = {"Add", "CumSum", "Div", "MatMul", "Mod", "Mul", "ReduceSum", "Sub", "Sum"}  # exact on whole numbers
 _UNDERFLOW = 2.0**-100  # a function's result is disturbed as if it were at least this large, since 0 may not be exact
-_ERROR_FLOORS = {"LogSoftmax": 1.0}  # a result near 0 is the logarithm of a rounded sum near 1
+_ERROR_FLOORS = {"LogSoftmax": 1.0}  # near 0, ONNX Runtime's result is the logarithm of a rounded sum near 1
 _LARGE_WEIGHT = 32 << 20  # bytes: a larger one is not copied to f64, which would decide a job's peak memory
 _SHAPE_LIKE = 16  # elements: a constant this small may decide a shape, and is never disturbed
 

@@ -1,14 +1,14 @@
 """Softmax and the normalisations, written as the reductions and elementwise work that they consist of."""
 
 from collections.abc import Collection
-from operator import mul, sub
+from operator import add, mul, sub
 
 import numpy as np
 
 from compiler.graph.operators.elementwise import cast, pointwise
-from compiler.graph.operators.reductions import LARGEST, MEAN, Statistic, reduce
+from compiler.graph.operators.reductions import LARGEST, MEAN, TOTAL, Statistic, reduce
 from compiler.graph.operators.views import reshape, same_view_of
-from compiler.graph.scalars import exp, log, rsqrt
+from compiler.graph.scalars import exp, log1p, rsqrt, where
 from compiler.graph.tensors import Tensor, constant, define, held_as
 from compiler.ir.reducers import SUM
 
@@ -23,8 +23,12 @@ def softmax(x: Tensor, axes: Collection[int], is_logarithm: bool = False) -> Ten
     powers = pointwise(lambda value, top: exp(value - top), x, top)
     if not is_logarithm:
         return pointwise(mul, powers, reduce(powers, Statistic(SUM, finish=lambda total, _: 1 / total), axes))
-    logarithm = reduce(powers, Statistic(SUM, finish=lambda total, _: log(total)), axes)
-    return pointwise(lambda value, top, logarithm: value - top - logarithm, x, top, logarithm)
+    # The largest power is 1. It is left out of the sum, so that log(1 + rest) keeps its digits when the rest is tiny.
+    # That costs a second sum, but ONNX's node tests demand it.
+    others = reduce(pointwise(lambda power, value, top: where(value < top, power, 0), powers, x, top), TOTAL, axes)
+    tied = pointwise(lambda power, value, top: where(value < top, 0, power), powers, x, top)
+    rest = pointwise(add, others, reduce(tied, Statistic(SUM, finish=lambda total, _: total - 1), axes))
+    return pointwise(lambda value, top, logarithm: value - top - logarithm, x, top, pointwise(log1p, rest))
 
 
 def layer_norm(

@@ -22,7 +22,6 @@ _STATIC_FROM |= {"Resize": 1, "Upsample": 1, "If": 0, "CumSum": 1, "Dropout": 1,
 _STATIC_FROM |= {name: 1 for name in SUPPORTED if name.startswith("Reduce")}
 
 KNOWN_DIFFERENCES = {
-    "test_attention_4d_causal_fp16",  # by two units in the last place of an f16
     # Its data counts the window's overhang past the padding. PyTorch does not; test_exports.py holds us to PyTorch.
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
 }

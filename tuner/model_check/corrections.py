@@ -36,9 +36,8 @@ def run_corrected(runtime: Runtime, node: NodeProto, inputs: Arrays, precise: bo
         return [_normalised(node, *given)]
     if op in ("Sigmoid", "Swish"):  # their kernels give 0 far below 0
         return [np.asarray(runtime.evaluate(node, [x.astype(np.float64) for x in given])[0], given[0].dtype)]
-    if op.endswith("Softmax") and (spoilt := ~(given[0] < np.inf)).any():  # in PyTorch their whole rows are NaN
-        marked, blank = (runtime.run(node, [np.asarray(x, np.float32)])[0] for x in (spoilt, spoilt * 0))
-        return [np.where(spoilt | (marked != blank), np.nan, np.asarray(runtime.run(node, inputs, precise)[0]))]
+    if op.endswith("Softmax"):
+        return [_softmax(runtime, node, given[0], precise)]
     if op == "Softplus":  # it has no f64 kernel, and ONNX's evaluator overflows
         return [np.asarray(np.logaddexp(given[0], 0))]
     if op == "Clip" and not node.attribute:  # it takes a missing bound for the largest finite number
@@ -77,6 +76,21 @@ def with_either_zero(node: NodeProto, given: Arrays, outputs: Arrays, noise: Noi
         return outputs
     zeros = np.copysign(0, noise(result.shape))
     return [np.asarray(np.where(result == 0, zeros, result), result.dtype), *rest]
+
+
+def _softmax(runtime: Runtime, node: NodeProto, x: Array, precise: bool) -> Array:
+    result = np.asarray(runtime.run(node, [x], precise)[0])
+    if node.op_type == "LogSoftmax" and x.size:  # near 0 it loses the digits that ONNX's node tests ask for
+        is_one_axis = runtime.opset >= 13
+        axis = _attributes(node).get("axis", -1 if is_one_axis else 1) % x.ndim
+        axes = (axis,) if is_one_axis else tuple(range(axis, x.ndim))
+        is_certain = result > -1e-6
+        others = np.where(is_certain, 0, np.exp(result.astype(np.float64))).sum(axes, keepdims=True)
+        result = np.asarray(np.where(is_certain, -others, result), result.dtype)
+    if (spoilt := ~(x < np.inf)).any():  # in PyTorch their whole rows are NaN
+        marked, blank = (runtime.run(node, [np.asarray(mask, np.float32)])[0] for mask in (spoilt, spoilt * 0))
+        result = np.asarray(np.where(spoilt | (marked != blank), np.nan, result))
+    return result
 
 
 def _normalised(node: NodeProto, x: Array, scale: Array, bias: Array, *statistics: Array) -> Array:

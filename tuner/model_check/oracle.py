@@ -20,7 +20,6 @@ _EXACT |= {"MaxPool", "Min", "Neg", "Pad", "Range", "ReduceMax", "ReduceMin", "R
 _EXACT |= {"Slice", "Split", "Squeeze", "ThresholdedRelu", "Tile", "Transpose", "Trilu", "Unsqueeze", "Where"}
 _ARITHMETIC = {"Add", "CumSum", "Div", "MatMul", "Mod", "Mul", "ReduceSum", "Sub", "Sum"}  # exact on whole numbers
 _UNDERFLOW = 2.0**-100  # a function's result is disturbed as if it were at least this large, since 0 may not be exact
-_ERROR_FLOORS = {"LogSoftmax": 1.0}  # near 0, ONNX Runtime's result is the logarithm of a rounded sum near 1
 _LARGE_WEIGHT = 32 << 20  # bytes: a larger one is not copied to f64, which would decide a job's peak memory
 _SHAPE_LIKE = 16  # elements: a constant this small may decide a shape, and is never disturbed
 
@@ -121,7 +120,7 @@ class Oracle:
             arrays = with_either_zero(node, [value.array for value in given], arrays, tie_breaker)
         half = 0 if node.op_type == "Cast" else next((v.half for v in given if v.array.dtype.kind == "f"), 0)
         is_counting = node.op_type in _ARITHMETIC and all(_is_whole(value.array) for value in given)
-        floor = 0 if node.op_type in _ARITHMETIC else _ERROR_FLOORS.get(node.op_type, _UNDERFLOW)
+        floor = 0 if node.op_type in _ARITHMETIC else _UNDERFLOW
 
         def value_of(array: Array) -> Value:
             value = Value(array, half, varies) if array.dtype == np.float32 else Value.of(array, varies)

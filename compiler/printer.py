@@ -7,7 +7,6 @@ import unicodedata
 from collections.abc import Iterable
 from dataclasses import replace
 
-from compiler.frontend.folding import converted, value_of
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import (
     Atom,
@@ -19,17 +18,22 @@ from compiler.ir.expr import (
     Index,
     Opaque,
     Pad,
+    Product,
     Quotient,
     Read,
     Reduce,
     Select,
+    Size,
     Unary,
     accesses,
+    is_of_sizes,
     substitute,
     variables,
     walk,
 )
+from compiler.ir.folding import converted, value_of
 from compiler.ir.program import Compute, Layout, Program, Tensor, fresh
+from compiler.ir.sizes import larger
 
 # How tightly each form binds, as in Python.
 _CHOICE, _OR, _AND, _NOT, _COMPARISON, _BIT_OR, _BIT_XOR, _BIT_AND = range(8)
@@ -67,7 +71,7 @@ def listed(items: Iterable[str]) -> str:
 def unclamped(index: Index, low: int, high: int) -> Expr | None:
     """The value `v`, if the index is `min(max(v, low), high)`, which is how the front end clamps a gather."""
     match _unwrapped(index):
-        case Binary("min", Binary("max", value, least), most) if (value_of(least), value_of(most)) == (low, high):
+        case Binary("min", Binary("max", value, least), most) if (least, most) == (Index.of(low), Index.of(high)):
             return value
     return None
 
@@ -88,8 +92,14 @@ class FormulaPrinter:
             # A number by itself is an i64 or an f32.
             return self.number(expr) if expr.dtype in (DType.i64, DType.f32, DType.bool) else self.typed_number(expr)
         match expr:
+            case Index(((Opaque(Size() | Product() as value), 1),), 0):
+                return self.spell(value)
             case Index():
                 return self._sum(expr)
+            case Size(name):
+                return name, ATOM
+            case Product(factors):
+                return " * ".join(_bracketed(self._atom(factor), _SIGN) for factor in factors), _PRODUCT
             case Read(tensor, indices):
                 return f"{tensor}[{listed(map(self.index, indices))}]", ATOM
             case Pad(tensor, indices, dtype, _, fill):
@@ -146,7 +156,7 @@ class FormulaPrinter:
             term = _bracketed(self._atom(atom), _PRODUCT if factor == 1 else _SIGN)
             parts.append((factor, term if abs(factor) == 1 else f"{abs(factor)} * {term}"))
         # Without `+ 0`, a lone non-linear term would be read back as a plain expression, and not as an index.
-        if index.offset or _unwrapped(index) is not index:
+        if index.offset or (_unwrapped(index) is not index and not is_of_sizes(index)):
             parts.append((index.offset, str(abs(index.offset))))
         text = "-" * (parts[0][0] < 0) + parts[0][1]
         text += "".join(f" {'-' if sign < 0 else '+'} {part}" for sign, part in parts[1:])
@@ -218,7 +228,7 @@ class _DefinitionWriter:
 
 
 def _without_implied_clamp(index: Index, extent: int, is_padded: bool) -> Index:
-    value = unclamped(index, -1, extent) if is_padded else unclamped(index, 0, max(extent - 1, 0))
+    value = unclamped(index, -1, extent) if is_padded else unclamped(index, 0, larger(extent - 1, 0))
     return Index.of(value) if value and (accesses(value) or (is_padded and _reduces(value))) else index
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from compiler.frontend import fold
 from compiler.ir.expr import (
     FALSE,
     TRUE,
@@ -20,8 +19,11 @@ from compiler.ir.expr import (
     Remainder,
     Select,
     Unary,
+    accesses,
+    is_of_sizes,
 )
 from compiler.ir.facts import Facts
+from compiler.ir.folding import fold
 from compiler.ir.program import Tensor
 
 
@@ -52,6 +54,8 @@ def simplify(expr: Expr, facts: Facts) -> Expr:
             low, high = facts.bounds(a - b)
             if low >= 0 or high <= 0:
                 return a if (low >= 0) == (op == "max") else b
+        case Binary("//" | "%" as op, Index() as a, Index() as b) if is_of_sizes(b) and not accesses(a):
+            return facts.divide(op, a, b)
         case Binary(_, a, b) | Compare(_, a, b) if _is_constant(a) and _is_constant(b):
             return fold(expr)
         case Unary("rounded" | "hidden" as op, a):
@@ -84,8 +88,7 @@ def reads_stay_inside(expr: Expr, facts: Facts, tensors: Mapping[str, Tensor]) -
         return True
     if isinstance(expr, Read):
         for index, size in zip(expr.indices, tensors[expr.tensor].shape, strict=True):
-            low, high = facts.bounds(index)
-            if low < 0 or high >= size:
+            if not facts.is_inside(index, size):
                 return False
     places = [facts] * len(expr.children())
     if isinstance(expr, Select):

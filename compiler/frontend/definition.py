@@ -1,8 +1,8 @@
 """Reads a definition's signature and statements into a program. `expressions.py` reads the expressions."""
 
 import ast
-from collections.abc import Mapping
 from dataclasses import replace
+from math import prod
 from pathlib import Path
 
 from compiler import externs
@@ -16,9 +16,11 @@ from compiler.frontend.syntax import Refusal, at, items, plain_arguments, quote,
 from compiler.frontend.text import reading
 from compiler.frontend.work import evaluations
 from compiler.ir.program import Compute, Layout, Program, Tensor
+from compiler.ir.sizes import capacities, varies
+from compiler.ranges import Params
 
 
-def parse(source: str, params: Mapping[str, float], extern_folder: str | Path | None = None) -> Program:
+def parse(source: str, params: Params, extern_folder: str | Path | None = None) -> Program:
     """Read a definition, which is never executed. Raises `DefinitionError`."""
     with reading(source) as statements:
         match _without_strings(statements):
@@ -40,7 +42,7 @@ def _without_strings(statements: list[ast.stmt]) -> list[ast.stmt]:
 
 
 class _Reader:
-    def __init__(self, function: ast.FunctionDef, params: Mapping[str, float], folder: str | Path | None) -> None:
+    def __init__(self, function: ast.FunctionDef, params: Params, folder: str | Path | None) -> None:
         self.function, self.extern_folder = function, folder
         self.names = Names(function, params)
         self.scope = Scope(self.names)
@@ -76,7 +78,8 @@ class _Reader:
                 raise Refusal(f"only inputs and outputs have a layout, and `{name}` is neither", place)
         self.names.require_all_used()
         layouts = {name: layout for name, (layout, _) in self.layouts.items()}
-        return assemble(function.name, inputs, self.stages, outputs, layouts)
+        program = assemble(function.name, inputs, self.stages, outputs, layouts)
+        return replace(program, sizes=tuple(self.names.sizes.values()))
 
     def _input(self, argument: ast.arg) -> Tensor:
         with at(argument):
@@ -103,7 +106,7 @@ class _Reader:
     def _define(self, tensor: Tensor) -> Tensor:
         limits.require(len(tensor.shape), limits.RANK, f"axes of `{tensor.name}`")
         limits.require_storable(f"`{tensor.name}`", tensor.shape, tensor.dtype)
-        self.bytes += tensor.size * tensor.dtype.bytes
+        self.bytes += prod(capacities(tensor.shape)) * tensor.dtype.bytes
         limits.require(self.bytes, limits.TOTAL_BYTES, "bytes in all tensors")
         self.names.tensors[tensor.name] = tensor
         return tensor
@@ -172,6 +175,8 @@ class _Reader:
                 if target.id not in self.names.declared:
                     raise Refusal(f"declare `{target.id}` above this line, as in `{target.id}: f32[M, N]`")
                 outputs.append(self._define(self.names.declared.pop(target.id)))
+        for tensor in (tensor for tensor in inputs + outputs if varies(*tensor.shape)):
+            raise Refusal(f"`extern.{function}` is built for fixed shapes, but that of `{tensor.name}` varies", call)
         try:
             stage = externs.specialise(registered[function], inputs, outputs, len(self.stages))
         except externs.ExternError as error:

@@ -7,17 +7,19 @@ from dataclasses import dataclass, field, replace
 from functools import reduce
 
 from compiler.frontend import limits, numbers
-from compiler.frontend.folding import fold, value_of
 from compiler.frontend.names import Names
 from compiler.frontend.operations import Operations, clamped, logical, padded, reduction
 from compiler.frontend.promotion import Value, kept_type, typed
 from compiler.frontend.proof import range_if_unsafe
 from compiler.frontend.syntax import Refusal, at, counted, items, quote, suggest
+from compiler.frontend.varying_numbers import Number, VaryingFloat, untyped
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import FALSE, TRUE, Axis, Expr, Index, Read, Unary
+from compiler.ir.expr import FALSE, TRUE, Axis, Expr, Index, Read, Unary, is_of_sizes
 from compiler.ir.facts import Condition, Facts
+from compiler.ir.folding import fold, value_of
 from compiler.ir.program import Tensor
 from compiler.ir.reducers import REDUCERS
+from compiler.ir.sizes import NeedsFixedSize, Varying, capacity, formula, larger, least
 
 BINARY: dict[type[ast.AST], str] = {
     ast.Add: "+",
@@ -64,15 +66,19 @@ class Scope:
         loops = self.loops + tuple(axis.name for axis in axes)
         limits.require(len(loops), limits.LOOPS, "loops around one expression")
         # An empty loop gets a range all the same, so that its body, which never runs, is still well formed.
-        facts = self.facts.over(Axis(axis.name, max(axis.extent, 1)) for axis in axes)
+        facts = self.facts.over(Axis(axis.name, axis.extent or 1) for axis in axes)
+        for axis in axes:
+            facts = facts.entered(Index.of(axis.extent))
         inner = Scope(self.names, loops, facts, self.assumed, in_stage=True)
         return inner if all(axis.extent for axis in axes) else inner.assuming(FALSE)
 
     def assuming(self, condition: Expr, truth: bool = True) -> Scope:
         return replace(self, assumed=(*self.assumed, (condition, truth)))
 
-    def number(self, node: ast.expr) -> float:
+    def number(self, node: ast.expr) -> Number:
         value = replace(self, in_stage=False).value(node)
+        if isinstance(value, Expr) and is_of_sizes(value):
+            return untyped(value)
         number = value_of(value) if isinstance(value, Expr) else value
         if number is None:
             raise Refusal(f"{quote(node)} must be a number that depends only on parameters", node)
@@ -80,11 +86,28 @@ class Scope:
 
     def size(self, node: ast.expr) -> int:
         size = self.number(node)
+        if isinstance(size, VaryingFloat):
+            raise Refusal(f"the size {quote(node)} varies, so it must use integers alone; divide with `//`", node)
+        if isinstance(size, Varying):
+            return self._varying_size(size, node)
         if size > limits.EXTENT:
             raise Refusal(f"the size {quote(node)} is {size:,}, past the limit of {limits.EXTENT:,}", node)
         if not size >= 0 or size != int(size):
             raise Refusal(f"the size {quote(node)} is {size}, but a size is a whole number, 0 or more", node)
         return int(size)
+
+    def _varying_size(self, size: int, node: ast.expr) -> int:
+        try:
+            formula(size, [*self.names.sizes.values()])
+        except NeedsFixedSize as cause:
+            raise Refusal(f"{quote(node)} cannot be a size: {cause}", node) from None
+        if least(size) < 0 or capacity(size) > limits.EXTENT:
+            raise Refusal(
+                f"over the ranges given, the size {quote(node)} may run from {least(size):,} to {capacity(size):,}, "
+                f"but a size is from 0 to {limits.EXTENT:,}",
+                node,
+            )
+        return size
 
     def axes(self, node: ast.expr) -> tuple[Axis, ...]:
         axes: dict[str, Axis] = {}
@@ -222,6 +245,8 @@ class Scope:
             raise Refusal(f"`{reducer}` runs over one axis, not {len(axes)}")
         if not REDUCERS[reducer].is_arithmetic and (empty := [axis.name for axis in axes if not axis.extent]):
             raise Refusal(f"`{reducer}` over the empty axis `{empty[0]}` has no value")
+        if not REDUCERS[reducer].is_arithmetic and (empty := [axis.name for axis in axes if not least(axis.extent)]):
+            raise Refusal(f"`{reducer}` has no value when its axis `{empty[0]}` is empty, and the range allows that")
         return reduction(REDUCERS[reducer], axes, self.over(axes).value(arguments[0]))
 
     def _subscripts(self, node: ast.Subscript) -> tuple[Tensor, list[Expr]]:
@@ -248,7 +273,7 @@ class Scope:
         meter, indices = self.names.meter, []
         for axis, (value, extent) in enumerate(zip(values, tensor.shape, strict=True)):
             gathered = meter.complexity(value).has_read
-            index = clamped(value, 0, max(extent - 1, 0)) if gathered else Index.of(value)
+            index = clamped(value, 0, larger(extent - 1, 0)) if gathered else Index.of(value)
             if reach := range_if_unsafe(Index.of(0) if gathered else index, extent, self.facts, self.assumed, meter):
                 inside = f"which runs from 0 to {extent - 1}" if extent else "which is empty"
                 raise Refusal(

@@ -1,6 +1,7 @@
 """Reading a layout, by name or as a lambda."""
 
 import ast
+from dataclasses import replace
 from math import prod
 
 from compiler.frontend import limits
@@ -9,9 +10,11 @@ from compiler.frontend.names import Names
 from compiler.frontend.one_to_one import require_one_to_one
 from compiler.frontend.syntax import Refusal, at, counted, items, plain_arguments, quote, suggest
 from compiler.frontend.text import reading
+from compiler.frontend.varying_numbers import is_varying
 from compiler.ir.expr import Axis, Index, walk
 from compiler.ir.facts import Facts
 from compiler.ir.program import Layout, Tensor
+from compiler.ir.sizes import capacities
 
 NAMED = {
     "nhwc-1024c-2d": "lambda n, h, w, c: ((n, h, w, c // 1024), (c % 1024,))",
@@ -59,7 +62,7 @@ def read_layout(node: ast.expr, tensor: Tensor, scope: Scope) -> Layout:
         coordinates = tuple(_coordinate(item, axes, scope) for item in table + block)
         layout = Layout(axes, block=coordinates[len(table) :], table=coordinates[: len(table)])
         if tensor.size:
-            _check(layout, tensor, scope.names.meter)
+            _check(layout, replace(tensor, shape=capacities(tensor.shape)), scope.names.meter)
         return layout
 
 
@@ -67,6 +70,8 @@ def _coordinate(node: ast.expr, axes: tuple[str, ...], scope: Scope) -> Index:
     """`//` and `%` are not simplified by the axes' ranges: `c % 8` must span 8 places even if `c` runs only to 3."""
     if not any(isinstance(part, ast.Name) and part.id in axes for part in ast.walk(node)):
         number = scope.number(node)
+        if is_varying(number):
+            raise Refusal(f"a layout's numbers are fixed, but {quote(node)} varies", node)
         if not isinstance(number, int):
             raise Refusal(f"a layout uses only integers, but {quote(node)} is {number}", node)
         return _bounded(Index.of(number), node)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from compiler.frontend.syntax import Refusal
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Compare, Expr, Index, Pad, Read, Reduce, Select
+from compiler.ir.sizes import capacity
 
 GIB = 1 << 30
 
@@ -33,7 +34,7 @@ def require(amount: int, limit: int, what: str) -> None:
 
 def require_storable(what: str, shape: tuple[int, ...], dtype: DType) -> None:
     # An empty axis counts as 1, so that no stride can overflow.
-    require(prod(max(extent, 1) for extent in shape) * dtype.bytes, TENSOR_BYTES, f"bytes in {what}")
+    require(prod(max(capacity(extent), 1) for extent in shape) * dtype.bytes, TENSOR_BYTES, f"bytes in {what}")
 
 
 class Complexity(NamedTuple):

@@ -6,29 +6,35 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 
-from compiler.frontend.limits import NAME_CHARACTERS, Meter
+from compiler.frontend.limits import NAME_CHARACTERS, Meter, require
 from compiler.frontend.syntax import Refusal, suggest
+from compiler.frontend.varying_numbers import Number
 from compiler.ir.dtypes import DType
+from compiler.ir.expr import Size
 from compiler.ir.program import Tensor
+from compiler.ir.sizes import extent_of
+from compiler.ranges import MOST_RANGES, Params, Range
 
 
 class Names:
-    def __init__(self, tree: ast.AST, params: Mapping[str, float]) -> None:
+    def __init__(self, tree: ast.AST, params: Params) -> None:
         self.tensors: dict[str, Tensor] = {}
         self.declared: dict[str, Tensor] = {}  # outputs of extern calls that are declared but not yet assigned
+        self.sizes: dict[str, Size] = {}  # the parameters that are ranges, in order of first use
         self.meter = Meter()
         self._tree = tree
         # Python's parser normalises identifiers, so that two spellings of `é` are one name.
         self._params = {unicodedata.normalize("NFKC", str(name)): value for name, value in params.items()}
         self._unused = set(self._params)
-        self._derived: dict[str, float] = {"inf": math.inf}
+        self._derived: dict[str, Number] = {"inf": math.inf}
 
-    def number(self, name: str, loops: Iterable[str]) -> float:
+    def number(self, name: str, loops: Iterable[str]) -> Number:
         if name in self._derived:
             return self._derived[name]
         if name in self._params:
             self._unused.discard(name)
-            return _checked(name, self._params[name])
+            value = self._params[name]
+            return self._size(name, value) if isinstance(value, Mapping) else _checked(name, value)
         if name in self.tensors:
             subscript = "…" if self.tensors[name].shape else "()"
             raise Refusal(
@@ -59,7 +65,7 @@ class Names:
         if name in self.tensors or name in self._derived:
             raise Refusal(f"`{name}` already has a value; each name is assigned once")
 
-    def derive(self, name: str, value: float) -> None:
+    def derive(self, name: str, value: Number) -> None:
         self.require_new(name)
         if name in self.declared:
             raise Refusal(f"`{name}` is declared as a tensor, so it cannot be a number")
@@ -72,6 +78,15 @@ class Names:
             listed = ", ".join(f"`{name}`" for name in unused[:20])
             near = suggest(unused[0], set(self._params) - self._unused)
             raise Refusal(f"unused parameter: the definition does not use {listed}{near}")
+
+    def _size(self, name: str, fields: Mapping[str, object]) -> int:
+        try:
+            given = Range.of(name, fields)
+        except ValueError as error:
+            raise Refusal(str(error)) from None
+        size = self.sizes.setdefault(name, Size(name, given.low, given.high))
+        require(len(self.sizes), MOST_RANGES, "parameters that are ranges")
+        return extent_of(size)
 
     def _free_names(self) -> list[str]:
         """Bare names that nothing binds, so that one message can list every missing parameter."""

@@ -1,9 +1,9 @@
 """Arithmetic on literals and parameters, which have no type yet. Integers are exact, and floats are doubles."""
 
 from compiler.frontend import limits
-from compiler.frontend.folding import EXACT_INTEGER, float_binary, float_unary
 from compiler.frontend.syntax import Refusal
 from compiler.ir.dtypes import DType
+from compiler.ir.folding import EXACT_INTEGER, float_binary, float_unary
 
 BITWISE = ("&", "|", "^", "<<", ">>")
 FRACTIONAL = ("exp", "log", "sqrt", "rsqrt", "tanh", "erf", "sigmoid", "sin", "cos")

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from compiler.frontend import numbers
-from compiler.frontend.folding import COMPARISONS, fold, value_of
+from compiler.frontend import numbers, varying_numbers
 from compiler.frontend.limits import Meter
 from compiler.frontend.promotion import Value, arithmetic_type, kept_type, typed
 from compiler.frontend.syntax import Refusal
+from compiler.frontend.varying_numbers import VaryingFloat, is_float, is_varying, untyped
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import (
     FALSE,
@@ -25,8 +25,10 @@ from compiler.ir.expr import (
     Reducer,
     Select,
     Unary,
+    is_of_sizes,
 )
 from compiler.ir.facts import Facts
+from compiler.ir.folding import COMPARISONS, fold, value_of
 from compiler.ir.program import Tensor
 
 # An index this small can still be added to or compared with another one without overflow.
@@ -45,6 +47,8 @@ class Operations:
         if op in numbers.BITWISE and any(map(_is_float, (a, b))):
             raise Refusal(f"`{op}` needs integers, but an operand is a float")
         if not isinstance(a, Expr) and not isinstance(b, Expr):
+            if isinstance(a, VaryingFloat) or isinstance(b, VaryingFloat) or is_varying(a, b):
+                return self._metered(varying_numbers.binary(op, a, b))
             return numbers.binary(op, a, b)
         dtype = kept_type(a, b) if op in ("max", "min") else arithmetic_type(a, b, fractional=op == "/")
         left, right = typed(a, dtype), typed(b, dtype)
@@ -60,6 +64,8 @@ class Operations:
         if op == "invert" and _is_float(value):
             raise Refusal("`~` needs an integer, but its operand is a float")
         if not isinstance(value, Expr):
+            if isinstance(value, VaryingFloat) or is_varying(value):
+                return self._metered(varying_numbers.unary(op, value))
             return numbers.unary(op, value)
         value = typed(value, arithmetic_type(value, fractional=op in numbers.FRACTIONAL))
         if op == "plus" or (op in numbers.ROUNDING and not value.dtype.is_float):
@@ -70,6 +76,9 @@ class Operations:
 
     def compare(self, op: str, a: Value, b: Value) -> Expr:
         if not isinstance(a, Expr) and not isinstance(b, Expr):
+            if isinstance(a, VaryingFloat) or isinstance(b, VaryingFloat) or is_varying(a, b):
+                exact = _exact_type(a, b)
+                return Compare(op, typed(a, exact), typed(b, exact))
             return TRUE if COMPARISONS[op](a, b) else FALSE
         dtype = arithmetic_type(a, b)
         left, right = typed(a, dtype), typed(b, dtype)
@@ -82,9 +91,15 @@ class Operations:
         return self.truth(value) if dtype is DType.bool else typed(value, dtype)
 
     def select(self, condition: Expr, then: Value, otherwise: Value) -> Value:
-        if isinstance(condition, Const) and not isinstance(then, Expr) and not isinstance(otherwise, Expr):
-            chosen = then if condition.value else otherwise
-            return float(chosen) if _is_float(then) or _is_float(otherwise) else chosen
+        if not isinstance(then, Expr) and not isinstance(otherwise, Expr):
+            exact = _exact_type(then, otherwise)
+            if is_of_sizes(condition):
+                return self._metered(untyped(Select(condition, typed(then, exact), typed(otherwise, exact))))
+            if isinstance(condition, Const):
+                chosen = then if condition.value else otherwise
+                if isinstance(chosen, VaryingFloat) or is_varying(chosen):
+                    return untyped(typed(chosen, exact))
+                return float(chosen) if exact.is_float else chosen
         dtype = kept_type(then, otherwise)
         if isinstance(condition, Const):
             return typed(then if condition.value else otherwise, dtype)
@@ -99,6 +114,12 @@ class Operations:
             return None
         index = Index.of(value)
         return index if self._is_safe(index) else None
+
+    def _metered(self, number: Value) -> Value:
+        """A number that varies is a formula, which a chain of derived numbers could double at every line."""
+        if is_varying(number):
+            self.meter.spend(self.meter.complexity(typed(number, _exact_type(number))).effort)
+        return number
 
     def _is_safe(self, index: Index) -> bool:
         self.meter.spend(self.meter.complexity(index).effort)
@@ -130,6 +151,11 @@ class Operations:
                 result = self._divide("%", a, mask + 1)
             case "//" | "%", int(divisor):
                 result = self._divide(node.op, a, divisor)
+            case "*", None if is_of_sizes(a) or is_of_sizes(b):
+                self.meter.spend(len(a.terms) * len(b.terms))
+                result = a * b
+            case "//" | "%", None if is_of_sizes(b):
+                result = self.facts.divide(node.op, a, b)
             case _:
                 return None
         return result if self._is_safe(result) else None
@@ -172,4 +198,8 @@ def clamped(value: Expr, low: int, high: int) -> Index:
 
 
 def _is_float(value: Value) -> bool:
-    return value.dtype.is_float if isinstance(value, Expr) else isinstance(value, float)
+    return value.dtype.is_float if isinstance(value, Expr) else is_float(value)
+
+
+def _exact_type(*numbers: Value) -> DType:
+    return DType.f64 if any(map(_is_float, numbers)) else DType.i64

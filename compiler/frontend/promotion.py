@@ -2,12 +2,14 @@
 
 from functools import reduce
 
-from compiler.frontend.folding import converted, fold
 from compiler.frontend.syntax import Refusal
+from compiler.frontend.varying_numbers import Number, as_expr, is_float
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Expr, cast
+from compiler.ir.folding import fold
+from compiler.ir.sizes import Varying, capacity, least
 
-Value = Expr | int | float  # a Python number is a literal or parameter, which has no type yet
+Value = Expr | Number  # a Python number is a literal or parameter, which has no type yet
 
 _GREATEST_F16 = 65504
 
@@ -40,12 +42,25 @@ def arithmetic_type(*values: Value, fractional: bool = False) -> DType:
 
 
 def _with_numbers(dtype: DType, values: tuple[Value, ...]) -> DType:
-    if not dtype.is_float and any(isinstance(value, float) for value in values):
+    if not dtype.is_float and any(not isinstance(value, Expr) and is_float(value) for value in values):
         return DType.f32
     for value in values:
-        if isinstance(value, int):
+        if isinstance(value, Varying):
+            dtype = _holding_range(value, dtype)
+        elif isinstance(value, int):
             dtype = _holding(value, dtype)
     return dtype
+
+
+def _holding_range(value: int, dtype: DType) -> DType:
+    low, high = least(value), capacity(value)
+    types = {_holding(end, dtype) for end in (low, high, min(max(0, low), high))}
+    if len(types) > 1:
+        raise Refusal(
+            f"`{value}` runs from {low} to {high} and fits {dtype.value} for only some of those, so the type of this "
+            "operation would vary; cast an operand to the type that you want"
+        )
+    return types.pop()
 
 
 def _holding(value: int, dtype: DType) -> DType:
@@ -61,4 +76,4 @@ def _holding(value: int, dtype: DType) -> DType:
 def typed(value: Value, dtype: DType | None = None) -> Expr:
     """Cast `value` to `dtype`. Without one, an expression keeps its type and a number becomes `i64` or `f32`."""
     dtype = dtype or kept_type(value)
-    return fold(cast(value, dtype)) if isinstance(value, Expr) else converted(value, dtype)
+    return fold(cast(value, dtype)) if isinstance(value, Expr) else as_expr(value, dtype)

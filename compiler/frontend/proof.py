@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from compiler.frontend.limits import Meter
 from compiler.ir.expr import Binary, Compare, Const, Expr, Index
 from compiler.ir.facts import Condition, Facts, Interval, conjuncts
+from compiler.ir.sizes import capacity, extent_of, varies
 
 _SPLITS = 8  # how deep case splits may nest; ignoring further conditions can only cause a refusal
 
@@ -20,7 +21,9 @@ def range_if_unsafe(
             return None
         meter.spend(effort * _cost_of_a_bound(case))
         low, high = case.bounds(index)
-        return None if low > high or (low >= 0 and high < extent) else (low, high)
+        if low > high or case.is_inside(index, extent):
+            return None
+        return low, high
 
     def explore(case: Facts, pending: list[Condition], splits: int) -> Iterator[Interval]:
         case, choices = _assume(case, pending, meter)
@@ -35,7 +38,10 @@ def range_if_unsafe(
     if not reach(facts):
         return None
     ends = [end for reached in explore(facts, list(assumed), _SPLITS) for end in reached]
-    return (min(ends), max(ends)) if ends else None
+    if not ends:
+        return None
+    last = extent_of(facts.greatest(index))
+    return min(ends), last if varies(last) and capacity(last) == max(ends) else max(ends)
 
 
 def _cost_of_a_bound(facts: Facts) -> int:

@@ -5,6 +5,8 @@ from math import prod
 
 from compiler.ir.expr import Binary, Compare, Expr, Pad, Read, Reduce, Select, Unary
 from compiler.ir.program import Compute, Program
+from compiler.ir.sizes import capacity
+from compiler.narrowing import at_capacity
 
 
 @dataclass(frozen=True)
@@ -14,6 +16,8 @@ class Work:
 
 
 def work(program: Program) -> Work:
+    """If its sizes vary, this is the work with every extent at its capacity."""
+    program = at_capacity(program)
     stages = [stage for stage in program.stages if isinstance(stage, Compute)]
     moved = (*program.inputs, *(program.tensors[name] for name in program.outputs))
     return Work(
@@ -28,10 +32,10 @@ def evaluations(stage: Compute) -> int:
     def count(expr: Expr) -> int:
         inside = sum(map(count, expr.children()))
         if isinstance(expr, Reduce):
-            return prod(max(axis.extent, 1) for axis in expr.axes) * (inside + 1)
+            return prod(max(capacity(axis.extent), 1) for axis in expr.axes) * (inside + 1)
         return inside + isinstance(expr, Read | Pad | Unary | Binary | Compare | Select)
 
-    return prod(max(axis.extent, 1) for axis in stage.axes) * (count(stage.body) + 1)
+    return prod(max(capacity(axis.extent), 1) for axis in stage.axes) * (count(stage.body) + 1)
 
 
 def _flops(expr: Expr) -> tuple[int, bool]:

@@ -9,11 +9,11 @@ A product's *epilogue* is the chain of elementwise stages that alone read its re
 from dataclasses import replace
 from math import prod
 
-from compiler.frontend.folding import fold
 from compiler.graph.layouts import coordinates, innermost, is_row_major, order_of, stored
 from compiler.graph.programs import Kernel
 from compiler.graph.tensors import Graph, Kind, Readers, Tensor, reachable, sources_in
 from compiler.ir.expr import Expr, Index, Pad, Read, transform, walk
+from compiler.ir.folding import fold
 
 # These keep a kernel well inside the limits on a definition, and its search space small.
 _LARGEST_FORMULA = 80  # operations and reads, counting repeats

@@ -11,13 +11,13 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from compiler.frontend import operations
-from compiler.frontend.folding import value_of
 from compiler.frontend.limits import Meter
 from compiler.frontend.operations import Operations, logical
 from compiler.frontend.promotion import Value, arithmetic_type, kept_type, typed
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Axis, Expr, Index, Reducer, Unary
 from compiler.ir.facts import Facts
+from compiler.ir.folding import value_of
 
 _reduced_axes = count()
 

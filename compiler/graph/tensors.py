@@ -18,7 +18,6 @@ from typing import Any
 import numpy as np
 
 from compiler.frontend import operations
-from compiler.frontend.folding import fold
 from compiler.frontend.promotion import typed
 from compiler.graph.scalars import Scalar, literal, positions
 from compiler.ir import program
@@ -40,6 +39,7 @@ from compiler.ir.expr import (
     walk,
 )
 from compiler.ir.facts import Facts
+from compiler.ir.folding import fold
 from compiler.network import Array
 from compiler.simplify import simplify_index
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from compiler.ir.dtypes import DType
 
@@ -80,6 +81,62 @@ class Opaque:
         object.__setattr__(self, "key", f"[{self.value!r}]")
 
 
+@dataclass(frozen=True, slots=True, repr=False)
+class Size(Expr):
+    """A parameter that is known only when the kernel is called, and then lies from `low` to `high`."""
+
+    name: str
+    low: int
+    high: int
+
+    @property
+    def dtype(self) -> DType:
+        return DType.i64
+
+    def __repr__(self) -> str:
+        return f"{_SIZE_MARK}{self.name}:{self.low}..{self.high}"
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Product(Expr):
+    """Two or more atoms multiplied, such as a row and its stride. All but one of them depend on sizes alone.
+
+    Multiplying two indices makes these, with the factors in order, so that equal polynomials are equal nodes.
+    """
+
+    factors: tuple[Atom, ...]
+
+    @property
+    def dtype(self) -> DType:
+        return DType.i64
+
+    def children(self) -> tuple[Expr, ...]:
+        return tuple(map(Index.of, self.factors))
+
+    def map(self, change: Change) -> Index:
+        total = Index((), 1)
+        for factor in self.children():
+            total *= Index.of(change(factor))
+        return total
+
+    def __repr__(self) -> str:
+        return "*".join(_atom_key((factor, 1)) for factor in self.factors)
+
+
+if TYPE_CHECKING:
+    _StandsForInt = int
+else:
+    _StandsForInt = object
+
+
+class Symbolic(_StandsForInt):
+    """An extent that depends on sizes. It may stand wherever an `int` does; `sizes.Varying` gives it arithmetic."""
+
+    length: Index
+
+
+_SIZE_MARK = "$"  # in the key of each atom that mentions a size, and in no name
+
 Atom = str | Quotient | Remainder | Opaque  # a string is a loop variable
 
 
@@ -104,6 +161,8 @@ class Index(Expr):
             return value
         if isinstance(value, int):
             return Index((), value)
+        if isinstance(value, Symbolic):
+            return value.length
         return Index(((Opaque(value) if isinstance(value, Expr) else value, 1),))
 
     @staticmethod
@@ -130,6 +189,8 @@ class Index(Expr):
     def __add__(self, other: Index | int) -> Index:
         if isinstance(other, int):
             return Index(self.terms, self.offset + other)
+        if isinstance(other, Symbolic):
+            other = other.length
         if not self.terms or not other.terms:
             return Index(self.terms or other.terms, self.offset + other.offset)
         merged = dict(self.terms)
@@ -137,10 +198,19 @@ class Index(Expr):
             merged[atom] = merged.get(atom, 0) + factor
         return Index.sum(merged, self.offset + other.offset)
 
-    def __mul__(self, factor: int) -> Index:
+    def __mul__(self, factor: Index | int) -> Index:
+        if not isinstance(factor, int):
+            return self._times(Index.of(factor))
         if factor == 1:
             return self
         return Index(tuple([(a, c * factor) for a, c in self.terms]) if factor else (), self.offset * factor)
+
+    def _times(self, other: Index) -> Index:
+        total = self * other.offset + Index(other.terms) * self.offset
+        for a, m in self.terms:
+            for b, n in other.terms:
+                total += monomial(factors_of(a) + factors_of(b)) * (m * n)
+        return total
 
     def __neg__(self) -> Index:
         return self * -1
@@ -365,6 +435,28 @@ class Reduce(Expr):
 
 ZERO = Index()
 TRUE, FALSE = Const(True, DType.bool), Const(False, DType.bool)
+
+
+def factors_of(atom: Atom) -> tuple[Atom, ...]:
+    return atom.value.factors if isinstance(atom, Opaque) and isinstance(atom.value, Product) else (atom,)
+
+
+def monomial(factors: Sequence[Atom]) -> Index:
+    if len(factors) < 2:
+        return Index.of(factors[0] if factors else 1)
+    return Index.of(Product(tuple(sorted(factors, key=lambda factor: _atom_key((factor, 1))))))
+
+
+def mentions_size(expr: Expr) -> bool:
+    if isinstance(expr, Index):
+        return any(type(atom) is not str and _SIZE_MARK in atom.key for atom, _ in expr.terms)  # type: ignore[union-attr]
+    return isinstance(expr, Size) or any(map(mentions_size, expr.children()))
+
+
+def is_of_sizes(expr: Expr) -> bool:
+    """Whether it depends on sizes, and on no loop or tensor."""
+    arithmetic = (Size, Const, Index, Product, Cast, Unary, Binary, Compare, Select)
+    return mentions_size(expr) and not variables(expr) and all(isinstance(node, arithmetic) for node in walk(expr))
 
 
 def constant(value: float, dtype: DType) -> Expr:

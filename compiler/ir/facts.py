@@ -20,12 +20,20 @@ from compiler.ir.expr import (
     Expr,
     Index,
     Opaque,
+    Product,
     Quotient,
     Reduce,
     Remainder,
     Select,
+    Size,
+    Symbolic,
     Unary,
+    factors_of,
+    is_of_sizes,
+    mentions_size,
+    variables,
 )
+from compiler.ir.polynomials import Elimination, collect, long_division, sized_division
 
 Interval = tuple[int, int]  # both ends included
 Condition = tuple[Expr, bool]  # an expression, and the value that it must have
@@ -74,14 +82,35 @@ class Facts:
     ranges: dict[Atom, Interval] = field(default_factory=dict)
     constraints: tuple[Index, ...] = ()  # each is at least 0
     impossible: bool = False  # the place is never reached
+    limits: dict[str, Index] = field(default_factory=dict)  # each loop's last value, where that depends on sizes
 
     def within(self, variable: Atom, low: int, high: int) -> Facts:
-        return Facts({**self.ranges, variable: (low, high)}, self.constraints, self.impossible or low > high)
+        ranges = {**self.ranges, variable: (low, high)}
+        return Facts(ranges, self.constraints, self.impossible or low > high, self.limits)
+
+    def below(self, variable: str, stop: Index) -> Facts:
+        """These facts, inside a loop from 0 whose `stop` depends on sizes."""
+        facts = self.within(variable, 0, self.bounds(stop)[1] - 1)
+        return Facts(facts.ranges, facts.constraints, facts.impossible, self.limits | {variable: stop - 1})
+
+    def entered(self, stop: Index) -> Facts:
+        """These facts, given that a loop from 0 to `stop` has an iteration. If `stop` is a product, no factor is 0."""
+        facts = self
+        if len(stop.terms) == 1 and stop.terms[0][1] > 0 and not stop.offset:
+            for factor in factors_of(stop.terms[0][0]):
+                low, high = facts._atom_bounds(factor)
+                facts = facts.within(factor, 1, high) if low == 0 else facts
+        return facts
 
     def over(self, axes: Iterable[Axis]) -> Facts:
-        ranges: dict[Atom, Interval] = {axis.name: (0, axis.extent - 1) for axis in axes}
+        facts, ranges = self, dict[Atom, Interval]()
+        for axis in axes:
+            if isinstance(axis.extent, Symbolic):
+                facts = facts.below(axis.name, axis.extent.length)
+            else:
+                ranges[axis.name] = 0, axis.extent - 1
         empty = any(high < 0 for _, high in ranges.values())
-        return Facts(self.ranges | ranges, self.constraints, self.impossible or empty)
+        return Facts(facts.ranges | ranges, facts.constraints, facts.impossible or empty, facts.limits)
 
     def given(self, nonnegative: Index) -> Facts:
         """These facts, with the knowledge that the index is at least 0."""
@@ -93,7 +122,8 @@ class Facts:
             tuple((atom, factor // common) for atom, factor in nonnegative.terms), nonnegative.offset // common
         )
         if len(tight.terms) > 1:
-            return Facts(self.ranges, (*self.constraints, tight), self.impossible)
+            stronger = (*(known for known in self.constraints if not _is_superseded(known, tight)), tight)
+            return Facts(self.ranges, stronger, self.impossible, self.limits)
         [(atom, sign)] = tight.terms
         low, high = self._atom_bounds(atom)
         low, high = (max(low, -tight.offset), high) if sign > 0 else (low, min(high, tight.offset))
@@ -147,6 +177,8 @@ class Facts:
             least, greatest = self._atom_bounds(atom)
             low += factor * (least if factor > 0 else greatest)
             high += factor * (greatest if factor > 0 else least)
+        if len(index.terms) > 1 and low < high and mentions_size(index):
+            low, high = self._elimination.sharpened(index, low, high)
         if not depth or low == high or not self.constraints:
             return low, high
         factors = dict(index.terms)
@@ -163,10 +195,13 @@ class Facts:
             return self.ranges.get(atom) or DType.i64.limits
         if isinstance(atom, Opaque):
             # Without the constraints, which may themselves mention this atom.
-            low, high = Facts(self.ranges).bounds(atom.value)
+            plain = Facts(self.ranges, (), False, self.limits)
+            low, high = plain.bounds(atom.value)
+            if self.limits and (division := sized_division(atom)) and division[0] == "//" and variables(division[1]):
+                low, high = plain._elimination.sharpened(Index.of(atom), low, high)
         else:
             simple = tuple(c for c in self.constraints if all(isinstance(a, str) for a, _ in c.terms))
-            low, high = Facts(self.ranges, simple).bounds(atom.value)
+            low, high = Facts(self.ranges, simple, False, self.limits).bounds(atom.value)
             if isinstance(atom, Quotient):
                 low, high = low // atom.divisor, high // atom.divisor
             elif low // atom.divisor == high // atom.divisor:
@@ -176,11 +211,34 @@ class Facts:
         known = self.ranges.get(atom, (low, high))
         return max(low, known[0]), min(high, known[1])
 
+    @property
+    def _elimination(self) -> Elimination:
+        return Elimination(self.limits, self._atom_bounds, self.floordiv)
+
+    def greatest(self, index: Index) -> Index:
+        """An upper bound that may depend on sizes, but on no loop."""
+        least = self._elimination.without_loops(-index) if self.limits or mentions_size(index) else None
+        return Index.of(self.bounds(index)[1]) if least is None else -least
+
+    def is_inside(self, index: Index, extent: int) -> bool:
+        """Whether `0 <= index < extent` is proven."""
+        low, high = self.bounds(index)
+        if isinstance(extent, Symbolic):
+            return low >= 0 and self.bounds(extent.length - 1 - index)[0] >= 0
+        return low >= 0 and high < extent
+
     def _exact_bounds(self, expr: Expr) -> Interval | None:
         """Bounds as if integers never wrapped."""
         match expr:
             case Const(value):
                 return int(value), int(value)
+            case Size(_, low, high):
+                return low, high
+            case Product(factors):
+                ends = 1, 1
+                for factor in map(self._atom_bounds, factors):
+                    ends = _corners([x * y for x in ends for y in factor])
+                return ends
             case Cast(value) if not value.dtype.is_float and expr.dtype.is_integer:
                 return self.bounds(value)
             case Select(condition, then, otherwise):
@@ -190,6 +248,8 @@ class Facts:
             case Unary("neg" | "abs" as op, value):
                 low, high = self.bounds(value)
                 return (-high, -low) if op == "neg" else (max(low, -high, 0), max(-low, high))
+            case Binary("//", a, b) if is_of_sizes(b) and self.bounds(b)[0] == 0 <= self.bounds(a)[0]:
+                return 0, self.bounds(a)[1]
             case Binary(op, a, b) if expr.dtype.is_integer:
                 return _binary_bounds(op, self.bounds(a), self.bounds(b), expr.dtype.bits)
             case Reduce(reducer, axes, body) if not reducer.is_arithmetic:
@@ -198,6 +258,8 @@ class Facts:
 
     def floordiv(self, index: Index, divisor: int) -> Index:
         """`index // divisor` for a positive divisor."""
+        if isinstance(divisor, Symbolic):
+            return self.divide("//", index, divisor.length)
         whole, rest = _divide_terms(index, divisor)
         low, high = self.bounds(rest)
         if low // divisor == high // divisor:
@@ -214,6 +276,8 @@ class Facts:
 
     def mod(self, index: Index, divisor: int) -> Index:
         """`index % divisor` for a positive divisor."""
+        if isinstance(divisor, Symbolic):
+            return self.divide("%", index, divisor.length)
         _, rest = _divide_terms(index, divisor)
         low, high = self.bounds(rest)
         if low // divisor == high // divisor:
@@ -225,6 +289,24 @@ class Facts:
             case ((Remainder(value, inner), 1),) if inner % divisor == 0:
                 return self.mod(value + rest.offset, divisor)
         return Index.of(Remainder(rest, divisor))
+
+    def divide(self, op: str, index: Index, divisor: Index) -> Index:
+        """`index // divisor` or `index % divisor`, for a divisor that may depend on sizes."""
+        if self.bounds(divisor)[0] < 1:
+            return Index.of(Binary(op, index, divisor))
+        if not divisor.terms:
+            return (self.floordiv if op == "//" else self.mod)(index, divisor.offset)
+        if (common := gcd(divisor.offset, *(factor for _, factor in divisor.terms))) > 1:
+            upper = self.divide(op, self.floordiv(index, common), _divide_terms(divisor, common)[0])
+            return upper if op == "//" else upper * common + self.mod(index, common)
+        whole, rest = long_division(index, divisor)
+        for borrowed in (0, 1):
+            left = rest + divisor * borrowed
+            if self.bounds(left)[0] >= 0 and self.bounds(divisor - 1 - left)[0] >= 0:
+                return whole - borrowed if op == "//" else left
+        if self.bounds(rest)[0] < 0 <= self.bounds(index)[0]:  # dividing what is never negative is cheaper
+            whole, rest = Index(), index
+        return Index.of(Binary(op, rest, divisor)) + (whole if op == "//" else 0)
 
     def _factor_out(self, index: Index, divisor: int) -> tuple[int, Index, Index] | None:
         """Write `index` as `base * upper + lower` with `0 <= lower < base`, for some factor `base` of `divisor`."""
@@ -244,7 +326,33 @@ class Facts:
                     joined = index - upper + (atom.value - Index.of(atom)) * factor
                     if len(joined.key) < len(index.key):
                         return self.rejoin(joined)
+        return self._rejoin_with_sizes(index) if mentions_size(index) else index
+
+    def _rejoin_with_sizes(self, index: Index) -> Index:
+        """The same, where `n` or the stride of `x % n` depends on sizes."""
+        for factor in dict.fromkeys(factor for atom, _ in index.terms for factor in factors_of(atom)):
+            division = ("%", factor.value, Index.of(factor.divisor)) if isinstance(factor, Remainder) else None
+            op, value, divisor = division or sized_division(factor) or ("", index, index)
+            if op == "%" and variables(value) and self.bounds(divisor)[0] >= 1:
+                stride, rest = collect(index, factor)
+                upper = self.divide("//", value, divisor) * divisor * stride
+                is_whole = all(index.coefficient(a) == c for a, c in upper.terms if variables(Index.of(a)))
+                if (
+                    variables(upper)
+                    and is_whole
+                    and len((joined := rest - upper + value * stride).key) < len(index.key)
+                ):
+                    return self.rejoin(joined)
         return index
+
+
+def _is_superseded(known: Index, new: Index) -> bool:
+    """The versions of a tail each add a bound on the same sum, and every constraint slows later proofs."""
+    return known.terms == new.terms and known.offset >= new.offset and mentions_size(new)
+
+
+def _corners(values: list[int]) -> Interval:
+    return min(values), max(values)
 
 
 def _divide_terms(index: Index, divisor: int) -> tuple[Index, Index]:
@@ -278,4 +386,4 @@ def _binary_bounds(op: str, a: Interval, b: Interval, bits: int) -> Interval | N
             return 0, (1 << max(a[1], b[1]).bit_length()) - 1
         case _:
             return None
-    return min(corners), max(corners)
+    return _corners(corners)

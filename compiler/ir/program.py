@@ -7,8 +7,9 @@ from math import prod
 from typing import Any
 
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Atom, Axis, Expr, Index, Remainder
+from compiler.ir.expr import Atom, Axis, Expr, Index, Remainder, Size
 from compiler.ir.facts import Facts
+from compiler.ir.sizes import extent_of
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Layout:
                 atom: Axis(atom.key, atom.divisor) for atom, _ in index.terms if isinstance(atom, Remainder)
             }
             whole = Index.sum({padded[a].name if a in padded else a: c for a, c in index.terms}, index.offset)
-            return 0 if facts.impossible else facts.over(padded.values()).bounds(whole)[1] + 1
+            return 0 if facts.impossible else extent_of(facts.over(padded.values()).greatest(whole) + 1)
 
         return tuple(map(extent, self.table)), tuple(map(extent, self.block))
 
@@ -88,6 +89,7 @@ class Program:
     inputs: tuple[Tensor, ...]
     stages: tuple[Compute | ExternCall, ...]
     outputs: tuple[str, ...]
+    sizes: tuple[Size, ...] = ()  # the parameters that vary, in the order in which a call gives them
 
     @cached_property
     def tensors(self) -> dict[str, Tensor]:

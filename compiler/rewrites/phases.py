@@ -12,7 +12,6 @@ Only every Tth tap meets an output, and which ones do depends on `h % T` alone. 
 from dataclasses import dataclass, replace
 from math import gcd
 
-from compiler.frontend.folding import value_of
 from compiler.ir.expr import (
     ZERO,
     Axis,
@@ -29,6 +28,7 @@ from compiler.ir.expr import (
     variables,
 )
 from compiler.ir.facts import Condition, Facts
+from compiler.ir.folding import value_of
 from compiler.ir.reducers import SUM
 from compiler.rewrites.products import Product, products
 from compiler.rewrites.sums import SumSite, at, index

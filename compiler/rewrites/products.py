@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import reduce
 
-from compiler.frontend.folding import value_of
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Binary, Cast, Expr, Index, Pad, Read, Reduce, Select, cast, constant, walk
 from compiler.ir.facts import Condition, Facts, conjuncts
+from compiler.ir.folding import value_of
 from compiler.ir.program import Tensor
 from compiler.simplify import reads_stay_inside
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from compiler.frontend.folding import converted
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Binary, Expr
+from compiler.ir.folding import converted
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from math import prod
 
 from compiler.errors import DefinitionError, ScheduleError
 from compiler.frontend import parse_layout
-from compiler.frontend.folding import value_of
 from compiler.frontend.promotion import common
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Cast, Expr, Pad, Read, cast, transform
+from compiler.ir.folding import value_of
 from compiler.ir.program import ExternCall, Tensor, copy_axes
 from compiler.schedule.fusion_steps import compute_at, require_scope
 from compiler.schedule.loop_steps import require_name

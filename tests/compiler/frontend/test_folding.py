@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from compiler.frontend import fold, parse
-from compiler.frontend.folding import converted, value_of
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Binary, Cast, Compare, Const, Index, Read, Unary, constant
+from compiler.ir.folding import converted, value_of
 from tests.compiler.frontend.helpers import definition, run
 
 FLOATS = [0.0, -0.0, 1.0, -1.0, 2.5, -3.5, 0.1, 7.0, 1e30, -300.7, 1e-40, math.inf, -math.inf, math.nan]

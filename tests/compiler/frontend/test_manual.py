@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from compiler.frontend import einsum_source, limits, parse
-from compiler.frontend.folding import value_of
 from compiler.frontend.layouts import NAMED
+from compiler.ir.folding import value_of
 from compiler.library import operators
 from tests.compiler.frontend.helpers import definition, refusal
 from tuner.reference import evaluate

@@ -1,0 +1,77 @@
+"""The same program for a part of its range of sizes."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from compiler.ir.expr import Axis, Binary, Const, Expr, Index, Pad, Reduce, Select, Size, mentions_size
+from compiler.ir.facts import Facts
+from compiler.ir.folding import fold
+from compiler.ir.program import Compute, Program, Tensor
+from compiler.ir.sizes import Varying, capacity, extent_of, varies
+from compiler.ranges import Box
+from compiler.simplify import simplify_index
+
+
+def narrowed(program: Program, box: Box) -> Program:
+    """It is called as `program` is, but only with sizes in the box. A size that has one value there is folded in."""
+    sizes = tuple(Size(size.name, *box[size.name]) if size.name in box else size for size in program.sizes)
+    if sizes == program.sizes:
+        return program
+    values = {size.name: Index.of(extent_of(size)) for size in sizes}
+
+    def extent(old: int) -> int:
+        if not isinstance(old, Varying):
+            return old
+        return extent_of(simplify_index(Index.of(_with_sizes(old.length, values, extent)), Facts()))
+
+    return replace(_mapped(program, values, extent), sizes=sizes)
+
+
+def at_capacity(program: Program) -> Program:
+    """A program of fixed sizes, with each extent at its capacity. It is for planning schedules, and is never run."""
+    if not program.sizes:
+        return program
+    return replace(_mapped(program, {size.name: Index.of(size.high) for size in program.sizes}, capacity), sizes=())
+
+
+def for_planning(program: Program) -> Program:
+    """`at_capacity`, but a const input whose shape varies is an ordinary one, since `prepare` cannot repack it."""
+    inputs = tuple(replace(tensor, const=False) if varies(*tensor.shape) else tensor for tensor in program.inputs)
+    return at_capacity(replace(program, inputs=inputs))
+
+
+def _mapped(program: Program, values: dict[str, Index], extent: Callable[[int], int]) -> Program:
+    def tensor(old: Tensor) -> Tensor:
+        return replace(old, shape=tuple(map(extent, old.shape)))
+
+    stages = (
+        Compute(tensor(stage.tensor), _axes(stage.axes, extent), _with_sizes(stage.body, values, extent))
+        if isinstance(stage, Compute)
+        else stage
+        for stage in program.stages
+    )
+    return replace(program, inputs=tuple(map(tensor, program.inputs)), stages=tuple(stages))
+
+
+def _axes(axes: tuple[Axis, ...], extent: Callable[[int], int]) -> tuple[Axis, ...]:
+    return tuple(Axis(axis.name, extent(axis.extent)) for axis in axes)
+
+
+def _with_sizes(old: Expr, values: dict[str, Index], extent: Callable[[int], int]) -> Expr:
+    if isinstance(old, Size):
+        return values[old.name]
+    node = old.map(lambda child: _with_sizes(child, values, extent))
+    match node:
+        case Pad():
+            return replace(node, shape=tuple(map(extent, node.shape)))
+        case Reduce():
+            return replace(node, axes=_axes(node.axes, extent))
+        case _ if not mentions_size(old):
+            return node
+        case Index():
+            return simplify_index(node, Facts())
+        case Binary("//" | "%" as op, Index() as a, Index((), divisor) as b) if divisor > 0:
+            return Facts().divide(op, a, b)
+        case Select(Const(truth), then, otherwise):
+            return then if truth else otherwise
+    return fold(node)

@@ -12,6 +12,8 @@ from compiler.codegen import Generated
 from compiler.frontend import parse
 from compiler.ir.program import Program
 from compiler.machine import Machine
+from compiler.narrowing import narrowed
+from compiler.ranges import Box
 from tuner.calibration import TYPICAL, Calibration
 
 Step = dict[str, Any]
@@ -80,14 +82,23 @@ class OnnxFiles:
 
 
 @dataclass(frozen=True)
+class Probe:
+    """Sizes at which a kernel whose sizes vary is timed, and how much that time counts in its cost."""
+
+    sizes: dict[str, int]
+    weight: float = 1.0
+
+
+@dataclass(frozen=True)
 class Task:
     """What every task states, and what its bundle records of it. A bench takes a `KernelTask` or a `ModelTask`."""
 
     source: str
-    params: dict[str, int | float] = field(default_factory=dict)
+    params: dict[str, Any] = field(default_factory=dict)  # numbers and ranges, as in `compiler.ranges`
     target: str = "cpu"
     threads: int = 1
     rewrites: bool = True
+    probes: tuple[Probe, ...] = field(default=(), kw_only=True)  # if none are given, the harness chooses them
 
 
 @dataclass(frozen=True)
@@ -95,9 +106,11 @@ class KernelTask(Task):
     """One definition to make fast."""
 
     extern_folder: str | None = None
+    # With a box, it is part of a search: its kernels serve only those sizes, and are checked only at the probes.
+    box: Box | None = None
 
     def program(self) -> Program:
-        return parse(self.source, self.params, self.extern_folder)
+        return narrowed(parse(self.source, self.params, self.extern_folder), self.box or {})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,6 +134,7 @@ class Cost:
     value: float
     unit: str = "seconds"
     spread: float = 0.0  # interquartile range over the median
+    curve: tuple[tuple[dict[str, int], float], ...] = ()  # each probe's cost; `value` is their weighted geometric mean
 
     @property
     def is_exact(self) -> bool:

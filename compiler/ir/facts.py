@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from math import gcd
+from itertools import product
+from math import gcd, prod
 
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import (
@@ -235,10 +236,7 @@ class Facts:
             case Size(_, low, high):
                 return low, high
             case Product(factors):
-                ends = 1, 1
-                for factor in map(self._atom_bounds, factors):
-                    ends = _corners([x * y for x in ends for y in factor])
-                return ends
+                return _corners([prod(ends) for ends in product(*map(self._atom_bounds, factors))])
             case Cast(value) if not value.dtype.is_float and expr.dtype.is_integer:
                 return self.bounds(value)
             case Select(condition, then, otherwise):
@@ -337,11 +335,8 @@ class Facts:
                 stride, rest = collect(index, factor)
                 upper = self.divide("//", value, divisor) * divisor * stride
                 is_whole = all(index.coefficient(a) == c for a, c in upper.terms if variables(Index.of(a)))
-                if (
-                    variables(upper)
-                    and is_whole
-                    and len((joined := rest - upper + value * stride).key) < len(index.key)
-                ):
+                joined = rest - upper + value * stride
+                if variables(upper) and is_whole and len(joined.key) < len(index.key):
                     return self.rejoin(joined)
         return index
 

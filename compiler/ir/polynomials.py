@@ -113,10 +113,9 @@ class Elimination:
                 if self._least(rest + divisor) >= 0 and self._least(-rest - 1) >= 0:
                     return whole - 1
                 return Index.of(Binary("//", value, divisor))
-        elif isinstance(atom, Opaque) and isinstance(extreme := atom.value, Binary):
-            if extreme.op == ("min" if is_upper else "max"):
-                sides = [side for side in (extreme.b, extreme.a) if isinstance(side, Index) and mentions_size(side)]
-                found = end(sides[0]) if sides else None
+        elif isinstance(atom, Opaque) and isinstance(clamp := atom.value, Binary):
+            sides = [side for side in (clamp.b, clamp.a) if isinstance(side, Index) and mentions_size(side)]
+            found = end(sides[0]) if sides and clamp.op == ("min" if is_upper else "max") else None
         return found or Index.of(self.interval(atom)[is_upper])
 
     def _sign(self, index: Index) -> int | None:

@@ -184,7 +184,7 @@ def formula_text(formula: Formula, names: Sequence[str]) -> str:
     def text(part: Formula, binding: int) -> str:
         match part:
             case ["size", position]:
-                return names[position]
+                return str(names[position])
             case ["min" | "max" as op, a, b]:
                 return f"{op}({text(a, 0)}, {text(b, 0)})"
             case ["+", a, ["*", int(c), b]] if c < 0:

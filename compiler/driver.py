@@ -1,12 +1,17 @@
 """The compiler's entry points. A schedule is a list of steps, or the name of a default."""
 
+from collections.abc import Callable
+
 from compiler.codegen import Generated
 from compiler.errors import ScheduleError
 from compiler.ir.loops import Kernel
 from compiler.ir.program import Program
+from compiler.lower.join_cases import join_cases
 from compiler.machine import Machine
+from compiler.narrowing import narrowed
 from compiler.rewrites import REWRITES
 from compiler.schedule import DEFAULT_SCHEDULES, State, Step, apply_schedule
+from compiler.schedule.cases import WHEN, Case, cases_of
 from compiler.targets import TARGETS
 from compiler.text import format_body, format_stages
 
@@ -18,7 +23,8 @@ Schedule = list[Step] | str
 
 
 def generate(program: Program, schedule: Schedule, machine: Machine, threads: int) -> Generated:
-    return emit(lower(apply_schedule(program, _steps(program, schedule, machine.target)), machine, threads), machine)
+    kernels = [lower(state, machine, threads) for _, state in _applied(program, schedule, machine.target)]
+    return emit(kernels[0] if len(kernels) == 1 else join_cases(program, kernels), machine)
 
 
 def lower(state: State, machine: Machine, threads: int) -> Kernel:
@@ -34,7 +40,7 @@ def emit(kernel: Kernel, machine: Machine) -> Generated:
 def resolve_schedule(program: Program, schedule: Schedule, target: str = "cpu", rewrites: bool = True) -> list[Step]:
     """The schedule's steps, once they are known to be legal. Lowering may still refuse them for a given machine."""
     steps = _steps(program, schedule, target)
-    apply_schedule(program, steps)
+    _applied(program, steps, target)
     exact = [name for name, rule in REWRITES.items() if rule.exact]
     for position, step in enumerate(steps):
         if not rewrites and step["op"] == "rewrite" and step["rule"] not in exact:
@@ -44,14 +50,35 @@ def resolve_schedule(program: Program, schedule: Schedule, target: str = "cpu", 
 
 def describe(program: Program, schedule: Schedule = "naive") -> str:
     """The stages and their loops, by the names that further steps would use."""
-    return format_stages(apply_schedule(program, _steps(program, schedule, "cpu")))
+    return _by_case(_applied(program, schedule, "cpu"), format_stages)
 
 
 def loop_nest(program: Program, schedule: Schedule, machine: Machine, threads: int) -> str:
     """The loops, before tails are specialised and loops are unrolled and vectorised."""
-    state = apply_schedule(program, _steps(program, schedule, machine.target))
-    _, prepare, run = TARGETS[machine.target].pipeline.outline(state, machine, threads)
-    return "".join(f"def {name}():\n{format_body(body)}" for name, body in (("prepare", prepare), ("run", run)) if body)
+
+    def text(state: State) -> str:
+        _, prepare, run = TARGETS[machine.target].pipeline.outline(state, machine, threads)
+        phases = ("prepare", prepare), ("run", run)
+        return "".join(f"def {name}():\n{format_body(body)}" for name, body in phases if body)
+
+    return _by_case(_applied(program, schedule, machine.target), text)
+
+
+def _applied(program: Program, schedule: Schedule, target: str) -> list[tuple[Case, State]]:
+    cases = cases_of(program, _steps(program, schedule, target))
+    if len(cases) > 1 and not TARGETS[target].has_cases:
+        raise ScheduleError(f"on {target}, one schedule serves all sizes", step=WHEN, position=cases[1].start - 1)
+    return [(case, apply_schedule(narrowed(program, case.box), case.steps, case.start)) for case in cases]
+
+
+def _by_case(applied: list[tuple[Case, State]], text: Callable[[State], str]) -> str:
+    if len(applied) == 1:
+        return text(applied[0][1])
+    boxes = (", ".join(f"{name}={low}..{high}" for name, (low, high) in case.box.items()) for case, _ in applied)
+    return "\n".join(
+        f"# {f'when {box}' if box else 'otherwise'}\n{text(state)}"
+        for box, (_, state) in zip(boxes, applied, strict=True)
+    )
 
 
 def _steps(program: Program, schedule: Schedule, target: str) -> list[Step]:

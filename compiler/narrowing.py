@@ -1,7 +1,8 @@
 """The same program for a part of its range of sizes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from compiler.ir.expr import Axis, Binary, Const, Expr, Index, Pad, Reduce, Select, Size, mentions_size
 from compiler.ir.facts import Facts
@@ -18,13 +19,18 @@ def narrowed(program: Program, box: Box) -> Program:
     if sizes == program.sizes:
         return program
     values = {size.name: Index.of(extent_of(size)) for size in sizes}
+    return replace(
+        _mapped(_without_varying_consts(program), values, partial(narrowed_extent, sizes=sizes)), sizes=sizes
+    )
 
-    def extent(old: int) -> int:
-        if not isinstance(old, Varying):
-            return old
-        return extent_of(simplify_index(Index.of(_with_sizes(old.length, values, extent)), Facts()))
 
-    return replace(_mapped(program, values, extent), sizes=sizes)
+def narrowed_extent(extent: int, sizes: Sequence[Size]) -> int:
+    """The same extent, given narrower ranges for its sizes."""
+    if not isinstance(extent, Varying):
+        return extent
+    values = {size.name: Index.of(extent_of(size)) for size in sizes}
+    length = _with_sizes(extent.length, values, partial(narrowed_extent, sizes=sizes))
+    return extent_of(simplify_index(Index.of(length), Facts()))
 
 
 def at_capacity(program: Program) -> Program:
@@ -35,9 +41,14 @@ def at_capacity(program: Program) -> Program:
 
 
 def for_planning(program: Program) -> Program:
-    """`at_capacity`, but a const input whose shape varies is an ordinary one, since `prepare` cannot repack it."""
+    """`at_capacity`, with only those inputs const that `prepare` can repack."""
+    return at_capacity(_without_varying_consts(program))
+
+
+def _without_varying_consts(program: Program) -> Program:
+    """`prepare` is not told the sizes, so a const input whose shape varies is an ordinary one."""
     inputs = tuple(replace(tensor, const=False) if varies(*tensor.shape) else tensor for tensor in program.inputs)
-    return at_capacity(replace(program, inputs=inputs))
+    return replace(program, inputs=inputs)
 
 
 def _mapped(program: Program, values: dict[str, Index], extent: Callable[[int], int]) -> Program:

@@ -27,10 +27,11 @@ class Target:
     emit: Callable[[Kernel, Dialect], Generated]
     has_thread_pool: bool = False  # its kernels run on the host's thread pool; otherwise a job's `threads` is ignored
     links_models: bool = False  # its kernels can be linked into a whole model
+    has_cases: bool = True  # a kernel can choose among schedules by its sizes
 
 
 def _gpu(source_file: str, binary_file: str, language: GpuLanguage) -> Target:
-    return Target(source_file, binary_file, across_grid, GPU_PIPELINE, language.dialect, emit_launches)
+    return Target(source_file, binary_file, across_grid, GPU_PIPELINE, language.dialect, emit_launches, has_cases=False)
 
 
 TARGETS = {

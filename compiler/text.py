@@ -38,7 +38,7 @@ def format_stages(state: State) -> str:
         for loop in stage.loops:
             notes = ["reduction" * loop.reduces, loop.kind.value * (loop.kind is not LoopKind.serial), loop.binding]
             lines.append(
-                "    " + ", ".join(filter(None, [f"loop {loop.name}: {nests[stage.name].extents[loop.name]}", *notes]))
+                "    " + ", ".join(filter(None, [f"loop {loop.name}: {nests[stage.name].stops[loop.name]}", *notes]))
             )
     return "\n".join([*lines, f"output {', '.join(state.program.outputs)}\n"])
 

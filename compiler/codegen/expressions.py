@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from compiler.codegen.code import ATOM, PREFIX, PRODUCT, SUM, Code, integer_literal
+from compiler.codegen.code import ATOM, PREFIX, PRODUCT, SUM, Code, infix, integer_literal
 from compiler.codegen.names import Names
 from compiler.codegen.operations import ARITHMETIC, Operations
 from compiler.codegen.prelude import Prelude
@@ -19,18 +19,24 @@ from compiler.ir.expr import (
     Expr,
     Index,
     Opaque,
+    Product,
     Quotient,
     Select,
+    Size,
     Unary,
     variables,
 )
 from compiler.ir.facts import Facts
 from compiler.ir.loops import Broadcast, Buffer, Dot, FractionProduct, Lanes, Load, Local, Shuffle
+from compiler.ir.polynomials import sized_division
 
 
 @dataclass
 class Scope:
-    """The names that are visible at one point in the code. `facts` holds the ranges of the loop variables."""
+    """The names that are visible at one point in the code. `facts` holds the ranges of the loop variables.
+
+    `variables` has the loops, outermost first, and before them each size by its name.
+    """
 
     names: Names
     variables: dict[str, Code] = field(default_factory=dict)
@@ -55,17 +61,23 @@ def _constant_value(expr: Expr) -> float | None:
 
 
 class ExpressionPrinter:
-    """`pointer` gives the identifier of a buffer, and is told of every use."""
+    """`pointer` gives the identifier of a buffer, and is told of every use.
+
+    `hoisted` is given each division by a size, and may put a variable in its place.
+    """
 
     arithmetic: ClassVar[type[Operations]] = Operations
 
     def __init__(self, prelude: Prelude, scope: Scope, pointer: Callable[[Buffer], str]) -> None:
         self.prelude, self.scope, self.pointer = prelude, scope, pointer
+        self.hoisted: Callable[[Expr, Code], Code] = lambda _, code: code
         operations = self.operations = self.arithmetic(prelude)
         # A table is several times faster than `match`, and the search prints every candidate.
         self._printers: dict[type, Callable[[Any], Code]] = {
             Const: lambda node: operations.constant(node.value, node.type),
             Index: lambda node: operations.convert(self._index(node), I64),
+            Size: lambda node: operations.convert(self.scope.variables[node.name], I64),
+            Product: lambda node: operations.convert(self._product(node), I64),
             Local: lambda node: self.scope.locals[node.name],
             Load: self._load,
             Cast: lambda node: operations.cast(self.print(node.value), node.type),
@@ -107,6 +119,8 @@ class ExpressionPrinter:
         element = self.element(place)
         if place.lanes == 1:
             return f"{element} = {code.text};"
+        if isinstance(place.active, Index):
+            return f"{self.prelude.helper('masked_store', type)}(&{element}, {code.text}, {self.index(place.active)});"
         if place.active is not None and place.active < place.lanes:
             return f"{self.prelude.helper(f'store{place.active}', type)}(&{element}, {code.text});"
         if streaming:
@@ -157,6 +171,12 @@ class ExpressionPrinter:
             return self.scope.variables[atom]
         if isinstance(atom, Opaque):
             match atom.value:
+                case Size(name):
+                    return self.scope.variables[name]
+                case Product():
+                    return self._product(atom.value)
+                case Binary() if division := sized_division(atom):
+                    return self.hoisted(atom.value, self._divided(*division))
                 case Binary("min" | "max" as extreme, Index() as a, Index() as b) if self.index_type(a, b) is I32:
                     return self.operations.call(extreme, I32, *(Code(self.index(side), SUM, I32) for side in (a, b)))
             return self.print(atom.value)
@@ -168,6 +188,19 @@ class ExpressionPrinter:
             return self.operations.divide(op, value, atom.divisor)
         least, greatest = self.scope.facts.bounds(atom.value)
         return self.operations.divide(op, value, atom.divisor, greatest if least >= 0 else None)
+
+    def _product(self, product: Product) -> Code:
+        type = self.index_type(Index.of(product))
+        factors = (self.operations.convert(self._atom(factor), type).at(PREFIX) for factor in product.factors)
+        return Code(" * ".join(factors), PRODUCT, type)
+
+    def _divided(self, op: str, value: Index, divisor: Index) -> Code:
+        """Unsigned division of 32 bits is the cheapest by far, and needs no test for 0 or for a sign."""
+        (low, high), (least, greatest) = map(self.scope.facts.bounds, (value, divisor))
+        if low < 0 or least < 1 or max(high, greatest) >= 1 << 31:
+            return self.print(Binary(op, value, divisor))
+        a, b = (self.operations.recast(self._index(side), I32.unsigned) for side in (value, divisor))
+        return self.operations.recast(infix(a, op[0], b, PRODUCT, I32.unsigned), self.index_type(value))
 
     def _load(self, load: Load) -> Code:
         dtype, lanes = load.buffer.dtype, load.lanes
@@ -181,6 +214,9 @@ class ExpressionPrinter:
         return self.operations.cast(value, dtype) if dtype is DType.bool else value
 
     def _vector_load(self, load: Load, type: Type) -> Code:
+        if isinstance(load.active, Index):
+            arguments = f"&{self.element(load)}, {self.index(load.active)}"
+            return Code(f"{self.prelude.helper('masked_load', type)}({arguments})", ATOM, type)
         if load.active is None or load.active >= load.lanes:
             return Code(f"*(const {self.prelude.spell(type)} *)&{self.element(load)}", PREFIX, type)
         return Code(f"{self.prelude.helper(f'load{load.active}', type)}(&{self.element(load)})", ATOM, type)

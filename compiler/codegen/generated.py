@@ -20,6 +20,7 @@ class Generated:
     manifest: dict[str, Any]
     host_source: str = ""  # C for the extern stages that run between a GPU's launches
     kernel_sources: dict[str, str] = field(default_factory=dict, repr=False)  # a model's, by file name
+    packing: str = ""  # where sizes vary: equal for two kernels that could share their packed inputs
 
     @staticmethod
     def named(

@@ -1,13 +1,16 @@
 """How generated code is called: its C functions, its arguments and buffers, and the manifest's fields for them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
-from compiler.ir.expr import Atom, Index, Opaque, Quotient
+from compiler.ir.expr import Atom, Index, Opaque, Quotient, Size
 from compiler.ir.loops import Kernel
 from compiler.ir.program import Tensor
+from compiler.ir.sizes import formula
 from compiler.machine import Machine
+from compiler.ranges import Box
 
 SYMBOL = "@SYMBOL@"  # stands for the kernel's symbol until the code, whose hash is part of it, is whole
 
@@ -33,11 +36,15 @@ class Interface:
     threads: int
     launches: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # on a GPU, of "prepare" and of "run"
     checks_indices: bool = False  # whether there is a `_check` function, as there is for a model
+    sizes: tuple[Size, ...] = ()  # if any, the entry of `args` after the outputs points to their values
+    cases: tuple[Box, ...] = ()  # the sizes that each schedule serves; none means that one serves all
 
     @staticmethod
     def of(kernel: Kernel) -> "Interface":
+        memory = kernel.packed_bytes, kernel.workspace_bytes
+        cases = tuple({size.name: (size.low, size.high) for size in case.sizes} for case in kernel.cases)
         return Interface(
-            kernel.name, kernel.inputs, kernel.outputs, kernel.packed_bytes, kernel.workspace_bytes, kernel.threads
+            kernel.name, kernel.inputs, kernel.outputs, *memory, kernel.threads, sizes=kernel.sizes, cases=cases
         )
 
     def manifest(self, machine: Machine) -> dict[str, Any]:
@@ -52,9 +59,17 @@ class Interface:
             "packed_bytes": self.packed_bytes,
             "workspace_bytes": self.workspace_bytes,
             "alignment": machine.alignment,
-            "inputs": [_describe(tensor) for tensor in self.inputs],
-            "outputs": [_describe(tensor) for tensor in self.outputs],
+            "inputs": [_describe(tensor, self.sizes) for tensor in self.inputs],
+            "outputs": [_describe(tensor, self.sizes) for tensor in self.outputs],
             **({"launches": self.launches} if self.launches else {}),
+            **(self._ranges() if self.sizes else {}),
+        }
+
+    def _ranges(self) -> dict[str, Any]:
+        whole = {size.name: (size.low, size.high) for size in self.sizes}
+        return {
+            "sizes": [{"name": name, "min": low, "max": high} for name, (low, high) in whole.items()],
+            "cases": [[list(box.get(name, ends)) for name, ends in whole.items()] for box in self.cases or (whole,)],
         }
 
 
@@ -70,25 +85,25 @@ def check_signature(symbol: str) -> str:
     return f"int {symbol}_check(void *const *args)"
 
 
-def describe_layout(tensor: Tensor) -> dict[str, Any] | None:
+def describe_layout(tensor: Tensor, sizes: Sequence[Size] = ()) -> dict[str, Any] | None:
     if not (layout := tensor.layout):
         return None
     table_shape, block_shape = layout.extents(tensor.shape)
     return {
         "table": [_coordinate(index, layout.axes) for index in layout.table],
         "block": [_coordinate(index, layout.axes) for index in layout.block],
-        "table_shape": list(table_shape),
-        "block_shape": list(block_shape),
+        "table_shape": [formula(extent, sizes) for extent in table_shape],
+        "block_shape": [formula(extent, sizes) for extent in block_shape],
     }
 
 
-def _describe(tensor: Tensor) -> dict[str, Any]:
+def _describe(tensor: Tensor, sizes: Sequence[Size]) -> dict[str, Any]:
     return {
         "name": tensor.name,
         "dtype": tensor.dtype.value,
-        "shape": list(tensor.shape),
+        "shape": [formula(extent, sizes) for extent in tensor.shape],
         "const": tensor.const,
-        "layout": describe_layout(tensor),
+        "layout": describe_layout(tensor, sizes),
     }
 
 

@@ -7,7 +7,7 @@ Builtins come before assembly, because compilers can move them out of loops.
 from collections.abc import Callable
 from functools import partial
 
-from compiler.codegen.helpers.helper import Variant
+from compiler.codegen.helpers.helper import Variant, lane_list
 from compiler.codegen.value_types import Type
 from compiler.machine import Machine
 
@@ -94,8 +94,10 @@ def _x86(machine: Machine, name: str, type: Type) -> list[Variant]:
         case "stream":
             store = f'__asm__("{"v" if avx else ""}movntps %1, %0" : "=m"(*($T *)p) : "x"(x));'
             return [Variant(test, f"if (($u64x1)p % {type.bytes}) *($T *)p = x;\nelse {store}")]
+        case "masked_load" | "masked_store":
+            return _x86_masked(machine, type, name == "masked_load")
         case _ if name.startswith("load"):
-            return _x86_masked_load(machine, type, int(name.removeprefix("load")) * type.bits // 8)
+            return _x86_partial_load(machine, type, int(name.removeprefix("load")) * type.bits // 8)
     return []
 
 
@@ -113,7 +115,23 @@ def _x86_half(name: str, lanes: int) -> list[Variant]:
     return []
 
 
-def _x86_masked_load(machine: Machine, type: Type, active_bytes: int) -> list[Variant]:
+def _x86_masked(machine: Machine, type: Type, loads: bool) -> list[Variant]:
+    """Before AVX-512 only loads use a mask, since such stores are slow on AMD's processors."""
+    if "avx512bw" in machine.features:
+        width, mask = f"dquqi{type.bytes * 8}_mask", f"~0ull >> (64 - n * {type.bits // 8})"
+        load = f"return ($T)__builtin_ia32_load{width}((const void *)p, (bytes){{0}}, {mask});"
+        store = f"__builtin_ia32_store{width}((void *)p, (bytes)x, {mask});"
+        body = f"typedef char bytes __attribute__((vector_size({type.bytes})));\n{load if loads else store}"
+        return [Variant("defined(__AVX512BW__) && defined(__AVX512VL__)", body)]
+    if loads and "avx2" in machine.features and type.bits >= 32:
+        words = type.bytes // 4
+        mask = f"($i32x{words})(($i32x{words}){{{lane_list(0, words)}}} < n * {type.bits // 32})"
+        builtin = f"__builtin_ia32_maskloadps{'256' if type.bytes == 32 else ''}"
+        return [Variant(_AVX, f"return ($T){builtin}((const void *)p, {mask});")]
+    return []
+
+
+def _x86_partial_load(machine: Machine, type: Type, active_bytes: int) -> list[Variant]:
     if active_bytes.bit_count() == 1:
         return []  # one narrower load is better
     if "avx512bw" in machine.features:

@@ -7,6 +7,7 @@ from compiler.codegen.expressions import ExpressionPrinter, Scope
 from compiler.codegen.memory import Memory
 from compiler.codegen.prelude import Prelude
 from compiler.codegen.value_types import I64, TRUTH
+from compiler.ir.expr import Expr, variables, walk
 from compiler.ir.loops import (
     Allocate,
     Assign,
@@ -18,6 +19,7 @@ from compiler.ir.loops import (
     If,
     Let,
     Load,
+    Local,
     LoopKind,
     Prefetch,
     Space,
@@ -48,6 +50,9 @@ class BodyPrinter:
         self._lines: list[str] = []
         self._margin = _INDENT
         self._streams = False
+        self._hoisted: dict[str, dict[Expr, tuple[Code, Code]]] = {}  # by open loop: each division's name and value
+        self._divisions = 0
+        self.expressions.hoisted = self._hoist
 
     @property
     def scope(self) -> Scope:
@@ -108,8 +113,24 @@ class BodyPrinter:
         scope.variables[loop.variable] = Code(variable, ATOM, type)
         scope.facts = facts.within(loop.variable, facts.bounds(loop.start)[0], facts.bounds(loop.stop)[1] - 1)
         self.line(f"for ({self.prelude.spell(type)} {variable} = {start}; {variable} < {stop}; {variable}++) {{")
+        head, self._hoisted[loop.variable] = len(self._lines), {}
         self._nested(loop.body, scope)
+        self._lines[head:head] = [
+            f"{self._margin}{_INDENT}{self.prelude.spell(name.type)} {name.text} = {value.text};\n"
+            for name, value in self._hoisted.pop(loop.variable).values()
+        ]
         self.line("}")
+
+    def _hoist(self, division: Expr, value: Code) -> Code:
+        """Work it out at the head of the last loop that it depends on. A C compiler dare not move a division."""
+        used = variables(division)
+        loop = next((name for name in reversed(self.scope.variables) if name in used), None)
+        if loop not in self._hoisted or any(isinstance(node, Load | Local) for node in walk(division)):
+            return value
+        if division not in self._hoisted[loop]:
+            self._divisions += 1
+            self._hoisted[loop][division] = Code(f"tw_part{self._divisions}", ATOM, value.type), value
+        return self._hoisted[loop][division][0]
 
     def _nested(self, body: Body, scope: Scope, margin: str = _INDENT) -> None:
         outer = self.scope, self._margin

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from compiler.frontend.limits import Meter
 from compiler.frontend.syntax import Refusal
-from compiler.ir.expr import Atom, Index, Quotient, Remainder
+from compiler.ir.expr import Atom, Index, Quotient, Remainder, is_of_sizes
 from compiler.ir.facts import Facts
+from compiler.ir.polynomials import sized_division
 from compiler.ir.program import Layout, Tensor
 
 _ENUMERATED_ELEMENTS = 1 << 18
@@ -50,7 +51,8 @@ def is_invertible(layout: Layout, facts: Facts, meter: Meter) -> bool:
         return high - low
 
     def unknown(index: Index) -> Index:
-        return Index(tuple(term for term in index.terms if term[0] not in atoms and span(Index.of(term[0]))))
+        terms = (term for term in index.terms if term[0] not in atoms and not is_of_sizes(Index.of(term[0])))
+        return Index(tuple(term for term in terms if span(Index.of(term[0]))))
 
     while True:
         before = len(sums), len(atoms)
@@ -66,6 +68,9 @@ def is_invertible(layout: Layout, facts: Facts, meter: Meter) -> bool:
                 sums.add(rest)
             elif not unknown(Facts().floordiv(atom.value, atom.divisor)).terms:
                 sums.add(atom.value)
+        for op, value, divisor in filter(None, map(sized_division, list(atoms))):
+            if op == "%" and not unknown(facts.divide("//", value, divisor)).terms:
+                sums.add(value)
         if before == (len(sums), len(atoms)):
             return not any(unknown(Index.of(axis)).terms for axis in layout.axes)
 

@@ -7,14 +7,17 @@ from dataclasses import dataclass, replace
 from enum import Enum
 
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Change, Expr, Index
+from compiler.ir.expr import Cast, Change, Compare, Const, Expr, Index, Select, Size
 from compiler.ir.instructions import DotInstruction, MatrixInstruction
 from compiler.ir.program import ExternCall, Tensor
 
 
 @dataclass(frozen=True, slots=True)
 class Buffer:
-    """`size` elements; for an argument passed as a table of pointers, the size of one block."""
+    """`size` elements; for an argument passed as a table of pointers, the size of one block.
+
+    Only an argument's size may vary.
+    """
 
     name: str
     dtype: DType
@@ -27,13 +30,14 @@ class Load(Expr):
     """`lanes` adjacent elements, aligned only as one element is.
 
     If `active` is given, only that many are read and the other lanes hold zero. `block` indexes a table of pointers.
+    An `active` that is known only at run time lies from 1 to `lanes`.
     """
 
     buffer: Buffer
     offset: Index
     block: Index | None = None
     lanes: int = 1
-    active: int | None = None
+    active: int | Index | None = None
     has_room: bool = False  # the lanes past `active` lie in the buffer too
 
     @property
@@ -41,11 +45,13 @@ class Load(Expr):
         return self.buffer.dtype
 
     def children(self) -> tuple[Expr, ...]:
-        return (self.offset,) if self.block is None else (self.offset, self.block)
+        place = (self.offset,) if self.block is None else (self.offset, self.block)
+        return (*place, self.active) if type(self.active) is Index else place
 
     def map(self, change: Change) -> Load:
         block = None if self.block is None else Index.of(change(self.block))
-        return Load(self.buffer, Index.of(change(self.offset)), block, self.lanes, self.active, self.has_room)
+        active = Index.of(change(self.active)) if type(self.active) is Index else self.active
+        return Load(self.buffer, Index.of(change(self.offset)), block, self.lanes, active, self.has_room)
 
 
 @dataclass(frozen=True, slots=True)
@@ -203,7 +209,7 @@ class LoopKind(Enum):
 
 @dataclass(frozen=True, slots=True)
 class For:
-    """The printer meets only serial loops, and parallel ones, which have constant bounds and never nest.
+    """The printer meets only serial loops, and parallel ones, which start at a constant and never nest.
 
     On a GPU, each block or thread takes one iteration of a loop of that kind: `its number // stride % stop`.
     """
@@ -328,6 +334,9 @@ class Kernel:
     workspace_bytes: int
     task_bytes: int
     threads: int  # a parallel loop is shared among at most this many tasks
+    sizes: tuple[Size, ...] = ()  # as in `Program`
+    packing: str = ""  # where sizes vary, its `packing_digest`
+    cases: tuple[Kernel, ...] = ()  # if any, they have the code, and a call runs the first whose `sizes` hold its own
 
 
 def change_load(load: Load, change: Change) -> Load:
@@ -370,8 +379,11 @@ def expressions(stmt: Stmt) -> tuple[Expr, ...]:
     return ()
 
 
-def blend(first: Expr, rest: Expr, count: int, lanes: int) -> Shuffle:
+def blend(first: Expr, rest: Expr, count: int | Index, lanes: int) -> Expr:
     """The leading `count` lanes of `first`, and the others of `rest`."""
+    if isinstance(count, Index):
+        numbers = Lanes(tuple(Const(n, DType.i32) for n in range(lanes)))
+        return Select(Compare("<", numbers, Broadcast(Cast(count, DType.i32), lanes)), first, rest)
     return Shuffle(first, rest, tuple(n if n < count else lanes + n for n in range(lanes)))
 
 

@@ -7,6 +7,7 @@ from math import prod
 from compiler.ir.expr import ZERO, Binary, Index, Values, flattened, nonnegative
 from compiler.ir.loops import Allocate, Body, Exchange, For, If, Let, Load, Local, Shuffle, Stmt, Store
 from compiler.ir.program import Tensor
+from compiler.ir.sizes import capacities, least
 from compiler.lower.addresses import place
 from compiler.lower.grid.teams import Team
 from compiler.lower.sum_blocks import block_sizes, cut, longest_chain, longest_chain_in_registers
@@ -120,10 +121,10 @@ class Accumulation:
     def _write(self, each_element: Wrapper, own: Values, results: Callable[[Values], Body]) -> Body:
         if self.pass_count == 1:
             return each_element(results(own))
-        indices, extents = list(map(self._index, self.passes)), [self.nest.extents[loop.name] for loop in self.passes]
+        indices, stops = list(map(self._index, self.passes)), [self.nest.stops[loop.name] for loop in self.passes]
         if self.pass_blocks:
-            return self._write_block(0, flattened(indices, extents), self.pass_count, each_element, own, results)
-        return self._write_pass(sum(indices, ZERO), sum(extents) - len(extents), each_element, own, results)
+            return self._write_block(0, flattened(indices, stops), prod(stops), each_element, own, results)
+        return self._write_pass(sum(indices, ZERO), sum(stops) - len(stops), each_element, own, results)
 
     def _write_block(
         self,
@@ -153,6 +154,8 @@ class Accumulation:
         totals = self._named(last, both, "merged") if len(both) > 1 else both
         first_pass, later_pass = (each_element(self._stored(self.partials, values)) for values in (own, both))
         not_first = If(nonnegative(number - final), each_element((*last, *results(totals))), later_pass)
+        if least(final) < 1:  # at small sizes the first pass is also the last
+            first_pass = (If(nonnegative(-Index.of(final)), each_element(results(own)), first_pass),)
         return (If(nonnegative(-number), first_pass, (not_first,)),)
 
     def _across_lanes(self, lets: list[Stmt]) -> Values:
@@ -192,7 +195,7 @@ class Accumulation:
     def _tensors(self, name: str) -> tuple[Load, ...]:
         """The current element of a new tensor for each value that is carried."""
         nest, buffers = self.nest, [slot.buffer for slot in self.totals.slots]
-        tensors = (Tensor(f"{buffer.name}'{name}", buffer.dtype, nest.shape) for buffer in buffers)
+        tensors = (Tensor(f"{buffer.name}'{name}", buffer.dtype, capacities(nest.shape)) for buffer in buffers)
         return tuple(
             place(t, origin=nest.origin).element([nest.values[a.name] for a in self.stage.axes]) for t in tensors
         )

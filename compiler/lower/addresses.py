@@ -7,6 +7,7 @@ from math import prod
 from compiler.ir.expr import ZERO, Expr, Index, Pad, Read, Remainder, flattened, substitute, transform
 from compiler.ir.loops import Buffer, Load
 from compiler.ir.program import Layout, Tensor
+from compiler.ir.sizes import capacities
 from compiler.schedule.bounds import Nest, variable
 from compiler.schedule.state import Stage, State
 
@@ -64,11 +65,13 @@ def place(tensor: Tensor, shape: tuple[int, ...] | None = None, origin: tuple[In
 
 
 def _place_intermediate(state: State, stage: Stage, nest: Nest, tensor: Tensor) -> Placement:
-    dense = place(tensor, nest.shape, nest.origin)
+    """A plain, whole tensor is dense at its true size. Any other has the fixed strides of its capacity."""
+    is_plain = not (stage.attached or tensor.layout or stage.storage.padding)
+    dense = place(tensor, nest.shape if is_plain else capacities(nest.shape), nest.origin)
     shape = (*dense.block_shape[:-1], *(extent + stage.storage.padding for extent in dense.block_shape[-1:]))
     # The size is rounded up to whole cache lines, which also lets a tail load a whole vector.
     line = _LINE_BYTES // tensor.dtype.bytes
-    size = -(-prod(shape) // line) * line
+    size = -(-prod(capacities(shape)) // line) * line
     rotation, buffers = ZERO, stage.storage.buffers if stage.attached else 1
     if stage.attached and buffers > 1:
         host, loop = stage.attached

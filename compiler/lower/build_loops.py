@@ -10,6 +10,7 @@ from compiler.ir.loops import Allocate, Body, Buffer, CallExtern, For, If, Launc
 from compiler.ir.program import ExternCall
 from compiler.lower.accumulators import Accumulation
 from compiler.lower.addresses import Addresses
+from compiler.lower.packing import prepared_tensors
 from compiler.lower.prefetches import prefetches
 from compiler.machine import Machine
 from compiler.schedule.bounds import Nest, infer_nests, separate, variable
@@ -31,16 +32,6 @@ def build_loops(state: State, machine: Machine, threads: int) -> tuple[Body, Bod
                 body = (Launch(0, 0, body),)  # `distribute` gives it its size
             prepare, run = (prepare + body, run) if early else (prepare, run + body)
     return prepare, run
-
-
-def prepared_tensors(state: State) -> set[str]:
-    """The tensors that `prepare` can compute: those that depend only on const inputs, and are not outputs."""
-    prepared = {tensor.name for tensor in state.program.inputs if tensor.const}
-    for stage in state.stages:
-        made = {tensor.name for tensor in stage.outputs}
-        if prepared.issuperset(stage.inputs) and made.isdisjoint(state.program.outputs):
-            prepared |= made
-    return prepared
 
 
 @dataclass(frozen=True)
@@ -123,7 +114,7 @@ class _Builder:
                 )
             body = self._guarded(stage, [guard for guard in guards if name in variables(guard)], later, body)
             kind = LoopKind.serial if loop.kind is LoopKind.parallel and not self.threaded else loop.kind
-            stop = Index.of(nest.extents[loop.name])
+            stop = Index.of(nest.stops[loop.name])
             built = For(name, ZERO, stop, body, kind, loop.partitioned and not bare, loop.stride)
             body = (held.in_blocks(loop, built, partial(self._each_element, stage, later)) if held else built,)
         return self._guarded(stage, guards, [*loops, *within], body)

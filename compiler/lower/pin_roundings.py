@@ -46,7 +46,7 @@ def pin_roundings(state: State) -> State:
 def _is_recomputed(state: State, stage: Stage, nest: Nest) -> bool:
     """Whether different iterations of the loops around it may compute some of the same elements."""
     around = [variable(host, loop.name) for host, position in state.hosts(stage) for loop in host.loops[: position + 1]]
-    box = Facts({name: nest.ranges.ranges[name] for name in around}).over(
+    box = Facts({name: nest.ranges.ranges[name] for name in around}, limits=nest.ranges.limits).over(
         Axis(axis.name, extent) for axis, extent in zip(stage.axes, nest.shape, strict=True)
     )
     elements = [first + Index.of(axis.name) for first, axis in zip(nest.origin, stage.axes, strict=True)]

@@ -15,6 +15,7 @@ from compiler.lower.pin_roundings import pin_roundings
 from compiler.lower.plan_memory import plan_memory
 from compiler.lower.promote_registers import promote_registers
 from compiler.lower.simplify_loops import simplify_loops
+from compiler.lower.specialize_tails import specialize_tails
 from compiler.lower.specialize_tiles import specialize_tiles
 from compiler.lower.split_loops import split_loops
 from compiler.lower.strip_mine import strip_mine
@@ -56,7 +57,8 @@ def _fit(state: State, machine: Machine) -> State:
 def _vector_passes(state: State, machine: Machine) -> list[Pass]:
     inputs = {tensor.name for tensor in state.program.inputs}
     return [
-        specialize_tiles,
+        lambda body: specialize_tiles(body, varying_too=False),
+        *([specialize_tails] if state.program.sizes else []),
         unroll,
         lambda body: tensorize(body, state, machine),
         lambda body: vectorize(body, machine),

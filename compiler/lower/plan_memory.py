@@ -18,6 +18,7 @@ from compiler.ir.loops import (
     expressions,
     statements,
 )
+from compiler.lower.packing import packing_digest
 from compiler.machine import Machine
 from compiler.schedule.state import State
 
@@ -53,6 +54,8 @@ def plan_memory(state: State, prepare: Body, run: Body, machine: Machine, thread
         shared_bytes + threads * task_bytes,
         task_bytes,
         threads,
+        state.program.sizes,
+        packing_digest(state) if state.program.sizes else "",
     )
 
 

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 from compiler.ir.expr import ZERO, Index, accesses, substitute
+from compiler.ir.facts import Facts
 from compiler.ir.loops import Body, Load, Prefetch
+from compiler.ir.polynomials import collect
 from compiler.lower.addresses import Addresses
 from compiler.machine import Machine
 from compiler.schedule.bounds import Nest, variable
@@ -41,16 +43,20 @@ def prefetches(
             here = variable(stage, loop.name)
             start = Index.of(substitute(offset, dict.fromkeys(inner, ZERO) | {here: Index.of(here) + plan.distance}))
             line = machine.line_bytes // placement.buffer.dtype.bytes
-            for step in _line_starts([(offset.coefficient(name), extent) for name, extent in inner.items()], line):
+            for step in _line_starts([(collect(offset, name)[0], extent) for name, extent in inner.items()], line):
                 hints[Load(placement.buffer, start + step)] = None
     return tuple(map(Prefetch, hints))
 
 
-def _line_starts(strides: list[tuple[int, int]], line: int) -> list[int]:
+def _line_starts(strides: list[tuple[Index, int]], line: int) -> list[Index]:
     """Offsets, a line or more apart, that cover a box given as (stride, extent) pairs."""
-    starts = [0]
-    for stride, extent in sorted(strides, key=lambda pair: abs(pair[0])):
-        if stride:
-            every = max(line // abs(stride), 1)
-            starts = [start + n * stride for n in range(0, extent, every)[:MAX_LINES] for start in starts][:MAX_LINES]
+
+    def distance(stride: Index) -> int:
+        return max(map(abs, Facts().bounds(stride)))
+
+    starts = [ZERO]
+    for stride, extent in sorted(strides, key=lambda pair: distance(pair[0])):
+        if distance(stride):
+            every = max(line // distance(stride), 1)
+            starts = [start + stride * n for n in range(0, extent, every)[:MAX_LINES] for start in starts][:MAX_LINES]
     return starts

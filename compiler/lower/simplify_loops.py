@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from compiler.ir.expr import FALSE, TRUE, Const, Unary
+from compiler.ir.expr import FALSE, TRUE, ZERO, Const, Unary, mentions_size
 from compiler.ir.facts import Facts
 from compiler.ir.loops import Allocate, Body, For, If, LoopKind, Stmt, map_bodies, map_expressions
 from compiler.simplify import simplify
@@ -19,6 +19,8 @@ def simplify_loops(body: Body, facts: Facts = NO_FACTS, expand: LoopKind | None 
 
 
 def inside(loop: For, facts: Facts) -> Facts:
+    if mentions_size(loop.stop):
+        facts = (facts.entered(loop.stop) if loop.start == ZERO else facts).below(loop.variable, loop.stop)
     return facts.within(loop.variable, facts.bounds(loop.start)[0], facts.bounds(loop.stop)[1] - 1)
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from math import gcd
 
-from compiler.ir.expr import Compare, Expr, Index, Select, nonnegative, variables, walk
+from compiler.ir.expr import Compare, Expr, Index, Select, mentions_size, nonnegative, variables, walk
 from compiler.ir.facts import Facts
 from compiler.ir.loops import Body, For, If, Load, LoopKind, Stmt, Store, bodies, expressions, rewrite, statements
 from compiler.lower.simplify_loops import NO_FACTS, descend, inside, simplify_loops
@@ -22,13 +22,14 @@ RARELY = 48  # a border is rare if it is at most one iteration in this many
 MAX_VERSIONS = 40  # for each stage at the root; further tiles keep their guards, and are slower but still right
 
 
-def specialize_tiles(body: Body) -> Body:
-    return tuple(new for stmt in body for new in _Specializer().body((stmt,), NO_FACTS))
+def specialize_tiles(body: Body, varying_too: bool = True) -> Body:
+    """Without `varying_too`, guards that depend on sizes are left for `specialize_tails`, unless partitioned."""
+    return tuple(new for stmt in body for new in _Specializer(varying_too).body((stmt,), NO_FACTS))
 
 
 class _Specializer:
-    def __init__(self) -> None:
-        self.versions_left = MAX_VERSIONS
+    def __init__(self, varying_too: bool) -> None:
+        self.versions_left, self.varying_too = MAX_VERSIONS, varying_too
 
     def body(self, body: Body, facts: Facts) -> Body:
         return tuple(self._statement(stmt, facts) for stmt in body)
@@ -44,6 +45,7 @@ class _Specializer:
         tests = [
             test
             for test in _tests(loop, body, facts, {})
+            if self.varying_too or loop.partitioned or not mentions_size(test)
             if test not in tried and facts.bounds(test)[0] < 0 <= facts.bounds(test)[1]
         ]
         if not tests or not self.versions_left:
@@ -52,7 +54,7 @@ class _Specializer:
         # The strictest of its kind comes first, since it settles the others.
         test = min((other for other in tests if other.terms == tests[0].terms), key=lambda other: other.offset)
         passed, failed = facts.given(test), facts.given(-test - 1)
-        rest = _rolled_up(body) if loop.partitioned and _rarely_fails(test, facts) else body
+        rest = rolled_up(body) if loop.partitioned and _rarely_fails(test, facts) else body
         versions = (
             self._versions(loop, simplify_loops(side, known), known, tried | {test})
             for side, known in ((body, passed), (rest, failed))
@@ -65,7 +67,7 @@ def _rarely_fails(test: Index, facts: Facts) -> bool:
     return (step - 1 - low) // step * RARELY <= (high - low) // step + 1
 
 
-def _rolled_up(body: Body) -> Body:
+def rolled_up(body: Body) -> Body:
     """Keep a rare border's code short: partition no further, and unroll only what accumulators are indexed by."""
     places = {name for stmt in statements(body) if isinstance(stmt, Store) for name in variables(stmt.place)}
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Const, Expr, Index, Pad, Read, Select, Unary, walk
+from compiler.ir.expr import Const, Expr, Index, Pad, Read, Select, Unary, is_of_sizes, walk
 from compiler.ir.loops import LoopKind
 from compiler.lower.fraction_products import with_fraction_products
 from compiler.machine import Machine
@@ -44,6 +44,8 @@ def _values(expr: Expr) -> Iterator[Expr]:
     """The nodes that are computed in lanes. Indices are left out, since most are the same in every lane."""
     if not isinstance(expr, Index):
         yield expr
+        if is_of_sizes(expr):  # it is worked out as a scalar
+            return
         for child in (expr.fill,) if isinstance(expr, Pad) else () if isinstance(expr, Read) else expr.children():
             yield from _values(child)
 

@@ -11,6 +11,7 @@ from math import prod
 from compiler.ir.expr import ZERO, Binary, Expr, Index, accesses, variables, walk
 from compiler.ir.loops import Body, For, LoopKind
 from compiler.ir.reducers import SUM
+from compiler.ir.sizes import extent_of
 from compiler.machine import Machine
 from compiler.schedule.state import Stage
 
@@ -58,9 +59,10 @@ def cut(loop: For, size: int) -> tuple[For, Body]:
     kind = LoopKind.unrolled if loop.kind is LoopKind.tensorized else loop.kind
     if size == 1:
         return replace(loop, kind=kind), loop.body
-    blocks = For(loop.variable + _BLOCK, ZERO, Index.of(-(-loop.stop.offset // size)), (), kind)
+    length = extent_of(loop.stop)
+    blocks = For(loop.variable + _BLOCK, ZERO, Index.of(-(-length // size)), (), kind)
     start = Index.of(blocks.variable) * size
-    stop = Index.of(Binary("min", start + size, loop.stop)) if loop.stop.offset % size else start + size
+    stop = Index.of(Binary("min", start + size, loop.stop)) if length % size else start + size
     return blocks, (replace(loop, start=start, stop=stop, kind=kind),)
 
 

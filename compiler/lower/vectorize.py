@@ -11,12 +11,14 @@ from compiler.ir.expr import (
     Binary,
     Cast,
     Compare,
+    Const,
     Expr,
     Index,
     Select,
     Unary,
     all_of,
     constant,
+    mentions_size,
     nonnegative,
     transform,
     variables,
@@ -62,16 +64,25 @@ def lane_stride(load: Load, lane: str) -> int | None:
 
 def stays_inside(load: Load, facts: Facts, elements: int = 1) -> bool:
     """Whether `elements` from the load's offset on lie in its buffer, whatever the conditions around it."""
-    low, high = facts.bounds(load.offset)
-    return load.block is None and low >= 0 and high + elements <= load.buffer.size
+    return load.block is None and facts.is_inside(load.offset, load.buffer.size - (elements - 1))
 
 
 class _Vectorizer:
-    """Only the first `active` lanes stand for iterations. The others may compute anything, but touch no memory."""
+    """Only the first `active` lanes stand for iterations. The others may compute anything, but touch no memory.
 
-    def __init__(self, lane: str, lanes: int, active: int, around: Facts, machine: Machine) -> None:
+    Where a tail's length is known only at run time, `length` says how many of those lanes count. It is at least 1.
+    """
+
+    def __init__(
+        self, lane: str, lanes: int, active: int, around: Facts, machine: Machine, length: Index | None = None
+    ) -> None:
         self.lane, self.lanes, self.active, self.around, self.machine = lane, lanes, active, around, machine
-        self.facts = around.within(lane, 0, active - 1)
+        self.facts, self.length = around.within(lane, 0, active - 1), length
+        self.count: int | Index = active
+        if length is not None:
+            self.facts = self.facts.given(length - 1 - Index.of(lane))
+            count = Index.of(simplify(Binary("min", length, Index.of(active)), around))
+            self.count = count if count.terms else count.offset
 
     def body(self, body: Body) -> Body:
         return tuple(new for stmt in body for new in self._statement(stmt))
@@ -82,7 +93,7 @@ class _Vectorizer:
                 return (Let(replace(local, lanes=self.lanes), self._vector(value)),)
             case Store(place, value, streaming):
                 if lane_stride(place, self.lane) == 1:
-                    active = None if self.active == self.lanes or place.buffer.spare_lanes else self.active
+                    active = None if self.count == self.lanes or place.buffer.spare_lanes else self.count
                     return (
                         Store(
                             replace(self._first(place), lanes=self.lanes, active=active), self._vector(value), streaming
@@ -90,7 +101,10 @@ class _Vectorizer:
                     )
                 scattered = Local("scattered", value.dtype, self.lanes)
                 places = (change_load(place, partial(self._at, lane=n)) for n in range(self.active))
-                stores = (Store(at, Shuffle(scattered, scattered, (n,))) for n, at in enumerate(places))
+                stores: list[Stmt] = []
+                for n, at in enumerate(places):
+                    store, counts = Store(at, Shuffle(scattered, scattered, (n,))), self._counts(n)
+                    stores += [store] if counts == TRUE else [] if counts == FALSE else [If(counts, (store,))]
                 return (Let(scattered, self._vector(value)), *stores)
             case If(condition) if not self._varies(condition):
                 return (descend(stmt, self.around, lambda side, there: self._narrowed(self.active, there).body(side)),)
@@ -99,14 +113,41 @@ class _Vectorizer:
                 count = holds.count(TRUE)
                 if holds == [TRUE] * count + [FALSE] * (self.active - count):
                     return self._narrowed(count, self.around).body(then) if count else ()
+                if (length := self._tail_length(condition)) is not None:
+                    return self._masked(length, then)
                 everywhere = self._in_every_lane(condition, True)
                 fast = self._narrowed(self.active, self.around.assuming(everywhere)).body(then)
-                slow = simplify_loops((For(self.lane, ZERO, Index.of(self.active), (stmt,)),), self.around)
+                slow = simplify_loops((For(self.lane, ZERO, Index.of(self.count), (stmt,)),), self.around)
                 return slow if everywhere == FALSE else (If(everywhere, fast, slow),)
-        return (For(self.lane, ZERO, Index.of(self.active), (stmt,)),)
+        return (For(self.lane, ZERO, Index.of(self.count), (stmt,)),)
 
     def _narrowed(self, active: int, around: Facts) -> "_Vectorizer":
-        return _Vectorizer(self.lane, self.lanes, active, around, self.machine)
+        return _Vectorizer(self.lane, self.lanes, active, around, self.machine, self.length)
+
+    def _tail_length(self, guard: Expr) -> Index | None:
+        """How many leading lanes pass the guard, if that depends on sizes and the machine can mask the others."""
+        match guard:
+            case Compare(">=", Index() as gap, Index((), 0)) if mentions_size(gap) and gap.coefficient(self.lane) < 0:
+                start = gap.without(self.lane)
+                if not self._varies(start) and not self.machine.isa.whole_registers:
+                    return self.around.floordiv(start, -gap.coefficient(self.lane)) + 1
+        return None
+
+    def _masked(self, length: Index, body: Body) -> Body:
+        is_reached = simplify(nonnegative(length - 1), self.around)
+        if is_reached == FALSE:
+            return ()
+        around = self.around.assuming(is_reached)
+        if self.length is not None:
+            length = Index.of(simplify(Binary("min", length, self.length), around))
+        masked = _Vectorizer(self.lane, self.lanes, self.active, around, self.machine, length).body(body)
+        return masked if is_reached == TRUE else (If(is_reached, masked),)
+
+    def _counts(self, lane: int) -> Expr:
+        """Whether the lane stands for an iteration."""
+        if lane >= self.active or self.length is None or not lane:
+            return TRUE if lane < self.active else FALSE
+        return simplify(nonnegative(self.length - 1 - lane), self.around)
 
     def _vector(self, expr: Expr) -> Expr:
         if not self._varies(expr):
@@ -161,11 +202,11 @@ class _Vectorizer:
     def _load(self, load: Load) -> Expr:
         stride, first = lane_stride(load, self.lane), self._first(load)
         if stride == 1:
-            if self.active == self.lanes:
+            if self.count == self.lanes:
                 return replace(first, lanes=self.lanes)
             has_room = stays_inside(first, self.around, self.lanes)
-            return replace(first, lanes=self.lanes, active=self.active, has_room=has_room)
-        if stride == 2 and self.active == self.lanes and load.block is None:
+            return replace(first, lanes=self.lanes, active=self.count, has_room=has_room)
+        if stride == 2 and self.count == self.lanes and load.block is None:
             # The second vector starts one early, so that it ends on the last element wanted.
             low, high = (replace(first, offset=first.offset + start, lanes=self.lanes) for start in (0, self.lanes - 1))
             return Shuffle(low, high, tuple(2 * n + (2 * n >= self.lanes) for n in range(self.lanes)))
@@ -181,9 +222,13 @@ class _Vectorizer:
         return Binary("+", base, steps) if stride else base
 
     def _lane_by_lane(self, expr: Expr) -> Expr:
-        return Lanes(
-            tuple(self._at(expr, n) if n < self.active else constant(0, expr.dtype) for n in range(self.lanes))
-        )
+        def value(lane: int) -> Expr:
+            counts, zero = self._counts(lane), constant(0, expr.dtype)
+            if isinstance(counts, Const):
+                return self._at(expr, lane) if counts.value else zero
+            return Select(counts, self._at(expr, lane), zero)
+
+        return Lanes(tuple(map(value, range(self.lanes))))
 
     def _at(self, expr: Expr, lane: int) -> Expr:
         def one_lane(node: Expr) -> Expr:

@@ -30,6 +30,7 @@ from compiler.ir.expr import (
 from compiler.ir.facts import Condition, Facts
 from compiler.ir.folding import value_of
 from compiler.ir.reducers import SUM
+from compiler.ir.sizes import varies
 from compiler.rewrites.products import Product, products
 from compiler.rewrites.sums import SumSite, at, index
 from compiler.simplify import simplify_index
@@ -76,6 +77,8 @@ def _is_transposed_convolution(product: Product, windows: list[_Window], site: S
     """Whether the image is read only at the quotients, and the other conditions only keep that read inside."""
     positions, taps = {w.position.name for w in windows}, {w.tap.name for w in windows}
     if len(positions | taps) < 2 * len(windows) or positions & variables(product.weights):
+        return False
+    if varies(*(window.tap.extent for window in windows)):
         return False
     # From here on a position's name stands for its quotient, which makes every division exact.
     quotients = {w.position: index(w.position) * (w.stride + 1) - w.dividend for w in windows}

@@ -29,8 +29,8 @@ class Product:
 
     def image_at(self, indices: tuple[Index, ...], facts: Facts) -> Expr:
         """Read the image at other indices. If they are provably inside, the read needs no padding and so no tests."""
-        image, reach = replace(self.image, indices=indices), map(facts.bounds, indices)
-        if all(low >= 0 and high < size for (low, high), size in zip(reach, image.shape, strict=True)):
+        image = replace(self.image, indices=indices)
+        if all(map(facts.is_inside, indices, image.shape)):
             return cast(Read(image.tensor, indices, image.type), image.dtype)
         return image
 

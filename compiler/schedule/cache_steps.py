@@ -1,6 +1,7 @@
 """Steps that decide where values are kept, and how they lie in memory."""
 
 from dataclasses import replace
+from functools import reduce
 from math import prod
 
 from compiler.errors import DefinitionError, ScheduleError
@@ -10,6 +11,7 @@ from compiler.ir.dtypes import DType
 from compiler.ir.expr import Cast, Expr, Pad, Read, cast, transform
 from compiler.ir.folding import value_of
 from compiler.ir.program import ExternCall, Tensor, copy_axes
+from compiler.ir.sizes import capacities, extent_of, larger
 from compiler.schedule.fusion_steps import compute_at, require_scope
 from compiler.schedule.loop_steps import require_name
 from compiler.schedule.state import Accumulators, Stage, State, Storage
@@ -134,11 +136,14 @@ def _border(
     fills = {read.fill for read in reads if isinstance(read, Pad)}
     if len(fills) == 1 and not reader.domain.impossible:
         [fill] = fills
-        columns = zip(*(read.indices for read in reads), strict=True)
-        reach = [[reader.domain.bounds(index) for index in column] for column in columns]
-        start = tuple(min(low for low, _ in column) for column in reach)
-        shape = tuple(max(high for _, high in column) + 1 - first for column, first in zip(reach, start, strict=True))
-        if value_of(fill) is not None and fill.dtype is source.dtype and prod(shape) <= 16 * source.size + 4096:
+        columns, domain = list(zip(*(read.indices for read in reads), strict=True)), reader.domain
+        start = tuple(min(domain.bounds(index)[0] for index in column) for column in columns)
+        shape = tuple(
+            reduce(larger, (extent_of(domain.greatest(index) + 1 - first) for index in column), 0)
+            for column, first in zip(columns, start, strict=True)
+        )
+        is_small = prod(capacities(shape)) <= 16 * prod(capacities(source.shape)) + 4096
+        if value_of(fill) is not None and fill.dtype is source.dtype and is_small:
             return start, shape, fill
     return (0,) * len(source.shape), source.shape, None
 

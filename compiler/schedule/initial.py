@@ -18,12 +18,14 @@ from compiler.ir.expr import (
     Select,
     Unary,
     all_of,
+    nonnegative,
     transform,
     variables,
     walk,
 )
 from compiler.ir.facts import Facts, implied
 from compiler.ir.program import ExternCall, Program, Tensor
+from compiler.ir.sizes import least, varies
 from compiler.schedule.repeats import mark_repeated_formulas
 from compiler.schedule.state import Reduction, Stage, State, Total
 from compiler.simplify import reads_stay_inside
@@ -72,7 +74,9 @@ class _ReductionSplitter:
             paths = iter(_child_paths(expr, path))
             return expr.map(lambda child: self._hoist(child, scope, next(paths), owner, done))
         if (expr, path) not in done:
-            guarded = self._guarded(expr, scope, path)
+            # The front end's proofs hold inside the loops, and so may rely on each having an iteration.
+            entered = (nonnegative(Index.of(a.extent - 1)) for a in scope if varies(a.extent) and least(a.extent) < 1)
+            guarded = self._guarded(expr, scope, (*entered, *path))
             used = variables(guarded)
             axes = tuple(axis for axis in scope if axis.name in used)
             name = next(

@@ -8,6 +8,7 @@ from compiler.ir.instructions import INSTRUCTIONS, narrow_factors
 from compiler.ir.loops import LoopKind
 from compiler.ir.program import fresh
 from compiler.ir.reducers import SUM
+from compiler.ir.sizes import capacity
 from compiler.schedule.state import Fuse, Loop, PrefetchPlan, Split, Stage, State
 
 BINDINGS = tuple(f"{level}.{axis}" for level in ("block", "thread") for axis in "xyz")
@@ -146,7 +147,7 @@ def injective(state: State, stage: str) -> State:
     state = reorder(state, stage, spatial + reducing)
     if len(spatial) == 1:
         state = split(state, stage, spatial[0], INJECTIVE_LANES, [outer, inner])
-    elif target.axes[-1].extent < INJECTIVE_LANES // 2:
+    elif capacity(target.axes[-1].extent) < INJECTIVE_LANES // 2:
         state = split(fuse(state, stage, spatial, flat), stage, flat, INJECTIVE_LANES, [outer, inner])
     else:  # a vector that straddled two rows would have to gather what it reads
         state = fuse(

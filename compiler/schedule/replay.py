@@ -48,11 +48,12 @@ _TYPE_NAMES = {
 }
 
 
-def apply_schedule(program: Program, steps: object) -> State:
+def apply_schedule(program: Program, steps: object, start: int = 0) -> State:
+    """An error counts the steps' positions from `start`."""
     if not isinstance(steps, list) or len(steps) > MAX_STEPS:
         raise ScheduleError(f"a schedule is a list of steps, up to the limit of {MAX_STEPS}")
     state = initial_state(program)
-    for position, step in enumerate(steps):
+    for position, step in enumerate(steps, start):
         try:
             state = apply_step(state, step)
         except ScheduleError as error:
@@ -60,7 +61,7 @@ def apply_schedule(program: Program, steps: object) -> State:
     try:
         check_sizes(state)
     except ScheduleError as error:
-        last = max((position for position, step in enumerate(steps) if step["op"] == error.step), default=None)
+        last = max((at for at, step in enumerate(steps, start) if step["op"] == error.step), default=None)
         raise ScheduleError(error.reason, error.choices, error.step, last) from None
     return state
 

@@ -8,7 +8,7 @@ from math import prod
 from compiler.errors import ScheduleError
 from compiler.ir.expr import Index, Read, accesses
 from compiler.ir.program import Program
-from compiler.lower.build_loops import prepared_tensors
+from compiler.lower.packing import prepared_tensors
 from compiler.machine import Machine
 from compiler.rewrites import REWRITES
 from compiler.schedule import Stage, State, Step, apply_step, initial_state

@@ -17,6 +17,10 @@ def vector_helper(name: str, type: Type) -> Helper | None:
             return Helper("const $S *p", _partial_load(type, int(name.removeprefix(stem))))
         case "store":
             return Helper("$S *p, $T x", _partial_store(type, int(name.removeprefix(stem))), "void")
+        case "masked_load":
+            return Helper("const $S *p, int n", _masked_load(type))
+        case "masked_store":
+            return Helper("$S *p, $T x, int n", _masked_store(type), "void")
         case "stream":
             return Helper("$S *p, $T x", "*($T *)p = x;", "void")
         case "pin":  # its value is made here, in a register, and not earlier or later
@@ -53,6 +57,30 @@ def _partial_store(type: Type, active: int) -> str:
             lines.append(f"*(${type.times(lanes)} *)&p[{first}] = $shuffle(x, x, {lane_list(first, lanes)});")
         first += lanes
     return "\n".join(lines)
+
+
+def _masked_load(type: Type) -> str:
+    """Loads the first `n` lanes, and at least one. Of the two halves, only one can be partial."""
+    if type.lanes == 2:
+        return "return ($T){p[0], n > 1 ? p[1] : 0};"
+    part, lanes = type.times(type.lanes // 2), lane_list(0, type.lanes)
+    return (
+        f"int whole = n > {part.lanes} ? {part.lanes} : 0;\n"
+        f"${part} last = $masked_load@{part}(p + whole, n - whole);\n"
+        f"if (whole) return $shuffle(*(const ${part} *)p, last, {lanes});\n"
+        f"return $shuffle(last, (${part}){{0}}, {lanes});"
+    )
+
+
+def _masked_store(type: Type) -> str:
+    if type.lanes == 2:
+        return "p[0] = x[0];\nif (n > 1) p[1] = x[1];"
+    part, upper = type.times(type.lanes // 2), half("x", type.lanes, True)
+    return (
+        f"${part} last = {half('x', type.lanes, False)};\n"
+        f"if (n > {part.lanes}) *(${part} *)p = last, last = {upper}, p += {part.lanes}, n -= {part.lanes};\n"
+        f"$masked_store@{part}(p, last, n);"
+    )
 
 
 def streaming_halves(type: Type) -> str:

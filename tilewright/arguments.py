@@ -76,7 +76,7 @@ def _checked(array: Array, spec: TensorSpec, what: str) -> Array:
     if array.dtype != spec.dtype and (array.dtype.isnative or array.dtype.newbyteorder("=") != spec.dtype):
         raise TypeError(f"{what} must have dtype {spec.dtype}, got {array.dtype}")
     if array.shape != spec.shape:
-        raise ValueError(f"{what} must have shape {spec.shape}, got {array.shape}")
+        spec.check_shape(array.shape, what)
     return array
 
 

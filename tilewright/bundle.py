@@ -79,13 +79,14 @@ class Bundle:
         """The same files, under a manifest in which these fields are set."""
         return replace(self, manifest=Manifest.parse(self.manifest.fields | fields))
 
-    def renamed(self, input_names: Sequence[str]) -> "Bundle":
-        inputs = self.manifest.fields["inputs"]
+    def renamed(self, input_names: Sequence[str], size_names: Sequence[str] | None = None) -> "Bundle":
+        """The names by which calls go. The definition and the schedule keep their own."""
         if self.manifest.is_model:
             input_names = [*input_names, self.manifest.inputs[-1].name]  # its weights
-        if len(input_names) != len(inputs) or len(set(input_names)) != len(inputs):
-            raise ValueError(f"expected {len(inputs)} different input names, got {list(input_names)}")
-        return self.updated(inputs=[{**tensor, "name": name} for tensor, name in zip(inputs, input_names, strict=True)])
+        fields = {"inputs": _named(self.manifest.fields["inputs"], input_names, "input")}
+        if size_names is not None and (sizes := _named(self.manifest.fields.get("sizes", []), size_names, "size")):
+            fields["sizes"] = sizes
+        return self.updated(**fields)
 
     def file(self, role: str) -> bytes:
         """The "schedule", "source", "header" or "binary", or the binary of the "runtime" or of a GPU's "host"."""
@@ -97,6 +98,12 @@ class Bundle:
     def schedule(self) -> list[dict[str, Any]]:
         steps: list[dict[str, Any]] = json.loads(self.file("schedule"))
         return steps
+
+
+def _named(entries: Sequence[dict[str, Any]], names: Sequence[str], what: str) -> list[dict[str, Any]]:
+    if len(names) != len(entries) or len(set(names)) != len(entries):
+        raise ValueError(f"expected {len(entries)} different {what} names, got {list(names)}")
+    return [{**entry, "name": name} for entry, name in zip(entries, names, strict=True)]
 
 
 def _unpack(file: BinaryIO) -> Bundle:

@@ -10,13 +10,18 @@ The tuner calls candidates this way, so that it can surround their buffers with 
     seconds = entry.run(args, packed, workspace, calls=100)
     result = entry.outputs[0].to_logical(physical[len(entry.inputs)])
 
+If the kernel's sizes vary, do all of that with `entry.at(values)`, which has the shapes of one call.
+
 Nothing here checks a buffer. `packed` and `workspace` must be 64-byte aligned and as large as the attributes say.
 """
 
 import time
 from collections.abc import Sequence
+from copy import copy
 from ctypes import Array as CArray
 from ctypes import c_void_p
+
+import numpy as np
 
 from tilewright.bundle import Bundle
 from tilewright.processor import runtime_for
@@ -30,12 +35,26 @@ class Entry:
     def __init__(self, bundle: Bundle) -> None:
         manifest = bundle.manifest
         self.runtime = runtime_for(bundle)
-        self.inputs, self.outputs = manifest.inputs, manifest.outputs
+        self.inputs, self.outputs, self.sizes = manifest.inputs, manifest.outputs, manifest.sizes
+        self._ranged_specs = manifest.inputs, manifest.outputs
+        self._values: list[Array] = []  # the argument that follows the outputs, once `at` has given it
         self.packed_bytes, self.workspace_bytes = manifest.packed_bytes, manifest.workspace_bytes
         self._library = Library(bundle.file("binary"))
         self._prepare = self._library.function(f"{manifest.symbol}_prepare", None, c_void_p, c_void_p)
         self.prepare_address = self._library.address(f"{manifest.symbol}_prepare")
         self.run_address = self._library.address(f"{manifest.symbol}_run")
+
+    def at(self, values: Sequence[int]) -> "Entry":
+        """The same functions, for calls at these values of `sizes`."""
+        if len(values) != len(self.sizes):
+            raise ValueError(f"expected {len(self.sizes)} sizes, got {list(values)}")
+        for size, value in zip(self.sizes, values, strict=True):
+            if not size.low <= value <= size.high:
+                raise ValueError(f"{size.name} is {value}, which is outside its range, {size.ends}")
+        entry = copy(self)
+        entry.inputs, entry.outputs = (tuple(spec.at(values) for spec in side) for side in self._ranged_specs)
+        entry._values = [np.array(values, np.int64)] if values else []
+        return entry
 
     def prepare(self, args: Sequence[Array | int], packed: Array | int) -> None:
         """Fill `packed` from the const inputs among `args`."""
@@ -44,7 +63,9 @@ class Entry:
 
     def run(self, args: Sequence[Array | int], packed: Array | int, workspace: Array | int, calls: int = 1) -> float:
         """Run `calls` times in a native loop, on the shared pool, and return the seconds that all of them took."""
-        arguments = self.run_address, _pointers(args), _pointer(packed), _pointer(workspace), calls
+        if self.sizes and not self._values:
+            raise TypeError("this kernel's sizes vary, so call `entry.at(values).run`")
+        arguments = self.run_address, _pointers([*args, *self._values]), _pointer(packed), _pointer(workspace), calls
         start = time.perf_counter()
         self.runtime.repeat(*arguments)
         return time.perf_counter() - start

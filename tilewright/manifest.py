@@ -2,14 +2,16 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tilewright.errors import BundleError, damaged
+from tilewright.sizes import Box, Formula, Size, is_formula
 from tilewright.tensors import TensorSpec
 
-FORMAT = 1
+FORMAT = 2
+_FIXED_FORMAT = 1  # a bundle of fixed sizes keeps it, so that earlier releases still load it
 
 
 @dataclass(frozen=True)
@@ -17,7 +19,7 @@ class Launch:
     """One launch on a GPU. `memories` are positions among the inputs, the outputs, `packed` and the workspace."""
 
     function: int
-    blocks: int
+    blocks: Formula
     threads: int
     memories: list[int]
     thread_bytes: int  # of local arrays; a thread that needs more has spilled registers
@@ -40,7 +42,7 @@ class Manifest:
     fields: dict[str, Any]
     name: str
     definition: str
-    params: dict[str, int | float]
+    params: dict[str, Any]
     rewrites: bool
     threads: int
     target: str
@@ -56,6 +58,8 @@ class Manifest:
     roles: dict[str, str]  # the name of the file that is the "source", the "binary", the "weights" and so on
     launches: dict[str, tuple[Launch | HostCall, ...]]  # of a GPU kernel's "prepare" and "run"
     index_limits: tuple[Any, ...]
+    sizes: tuple[Size, ...] = ()  # the parameters that are ranges
+    cases: tuple[Box, ...] = ()  # the sizes that each schedule serves
 
     @staticmethod
     def parse(fields: Any) -> "Manifest":
@@ -67,8 +71,16 @@ class Manifest:
     @staticmethod
     def complete(description: Mapping[str, Any], hashes: Mapping[str, str]) -> "Manifest":
         """Add the format's version and the hashes to what the compiler and the tuner say about a kernel."""
-        fields = {**description, "format": FORMAT, "files": dict(hashes), "interface": _interface_hash(description)}
+        version = FORMAT if description.get("sizes") else _FIXED_FORMAT
+        fields = {**description, "format": version, "files": dict(hashes), "interface": _interface_hash(description)}
         return Manifest.parse(fields)
+
+    def case_at(self, values: Sequence[int]) -> int:
+        """The position of the case that a call at these sizes runs."""
+        for position, box in enumerate(self.cases or [()]):
+            if all(low <= value <= high for (low, high), value in zip(box, values, strict=False)):
+                return position
+        raise damaged(f"none of its cases holds the sizes {list(values)}")
 
     @property
     def is_model(self) -> bool:
@@ -96,10 +108,15 @@ def _parse(fields: dict[str, Any]) -> Manifest:
     roles |= {role: fields[role]["binary"] for role in ("runtime", "host") if role in fields}
     roles |= {"weights": fields["weights"]} if fields["kind"] == "model" else {}
     texts = {key: fields[key] for key in ("name", "definition", "target", "architecture", "symbol")}
-    inputs, outputs = (tuple(map(TensorSpec.of, fields[side])) for side in ("inputs", "outputs"))
-    names = [*texts.values(), *roles.values(), *fields["features"], *(tensor.name for tensor in inputs + outputs)]
+    sizes = tuple(Size(size["name"], size["min"], size["max"]) for size in fields.get("sizes", ()))
+    inputs, outputs = (tuple(TensorSpec.of(each, sizes) for each in fields[side]) for side in ("inputs", "outputs"))
+    names = [*texts.values(), *roles.values(), *fields["features"], *(each.name for each in inputs + outputs + sizes)]
     if not all(isinstance(name, str) for name in names):
         raise damaged("a name in its manifest is not a string")
+    if len({size.name for size in sizes}) < len(sizes):
+        raise damaged("two sizes in its manifest have the same name")
+    if not all(is_formula(n, len(sizes)) for spec in inputs + outputs for n in spec.shape + spec.physical_shape):
+        raise damaged("a shape in its manifest holds something that is neither a number nor a formula of its sizes")
     return Manifest(
         fields=fields,
         **texts,
@@ -116,6 +133,8 @@ def _parse(fields: dict[str, Any]) -> Manifest:
         roles=roles,
         launches={phase: tuple(map(_launch, steps)) for phase, steps in fields.get("launches", {}).items()},
         index_limits=tuple(fields.get("index_limits", ())),
+        sizes=sizes,
+        cases=tuple(tuple((ends[0], ends[1]) for ends in case) for case in fields.get("cases", ())),
     )
 
 
@@ -129,4 +148,6 @@ def _interface_hash(fields: Mapping[str, Any]) -> str:
     tensors = [[{**tensor, "name": None} for tensor in fields[side]] for side in ("inputs", "outputs")]
     sizes = [fields[key] for key in ("symbol", "packed_bytes", "workspace_bytes")]
     sizes += [fields["launches"]] if "launches" in fields else []
+    if fields.get("sizes"):
+        sizes += [[{**size, "name": None} for size in fields["sizes"]], fields.get("cases")]
     return hashlib.sha256(json.dumps([tensors, sizes], sort_keys=True).encode()).hexdigest()

@@ -11,6 +11,7 @@ from tilewright.cpu import CpuKernel
 from tilewright.entry import Entry
 from tilewright.errors import damaged
 from tilewright.kernel import Kernel
+from tilewright.sizes import Values, evaluate
 from tilewright.tensors import Array, TensorSpec
 
 
@@ -28,7 +29,8 @@ class Model(CpuKernel):
         self.input_names = [spec.name for spec in self._unbound]
         self.output_names = [spec.name for spec in self._outputs]
         limits = enumerate(bundle.manifest.index_limits)
-        self._index_limits = {position: np.array(each) for position, each in limits if each is not None}
+        self._index_limits = {position: each for position, each in limits if each is not None}
+        self._fixed_limits = {n: np.array(each) for n, each in self._index_limits.items() if not _varies(each)}
 
     @classmethod
     def open(cls, bundle: Bundle) -> Kernel:
@@ -41,20 +43,42 @@ class Model(CpuKernel):
             inputs, named = (), {**mapping, **named}
         if out is not None and not (isinstance(out, Mapping) and out.keys() == set(self.output_names)):
             raise TypeError(f"`out` must be a dict with an array for each of {', '.join(self.output_names)}")
+        given = self._take_sizes(named)
         inputs = self._in_order(inputs, named)
-        for position, limits in self._index_limits.items():
+        outputs = None if out is None else tuple(out[name] for name in self.output_names)
+        for position, limits in self._limits_for(inputs, outputs, given).items():
             _check_indices(inputs[position], self._unbound[position], limits)
         self._weights.check_unchanged()
-        results = super().__call__(*inputs, out=None if out is None else tuple(out[name] for name in self.output_names))
+        results = super().__call__(*inputs, out=outputs, **given)
         return dict(zip(self.output_names, results if isinstance(results, tuple) else [results], strict=True))
 
     def bind(self, /, **consts: Any) -> Kernel:
-        if consts:
-            raise TypeError(f"cannot bind {', '.join(consts)}: a model's weights are bound already")
-        return self
+        if others := [name for name in consts if name not in self._size_keywords]:
+            raise TypeError(f"cannot bind {', '.join(others)}: a model's weights are bound already")
+        return super().bind(**consts) if consts else self
 
     def _with(self, bundle: Bundle, bound: dict[int, Array]) -> Kernel:
         return Model(bundle, self.entry)
+
+    def _limits_for(
+        self, inputs: tuple[Any, ...], outputs: tuple[Any, ...] | None, given: dict[str, int]
+    ) -> dict[int, Array]:
+        if len(self._fixed_limits) == len(self._index_limits):
+            return self._fixed_limits
+        self._check_counts(inputs, outputs)
+        sizes = self._sizes_for([np.shape(x) for x in inputs], [np.shape(y) for y in outputs or ()], given)
+        return {position: np.array(_limits_at(each, sizes)) for position, each in self._index_limits.items()}
+
+
+def _varies(limits: Any) -> bool:
+    """Limits are nested lists of numbers and formulas, and only a formula holds a string."""
+    return any(map(_varies, limits)) if isinstance(limits, list) else isinstance(limits, str)
+
+
+def _limits_at(limits: Any, sizes: Values) -> Any:
+    if isinstance(limits, list) and not (limits and isinstance(limits[0], str)):
+        return [_limits_at(each, sizes) for each in limits]
+    return evaluate(limits, sizes)
 
 
 def _check_indices(value: Any, spec: TensorSpec, limits: Array) -> None:

@@ -2,8 +2,8 @@
 
 import ctypes
 import operator
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import import_module
 from math import prod
@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
+
+from tilewright.sizes import Formula, Size, bounds, evaluate, text, whole_range
 
 Array = NDArray[Any]
 
@@ -50,19 +52,45 @@ class TensorSpec:
     """One input or output.
 
     Its *physical* form is a dense array of shape `table_shape + block_shape`. Without a layout that is the logical
-    array itself.
+    array itself. If it `varies`, its shapes hold formulas of the `sizes`, and `at` gives the spec for one call.
     """
 
     name: str
     dtype: np.dtype[Any]
-    shape: tuple[int, ...]
+    shape: tuple[Formula, ...]
     const: bool
     layout: dict[str, Any] | None
+    sizes: tuple[Size, ...] = field(default=(), compare=False)
 
     @staticmethod
-    def of(entry: dict[str, Any]) -> "TensorSpec":
+    def of(entry: dict[str, Any], sizes: tuple[Size, ...] = ()) -> "TensorSpec":
         dtype = import_module("ml_dtypes").bfloat16 if entry["dtype"] == "bf16" else _DTYPE_NAMES[entry["dtype"]]
-        return TensorSpec(entry["name"], np.dtype(dtype), tuple(entry["shape"]), entry["const"], entry["layout"])
+        return TensorSpec(entry["name"], np.dtype(dtype), tuple(entry["shape"]), entry["const"], entry["layout"], sizes)
+
+    @cached_property
+    def varies(self) -> bool:
+        return not all(isinstance(extent, int) for extent in self.shape + self.physical_shape)
+
+    def at(self, values: Sequence[int]) -> "TensorSpec":
+        """The spec at these values of the sizes."""
+        return self._fixed(lambda extent: evaluate(extent, values))
+
+    def at_capacity(self, sizes: Sequence[Size]) -> "TensorSpec":
+        """A fixed spec that is at least as long on every axis as this one ever is."""
+        return self._fixed(lambda extent: bounds(extent, whole_range(sizes))[1])
+
+    @property
+    def shape_text(self) -> str:
+        """Such as `M, 768`."""
+        return ", ".join(text(extent, self.sizes) for extent in self.shape)
+
+    def check_shape(self, shape: Sequence[int], what: str) -> None:
+        """An axis that varies may have any length here."""
+        if len(shape) != len(self.shape) or any(
+            isinstance(wanted, int) and wanted != given for wanted, given in zip(self.shape, shape, strict=True)
+        ):
+            comma = "," * (len(self.shape) == 1)
+            raise ValueError(f"{what} must have shape ({self.shape_text}{comma}), got {tuple(shape)}")
 
     @property
     def table_shape(self) -> tuple[int, ...]:
@@ -111,20 +139,27 @@ class TensorSpec:
         """
         if not self.table_shape:
             return physical
-        table = np.full(self.table_shape, address(physical), np.intp)
-        for index, stride in zip(np.indices(self.table_shape, sparse=True), physical.strides, strict=False):
+        table = np.full(physical.shape[: len(self.table_shape)], address(physical), np.intp)
+        for index, stride in zip(np.indices(table.shape, sparse=True), physical.strides, strict=False):
             table += index * stride
         return table
+
+    def _fixed(self, value: Callable[[Formula], int]) -> "TensorSpec":
+        if not self.varies:
+            return self
+        shapes = ("table_shape", "block_shape")
+        layout = self.layout and self.layout | {key: list(map(value, self.layout[key])) for key in shapes}
+        return TensorSpec(self.name, self.dtype, tuple(map(value, self.shape)), self.const, layout)
 
     @cached_property
     def _coordinates(self) -> tuple[Array, ...]:
         assert self.layout
         axes = np.indices(self.shape, sparse=True)
 
-        def evaluate(index: Any) -> Any:
+        def place(index: Any) -> Any:
             if isinstance(index, int):
                 return index
-            return axes[index[1]] if index[0] == "axis" else _OPERATORS[index[0]](*map(evaluate, index[1:]))
+            return axes[index[1]] if index[0] == "axis" else _OPERATORS[index[0]](*map(place, index[1:]))
 
         indices = (*self.layout["table"], *self.layout["block"])
-        return tuple(np.broadcast_to(evaluate(index), self.shape) for index in indices)
+        return tuple(np.broadcast_to(place(index), self.shape) for index in indices)

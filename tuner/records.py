@@ -172,6 +172,7 @@ class Trial:
     predicted: float | None = None  # in the cost's unit
     choices: dict[str, Any] = field(default_factory=dict)
     features: dict[str, float] | list[float] = field(default_factory=dict)  # older trials' have no names
+    box: Box | None = None  # the part of a range of sizes that it was planned for and timed on, if not the whole
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ import compiler
 from compiler.codegen import Generated
 from compiler.errors import ScheduleError
 from compiler.frontend import computation_key
+from compiler.ranges import ranges_of
 from tuner.jobs.final import hold_final
 from tuner.measure.bench import Bench
 from tuner.processes.stopping import Stop
@@ -56,7 +57,9 @@ class Observer(Protocol):
 
 def kernel_key(task: KernelTask, device: Device) -> str:
     """Kernels with one key compute the same thing under the same conditions, so the fastest serves for all."""
-    return key_for(computation_key(task.program()), task, device)
+    program, ranges = task.program(), ranges_of(task.params)
+    typical = [ranges[size.name].typical for size in program.sizes]
+    return key_for(computation_key(program) + (json.dumps(typical) if any(typical) else ""), task, device)
 
 
 def key_for(computation: str, task: Task, device: Device) -> str:

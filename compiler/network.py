@@ -1,15 +1,21 @@
 """A whole model: ordinary definitions, the order in which they are called, and where their arguments lie."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from operator import add, floordiv, mod, mul
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from compiler.ir.dtypes import DType
+from compiler.ir.expr import Size
 from compiler.ir.program import Tensor
+from compiler.ir.sizes import Formula, extent_of, formula, formula_text, larger, smaller, value_at, varies
+from compiler.ranges import Sizes
 
 ALIGNMENT = 64
+
+_OPERATORS: dict[str, Any] = {"+": add, "*": mul, "//": floordiv, "%": mod, "min": smaller, "max": larger}
 
 Array = np.ndarray[Any, np.dtype[Any]]
 
@@ -25,6 +31,7 @@ class Call(NamedTuple):
     kernel: int
     addresses: tuple[Address, ...]  # of every input, then of every output
     outputs: int = 1
+    sizes: tuple[int, ...] = ()  # the value of each of the kernel's sizes, as an extent made from the model's
 
 
 @dataclass(frozen=True)
@@ -38,31 +45,68 @@ class Network:
     weights: tuple[Array, ...]  # they lie one after another, each aligned, and may be views of a mapped file
     # For each input `None`, or the lengths of the axes that its elements index: see `compiler.graph.index_limits`.
     index_limits: tuple[Any, ...] = ()
+    sizes: tuple[Size, ...] = ()  # the model's dimensions that vary, by the user's names
+    kernel_sizes: Mapping[int, tuple[Size, ...]] = field(default_factory=dict)  # `Program.sizes`, by kernel, if any
 
     @staticmethod
     def of(manifest: dict[str, Any]) -> "Network":
         """The network that a bundle was made from, without its weights or the counts of outputs that `text` needs."""
+        sizes = sizes_from(manifest.get("sizes", ()))
+
+        def extents(formulas: Sequence[Formula] = ()) -> tuple[int, ...]:
+            return tuple(extent_from(each, sizes) for each in formulas)
+
         inputs, outputs = (
-            tuple(Tensor(t["name"], DType(t["dtype"]), tuple(map(int, t["shape"]))) for t in side if not t["const"])
+            tuple(Tensor(t["name"], DType(t["dtype"]), extents(t["shape"])) for t in side if not t["const"])
             for side in (manifest["inputs"], manifest["outputs"])
         )
-        calls = (
-            Call(int(kernel), tuple(Address(m, int(at)) for m, at in addresses))
-            for kernel, addresses in manifest["calls"]
+        calls = tuple(
+            Call(int(kernel), tuple(Address(m, int(at)) for m, at in addresses), sizes=extents(*formulas))
+            for kernel, addresses, *formulas in manifest["calls"]
         )
         definitions = {kernel["name"]: kernel["definition"] for kernel in manifest["kernels"]}
-        activation_bytes, limits = int(manifest["activation_bytes"]), tuple(manifest.get("index_limits", ()))
-        return Network(manifest["name"], inputs, outputs, definitions, tuple(calls), activation_bytes, (), limits)
+        own = {n: sizes_from(kernel["sizes"]) for n, kernel in enumerate(manifest["kernels"]) if "sizes" in kernel}
+        activation_bytes, limits = (
+            int(manifest["activation_bytes"]),
+            _limits_from(manifest.get("index_limits", []), sizes),
+        )
+        return Network(
+            manifest["name"], inputs, outputs, definitions, calls, activation_bytes, (), tuple(limits), sizes, own
+        )
 
     def manifest(self, source_files: Sequence[str]) -> dict[str, Any]:
         """The fields that `of` reads, besides the interface. `source_files` names each kernel's file of C."""
-        kernels = zip(self.definitions.items(), source_files, strict=True)
+        kernels: list[dict[str, Any]] = [
+            {"name": name, "definition": text, "source": file}
+            for (name, text), file in zip(self.definitions.items(), source_files, strict=True)
+        ]
+        for number, sizes in self.kernel_sizes.items():
+            kernels[number]["sizes"] = described(sizes)
+
+        def entry(call: Call) -> tuple[Any, ...]:
+            formulas = [[formula(extent, self.sizes) for extent in call.sizes]] if call.sizes else []
+            return call.kernel, call.addresses, *formulas
+
+        def written(limits: Any) -> Any:
+            if isinstance(limits, list):
+                return list(map(written, limits))
+            return formula(limits, self.sizes) if varies(limits) else limits
+
         return {
             "activation_bytes": self.activation_bytes,
-            "index_limits": self.index_limits,
-            "calls": [(call.kernel, call.addresses) for call in self.calls],
-            "kernels": [{"name": name, "definition": text, "source": file} for (name, text), file in kernels],
+            "index_limits": tuple(map(written, self.index_limits)),
+            "calls": list(map(entry, self.calls)),
+            "kernels": kernels,
         }
+
+    def params(self, kernel: int) -> dict[str, Any]:
+        """The ranges with which a kernel's definition is parsed."""
+        return ranges(self.kernel_sizes.get(kernel, ()))
+
+    def call_sizes(self, call: Call, sizes: Sizes) -> dict[str, int]:
+        """The kernel's sizes in this call, by its own names, when the model's are these."""
+        pairs = zip(self.kernel_sizes.get(call.kernel, ()), call.sizes, strict=True)
+        return {size.name: value_at(extent, sizes) for size, extent in pairs}
 
     @property
     def weight_bytes(self) -> int:
@@ -81,12 +125,49 @@ class Network:
     def text(self) -> str:
         """The calls as comments, and then the definitions."""
         names, arguments = list(self.definitions), [ascii(t.name) for t in self.inputs + self.outputs]
-        lines = []
+        lines, size_names = [], [ascii(size.name)[1:-1] for size in self.sizes]
         for call in self.calls:
             shown = [arguments[at] if m == "argument" else f"{m}[{at}:]" for m, at in call.addresses]
             inputs, output = shown[: -call.outputs], ", ".join(shown[-call.outputs :])
+            for size, extent in zip(self.kernel_sizes.get(call.kernel, ()), call.sizes, strict=True):
+                inputs.append(f"{size.name}={formula_text(formula(extent, self.sizes), size_names)}")
             lines.append(f"# {output} = {names[call.kernel]}({', '.join(inputs)})\n")
         return "\n".join(["".join(lines), *self.definitions.values()])
+
+
+def ranges(sizes: Sequence[Size]) -> dict[str, Any]:
+    """The sizes as parameters."""
+    return {size.name: {"min": size.low, "max": size.high} for size in sizes}
+
+
+def described(sizes: Sequence[Size]) -> list[dict[str, Any]]:
+    """The sizes as JSON that keeps their order."""
+    return [{"name": name, **ends} for name, ends in ranges(sizes).items()]
+
+
+def sizes_from(entries: Sequence[Mapping[str, Any]]) -> tuple[Size, ...]:
+    return tuple(Size(str(entry["name"]), int(entry["min"]), int(entry["max"])) for entry in entries)
+
+
+def extent_from(written: Formula, sizes: Sequence[Size]) -> int:
+    """The inverse of `compiler.ir.sizes.formula`."""
+    match written:
+        case ["size", int(position)]:
+            return extent_of(sizes[position])
+        case [str(op), a, b]:
+            extent: int = _OPERATORS[op](extent_from(a, sizes), extent_from(b, sizes))
+            return extent
+    return int(written)
+
+
+def _limits_from(written: Any, sizes: Sequence[Size]) -> Any:
+    """A formula is a list that starts with text. Any other list is an axis."""
+    match written:
+        case [str(), *_]:
+            return extent_from(written, sizes)
+        case [*parts]:
+            return [_limits_from(part, sizes) for part in parts]
+    return written
 
 
 def aligned(size: int) -> int:

@@ -47,7 +47,7 @@ def link(
 
     packed: dict[tuple[int, str], int] = {}  # calls that share a kernel and its weights share their packed form
     packed_bytes, prepares, runs = 0, "", ""
-    for kernel, addresses, _ in network.calls:
+    for kernel, addresses, _, _ in network.calls:
         manifest, symbol = kernels[kernel].manifest, symbols[kernel]
         consts = ", ".join(
             pointer(place) for place, t in zip(addresses, manifest["inputs"], strict=False) if t["const"]

@@ -17,9 +17,14 @@ from compiler.reference import evaluate
 
 
 def folded(tensors: Sequence[Tensor], budget: Budget) -> list[Tensor]:
-    """A constant for each tensor, none of which may depend on an input. Raises `ModelError` past the budget."""
+    """A constant for each tensor, none of which may depend on an input. Raises `ModelError` past the budget.
+
+    A tensor that depends on sizes is left as it is, to be worked out in each call.
+    """
     values: dict[Tensor, Array] = {}
     for stage in reachable(tensors)[0]:
+        if stage.depends_on_sizes or any(t.data is None and t not in values for t in stage.sources.values()):
+            continue
         program = stage_program(stage)
         operands = [np.asarray(values.get(source, source.data)) for source in stage.sources.values()]
         # The evaluator copies operands that are not row-major, and keeps a bound on the error of each float.

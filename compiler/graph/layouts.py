@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
-from compiler.graph.tensors import Shape, Tensor, define
+from compiler.graph.tensors import Shape, Tensor, define, divisions, is_long
 from compiler.ir.expr import Index, Pad, Read, flattened, variables
 from compiler.ir.facts import Facts
+from compiler.ir.polynomials import collect
+from compiler.ir.sizes import capacity, extent_of, least
 from compiler.simplify import simplify_index
 
 
@@ -30,35 +32,40 @@ def simplest_coordinates(reader: Tensor, read: Read | Pad) -> list[Coordinate]:
 
     def is_inside(coordinate: Coordinate) -> bool:
         """An index that may leave its axis keeps that axis, or it would run over into its neighbour."""
-        low, high = facts.bounds(coordinate.position)
-        return low >= 0 and high < coordinate.extent
+        return facts.is_inside(coordinate.position, coordinate.extent)
 
     for length in range(len(found), 1, -1):
         for start in reversed(range(len(found) - length + 1)):
             run = found[start : start + length]
             if (
                 len(run) == length
-                and run[0].position.children()
-                and run[-1].position.children()
+                and divisions(run[0].position)
+                and divisions(run[-1].position)
                 and all(map(is_inside, run))
             ):
                 extents, indices = zip(*run, strict=True)
-                if not (joined := simplify_index(flattened(indices, extents), facts)).children():
+                if not divisions(joined := simplify_index(flattened(indices, extents), facts)):
                     found[start : start + length] = [Coordinate(prod(extents), joined)]
     return [part for whole in found for part in (_split(whole, facts) if is_inside(whole) else [whole])]
 
 
 def _split(coordinate: Coordinate, facts: Facts) -> list[Coordinate]:
     extent, index = coordinate
-    if len(index.terms) < 2 or index.children():
+    if divisions(index) or len(loops := variables(index)) < 2:
         return [coordinate]
-    radix = max(factor for _, factor in index.terms)
-    if not 1 < radix < extent or extent % radix:
+    radix = max((_stride(index, name) for name in sorted(loops)), key=capacity)
+    if least(radix) < 1 or not 1 < capacity(radix) < capacity(extent) or extent % radix:
         return [coordinate]
     high, low = facts.floordiv(index, radix), facts.mod(index, radix)
-    if high.children() or low.children():
+    if divisions(high) or divisions(low):
         return [coordinate]
     return [Coordinate(extent // radix, high), *_split(Coordinate(radix, low), facts)]
+
+
+def _stride(index: Index, loop: str) -> int:
+    """How far a step of the loop moves the index, leaving aside its divisions."""
+    coefficient = collect(index, loop)[0]
+    return 0 if variables(coefficient) else extent_of(coefficient)
 
 
 def order_of(tensor: Tensor) -> Shape:
@@ -69,8 +76,8 @@ def order_of(tensor: Tensor) -> Shape:
 
     def depth(axis: int) -> tuple[int, int]:
         name = axes[axis].name
-        places = [(n, -abs(index.coefficient(name))) for n, index in enumerate(indices) if name in variables(index)]
-        return max(places, default=(-1, 0))
+        strides = ((n, _stride(index, name)) for n, index in enumerate(indices) if name in variables(index))
+        return max(((n, min(least(stride), least(-stride))) for n, stride in strides), default=(-1, 0))
 
     return tuple(sorted(range(tensor.rank), key=depth))
 
@@ -82,12 +89,12 @@ def inherited_order(operands: Sequence[Tensor], shape: Shape) -> Shape | None:
 
 
 def is_row_major(order: Shape, shape: Shape) -> bool:
-    long = [axis for axis in order if shape[axis] > 1]
+    long = [axis for axis in order if is_long(shape[axis])]
     return long == sorted(long)
 
 
 def innermost(tensor: Tensor) -> int | None:
-    return next((axis for axis in reversed(order_of(tensor)) if tensor.shape[axis] > 1), None)
+    return next((axis for axis in reversed(order_of(tensor)) if is_long(tensor.shape[axis])), None)
 
 
 def channels_last(rank: int) -> Shape:
@@ -101,7 +108,7 @@ def stored(tensor: Tensor, order: Shape | None = None) -> Tensor:
 
 def product_operand(tensor: Tensor) -> Tensor:
     """A product reads its operands many times, so a view whose indices need `//` or `%` is copied first."""
-    divides = tensor.view and any(index.children() for _, index in simplest_coordinates(tensor, tensor.view))
+    divides = tensor.view and any(divisions(index) for _, index in simplest_coordinates(tensor, tensor.view))
     return stored(tensor) if divides else tensor
 
 

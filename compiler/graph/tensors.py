@@ -2,6 +2,8 @@
 
 A stage that only moves data is a *view*. A formula that reads a view reads the view's source instead, so transposes,
 reshapes and slices cost nothing. Indices always follow a tensor's logical shape; `order` says how it lies in memory.
+
+Any extent may be a `Varying`, except those of a constant. Rules that weigh costs judge it by its capacity.
 """
 
 from __future__ import annotations
@@ -32,7 +34,11 @@ from compiler.ir.expr import (
     Read,
     Reduce,
     Select,
+    Size,
     accesses,
+    factors_of,
+    is_of_sizes,
+    mentions_size,
     substitute,
     transform,
     variables,
@@ -40,6 +46,7 @@ from compiler.ir.expr import (
 )
 from compiler.ir.facts import Facts
 from compiler.ir.folding import fold
+from compiler.ir.sizes import capacities, capacity, larger, varies
 from compiler.network import Array
 from compiler.simplify import simplify_index
 
@@ -48,6 +55,7 @@ Position = Index | Scalar  # along one axis; a `Scalar` is computed from data, a
 
 _serials = count()
 _MOST_DIVISIONS = 24  # in a view's indices. Each reshape can double them, so a view with more is stored.
+_LARGEST_PATTERN = 40  # nodes
 
 
 class Kind(Enum):
@@ -87,6 +95,11 @@ class Tensor:
         return prod(self.shape)
 
     @property
+    def capacity(self) -> int:
+        """Its size with every extent at its greatest."""
+        return prod(capacities(self.shape))
+
+    @property
     def axes(self) -> list[Axis]:
         return axes_of(self.shape)
 
@@ -108,8 +121,22 @@ class Tensor:
             return Kind.product if any(self._rereads(*read) for read in self.reads()) else Kind.reduction
         if not isinstance(self.body, Read | Pad) or self.is_stored or len(accesses(self.body)) > 1:
             return Kind.pointwise
-        divisions = sum(isinstance(node, Index) for index in self.body.indices for node in walk(index))
-        return Kind.view if divisions - len(self.body.indices) <= _MOST_DIVISIONS else Kind.pointwise
+        return Kind.view if sum(map(divisions, self.body.indices)) <= _MOST_DIVISIONS else Kind.pointwise
+
+    @cached_property
+    def depends_on_sizes(self) -> bool:
+        """Whether its own shape, loops or formula change from one call to another, whatever its sources do."""
+        return varies(*(axis.extent for axis in self.loops)) or bool(self.body and mentions_size(self.body))
+
+    @cached_property
+    def is_pattern(self) -> bool:
+        """Whether it is a short formula of positions and sizes, as a range or a causal mask is.
+
+        With fixed sizes it would be folded into a constant. Its readers take its formula instead, as for a view.
+        """
+        if self.body is None or self.sources or self.is_stored or self.kind is not Kind.pointwise:
+            return False
+        return self.depends_on_sizes and sum(1 for _ in walk(self.body)) <= _LARGEST_PATTERN
 
     @property
     def view(self) -> Read | Pad | None:
@@ -132,11 +159,11 @@ class Tensor:
 
     def _rereads(self, read: Read | Pad, reduced: tuple[Axis, ...]) -> bool:
         """Whether a read that moves along a reduction meets an element twice: it ignores a loop, or windows overlap."""
-        used, loops = variables(read), [axis for axis in (*self.axes, *reduced) if axis.extent > 1]
+        used, loops = variables(read), [axis for axis in (*self.axes, *reduced) if is_long(axis.extent)]
         if used.isdisjoint(axis.name for axis in reduced):
             return False
-        evaluations = prod(axis.extent for axis in loops)
-        return any(axis.name not in used for axis in loops) or evaluations > self.sources[read.tensor].size
+        evaluations = prod(capacity(axis.extent) for axis in loops)
+        return any(axis.name not in used for axis in loops) or evaluations > self.sources[read.tensor].capacity
 
     def at(self, indices: Sequence[Position], fill: float = 0, padded: Collection[int] = ()) -> Scalar:
         """One element. Indices broadcast as in NumPy. Along the `padded` axes they may fall outside, to give `fill`."""
@@ -149,7 +176,7 @@ class Tensor:
             _as_index(index, extent) if n in special or extent != 1 else Index()
             for n, (index, extent) in enumerate(zip(indices, self.shape, strict=True))
         ]
-        if self.view and not special:
+        if (self.view or self.is_pattern) and not special:
             return Scalar(self.formula_at(exact), self.sources)
         source = self
         if self.view and (shown := self.whole_axes(special)) is not None:
@@ -187,6 +214,9 @@ class Graph:
 
     inputs: dict[str, Tensor]
     outputs: dict[str, Tensor]
+    sizes: tuple[
+        Size, ...
+    ] = ()  # the dimensions that vary, by the user's names, in the order in which a call gives them
 
 
 Readers = dict[Tensor, dict[Tensor, None]]  # each tensor's readers, as an ordered set
@@ -194,6 +224,20 @@ Readers = dict[Tensor, dict[Tensor, None]]  # each tensor's readers, as an order
 
 def axes_of(shape: Sequence[int]) -> list[Axis]:
     return [Axis(f"i{position:02}", extent) for position, extent in enumerate(shape)]
+
+
+def is_long(extent: int) -> bool:
+    """Whether an axis needs a loop. One that varies does, even if it is never longer than 1."""
+    return varies(extent) or extent > 1
+
+
+def divisions(index: Index) -> int:
+    """How many parts of the index are not linear in the loops. A stride that depends on sizes is linear."""
+    count = 0
+    for factor in (factor for atom, _ in index.terms for factor in factors_of(atom)):
+        if not isinstance(factor, str) and not is_of_sizes(Index.of(factor)):
+            count += max(sum(isinstance(node, Index) and not is_of_sizes(node) for node in walk(factor.value)), 1)
+    return count
 
 
 def row_major(rank: int) -> Shape:
@@ -211,7 +255,9 @@ def constant(values: Any, dtype: DType) -> Tensor:
 
 
 def filled(shape: Sequence[int], value: float, dtype: DType) -> Tensor:
-    """A constant whose elements are all the same. It holds only one of them."""
+    """A constant whose elements are all the same. It holds only one of them. If its shape varies, it is a pattern."""
+    if varies(*shape):
+        return stage(shape, literal(value, dtype))
     return given(dtype, shape, np.broadcast_to(np.array(value, dtype.numpy_name), shape))
 
 
@@ -228,7 +274,7 @@ def define(
     although the language does their arithmetic in 32 bits.
     """
     if not prod(shape):
-        return constant(np.zeros(shape), dtype)
+        return filled(shape, 0, dtype) if varies(*shape) else constant(np.zeros(shape), dtype)
     value = element(positions(axes_of(shape)))
     if not (isinstance(value.expr, Read | Pad | Const) and value.expr.dtype is dtype):
         value = value.cast(held_as(dtype))
@@ -289,5 +335,5 @@ def _as_index(position: Position, extent: int) -> Index:
     return (
         position
         if isinstance(position, Index)
-        else operations.clamped(typed(position.expr, DType.i64), 0, max(extent - 1, 0))
+        else operations.clamped(typed(position.expr, DType.i64), 0, larger(extent - 1, 0))
     )

@@ -21,6 +21,7 @@ from compiler.ir.expr import (
     Unary,
     accesses,
     is_of_sizes,
+    mentions_size,
 )
 from compiler.ir.facts import Facts
 from compiler.ir.folding import fold
@@ -97,6 +98,13 @@ def reads_stay_inside(expr: Expr, facts: Facts, tensors: Mapping[str, Tensor]) -
 
 
 def _simplify_atom(atom: Quotient | Remainder | Opaque, facts: Facts) -> Index:
+    term = Index(((atom, 1),))
+    return facts.recalled(_simplify_term, term) if mentions_size(term) else _simplify_term(facts, term)
+
+
+def _simplify_term(facts: Facts, term: Index) -> Index:
+    atom = term.terms[0][0]
+    assert not isinstance(atom, str)
     if isinstance(atom, Opaque):
         return Index.of(simplify(atom.value, facts))
     divide = facts.floordiv if isinstance(atom, Quotient) else facts.mod

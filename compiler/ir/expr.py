@@ -111,12 +111,14 @@ class Product(Expr):
         return DType.i64
 
     def children(self) -> tuple[Expr, ...]:
-        return tuple(map(Index.of, self.factors))
+        return tuple([Index(((factor, 1),)) for factor in self.factors])
 
-    def map(self, change: Change) -> Index:
-        total = Index((), 1)
-        for factor in self.children():
-            total *= Index.of(change(factor))
+    def map(self, change: Change) -> Expr:
+        children, total = self.children(), Index((), 1)
+        if (changed := tuple(map(change, children))) == children:
+            return self
+        for factor in changed:
+            total *= Index.of(factor)
         return total
 
     def __repr__(self) -> str:
@@ -225,16 +227,17 @@ class Index(Expr):
         return ()
 
     def map(self, change: Change) -> Index:
-        if not self.children():
+        children = self.children()
+        if (changed := tuple(map(change, children))) == children:
             return self
-        total = Index((), self.offset)
+        total, values = Index((), self.offset), map(Index.of, changed)
         for atom, factor in self.terms:
             if isinstance(atom, Opaque):
-                total += Index.of(change(atom.value)) * factor
+                total += next(values) * factor
             elif isinstance(atom, str):
                 total += Index.of(atom) * factor
             else:
-                total += Index.of(type(atom)(Index.of(change(atom.value)), atom.divisor)) * factor
+                total += Index.of(type(atom)(next(values), atom.divisor)) * factor
         return total
 
 

@@ -5,10 +5,12 @@ It serves bounds inference, guard removal and the proof that reads stay inside t
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import product
 from math import gcd, prod
+from typing import TypeVar, cast
 
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import (
@@ -38,9 +40,14 @@ from compiler.ir.polynomials import Elimination, collect, long_division, sized_d
 
 Interval = tuple[int, int]  # both ends included
 Condition = tuple[Expr, bool]  # an expression, and the value that it must have
+_Answer = TypeVar("_Answer")
+_Ranges = tuple[tuple[Atom, Interval], ...]
+_Limits = tuple[tuple[str, Index], ...]
 
 _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
 _CHAINED_CONSTRAINTS = 2  # how many constraints may be combined to derive one bound
+_REMEMBERED = 1 << 14
+_BEYOND = 1 << 512  # past any bound
 
 
 def conjuncts(condition: Expr, truth: bool = True) -> list[Condition]:
@@ -166,6 +173,7 @@ class Facts:
             multiple = index.coefficient(atom) // factor
             if (
                 multiple
+                and not mentions_size(known)
                 and all(index.coefficient(a) == c * multiple for a, c in known.terms)
                 and not self.bounds(known)[1]
             ):
@@ -179,7 +187,8 @@ class Facts:
             low += factor * (least if factor > 0 else greatest)
             high += factor * (greatest if factor > 0 else least)
         if len(index.terms) > 1 and low < high and mentions_size(index):
-            low, high = self._elimination.sharpened(index, low, high)
+            least, greatest = self.recalled(Facts._eliminated_bounds, Index(index.terms))
+            low, high = max(low, least + index.offset), min(high, greatest + index.offset)
         if not depth or low == high or not self.constraints:
             return low, high
         factors = dict(index.terms)
@@ -194,12 +203,13 @@ class Facts:
     def _atom_bounds(self, atom: Atom) -> Interval:
         if isinstance(atom, str):
             return self.ranges.get(atom) or DType.i64.limits
-        if isinstance(atom, Opaque):
+        if type(atom.value) is Size:
+            low, high = atom.value.low, atom.value.high
+        elif isinstance(atom, Opaque) and mentions_size(term := Index(((atom, 1),))):
+            low, high = self.recalled(Facts._opaque_bounds, term)
+        elif isinstance(atom, Opaque):
             # Without the constraints, which may themselves mention this atom.
-            plain = Facts(self.ranges, (), False, self.limits)
-            low, high = plain.bounds(atom.value)
-            if self.limits and (division := sized_division(atom)) and division[0] == "//" and variables(division[1]):
-                low, high = plain._elimination.sharpened(Index.of(atom), low, high)
+            low, high = Facts(self.ranges, (), False, self.limits).bounds(atom.value)
         else:
             simple = tuple(c for c in self.constraints if all(isinstance(a, str) for a, _ in c.terms))
             low, high = Facts(self.ranges, simple, False, self.limits).bounds(atom.value)
@@ -214,7 +224,32 @@ class Facts:
 
     @property
     def _elimination(self) -> Elimination:
-        return Elimination(self.limits, self._atom_bounds, self.floordiv)
+        plain = Facts(self.ranges, (), False, self.limits)  # a constraint may mention the very atom that is eliminated
+        return Elimination(self.limits, plain._atom_bounds, plain.floordiv)
+
+    def recalled(self, question: Callable[[Facts, Index], _Answer], index: Index) -> _Answer:
+        """Ask about an index with sizes, knowing only the ranges and limits that bear on it.
+
+        Such answers are slow to find, and unrolling asks the same ones again under many other facts.
+        """
+        names = [name for atom, _ in index.terms for name in _loops_in(atom)]
+        limits = []
+        for name in names:
+            if (limit := self.limits.get(name)) is not None:
+                limits.append((name, limit))
+                names += [other for atom, _ in limit.terms for other in _loops_in(atom) if other not in names]
+        ranges = [item for item in self.ranges.items() if type(item[0]) is not str or item[0] in names]
+        return cast(_Answer, _answer(question, index, tuple(ranges), tuple(limits)))
+
+    def _eliminated_bounds(self, index: Index) -> Interval:
+        return self._elimination.sharpened(index, -_BEYOND, _BEYOND)
+
+    def _opaque_bounds(self, term: Index) -> Interval:
+        [value], atom = term.children(), term.terms[0][0]
+        low, high = self.bounds(value)
+        if self.limits and (division := sized_division(atom)) and division[0] == "//" and variables(division[1]):
+            return self._elimination.sharpened(term, low, high)
+        return low, high
 
     def greatest(self, index: Index) -> Index:
         """An upper bound that may depend on sizes, but on no loop."""
@@ -324,7 +359,9 @@ class Facts:
                     joined = index - upper + (atom.value - Index.of(atom)) * factor
                     if len(joined.key) < len(index.key):
                         return self.rejoin(joined)
-        return self._rejoin_with_sizes(index) if mentions_size(index) else index
+        if not mentions_size(index):
+            return index
+        return self.recalled(Facts._rejoin_with_sizes, Index(index.terms)) + index.offset
 
     def _rejoin_with_sizes(self, index: Index) -> Index:
         """The same, where `n` or the stride of `x % n` depends on sizes."""
@@ -339,6 +376,16 @@ class Facts:
                 if variables(upper) and is_whole and len(joined.key) < len(index.key):
                     return self.rejoin(joined)
         return index
+
+
+@lru_cache(_REMEMBERED)
+def _loops_in(atom: Atom) -> tuple[str, ...]:
+    return tuple(sorted(variables(Index.of(atom))))
+
+
+@lru_cache(_REMEMBERED)
+def _answer(question: Callable[[Facts, Index], object], index: Index, ranges: _Ranges, limits: _Limits) -> object:
+    return question(Facts(dict(ranges), limits=dict(limits)), index)
 
 
 def _is_superseded(known: Index, new: Index) -> bool:

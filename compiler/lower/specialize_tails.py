@@ -9,13 +9,12 @@ version's guards, except that of its last vector, whose spare lanes `vectorize` 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from compiler.ir.expr import Compare, Index, accesses, mentions_size, nonnegative, variables
+from compiler.ir.expr import Compare, Index, accesses, mentions_size, nonnegative, variables, walk
 from compiler.ir.facts import Facts
-from compiler.ir.loops import Allocate, Body, For, If, LoopKind, Stmt, bodies, statements
+from compiler.ir.loops import Allocate, Body, Buffer, For, If, Load, LoopKind, Stmt, bodies, expressions, rewrite, statements
 from compiler.lower.simplify_loops import NO_FACTS, descend, simplify_loops
-from compiler.lower.specialize_tiles import rolled_up
 from compiler.schedule.state import TILE_KINDS
 
 MOST_SHAPES = 8  # along one edge of a tile; a longer edge is either whole or guarded
@@ -32,23 +31,24 @@ class _Edge:
 
 
 def specialize_tails(body: Body) -> Body:
-    return _body(body, NO_FACTS, frozenset())
+    registers = {stmt.buffer for stmt in statements(body) if isinstance(stmt, Allocate) and stmt.in_registers}
+    return _body(body, NO_FACTS, frozenset(), registers)
 
 
-def _body(body: Body, facts: Facts, tried: frozenset[Index]) -> Body:
-    return tuple(new for stmt in body for new in _statement(stmt, facts, tried))
+def _body(body: Body, facts: Facts, tried: frozenset[Index], registers: set[Buffer]) -> Body:
+    return tuple(new for stmt in body for new in _statement(stmt, facts, tried, registers))
 
 
-def _statement(stmt: Stmt, facts: Facts, tried: frozenset[Index]) -> Body:
+def _statement(stmt: Stmt, facts: Facts, tried: frozenset[Index], registers: set[Buffer]) -> Body:
     edges = [edge for edge in _edges(stmt, {}) if edge.room not in tried] if _is_tile(stmt) else []
     edges = [edge for edge in edges if facts.bounds(edge.room)[0] < edge.span]
     if not edges:
-        return (descend(stmt, facts, lambda inner, there: _body(inner, there, tried)),)
+        return (descend(stmt, facts, lambda inner, there: _body(inner, there, tried, registers)),)
     edge = max(edges, key=lambda edge: (edge.has_lanes, edge.span))
     tried |= {edge.room}
 
     def version(body: Body, known: Facts, tried: frozenset[Index]) -> Body:
-        return _body(simplify_loops(body, known), known, tried)
+        return _body(simplify_loops(body, known), known, tried, registers)
 
     def choose(tests: list[Index], known: Facts, is_whole: bool) -> Body:
         # Other edges keep their guards in a partial tile. Such corners are few, and their versions would be many.
@@ -62,10 +62,23 @@ def _statement(stmt: Stmt, facts: Facts, tried: frozenset[Index]) -> Body:
         return (If(nonnegative(test), passed, failed),)
 
     # Only accumulators are used often enough to repay a version for each shape.
-    is_hot = isinstance(stmt, Allocate) and len(edge.starts) <= MOST_SHAPES
+    import os
+    is_hot = isinstance(stmt, Allocate) and len(edge.starts) <= (MOST_SHAPES if edge.has_lanes else int(os.environ.get("ROWS", 1)))
     steps = [step for step in reversed(edge.starts[1:]) if step < edge.span] if is_hot else []
-    partial = (stmt,) if isinstance(stmt, Allocate) else rolled_up((stmt,))
+    partial = (stmt,) if isinstance(stmt, Allocate) else _rolled_up(stmt, registers)
     return choose([edge.room - step for step in (edge.span, *steps)], facts, True)
+
+
+def _rolled_up(tile: Stmt, registers: set[Buffer]) -> Body:
+    """Keep a partial tile's code short: unroll only the loops that choose among registers."""
+    nodes = (node for stmt in statements((tile,)) for expr in expressions(stmt) for node in walk(expr))
+    needed = {name for node in nodes if isinstance(node, Load) and node.buffer in registers for name in variables(node)}
+
+    def roll(stmt: Stmt) -> Body:
+        is_needless = isinstance(stmt, For) and stmt.kind is LoopKind.unrolled and stmt.variable not in needed
+        return (replace(stmt, kind=LoopKind.serial) if is_needless else stmt,)
+
+    return rewrite((tile,), roll)
 
 
 def _is_tile(stmt: Stmt) -> bool:

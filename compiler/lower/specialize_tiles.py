@@ -54,7 +54,7 @@ class _Specializer:
         # The strictest of its kind comes first, since it settles the others.
         test = min((other for other in tests if other.terms == tests[0].terms), key=lambda other: other.offset)
         passed, failed = facts.given(test), facts.given(-test - 1)
-        rest = rolled_up(body) if loop.partitioned and _rarely_fails(test, facts) else body
+        rest = _rolled_up(body) if loop.partitioned and _rarely_fails(test, facts) else body
         versions = (
             self._versions(loop, simplify_loops(side, known), known, tried | {test})
             for side, known in ((body, passed), (rest, failed))
@@ -67,7 +67,7 @@ def _rarely_fails(test: Index, facts: Facts) -> bool:
     return (step - 1 - low) // step * RARELY <= (high - low) // step + 1
 
 
-def rolled_up(body: Body) -> Body:
+def _rolled_up(body: Body) -> Body:
     """Keep a rare border's code short: partition no further, and unroll only what accumulators are indexed by."""
     places = {name for stmt in statements(body) if isinstance(stmt, Store) for name in variables(stmt.place)}
 

@@ -108,13 +108,13 @@ class _Vectorizer:
                 return (Let(scattered, self._vector(value)), *stores)
             case If(condition) if not self._varies(condition):
                 return (descend(stmt, self.around, lambda side, there: self._narrowed(self.active, there).body(side)),)
+            case If(condition, then, ()) if (length := self._tail_length(condition)) is not None:
+                return self._masked(length, then)
             case If(condition, then, ()):
                 holds = [self._at(condition, n) for n in range(self.active)]
                 count = holds.count(TRUE)
                 if holds == [TRUE] * count + [FALSE] * (self.active - count):
                     return self._narrowed(count, self.around).body(then) if count else ()
-                if (length := self._tail_length(condition)) is not None:
-                    return self._masked(length, then)
                 everywhere = self._in_every_lane(condition, True)
                 fast = self._narrowed(self.active, self.around.assuming(everywhere)).body(then)
                 slow = simplify_loops((For(self.lane, ZERO, Index.of(self.count), (stmt,)),), self.around)

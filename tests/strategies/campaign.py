@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from tests.strategies.harness import BUILDS, RUNNABLE, BenchHarness, Harness, Pair, kind_of, random_pairs
@@ -15,14 +16,18 @@ from tuner.targets.table import TARGETS, open_bench
 
 _DEFINITIONS, _SCHEDULES = 5, 4  # in one batch, and for each definition
 _ROTATION = ("gcc -O0", "asan", "gcc -O0", "clang -O2", "gcc -O0", "asan", "gcc -O0", "gcc -O1", "asan", "clang -O1")
+_RANGED_SHARES = {"none": 0, "some": 0.4, "all": 1}
 
 
-def batch(seed, number, build=None, target="cpu", long=False):
+def batch(seed, number, build=None, target="cpu", long=False, ranges="some"):
     """Any batch can be made again from these alone."""
     rng = random.Random(f"{seed} {number}")
     machine, build = rng.choice([*RUNNABLE, RUNNABLE[-1]]), build or _ROTATION[number % len(_ROTATION)]
     integers = target == "hexagon-sim" and number % 3 > 0
-    pairs = [pair for _ in range(_DEFINITIONS) for pair in random_pairs(rng, _SCHEDULES, integers, long)]
+    pairs = []
+    for position in range(_DEFINITIONS):
+        ranged = position < _RANGED_SHARES[ranges] * _DEFINITIONS
+        pairs += random_pairs(rng, _SCHEDULES, integers, long, ranged, cases=target == "cpu")
     return [replace(pair, machine=machine, build=build) for pair in pairs]
 
 
@@ -33,30 +38,37 @@ def main():
     parser.add_argument("--target", choices=TARGETS, default="cpu")
     parser.add_argument("--build", choices=BUILDS, help="use only this one")
     parser.add_argument("--long-sums", action="store_true", help="draw only sums of up to 16,000 terms")
+    parser.add_argument("--ranges", choices=_RANGED_SHARES, default="some", help="how many pairs have sizes that vary")
+    parser.add_argument("--batch", type=int, help="run only this batch of the seed, or this line of --replay, from 0")
+    parser.add_argument("--show", action="store_true", help="print every pair, with the sizes that it is run at")
+    parser.add_argument("--no-shrinking", action="store_true", help="report each failure as it was drawn")
     parser.add_argument("--most-faults", type=int, default=20, help="stop after so many")
     parser.add_argument("--save", type=Path, help="append each shrunk failure to this file, as a line of JSON")
     parser.add_argument("--replay", type=Path, help="run the pairs in such a file, and no others")
     options = parser.parse_args()
     if options.replay:
-        batches = ([Pair(**json.loads(line))] for line in options.replay.read_text().splitlines())
+        saved = [[Pair(**json.loads(line))] for line in options.replay.read_text().splitlines()]
+        count, drawn = len(saved), saved.__getitem__
     else:
-        batches = (
-            batch(options.seed, n, options.build, options.target, options.long_sums)
-            for n in range(-(-options.pairs // _DEFINITIONS // _SCHEDULES))
-        )
+        count = -(-options.pairs // _DEFINITIONS // _SCHEDULES)
+        rules = {"build": options.build, "target": options.target, "long": options.long_sums, "ranges": options.ranges}
+        drawn = partial(batch, options.seed, **rules)
 
-    done, faults, steps, start = 0, Counter(), Counter(), time.monotonic()
+    done, calls, faults, steps, start = 0, 0, Counter(), Counter(), time.monotonic()
     with tempfile.TemporaryDirectory() as folder, open_bench(options.target) as bench:
         harness = Harness(folder) if options.target == "cpu" else BenchHarness(bench)
-        for number, pairs in enumerate(batches):
-            reported = set()
+        for number in range(count) if options.batch is None else [options.batch]:
+            pairs, reported = drawn(number), set()
+            if options.show:
+                print(*(f"{pair}at {json.dumps(pair.sizes)}\n" for pair in pairs), sep="\n", flush=True)
             for pair, fault in zip(pairs, harness.faults(pairs), strict=True):
-                done += 1
+                done, calls = done + 1, calls + len(pair.sizes)
                 steps.update({step["op"] for step in pair.schedule})
                 faults.update([kind_of(fault)] if fault else [])
                 if fault and (pair.source, kind_of(fault)) not in reported:
                     reported.add((pair.source, kind_of(fault)))
-                    pair, fault = (pair, fault) if options.replay else harness.shrunk(pair, fault)
+                    if not options.replay and not options.no_shrinking:
+                        pair, fault = harness.shrunk(pair, fault)
                     print(f"--- seed {options.seed}, batch {number}\n{pair}{fault}\n", flush=True)
                     if options.save:
                         with options.save.open("a") as file:
@@ -66,7 +78,8 @@ def main():
             if faults.total() >= options.most_faults:
                 break
     print(f"pairs with each step: {dict(steps.most_common())}")
-    print(f"{done} pairs in {time.monotonic() - start:.0f} s, {faults.total()} faults {dict(faults) or ''}")
+    seconds = time.monotonic() - start
+    print(f"{done} pairs at {calls} sizes in {seconds:.0f} s, {faults.total()} faults {dict(faults) or ''}")
     return bool(faults)
 
 

@@ -1,35 +1,36 @@
 """Random definitions over the whole language, on small and awkward sizes."""
 
 import re
-from math import prod
 
 from compiler.errors import DefinitionError
 from compiler.frontend import parse
+from compiler.ir.sizes import capacities, larger, smaller
 from compiler.library import operators
-from tests.strategies.expressions import MOST_POINTS, SIZES, TYPES, Draft, Named, axes, listed
+from tests.strategies.expressions import MOST_POINTS, SIZES, TYPES, Draft, Named, axes, listed, operand, volume
+from tests.strategies.ranges import random_range
 
 
-def random_definition(rng, integers=False):
+def random_definition(rng, integers=False, ranged=False):
     """Source text and parameters that the front end accepts. `rng` is a `random.Random`.
 
-    With `integers`, the wider types give way to those that Hexagon has vectors of.
+    With `integers`, the wider types give way to those that Hexagon has vectors of. If `ranged`, some sizes vary.
     """
     for _ in range(100):
-        source, params = _library_operator(rng) if rng.random() < 0.15 else (_write(rng), {})
+        source, params = (_library_operator if rng.random() < 0.15 else _write)(rng, ranged)
         if integers:
             narrow = {wide: rng.choice(("u8", "i8", "i16", "i32")) for wide in ("f16", "bf16", "f32", "f64", "i64")}
             source = re.sub(r"\b(b?f16|f32|f64|i64)\b", lambda match, narrow=narrow: narrow[match[0]], source)
             source = re.sub(r"\b(exp|log|r?sqrt|tanh|erf|sigmoid|sin|cos)\(", "abs(", source).replace(" / ", " // ")
             source = re.sub(r"(\d+)\.\d+|\binf\b", lambda match: match[1] or "100", source)
         try:
-            parse(source, params)
+            if parse(source, params).sizes or not ranged:
+                return source, params
         except DefinitionError:
             continue
-        return source, params
     raise AssertionError(f"the front end refused every definition, the last being:\n{source}")
 
 
-def long_sum(rng):
+def long_sum(rng, ranged=False):
     """Source text and parameters for a float sum that is long enough to be cut into blocks, often several times."""
     dtype, rows, columns = rng.choice(("f32", "f32", "f32", "f16", "f64")), rng.choice(SIZES[:12]), rng.choice(SIZES)
     terms, depth = int(2 ** rng.uniform(6, 14)), rng.choice((1, 1, 2, 3, 37))
@@ -43,7 +44,8 @@ def long_sum(rng):
         f"Y[i:{rows}, j:{columns}] = " + result.format(f"sum[r:R, k:K]({body})"),
         "return Y",
     ]
-    return "\n    ".join(lines) + "\n", {"R": depth, "K": -(-terms // depth)}
+    params = {"R": depth, "K": -(-terms // depth)}
+    return "\n    ".join(lines) + "\n", _with_ranges(rng, params) if ranged else params
 
 
 def random_layout(rng, rank, table=False):
@@ -59,7 +61,7 @@ def random_layout(rng, rank, table=False):
     return f"lambda {', '.join(names)}: ({listed(coordinates)},)"
 
 
-def _library_operator(rng):
+def _library_operator(rng, ranged):
     operator = rng.choice(list(operators().values()))
     params = {}
     for name, usual in operator.defaults.items():
@@ -67,11 +69,18 @@ def _library_operator(rng):
             params[name] = rng.choice(SIZES[: 16 if len(operator.defaults) > 4 else None])
         else:
             params[name] = rng.randint(1, 3) if isinstance(usual, int) and rng.random() < 0.15 else usual
-    return operator.source, params
+    return operator.source, _with_ranges(rng, params) if ranged else params
 
 
-def _write(rng):
-    draft = Draft(rng)
+def _with_ranges(rng, params):
+    """Any whole number may become the end of a range, be it a size, a stride or a zero point."""
+    names = [name for name, value in params.items() if isinstance(value, int) and value > 1]
+    chosen = rng.sample(names, min(len(names), rng.choice((1, 1, 2, 2, 3))))
+    return params | {name: random_range(rng, params[name]) for name in chosen}
+
+
+def _write(rng, ranged):
+    draft = Draft(rng, rng.choice((1, 2, 2, 3, 4)) if ranged else 0)
     makers = (_free,) * 6 + (_reducing,) * 3 + (_matmul,) * 3 + (_convolution,) * 2 + (_epilogue,) * 3
     for _ in range(rng.choice((1, 1, 2, 2, 2, 3, 3, 4))):
         rng.choice((*makers, _normalisation, _normalisation, _stencil, _stencil, _extern))(draft)
@@ -81,7 +90,8 @@ def _write(rng):
         if tensor.shape and tensor.name not in draft.dense and draft.chance(0.06):
             draft.lines.append(f"layout({tensor.name}, {random_layout(rng, len(tensor.shape), draft.chance(0.4))})")
     lines = [*draft.lines, f"return {listed(tensor.name for tensor in outputs)}"]
-    return f"def op({', '.join(draft.parameters)}):\n" + "".join(f"    {line}\n" for line in lines)
+    source = f"def op({', '.join(draft.parameters)}):\n" + "".join(f"    {line}\n" for line in lines)
+    return source, {name: ends for name, ends in draft.ranges.items() if name in source}
 
 
 def _scope(shape):
@@ -105,7 +115,7 @@ def _some_shape(draft, most):
 def _operand(draft, rank, kind="float", dtype=None, most=MOST_POINTS // 4):
     """The latest stage if it has that rank and is small enough, or else a new input."""
     for tensor in draft.unread[-1:]:
-        if len(tensor.shape) == rank and tensor.kind == kind and 0 < prod(tensor.shape) <= 4 * most:
+        if len(tensor.shape) == rank and tensor.kind == kind and 0 < volume(tensor.shape) <= 4 * most:
             return tensor
     return draft.new_input(kind, draft.shape(rank, most), dtype, const=0.1)
 
@@ -154,11 +164,11 @@ def _convolution(draft):
     window, indices, guards, scope = dict.fromkeys("rs"[: len(sizes)], taps), [], [], {}
     for variable, tap, size in zip("hw", window, sizes, strict=False):
         if transposed:
-            scope[variable] = min(size * 2, 20)
+            scope[variable] = smaller(size * 2, 20)
             indices.append(f"({variable} + {border} - {tap}) // 2")
             guards.append(f"({variable} + {border} - {tap}) % 2 == 0")
         else:
-            scope[variable] = max((size + 2 * border - dilation * (taps - 1) - 1) // stride + 1, 1)
+            scope[variable] = larger((size + 2 * border - dilation * (taps - 1) - 1) // stride + 1, 1)
             indices.append(f"{variable} * {stride} + {tap} * {dilation} - {border}")
     scope["k"] = channels if depthwise else draft.size(19)
     window |= {} if depthwise else {"c": channels}
@@ -196,15 +206,15 @@ def _normalisation(draft):
         e = stage(scope, f"exp({x} - {stage(rows, f'max{over}({x})')})")
         draft.add_stage("float", scope, f"{e} / {stage(rows, f'sum{over}({e})')}")
     else:
-        mean = stage(rows, f"sum{over}({x}) / {scope[along]}")
-        variance = stage(rows, f"sum{over}(({x} - {mean}) ** 2) / {scope[along]}")
+        mean = stage(rows, f"sum{over}({x}) / {operand(scope[along])}")
+        variance = stage(rows, f"sum{over}(({x} - {mean}) ** 2) / {operand(scope[along])}")
         draft.add_stage("float", scope, f"({x} - {mean}) * rsqrt({variance} + 0.001)")
 
 
 def _extern(draft):
     kind = _kind(draft)
     dtype = draft.rng.choice([name for name in TYPES[kind] if name != "bool"])
-    scope = _scope(_some_shape(draft, 300) or [draft.size()])
+    scope = _scope(capacities(_some_shape(draft, 300) or [draft.size()]))  # an extern's shapes are fixed
     source = draft.add_stage(kind, scope, f"{dtype}({draft.value(kind, scope, 1)})")
     function, shape = draft.rng.choice(("sort", "cumsum", "topk")), source.shape
     results = [(kind, dtype)]

@@ -3,6 +3,10 @@
 from dataclasses import dataclass, field
 from math import prod
 
+from compiler.ir.expr import Size
+from compiler.ir.sizes import capacities, capacity, extent_of, larger, least, smaller, varies
+from tests.strategies.ranges import random_range
+
 SIZES = (1, 2, 3, 3, 4, 5, 6, 7, 8, 8, 9, 11, 13, 15, 16, 17, 19, 24, 31, 33, 37, 67)
 TYPES = {
     "float": ("f32",) * 7 + ("f64", "f16", "bf16"),
@@ -34,6 +38,10 @@ _CONDITIONS = (
     *("({x} < {n})", "({x} >= {n})", "({x} <= {x})", "({x} % 2 == 0)", "({x} != {x})", "({x} == {n})") * 2,
     *("(0 < {x} <= {n})", "(-1 < {f} < 1)", "({c} and {c})", "({c} or {c})", "(not {c})"),
 )
+_SIZE_FORMS = {
+    "float": ("f32({0})", "(1 / ({0} + 1))", "rsqrt({0} + 1)", "({0} * 0.125)", "({0} / 7)", "f64({0})"),
+    "int": ("{0}", "{0}", "({0} // 2)", "({0} % 3)", "(100 // {0})", "i32({0} - 4)", "({0} & 5)"),
+}
 _LITERALS = {"float": ("0.5", "2.0", "(-1.25)", "0.1", "3.0", "0.0"), "int": ("1", "2", "3", "(-1)", "7", "0", "300")}
 
 
@@ -46,9 +54,11 @@ class Named:
 
 @dataclass
 class Draft:
-    """A definition being written. A scope is a dict from loop variables to their extents."""
+    """A definition being written. A scope is a dict from loop variables to their extents, which may be `Varying`."""
 
     rng: object
+    most_ranges: int = 0
+    ranges: dict = field(default_factory=dict)  # by the parameter's name
     parameters: list = field(default_factory=list)
     inputs: list = field(default_factory=list)
     stages: list = field(default_factory=list)
@@ -61,12 +71,13 @@ class Draft:
         return self.rng.random() < share
 
     def size(self, most=100):
-        return self.rng.choice([size for size in SIZES if size <= max(most, 1)])
+        size = self.rng.choice([size for size in SIZES if size <= max(most, 1)])
+        return self._varying(size, most) if self.most_ranges and size > 1 and self.chance(0.6) else size
 
     def shape(self, rank, most=MOST_POINTS // 4):
         sizes = []
         for _ in range(rank):
-            sizes.append(self.size(most // prod(sizes)))
+            sizes.append(self.size(most // volume(sizes)))
         self.rng.shuffle(sizes)
         return tuple(sizes)
 
@@ -103,7 +114,7 @@ class Draft:
         reducer, inner = self.rng.choice(reducers), {}
         for _ in range(1 if reducer.startswith("arg") else self.rng.choice((1, 1, 1, 2, 2, 3))):
             most = 7 if reducer == "prod" else MOST_POINTS // points(scope | inner)
-            fitting = [size for tensor in self.unread for size in tensor.shape if 0 < size <= most]
+            fitting = [size for tensor in self.unread for size in tensor.shape if 0 < capacity(size) <= most]
             self.loops += 1
             inner[f"r{self.loops}"] = self.rng.choice(fitting) if fitting and self.chance(0.7) else self.size(most)
         if reducer in ("sum", "prod") and self.chance(0.03):
@@ -135,7 +146,7 @@ class Draft:
         if not scope:
             return "0", 0, 0
         i, j = variable or self.rng.choice(list(scope)), self.rng.choice(list(scope))
-        m, n, d = max(scope[i] - 1, 0), max(scope[j] - 1, 0), self.rng.choice((2, 2, 3, 4, 8))
+        m, n, d = larger(scope[i] - 1, 0), larger(scope[j] - 1, 0), self.rng.choice((2, 2, 3, 4, 8))
         plain = [(i, 0, m)] * 8 + [(f"{i} + {j}", 0, m + n), (f"{i} * 2 + {j}", 0, 2 * m + n), (f"{i} + 1", 1, m + 1)]
         return self.rng.choice(
             [
@@ -147,13 +158,29 @@ class Draft:
                 (f"({i} + {j}) // {d}", 0, (m + n) // d),
                 (f"({i} - {j} - 1) % {d + 3}", 0, d + 2),
                 (f"{i} // {d} + {i} % {d}", 0, m // d + d - 1),
-                (f"min({i}, {j})", 0, min(m, n)),
+                (f"min({i}, {j})", 0, smaller(m, n)),
                 (f"max({i} - 2, 0)", 0, m),
                 (f"({i} * {j}) % {d + 1}", 0, d),
             ]
         )
 
+    def _varying(self, size, most):
+        """A new range that ends at `size`, or else an earlier one, or a size derived from some."""
+        if len(self.ranges) < self.most_ranges and (not self.ranges or self.chance(0.5)):
+            self.ranges[name := f"N{len(self.ranges)}"] = random_range(self.rng, size)
+            return self._parameter(name)
+        a, b = (self._parameter(self.rng.choice(list(self.ranges))) for _ in range(2))
+        derived = [a + 1, a - 1, 2 * a, a + b, a * b, a // 2, (a + 3) // 4, (a - 3) // 2 + 1, capacity(a) + 1 - a]
+        derived += [smaller(a, b), smaller(a, 8), larger(a - 2, 1), a % 4 + 1, a // (b + 1) + 1]
+        fitting = [extent for extent in [a] * 16 + derived if least(extent) >= 0 and 0 < capacity(extent) <= most]
+        return self.rng.choice(fitting or [size])
+
+    def _parameter(self, name):
+        return extent_of(Size(name, self.ranges[name]["min"], self.ranges[name]["max"]))
+
     def _leaf(self, kind, scope):
+        if self.ranges and self.chance(0.07):
+            return self.rng.choice(_SIZE_FORMS[kind]).format(self.rng.choice(list(self.ranges)))
         if self.chance(0.1):
             return self.rng.choice(_LITERALS[kind])
         if scope and self.chance(0.07):
@@ -166,7 +193,7 @@ class Draft:
             "i": lambda: self.value("int", scope, depth),
             "c": lambda: self.condition(scope, depth),
             "x": lambda: f"({self.index(scope)[0]})",
-            "n": lambda: str(self.size(9)),
+            "n": lambda: operand(self.size(9)),
         }
         first, *rest = form.split("{")
         return first + "".join(makers[piece[0]]() + piece[2:] for piece in rest)
@@ -177,7 +204,7 @@ class Draft:
             self.rng.shuffle(chosen)
         indices = [self.index(scope, variable) for variable in chosen]
         shape = [high + 1 if text not in scope else scope[text] for text, _, high in indices]
-        if prod(shape) > 4 * MOST_POINTS:
+        if volume(shape) > 4 * MOST_POINTS:
             indices, shape = [(variable, 0, 0) for variable in chosen], [scope[variable] for variable in chosen]
         tensor = self.new_input(kind, shape)
         return self._read_known(tensor, scope) if self.chance(0.1) else self.at(tensor, [i[0] for i in indices])
@@ -189,15 +216,16 @@ class Draft:
             if matching and self.chance(0.8):
                 indices.append(matching[0])
                 free.remove(matching[0])
-            elif size and self.chance(0.1):
+            elif least(size) and self.chance(0.1):
                 indices.append(self._read_new("int", scope) if len(self.inputs) < 8 else "0")
             else:
                 text, _, high = self.index(scope)
-                if not size or self.chance(0.3):
+                if not least(size) or self.chance(0.3):
                     text = f"{text} - {self.rng.randrange(3)}"
                     guards.append(f"0 <= {text} < {size}")
-                elif high >= size:
-                    text = self.rng.choice((f"({text}) % {size}", f"({text}) // {high // size + 1}"))
+                elif capacity(high - size) >= 0:
+                    divisor = capacity(high) // least(size) + 1
+                    text = self.rng.choice((f"({text}) % {operand(size)}", f"({text}) // {divisor}"))
                 indices.append(text)
         text = self.at(tensor, indices)
         if not guards:
@@ -207,7 +235,15 @@ class Draft:
 
 
 def points(scope):
-    return prod(max(extent, 1) for extent in scope.values())
+    return prod(max(extent, 1) for extent in capacities(scope.values()))
+
+
+def volume(shape):
+    return prod(capacities(shape))
+
+
+def operand(size):
+    return f"({size})" if varies(size) else str(size)
 
 
 def listed(items):

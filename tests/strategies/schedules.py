@@ -4,9 +4,11 @@ from math import prod
 
 from compiler.errors import ScheduleError
 from compiler.ir.loops import LoopKind
+from compiler.narrowing import for_planning, narrowed
 from compiler.rewrites import REWRITES
 from compiler.schedule import STEPS, apply_schedule, apply_step, initial_state
 from compiler.schedule.bounds import infer_nests
+from compiler.schedule.cases import Case, joined
 from tests.strategies.definitions import random_layout
 
 _FACTORS = (1, 2, 2, 3, 3, 4, 4, 5, 6, 8, 8, 16, 24, 32)
@@ -14,9 +16,16 @@ _SCOPES = ("register", "local", "shared")
 _MOST_COPIES = 24  # more unrolling finds little more, and costs much in compile time
 
 
-def random_schedule(rng, program):
+def random_cases(rng, program, boxes):
+    """A schedule with a case for each box. Each is planned at its capacity, as the search plans them."""
+    # All cases are called in one way, so none may change the layout of an argument.
+    kept = {*program.outputs, *(tensor.name for tensor in program.inputs)} if len(boxes) > 1 else ()
+    return joined([Case(box, random_schedule(rng, for_planning(narrowed(program, box)), kept)) for box in boxes])
+
+
+def random_schedule(rng, program, kept_layouts=()):
     """A fault in a step escapes as its own exception, with the schedule so far as `steps`."""
-    writer = _Writer(rng, program)
+    writer = _Writer(rng, program, kept_layouts)
     try:
         writer.write()
         while True:
@@ -53,8 +62,8 @@ def malformed_step(rng, program, steps):
 
 
 class _Writer:
-    def __init__(self, rng, program):
-        self.rng, self.state, self.steps = rng, initial_state(program), []
+    def __init__(self, rng, program, kept_layouts=()):
+        self.rng, self.state, self.steps, self.kept_layouts = rng, initial_state(program), [], kept_layouts
 
     def write(self):
         if self.chance(0.6):
@@ -143,6 +152,8 @@ class _Writer:
 
     def step(self, op, name):
         fields = self.fields(op, name)
+        if op == "set_layout" and fields["tensor"] in self.kept_layouts:
+            return False
         return (op != "unroll" or self.may_unroll(name, fields["loop"])) and self.attempt(op, **fields)
 
     def fields(self, op, name):

@@ -13,6 +13,9 @@ from hypothesis import strategies as st
 from compiler import generate
 from compiler.errors import ScheduleError
 from compiler.frontend import parse
+from compiler.ir.expr import Reduce, walk
+from compiler.ir.program import Compute
+from compiler.ir.sizes import varies
 from compiler.machine import AVX2
 from compiler.schedule import STEPS
 from tests.strategies import harness as harness_module
@@ -66,6 +69,14 @@ def test_compiled_results_match_the_reference(harness, build, machine, rng):
     assert_no_fault(harness, pairs)
 
 
+@pytest.mark.parametrize(("build", "machine"), [("gcc -O0", 0), ("asan", -1)])
+@seeded(BATCHES // 2)
+def test_so_do_those_whose_sizes_vary(harness, build, machine, rng):
+    rng.seed(f"{rng.random()} {build} {machine}")
+    pairs = [pair for _ in range(4) for pair in random_pairs(rng, 2, ranged=True)]
+    assert_no_fault(harness, [replace(pair, build=build, machine=harness_module.RUNNABLE[machine]) for pair in pairs])
+
+
 @seeded(BATCHES)
 def test_so_do_those_for_hexagon(simulator, rng):
     assert_no_fault(simulator, [pair for n in range(4) for pair in random_pairs(rng, 2, integers=n > 0)])
@@ -85,6 +96,40 @@ def test_the_harness_catches_and_shrinks_a_planted_fault(harness, monkeypatch, b
     pair = Pair("def op(X: f32[37]):\n    Y[i:37] = -X[i]\n    return Y", {}, steps, build=build)
     smallest, fault = harness.shrunk(pair, *harness.faults([pair]))
     assert message in fault and smallest.schedule == []
+
+
+def test_the_harness_finds_the_size_at_which_a_planted_fault_shows(harness, monkeypatch):
+    """The kernel is built for the largest size, so a smaller one makes it read past the end of its input."""
+    source, params = "def op(X: f32[N]):\n    Y[()] = sum[i:N](X[i])\n    return Y", {"N": {"min": 1, "max": 9}}
+
+    def miscompile(program, *arguments):
+        return replace(generate(program, *arguments), source=generate(parse(source, {"N": 9}), *arguments).source)
+
+    pair = Pair(source, params, [], sizes=[{"N": 9}, {"N": 8}, {"N": 1}])
+    assert harness.faults([pair]) == [None]
+    monkeypatch.setattr(harness_module, "generate", miscompile)
+    assert harness.faults([replace(pair, sizes=[{"N": 9}])]) == [None]
+    smallest, fault = harness.shrunk(pair, *harness.faults([pair]))
+    assert "past the end" in fault and smallest.sizes == [{"N": 8}]
+
+
+def test_ranges_fall_on_every_kind_of_axis():
+    rng, seen = random.Random(0), set()
+    for _ in range(40):
+        program = parse(*random_definition(rng, ranged=True))
+        stages = [stage for stage in program.stages if isinstance(stage, Compute)]
+        shapes = [stage.tensor.shape for stage in stages if len(stage.tensor.shape) > 1]
+        nodes = [node for stage in stages for node in walk(stage.body)]
+        kinds = {
+            "outer": any(varies(shape[0]) for shape in shapes),
+            "inner": any(varies(shape[-1]) for shape in shapes),
+            "reduced": any(varies(axis.extent) for node in nodes if isinstance(node, Reduce) for axis in node.axes),
+            "derived": any(varies(extent) and not repr(extent).isidentifier() for shape in shapes for extent in shape),
+            "several": len(program.sizes) > 2,
+            "empty": any(size.low == 0 for size in program.sizes),
+        }
+        seen |= {kind for kind, occurs in kinds.items() if occurs}
+    assert seen == kinds.keys()
 
 
 def test_every_step_and_deep_combinations_occur():

@@ -6,8 +6,12 @@ from typing import Any, TypeVar
 
 from onnx import TensorProto
 
-from compiler.graph.tensors import Shape, Tensor
+from compiler.graph.operators.closed_forms import closed_form, elements
+from compiler.graph.operators.whole_numbers import as_extent
+from compiler.graph.tensors import Tensor
 from compiler.ir.dtypes import DType
+from compiler.ir.expr import Index, Size
+from compiler.ir.sizes import sizes_in
 from compiler.network import Array
 
 Meaning = TypeVar("Meaning")
@@ -27,8 +31,7 @@ class Node:
     inputs: list[Tensor | None]
     attributes: dict[str, Any]  # with their defaults
     wanted: list[bool]  # which outputs are named
-    inferred: list[Shape | None]  # the outputs' shapes, by ONNX's own inference
-    element_type: int  # of the first output, by the same inference
+    element_type: int  # of the first output, by ONNX's own inference
 
     def __getitem__(self, position: int) -> Tensor:
         tensor = self.inputs[position]
@@ -44,13 +47,6 @@ class Node:
     def epsilon(self) -> float:
         return float(self.attributes["epsilon"])
 
-    @property
-    def shape(self) -> Shape:
-        """The shape of the first output."""
-        if self.inferred[0] is None:
-            raise Unsupported("the shape of its result depends on data")
-        return self.inferred[0]
-
     def optional(self, position: int) -> Tensor | None:
         return self.inputs[position] if position < len(self.inputs) else None
 
@@ -58,13 +54,29 @@ class Node:
         """The elements of an input that has to be a constant, or `None` if it is left out."""
         tensor = self.optional(position)
         if tensor and tensor.data is None:
-            raise Unsupported(f"its input {position + 1} is not a constant")
+            names = ", ".join(size.name for size in _sizes_behind(tensor))
+            cause = f"must be a constant, but varies with {names}" if names else "is not a constant"
+            raise Unsupported(f"its input {position + 1} {cause}")
         return tensor.data if tensor else None
 
     def integers(self, position: int, attribute: str = "") -> list[int] | None:
         """A constant input, or the attribute that earlier opsets have in its place."""
         values = self.known(position)
         return self.attributes.get(attribute) if values is None else [int(value) for value in values.flat]
+
+    def extents(self, position: int, attribute: str = "") -> list[int] | None:
+        """As `integers`, but they may depend on sizes."""
+        tensor = self.optional(position)
+        if tensor and tensor.data is None and (formulas := elements(tensor)) is not None:
+            return [as_extent(formula) for formula in formulas]
+        return self.integers(position, attribute)
+
+    def shaping(self, position: int, attribute: str = "") -> list[int]:
+        """As `extents`, for an input that does nothing but decide the shape of the result."""
+        tensor = self.optional(position)
+        if tensor and tensor.data is None and elements(tensor) is None:
+            raise Unsupported("the shape of its result depends on data")
+        return self.extents(position, attribute) or []
 
     def axis(self) -> int:
         return normalised([self.attributes["axis"]], self[0].rank)[0]
@@ -80,6 +92,13 @@ class Node:
 
     def choice(self, attribute: str, meanings: Mapping[str, Meaning]) -> Meaning:
         return meanings[self.require(attribute, *meanings)]
+
+
+def _sizes_behind(tensor: Tensor) -> list[Size]:
+    """The sizes that a tensor is made from, if it is made from nothing else."""
+    form = closed_form(tensor)
+    parts = [] if form is None else [form, *map(Index.of, tensor.shape)]
+    return list(dict.fromkeys(size for part in parts for size in sizes_in(part)))
 
 
 def normalised(axes: Sequence[int], rank: int) -> list[int]:

@@ -20,11 +20,14 @@ from compiler.graph.operators import (
     windows,
 )
 from compiler.graph.operators.elementwise import cast, divide, pointwise, power, truncated_remainder
+from compiler.graph.operators.extents import agreed, broadcast, rounded_up
 from compiler.graph.operators.resize import ALIGNMENTS, ROUNDINGS, by_scale, resize, to_length
 from compiler.graph.scalars import Scalar
 from compiler.graph.tensors import filled
 from compiler.ir.dtypes import DType
 from compiler.ir.reducers import MAX, MIN, PROD, SUM
+from compiler.ir.sizes import varies
+from compiler.onnx import shapes
 from compiler.onnx.node import Node, Unsupported, dtype_of, normalised
 
 Translator = Callable[[Node], Tensor | Sequence[Tensor]]
@@ -67,7 +70,8 @@ TRANSLATORS: dict[str, Translator] = {
     "Equal": _formula(Scalar.equals, dtype=DType.bool),
     "Erf": _formula(scalars.erf),
     "Exp": _formula(scalars.exp),
-    "Expand": lambda node: views.expand(node[0], node.shape),
+    "Expand": lambda node: views.expand(node[0], broadcast(node[0].shape, shapes.checked(node.shaping(1)))),
+    "Flatten": lambda node: views.reshape(node[0], shapes.flattened(node[0].shape, node.attributes["axis"])),
     "Floor": _formula(scalars.floor),
     "Gather": lambda node: gathers.gather(node[0], node[1], node.axis()),
     "GatherElements": lambda node: gathers.gather_elements(node[0], node[1], node.axis()),
@@ -123,7 +127,7 @@ TRANSLATORS: dict[str, Translator] = {
     "Swish": _formula(activations.swish, "alpha"),
     "Tanh": _formula(scalars.tanh),
     "ThresholdedRelu": _formula(activations.thresholded_relu, "alpha"),
-    "Tile": lambda node: views.tile(node[0], node.shape),
+    "Tile": lambda node: views.tile(node[0], shapes.checked([*map(operator.mul, node[0].shape, node.shaping(1))])),
     "Transpose": lambda node: views.transpose(node[0], node.attributes.get("perm") or range(node[0].rank)[::-1]),
     "Trilu": lambda node: views.triangle(node[0], node.optional(1) or constant(0, DType.i64), node.attributes["upper"]),
     "Where": lambda node: pointwise(lambda a, test, b: scalars.where(test, a, b), node[1], node[0], node[2]),
@@ -176,32 +180,42 @@ def _is_infinite(node: Node) -> Tensor:
 # Operators that move data
 
 
-@translates("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+@translates("Reshape")
 def _reshape(node: Node) -> Tensor:
-    return views.reshape(node[0], node.shape)
+    allows_zero = bool(node.attributes.get("allowzero"))
+    return views.reshape(node[0], shapes.reshaped(node[0].shape, node.shaping(1), allows_zero))
+
+
+@translates("Squeeze", "Unsqueeze")
+def _change_of_rank(node: Node) -> Tensor:
+    x, axes = node[0], [*map(operator.index, node.shaping(1, "axes"))]
+    if node.op == "Unsqueeze":
+        return views.reshape(x, shapes.unsqueezed(x.shape, axes))
+    return views.reshape(x, shapes.squeezed(x.shape, axes if node.optional(1) or "axes" in node.attributes else None))
 
 
 @translates("Slice")
 def _slice(node: Node) -> Tensor:
-    x, starts, ends = node[0], node.integers(1, "starts") or [], node.integers(2, "ends") or []
+    x, starts, ends = node[0], node.extents(1, "starts") or [], node.extents(2, "ends") or []
     axes = normalised(node.integers(3, "axes") or range(len(starts)), x.rank)
     ranges = {}
     for axis, start, end, step in zip(axes, starts, ends, node.integers(4) or [1] * len(starts), strict=True):
-        # Going backwards, ONNX clamps a start that is before the first element, where Python would give nothing.
-        ranges[axis] = range(x.shape[axis])[max(start, -x.shape[axis]) : end : step]
+        ranges[axis] = shapes.sliced(x.shape[axis], start, end, step)
     return views.strided_slice(x, ranges)
 
 
 @translates("Split")
 def _split(node: Node) -> list[Tensor]:
     x, axis, parts = node[0], node.axis(), len(node.wanted)
-    return views.split(x, axis, node.integers(1, "split") or [-(-x.shape[axis] // parts)] * parts)
+    if sizes := node.extents(1, "split"):
+        agreed(sum(shapes.checked(sizes)), x.shape[axis], "the lengths of its parts and of its axis")
+    return views.split(x, axis, sizes or [rounded_up(x.shape[axis], parts)] * parts)
 
 
 @translates("Pad")
 def _pad(node: Node) -> Tensor:
     x, mode = node[0], node.require("mode", "constant", "reflect", "edge", "wrap")
-    axes, pads = normalised(node.integers(3) or range(x.rank), x.rank), node.integers(1, "pads") or []
+    axes, pads = normalised(node.integers(3) or range(x.rank), x.rank), node.extents(1, "pads") or []
     value = node.known(2) if mode == "constant" and any(pads) else None
     fill = value.item() if value is not None and value.size else node.attributes.get("value", 0)
     return views.pad(x, dict(zip(axes, _pairs(pads), strict=True)), mode, fill)
@@ -220,6 +234,9 @@ def _depth_to_space(node: Node) -> Tensor:
 @translates("ScatterND", "ScatterElements")
 def _scatter(node: Node) -> Tensor:
     reducer = node.choice("reduction", {"none": None, "add": SUM, "mul": PROD, "max": MAX, "min": MIN})
+    is_varying = varies(*node[0].shape, *node[1].shape) or node[1].data is None
+    if node.op == "ScatterND" and is_varying and (done := scatters.scatter_block(node[0], node[1], node[2], reducer)):
+        return done
     indices = np.asarray(node.known(1))
     if node.op == "ScatterND":
         return scatters.scatter_slices(node[0], indices, node[2], reducer)
@@ -236,11 +253,12 @@ def _resize(node: Node) -> Tensor:
     x, scales = node[0], node.attributes.get("scales") or node.known(2 if node.opset >= 11 else 1)
     axes = normalised(node.attributes.get("axes") or range(x.rank), x.rank)
     if scales is None or not len(scales):
-        targets = {axis: to_length(x.shape[axis], node.shape[axis]) for axis in axes}
+        lengths = shapes.checked(node.shaping(3))
+        targets = {axis: to_length(x.shape[axis], new) for axis, new in zip(axes, lengths, strict=True)}
     else:
         targets = {axis: by_scale(x.shape[axis], np.float32(s)) for axis, s in zip(axes, scales, strict=True)}
     # Before opset 11 there is no `nearest_mode`, and the rounding depends on whether the axis shrinks.
-    roundings = {axis: rounding or ("ceil" if scale < 1 else "floor") for axis, (_, scale) in targets.items()}
+    roundings = {axis: rounding or ("ceil" if p < q else "floor") for axis, (_, p, q) in targets.items()}
     return resize(x, targets, alignment, roundings if is_nearest else None)
 
 

@@ -1,8 +1,9 @@
 """Builds the graph from a model's nodes. Whatever depends only on constants and shapes is worked out on the way."""
 
 from collections import ChainMap, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -26,30 +27,32 @@ from compiler.frontend.limits import RANK, TENSOR_BYTES
 from compiler.graph import Graph, Tensor, given
 from compiler.graph.folding import folded
 from compiler.graph.limits import Budget
+from compiler.graph.operators.closed_forms import SHAPE_LIKE, elements, listed
 from compiler.graph.operators.elementwise import as_output
+from compiler.ir.sizes import NeedsFixedSize, capacity, sizes_in
 from compiler.network import Array
 from compiler.onnx import folding
+from compiler.onnx.generators import GENERATORS
 from compiler.onnx.node import Node, Unsupported, dtype_of
 from compiler.onnx.operators import TRANSLATORS
 from compiler.onnx.reading import STANDARD_DOMAINS, brief, needed_nodes, node_label, opset_of
-from compiler.onnx.signature import input_types
+from compiler.onnx.signature import input_types, sizes_of
 from compiler.onnx.values import Value
 from compiler.onnx.weights import OnnxModel
+from compiler.ranges import Params
 
 _OF_SHAPES = ("Shape", "Size")
-_OF_CONSTANTS = ("Constant", "ConstantOfShape", "Range")
 # The standard defines each of these as a function of other operators.
 _BY_THEIR_FUNCTIONS = ("Attention", "RotaryEmbedding")
-SUPPORTED = sorted({*TRANSLATORS, *_OF_SHAPES, *_OF_CONSTANTS, *_BY_THEIR_FUNCTIONS, "If"})
+SUPPORTED = sorted({*TRANSLATORS, *GENERATORS, *_BY_THEIR_FUNCTIONS, "Constant", "If"})
 
-_SHAPE_LIKE = 64  # elements: a larger constant decides no shape, so shape inference need not see it
 _NAMED_NODES = 3  # of each unsupported operator
 
 Scope = ChainMap[str, Value]
 
 
-def translate(whole: OnnxModel, params: Mapping[str, float]) -> Graph:
-    """`params` gives each symbolic dimension a size. Raises `ModelError`."""
+def translate(whole: OnnxModel, params: Params) -> Graph:
+    """`params` gives each symbolic dimension a size or a range. Raises `ModelError`."""
     model, translation = whole.proto, _Translation(whole)
     inputs = {name: given(*typed) for name, typed in input_types(model, params).items()}
     results = translation.graph(model.graph, ChainMap({name: Value.of(tensor) for name, tensor in inputs.items()}))
@@ -86,7 +89,7 @@ class _Translation:
             self._function_type = None
             try:
                 self.add(node, scope)
-            except Unsupported as cause:
+            except (Unsupported, NeedsFixedSize) as cause:
                 operator, _, name = node_label(node, position).partition(" ")
                 self._refused[operator].append((name, str(cause)))
             except MemoryError:
@@ -131,7 +134,7 @@ class _Translation:
         give(value if value.shape is not None else Value() for value in inferred)
 
         is_constant = all(value.data is not None for value in named.values()) and not _is_random(node)
-        if op in _OF_SHAPES and is_typed:
+        if op in _OF_SHAPES and is_typed and not any(value.varying_shape for value in named.values()):
             shaped = {name: np.broadcast_to(0, value.shape or ()) for name, value in named.items()}
             give(folding.evaluated(node, self.opset, shaped))
         elif is_constant and (op in TRANSLATORS or op in folding.SIZED_BY_DATA or results[0].type):
@@ -140,15 +143,18 @@ class _Translation:
             raise Unsupported("there is no translation for it")
         elif not is_typed:
             return None
-        elif op in TRANSLATORS or op in _BY_THEIR_FUNCTIONS:
-            give(self._translate(node, schema, operands, inferred))
-        elif all(value.content is not None for value in named.values()):
-            raise Unsupported("the shape of its result depends on data")
+        else:
+            made = self._translate(node, schema, operands, inferred)
+            is_of_sizes = op in _OF_SHAPES or all(v.is_of_sizes or v.data is not None for v in named.values())
+            give(map(_of_sizes, made) if is_of_sizes else made)
         return None
 
     def _chosen_branch(self, node: NodeProto, condition: Value, scope: Scope) -> list[Value]:
         if condition.content is None:
             return []
+        if condition.is_of_sizes:
+            names = ", ".join(size.name for test in elements(condition.tensor()) or () for size in sizes_in(test))
+            raise Unsupported(f"its condition holds for only a part of the range of {names or 'the sizes'}")
         if condition.data is None:
             raise Unsupported("its condition depends on data, and not only on shapes and constants")
         name = "then_branch" if condition.data.item() else "else_branch"
@@ -157,15 +163,13 @@ class _Translation:
     def _inferred(self, node: NodeProto, schema: defs.OpSchema, named: dict[str, Value]) -> list[Value]:
         """The types and shapes of the node's outputs, by ONNX's own inference."""
         types = {name: value.type for name, value in named.items() if value.type}
-        small = {n: v.declared_data() for n, v in named.items() if v.data is not None and v.data.size <= _SHAPE_LIKE}
+        small = {n: v.declared_data() for n, v in named.items() if v.data is not None and v.data.size <= SHAPE_LIKE}
         if node.op_type == "Pad" and (axes := "".join(node.input[3:])) in small:
             small[axes] = small[axes].astype(np.int64)  # ONNX allows int32, which its inference cannot read
         known = {name: numpy_helper.from_array(data) for name, data in small.items()}
         found = infer_node_outputs(schema, node, types, known, opset_imports=[helper.make_opsetid("", self.opset)])
         values = [Value(found.get(name)) for name in node.output]
-        for shape in filter(None, (value.shape for value in values)):
-            if len(shape) > RANK or prod(max(extent, 1) for extent in shape) > TENSOR_BYTES:
-                raise ModelError(f"its result, of shape {shape}, is past the limits on a tensor")
+        _require_within_limits(values)
         return values
 
     def _fold(
@@ -188,25 +192,25 @@ class _Translation:
         if node.op_type in _BY_THEIR_FUNCTIONS:
             return self._expand(node, schema, operands)
         attributes = {name: _plain(attribute) for name, attribute in _attributes(node, schema).items()}
-        inputs, shapes = [v.tensor() if v else None for v in operands], [value.shape for value in inferred]
-        wanted = [bool(name) for name in node.output]
+        inputs, wanted = [v.tensor() if v else None for v in operands], [bool(name) for name in node.output]
         unknown = [value is not None and value.content is None for value in operands]
         element_type = inferred[0].element_type
         if element_type == self._function_type and element_type in (TensorProto.FLOAT16, TensorProto.BFLOAT16):
             element_type = TensorProto.FLOAT  # a function's casts back to its node's type must not round on the way
+        translator = TRANSLATORS.get(node.op_type) or GENERATORS[node.op_type]
         try:
-            made = TRANSLATORS[node.op_type](
-                Node(node.op_type, self.opset, inputs, attributes, wanted, shapes, element_type)
-            )
+            made = translator(Node(node.op_type, self.opset, inputs, attributes, wanted, element_type))
         except Unsupported:
             # The input that it needs as a constant may be one, made by a node that has been refused already.
-            if any(unknown[1:]):
+            if any(unknown if node.op_type in GENERATORS else unknown[1:]):
                 return []
             raise
         tensors = [made] if isinstance(made, Tensor) else made
         self._account_for(tensors, node.op_type, [tensor for tensor in inputs if tensor])
         results = [Value.of(tensor, value.element_type) for tensor, value in zip(tensors, inferred, strict=False)]
-        return [Value(value.type) for value in results] if any(unknown) else results
+        _require_within_limits(results)
+        is_known = node.op_type in _OF_SHAPES or not any(unknown)
+        return results if is_known else [replace(value, content=None) for value in results]
 
     def _account_for(self, results: Iterable[Tensor], operator: str, operands: list[Tensor]) -> None:
         """Names the stages that a node made after its operator, and charges the budget for its new constants."""
@@ -238,6 +242,23 @@ class _Translation:
                     step.attribute[-1].name = attribute.name
             self.add(step, scope)
         return [scope[inner] if inner else Value() for inner in wanted]
+
+
+def _of_sizes(value: Value) -> Value:
+    """Folds a result that depends on no input. If it is small, each element becomes a number or a formula of sizes."""
+    if value.content is None:
+        return value
+    tensor = value.tensor()
+    if tensor.data is None and (formulas := elements(tensor)) is not None:
+        value = Value.of(listed(formulas, tensor.shape, tensor.dtype), value.element_type)
+        value.tensor().origins = tensor.origins
+    return replace(value, is_of_sizes=value.data is None)
+
+
+def _require_within_limits(values: Iterable[Value]) -> None:
+    for shape in filter(None, (value.shape for value in values)):
+        if len(shape) > RANK or prod(max(capacity(extent), 1) for extent in shape) > TENSOR_BYTES:
+            raise ModelError(f"its result, of shape {shape}, is past the limits on a tensor")
 
 
 def _is_random(node: NodeProto) -> bool:

@@ -6,6 +6,7 @@ import numpy as np
 from onnx import TypeProto, helper
 
 from compiler.graph.tensors import Shape, Tensor, given
+from compiler.ir.sizes import varies
 from compiler.network import Array
 from compiler.onnx.node import dtype_of
 
@@ -19,12 +20,16 @@ class Value:
 
     type: TypeProto | None = None
     content: Tensor | Array | None = None
+    varying_shape: Shape | None = None  # if it has an extent that varies, which `type` can only name
+    is_of_sizes: bool = False  # it depends on sizes, and on no input's elements
 
     @staticmethod
     def of(content: Tensor | Array, element_type: int = 0) -> "Value":
         own = np.dtype(content.dtype.numpy_name) if isinstance(content, Tensor) else content.dtype
         element_type = element_type or helper.np_dtype_to_tensor_dtype(own)
-        return Value(helper.make_tensor_type_proto(element_type, content.shape), content)
+        named = [repr(extent) if varies(extent) else extent for extent in content.shape]
+        varying_shape = content.shape if varies(*content.shape) else None
+        return Value(helper.make_tensor_type_proto(element_type, named), content, varying_shape)
 
     @property
     def element_type(self) -> int:
@@ -32,6 +37,8 @@ class Value:
 
     @property
     def shape(self) -> Shape | None:
+        if self.varying_shape:
+            return self.varying_shape
         if self.type is None or not self.type.tensor_type.HasField("shape"):
             return None
         dimensions = self.type.tensor_type.shape.dim
@@ -44,6 +51,8 @@ class Value:
     @property
     def data(self) -> Array | None:
         """Its elements, if it is a constant."""
+        if self.varying_shape:
+            return None
         return self.content.data if isinstance(self.content, Tensor) else self.content
 
     def declared_data(self) -> Array:

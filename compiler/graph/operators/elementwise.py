@@ -6,11 +6,13 @@ from operator import mul, truediv
 import numpy as np
 
 from compiler.graph.layouts import inherited_order
+from compiler.graph.operators.extents import broadcast
 from compiler.graph.operators.views import same_view_of
 from compiler.graph.scalars import Scalar, positions, sqrt, where
-from compiler.graph.tensors import Kind, Shape, Tensor, constant, define, held_as, stage
+from compiler.graph.tensors import Kind, Shape, Tensor, constant, define, filled, held_as, stage
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Read, Unary
+from compiler.ir.sizes import capacity
 
 
 def pointwise(formula: Callable[..., Scalar], *operands: Tensor | float, dtype: DType | None = None) -> Tensor:
@@ -19,7 +21,7 @@ def pointwise(formula: Callable[..., Scalar], *operands: Tensor | float, dtype: 
     The result has the type of the first tensor, unless `dtype` gives another.
     """
     tensors = [operand for operand in operands if isinstance(operand, Tensor)]
-    shape, dtype = np.broadcast_shapes(*(tensor.shape for tensor in tensors)), dtype or tensors[0].dtype
+    shape, dtype = broadcast(*(tensor.shape for tensor in tensors)), dtype or tensors[0].dtype
     if view := _common_view(tensors, shape):
         # Done before the reshape or transpose, the work can share a kernel with what came before.
         sources = (_behind_view(operand) if isinstance(operand, Tensor) else operand for operand in operands)
@@ -58,7 +60,7 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
 def as_output(x: Tensor, dtype: DType) -> Tensor:
     """`x` in just the type that the model declares for an output, even if that is a 16-bit float."""
     if x.dtype is dtype or not x.size:
-        return x if x.size else constant(np.zeros(x.shape), dtype)
+        return x if x.size else filled(x.shape, 0, dtype)
     return stage(x.shape, x.at(positions(x.axes)).cast(dtype))
 
 
@@ -68,7 +70,7 @@ def divide(a: Tensor, b: Tensor) -> Tensor:
         return pointwise(lambda x, y: where(_floors_away_from_zero(x, y), x // y + 1, x // y), a, b)
     # Multiplying by a reciprocal is faster, but rounds once more. So it is kept to divisors whose quotients are not
     # exact anyway: square roots, and constants that are not round numbers.
-    if held_as(a.dtype) is DType.f32 and a.data is None and b.size < a.size:
+    if held_as(a.dtype) is DType.f32 and a.data is None and capacity(b.size) < capacity(a.size):
         if b.number is not None and 1 < b.number < 1e6 and b.number * 1024 % 1:
             return pointwise(mul, a, constant(np.full(b.shape, 1 / b.number), DType.f32))
         root = _behind_view(b) if b.view else b

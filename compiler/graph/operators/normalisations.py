@@ -6,11 +6,13 @@ from operator import add, mul, sub
 import numpy as np
 
 from compiler.graph.operators.elementwise import cast, pointwise
+from compiler.graph.operators.extents import agreed
 from compiler.graph.operators.reductions import LARGEST, MEAN, TOTAL, Statistic, reduce
 from compiler.graph.operators.views import reshape, same_view_of
 from compiler.graph.scalars import exp, log1p, rsqrt, where
 from compiler.graph.tensors import Tensor, constant, define, held_as
 from compiler.ir.reducers import SUM
+from compiler.ir.sizes import varies
 
 
 def softmax(x: Tensor, axes: Collection[int], is_logarithm: bool = False) -> Tensor:
@@ -83,6 +85,8 @@ def _affine(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
 
 def _per_channel(vector: Tensor, like: Tensor) -> Tensor:
     """The vector, shaped so that it broadcasts along the second axis of `like`."""
+    if varies(*vector.shape, *like.shape[1:2]):
+        agreed(vector.size, like.shape[1], "the channels of its input and of its statistics")
     if vector.shape != (like.shape[1:2] or (1,)):
         raise ValueError(f"a tensor of shape {vector.shape} is not one for each channel of {like.shape}")
     return define(vector.dtype, vector.shape + (1,) * (like.rank - 2), lambda i: vector.at(i[:1]))

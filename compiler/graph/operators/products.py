@@ -5,9 +5,8 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import reduce
 from operator import mul
 
-import numpy as np
-
 from compiler.graph.layouts import product_operand
+from compiler.graph.operators.extents import agreed, broadcast, require_fit
 from compiler.graph.scalars import Scalar, reduction
 from compiler.graph.tensors import Tensor, define
 from compiler.ir.expr import Index
@@ -18,6 +17,7 @@ Labels = Sequence[Hashable]  # one for each axis, as in an einsum
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     """As `np.matmul`: leading axes broadcast, and either operand may be a vector."""
+    agreed(a.shape[-1], b.shape[-min(b.rank, 2)], "the axes that it sums over")
     rows, columns = ["row"] * (a.rank > 1), ["column"] * (b.rank > 1)
     operands = [(a, [*range(2 - a.rank, 0), *rows, "term"]), (b, [*range(2 - b.rank, 0), "term", *columns])]
     return _contracted(operands, [*range(2 - max(a.rank, b.rank), 0), *rows, *columns])
@@ -25,8 +25,9 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 
 def gemm(a: Tensor, b: Tensor, addend: Tensor | None = None, alpha: float = 1, beta: float = 1) -> Tensor:
     """`alpha * a @ b + beta * addend`, for a matrix `b`."""
-    if a.shape[-1] != b.shape[0]:
-        raise ValueError(f"rows of {a.shape[-1]} cannot multiply columns of {b.shape[0]}")
+    agreed(a.shape[-1], b.shape[0], "the axes that it sums over")
+    if addend and beta:
+        require_fit(addend.shape, (*a.shape[:-1], b.shape[1]))
 
     def scaled(value: Scalar, factor: float) -> Scalar:
         return value if factor == 1 else factor * value
@@ -63,7 +64,7 @@ def _contracted(
     extents: dict[Hashable, int] = {}
     for tensor, labels in operands:
         for label, extent in zip(labels, tensor.shape, strict=True):
-            extents[label] = np.broadcast_shapes(extents.get(label, 1), extent)[0]
+            [extents[label]] = broadcast([extents.get(label, 1)], [extent])
     summed = [label for label in extents if label not in result]
     operands = [(product_operand(tensor), labels) for tensor, labels in operands]
 

@@ -7,12 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from compiler.graph.layouts import order_of, stored
-from compiler.graph.operators.views import flip, pad, reshape, transpose
+from compiler.graph.operators.extents import require_at_least
+from compiler.graph.operators.views import flip, pad, replaced, reshape, transpose
 from compiler.graph.scalars import Scalar, identity, log, reduction, sqrt
 from compiler.graph.tensors import Kind, Tensor, define, filled, held_as, row_major
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Index, Reducer
 from compiler.ir.reducers import ARGMAX, ARGMIN, MAX, MIN, PROD, SUM
+from compiler.ir.sizes import capacity, larger, varies
+
+_SUMMED_AT_ONCE = 16  # terms in each round of a running sum
 
 
 class Statistic(NamedTuple):
@@ -44,6 +48,9 @@ def reduce(x: Tensor, statistic: Statistic, axes: Collection[int], keep_axes: bo
     if not x.size and statistic.reducer in (MAX, MIN):
         shape = [1 if axis in axes else extent for axis, extent in enumerate(x.shape)]
         return _shaped(filled(shape, identity(statistic.reducer, x.dtype), x.dtype), axes, keep_axes)
+    if statistic.reducer in (MAX, MIN):  # they have no value over an axis that is empty for some sizes
+        missing = {axis: (0, larger(1 - x.shape[axis], 0)) for axis in axes}
+        x = pad(x, missing, fill=identity(statistic.reducer, x.dtype))
     if (finish := statistic.finish) and not x.dtype.is_float:  # an f32 would lose the digits of a large integer
         statistic = statistic._replace(finish=lambda total, count: finish(total.cast(DType.f64), count))
     return _shaped(_reduced(x, statistic, axes, x.dtype), axes, keep_axes)
@@ -51,6 +58,8 @@ def reduce(x: Tensor, statistic: Statistic, axes: Collection[int], keep_axes: bo
 
 def position_of_extreme(x: Tensor, axis: int, is_largest: bool, prefers_last: bool, keep_axis: bool) -> Tensor:
     """An argmax or an argmin. Of several equal elements it gives the first, unless it `prefers_last`."""
+    if x.size:
+        require_at_least(x.shape[axis], 1, "its axis is empty")
     statistic = Statistic(ARGMAX if is_largest else ARGMIN)
     if prefers_last:
         x, statistic = flip(x, axis), statistic._replace(finish=lambda position, count: count - 1 - position)
@@ -78,6 +87,8 @@ def cumsum(x: Tensor, axis: int, is_exclusive: bool = False, is_reversed: bool =
     """A formula would take quadratic work, so this calls `extern.cumsum`, which runs along the last axis."""
     if not x.size:
         return x
+    if varies(*x.shape):
+        return _cumsum_in_rounds(x, axis, is_exclusive, is_reversed)
     axes = [*(other for other in range(x.rank) if other != axis), axis]
     if is_reversed or is_exclusive or axis != x.rank - 1 or x.kind is not Kind.given:
         x = flip(x, axis) if is_reversed else x
@@ -85,3 +96,22 @@ def cumsum(x: Tensor, axis: int, is_exclusive: bool = False, is_reversed: bool =
     sums = Tensor(held_as(x.dtype), x.shape, row_major(x.rank), sources={x.name: x}, extern="cumsum")
     sums = transpose(sums, np.argsort(axes).tolist())
     return flip(sums, axis) if is_reversed else sums
+
+
+def _cumsum_in_rounds(x: Tensor, axis: int, is_exclusive: bool, is_reversed: bool) -> Tensor:
+    """An extern takes only fixed shapes. Here each round adds up 16 sums of the last one, so the work is n log n."""
+    back, longest = 1 if is_reversed else -1, capacity(x.shape[axis])
+
+    def added(parts: Tensor, span: int, skipped: int) -> Tensor:
+        def element(i: list[Index]) -> Scalar:
+            def term(r: list[Index]) -> Scalar:
+                return parts.at(replaced(i, axis, i[axis] + (r[0] * span + skipped) * back), 0, [axis])
+
+            return reduction(SUM, [min(_SUMMED_AT_ONCE, -(-longest // span))], term)
+
+        return define(x.dtype, x.shape, element, order_of(parts))
+
+    sums, span = added(x, 1, int(is_exclusive)), _SUMMED_AT_ONCE
+    while span < longest:
+        sums, span = added(sums, span, 0), span * _SUMMED_AT_ONCE
+    return sums

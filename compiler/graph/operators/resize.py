@@ -1,85 +1,141 @@
 """Resizing. Source positions are worked out as exact fractions, since rounding would pick the wrong pixel at a tie."""
 
 from collections.abc import Callable, Mapping
-from fractions import Fraction
-from itertools import count
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from compiler.graph.limits import require_table
 from compiler.graph.operators.elementwise import pointwise
-from compiler.graph.operators.views import take
-from compiler.graph.scalars import Scalar, where
-from compiler.graph.tensors import Tensor, constant, held_as
+from compiler.graph.operators.extents import require_at_least
+from compiler.graph.operators.views import reshape, take
+from compiler.graph.operators.whole_numbers import as_extent, simplest_fraction
+from compiler.graph.scalars import Scalar, literal, maximum, minimum, where
+from compiler.graph.tensors import Tensor, constant, define, filled, held_as
 from compiler.ir.dtypes import DType
-from compiler.network import Array
+from compiler.ir.expr import Index
+from compiler.ir.sizes import NeedsFixedSize, capacity, larger, least, smaller, varies
 
-_HALF = Fraction(1, 2)
 _LONGEST_AXIS = 1 << 24  # its positions are Python's integers, which take far more room than NumPy's
 
-# The pixel nearest to a position, from the position's numerator and denominator.
-ROUNDINGS: dict[str, Callable[[Array, int], Array]] = {
-    "round_prefer_floor": lambda n, d: -((d - 2 * n) // (2 * d)),
+# The pixel nearest to a position, from the position's numerator and denominator. Those are numbers or formulas.
+ROUNDINGS: dict[str, Callable[[Any, Any], Any]] = {
+    "round_prefer_floor": lambda n, d: (2 * n + d - 1) // (2 * d),
     "round_prefer_ceil": lambda n, d: (2 * n + d) // (2 * d),
     "floor": lambda n, d: n // d,
-    "ceil": lambda n, d: -(-n // d),
+    "ceil": lambda n, d: (n + d - 1) // d,
 }
-# Pixel `n` of the result lies at `n * step + start` in the source. Each row gives the step and the start, from the old
-# length, the new length and the inverse of the scale.
-ALIGNMENTS: dict[str, Callable[[int, int, Fraction], tuple[Fraction, Fraction]]] = {
-    "half_pixel": lambda old, new, step: (step, step / 2 - _HALF),
-    "half_pixel_symmetric": lambda old, new, step: (step, step / 2 - _HALF + (old - new * step) / 2),
-    "pytorch_half_pixel": lambda old, new, step: (step, (step / 2 - _HALF) * (new > 1)),
-    "align_corners": lambda old, new, step: (Fraction(old - 1, new - 1 or 1), Fraction(0)),
-    "asymmetric": lambda old, new, step: (step, Fraction(0)),
+# Pixel `n` of the result lies at `(n * step + start) / denominator` in the source. Each row gives those three, from the
+# old length, the new length and a scale of `p / q`.
+ALIGNMENTS: dict[str, Callable[[int, int, int, int], tuple[int, int, int]]] = {
+    "half_pixel": lambda old, new, p, q: (2 * q, q - p, 2 * p),
+    "half_pixel_symmetric": lambda old, new, p, q: (2 * q, q - p + old * p - new * q, 2 * p),
+    "pytorch_half_pixel": lambda old, new, p, q: (2 * q, (q - p) * smaller(new - 1, 1), 2 * p),
+    "align_corners": lambda old, new, p, q: (old - 1, 0, larger(new - 1, 1)),
+    "asymmetric": lambda old, new, p, q: (q, 0, p),
 }
 
-Target = tuple[int, Fraction]  # an axis's new length, and the scale that places its pixels
+
+class Target(NamedTuple):
+    """An axis's new length, and the scale that places its pixels, as a fraction."""
+
+    length: int
+    numerator: int
+    denominator: int
 
 
 def to_length(old: int, new: int) -> Target:
-    return new, Fraction(new, old or 1)
+    if varies(old) and (factor := capacity(new) // capacity(old)) * old == new:
+        return Target(new, factor, 1)  # a kernel then divides by a constant
+    return Target(new, new, larger(old, 1))
 
 
 def by_scale(old: int, scale: np.float32) -> Target:
     """The scale stands for the simplest fraction that rounds to it, such as 7/10 or 1/3."""
     if not 0 < scale < np.inf:
         raise ValueError(f"its scale {scale} is not a positive number")
-    fractions = (Fraction(float(scale)).limit_denominator(2**bits) for bits in count())
     # The product is rounded to f32, so that 10 pixels at 0.7 are 7, although that f32 is a little less than 0.7.
-    return int(np.float32(old) * scale), next(exact for exact in fractions if np.float32(float(exact)) == scale)
+    if varies(old) and scale != 1:
+        new = as_extent((literal(old, DType.f32) * float(scale)).cast(DType.i64).expr)
+    else:
+        new = old if varies(old) else int(np.float32(old) * scale)
+    return Target(new, *simplest_fraction(scale).as_integer_ratio())
 
 
 def resize(
     x: Tensor, targets: Mapping[int, Target], alignment: str, roundings: Mapping[int, str] | None = None
 ) -> Tensor:
     """Takes the nearest pixel if `roundings` names one of `ROUNDINGS` for each axis, and otherwise blends linearly."""
-    shape = tuple(targets[axis][0] if axis in targets else old for axis, old in enumerate(x.shape))
+    shape = tuple(targets[axis].length if axis in targets else old for axis, old in enumerate(x.shape))
     if shape == x.shape:
         return x  # whatever the scales, as in PyTorch and ONNX Runtime
     if not all(shape):
-        return constant(np.zeros(shape), x.dtype)
+        return filled(shape, 0, x.dtype)
+    scaled = {axis: target for axis, target in targets.items() if target.numerator != target.denominator}
+    _require_one_rule(x, scaled)
     dtype, blended, nearest = held_as(x.dtype), DType.f64 if x.dtype is DType.f64 else DType.f32, {}
-    for axis, (new, scale) in targets.items():
-        if scale == 1:
-            continue
-        require_table(new, _LONGEST_AXIS)
-        last, (step, start) = x.shape[axis] - 1, ALIGNMENTS[alignment](x.shape[axis], new, 1 / scale)
-        denominator = step.denominator * start.denominator
-        numerators = np.arange(new, dtype=object) * int(step * denominator) + int(start * denominator)
+    for axis, (new, *scale) in scaled.items():
+        places = _Places(x.shape[axis], new, *ALIGNMENTS[alignment](x.shape[axis], new, *scale))
         if roundings:
-            nearest[axis] = constant(ROUNDINGS[roundings[axis]](numerators, denominator).clip(0, last), DType.i64)
+            nearest[axis] = places.rounded(roundings[axis])
             continue
-        numerators = numerators.clip(0, last * denominator)
-        low, high = (constant(ROUNDINGS[way](numerators, denominator), DType.i64) for way in ("floor", "ceil"))
-        shares = (numerators % denominator / denominator).reshape(-1, *[1] * (x.rank - 1 - axis))
-        if shares.any():
-            x = pointwise(_blend, take(x, {axis: low}), take(x, {axis: high}), constant(shares, blended), dtype=blended)
+        low, shares = take(x, {axis: places.rounded("floor")}), places.shares(blended)
+        if shares.data is None or shares.data.any():
+            shares = reshape(shares, (new, *[1] * (x.rank - 1 - axis)))
+            x = pointwise(_blend, low, take(x, {axis: places.rounded("ceil")}), shares, dtype=blended)
         else:
-            x = take(x, {axis: low})
+            x = low
     if nearest:
         return take(x, nearest)
     return x if x.dtype is dtype else pointwise(lambda value: value.cast(dtype), x, dtype=dtype)
+
+
+def _require_one_rule(x: Tensor, scaled: Mapping[int, Target]) -> None:
+    """A resize that keeps the shape is skipped whatever its scales, so a range must not hold both kinds."""
+    growths = {axis: new - x.shape[axis] for axis, (new, _, _) in scaled.items()}
+    if all(least(growth) <= 0 <= capacity(growth) for growth in growths.values()):
+        for axis, (new, p, q) in scaled.items():
+            if new * q != x.shape[axis] * p and (p, q) != (new, larger(x.shape[axis], 1)):
+                raise NeedsFixedSize(f"a scale of {p}/{q} changes an axis of {x.shape[axis]} for only some sizes")
+
+
+@dataclass
+class _Places:
+    """Where the pixels of one new axis lie in the old one. They are tables if both are fixed, and else formulas."""
+
+    old: int
+    new: int
+    step: int
+    start: int
+    denominator: int
+
+    def __post_init__(self) -> None:
+        require_table(capacity(self.new), _LONGEST_AXIS)
+        if varies(self.old):
+            require_at_least(self.old, 1, "it resizes an empty axis")
+
+    def rounded(self, rounding: str) -> Tensor:
+        return self._each(ROUNDINGS[rounding], DType.i64)
+
+    def shares(self, dtype: DType) -> Tensor:
+        """How far each pixel is past the old one below it."""
+        if varies(self.old, self.new):
+            return self._each(lambda n, d: (n % d).cast(dtype) / d.cast(dtype), dtype)
+        return self._each(lambda n, d: n % d / d, dtype)
+
+    def _each(self, rule: Callable[[Any, Any], Any], dtype: DType) -> Tensor:
+        """`rule(numerator, denominator)` for each position, once that is moved into the old axis."""
+        end = (self.old - 1) * self.denominator
+        if not varies(self.old, self.new):
+            numerators = np.arange(self.new, dtype=object) * self.step + self.start
+            return constant(rule(numerators.clip(0, end), self.denominator), dtype)
+
+        def element(i: list[Index]) -> Scalar:
+            numerator = minimum(maximum(Scalar(i[0] * self.step + self.start), 0), end)
+            return rule(numerator, literal(larger(self.denominator, 1), DType.i64))  # type: ignore[no-any-return]
+
+        return define(dtype, [self.new], element)
 
 
 def _blend(low: Scalar, high: Scalar, share: Scalar) -> Scalar:

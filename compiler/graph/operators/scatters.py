@@ -1,4 +1,4 @@
-"""Scatters at constant indices, which is how exporters write `y[..., 1:3] = …`. Each element looks up its updates."""
+"""Scatters at known indices, which is how exporters write `y[..., 1:3] = …`. Each element looks up its updates."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -9,12 +9,14 @@ import numpy as np
 
 from compiler.graph.layouts import inherited_order
 from compiler.graph.limits import require_table
-from compiler.graph.operators.gathers import require_inside
+from compiler.graph.operators.extents import agreed
+from compiler.graph.operators.gathers import linear_indices, require_inside
 from compiler.graph.operators.views import quotient, remainder, reshape
-from compiler.graph.scalars import Scalar, identity, merged, reduction, where
+from compiler.graph.scalars import Scalar, identity, merged, positions, reduction, where
 from compiler.graph.tensors import Shape, Tensor, constant, define
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Index, Reducer
+from compiler.ir.expr import Index, Reducer, variables
+from compiler.ir.sizes import NeedsFixedSize, extent_of, varies
 from compiler.network import Array
 
 Lookup = Callable[[list[Index]], tuple[Scalar, Scalar]]  # whether an element is updated, and with what
@@ -25,6 +27,32 @@ def scatter_slices(x: Tensor, indices: Array, updates: Tensor, reducer: Reducer 
     if not updates.size:
         return x
     return _scattered(x, indices.reshape(-1, indices.shape[-1]).T.astype(np.int64), updates, reducer)
+
+
+def scatter_block(x: Tensor, indices: Tensor, updates: Tensor, reducer: Reducer | None = None) -> Tensor | None:
+    """As `scatter_slices`, for indices or axes that vary. It gives `None` unless the indices stand for a slice."""
+    outer, depth = indices.axes[:-1], indices.shape[-1]
+    for pair in zip(updates.shape, (*indices.shape[:-1], *x.shape[depth:]), strict=True):
+        agreed(*pair, "the axes of its updates and of their places")
+    forms = [linear_indices(indices, x.shape[n], [*positions(outer), Index.of(n)]) for n in range(depth)]
+    targets = [form for form in forms if form is not None]
+    moving = sorted(name for form in targets for name in variables(form))
+    if len(targets) < depth or moving != [axis.name for axis in outer if axis.extent != 1]:
+        return None
+    if any(len(variables(form)) > 1 or form.coefficient(name) < 0 for form in targets for name in moving):
+        return None
+
+    def lookup(i: list[Index]) -> tuple[Scalar, Scalar]:
+        tests, at = [], dict.fromkeys(outer, Index())
+        for form, k in zip(targets, i, strict=False):
+            axis = next((axis for axis in outer if form.coefficient(axis.name)), None)
+            step, length = (form.coefficient(axis.name), axis.extent) if axis else (1, 1)
+            offset = k - extent_of(form.without(axis.name) if axis else form)
+            tests += [Scalar(offset) >= 0, Scalar(offset) < length * step, Scalar(remainder(offset, step)).equals(0)]
+            at |= {axis: quotient(offset, step)} if axis else {}
+        return reduce(and_, tests), updates.at([*at.values(), *i[depth:]])
+
+    return _updated(x, lookup, reducer)
 
 
 def scatter_elements(x: Tensor, indices: Array, updates: Tensor, axis: int, reducer: Reducer | None = None) -> Tensor:
@@ -41,10 +69,16 @@ def _scattered(x: Tensor, targets: Array, updates: Tensor, reducer: Reducer | No
     """`targets[axis, n]` is where update `n` goes along each of the first axes."""
     for along, extent in zip(targets, x.shape, strict=False):
         require_inside(along, extent)
-        along %= extent
+        if not varies(extent):
+            along %= extent
+        elif (along < 0).any():
+            raise NeedsFixedSize(f"its indices count from the end of an axis of {extent}, and are not a slice")
     updates = reshape(updates, (targets.shape[1], *x.shape[len(targets) :]))
     lookup = _by_arithmetic(targets, updates) or _by_table(targets, updates, x.shape[: len(targets)], reducer)
+    return _updated(x, lookup, reducer)
 
+
+def _updated(x: Tensor, lookup: Lookup, reducer: Reducer | None) -> Tensor:
     def element(i: list[Index]) -> Scalar:
         is_updated, update = lookup(i)
         return where(is_updated, merged(reducer, x.at(i), update) if reducer else update, x.at(i))
@@ -75,6 +109,8 @@ def _by_arithmetic(targets: Array, updates: Tensor) -> Lookup | None:
 
 def _by_table(targets: Array, updates: Tensor, shape: Shape, reducer: Reducer | None) -> Lookup:
     """A constant table has a row for each element, which lists its updates and is filled up with -1."""
+    if varies(*shape):
+        raise NeedsFixedSize(f"its indices are not a slice, and the axes that they index, {shape}, vary")
     flat = np.ravel_multi_index(tuple(targets), shape)
     order = np.argsort(flat, kind="stable")
     repeats = np.arange(len(flat)) - np.searchsorted(flat[order], flat[order]) if reducer else np.zeros_like(flat)

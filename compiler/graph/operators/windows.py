@@ -4,20 +4,22 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from math import prod
-from operator import and_
+from operator import and_, mul
 from typing import Literal, TypedDict, Unpack
 
 import numpy as np
 
 from compiler.graph.layouts import channels_last, product_operand, window_operand
 from compiler.graph.limits import require_table
+from compiler.graph.operators.extents import agreed, require_at_least, rounded_up
 from compiler.graph.operators.reductions import TOTAL, Statistic
 from compiler.graph.operators.views import quotient, remainder, reshape, transpose
-from compiler.graph.scalars import Scalar, identity, reduction, where
+from compiler.graph.scalars import Scalar, identity, maximum, minimum, reduction, where
 from compiler.graph.tensors import Tensor, constant, define
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Index
 from compiler.ir.reducers import SUM
+from compiler.ir.sizes import capacity, larger, smaller, varies
 from compiler.network import Array
 
 Term = Callable[[Index, Index, list[Index], list[Index]], Scalar]  # from the batch, channel, position and tap
@@ -54,7 +56,7 @@ class _Slide:
 
     @property
     def overhangs(self) -> bool:
-        return self.before > 0 or (self.count - 1) * self.stride + self.reach > self.size
+        return capacity(self.before) > 0 or capacity((self.count - 1) * self.stride + self.reach - self.size) > 0
 
     def place(self, position: Index, tap: Index) -> Index:
         return position * self.stride + tap * self.dilation - self.before
@@ -82,9 +84,10 @@ def conv_transpose(
     slides, zeros = list(_geometry(x, taps, window)), [0] * len(taps)
     for s, extra, wanted in zip(slides, output_padding or zeros, output_sizes or zeros, strict=True):
         whole = (s.size - 1) * s.stride + s.reach + extra
-        if wanted := wanted or (min(s.size * s.stride, whole) if isinstance(padding, str) else 0):
-            s.before = max(whole - wanted + (padding != "same_upper"), 0) // 2
+        if wanted := wanted or (smaller(s.size * s.stride, whole) if isinstance(padding, str) else 0):
+            s.before = larger(whole - wanted + (padding != "same_upper"), 0) // 2
         s.count = wanted or whole - s.before - s.after
+        require_at_least(s.count, 0, "it crops more than there is")
 
     def spread(at: list[Index], r: list[Index]) -> list[tuple[Index, _Slide]]:
         """Where each tap falls in the input, if that were spread out by the stride."""
@@ -118,6 +121,8 @@ def average_pool(
 ) -> Tensor:
     """Divides by the number of a window's taps that lie in the input, or in the padded input, or by all of them."""
     slides = _slides(x, taps, window)
+    if varies(*(s.size for s in slides)):
+        return _pooled(x, slides, TOTAL, _taps_inside(slides, divisor))
 
     def counted(s: _Slide) -> Array:
         require_table(s.count)
@@ -133,6 +138,21 @@ def average_pool(
     return _pooled(x, slides, TOTAL, constant(prod(int(along[0]) for along in counts), DType.f32))
 
 
+def _taps_inside(slides: list[_Slide], divisor: str) -> Tensor:
+    """An average pool's divisors as a formula, for axes that vary."""
+
+    def counted(s: _Slide, position: Index) -> Scalar:
+        ends = (0, s.size) if divisor == "input" else (-s.before, s.size + s.after)
+        first, last = (
+            minimum(maximum(-(Scalar(s.place(position, Index()) - end) // s.dilation), 0), s.taps) for end in ends
+        )
+        return last - first
+
+    if divisor == "window" or not any(s.overhangs for s in slides):
+        return constant(prod(s.taps for s in slides), DType.f32)
+    return define(DType.f32, [s.count for s in slides], lambda i: reduce(mul, map(counted, slides, i)))
+
+
 def _geometry(x: Tensor, taps: Sequence[int], window: Window) -> Iterator[_Slide]:
     ones, padding = [1] * len(taps), window.get("padding")
     pairs = padding if padding and not isinstance(padding, str) else [(0, 0)] * len(taps)
@@ -145,16 +165,19 @@ def _slides(x: Tensor, taps: Sequence[int], window: Window) -> list[_Slide]:
     slides, padding = list(_geometry(x, taps, window)), window.get("padding")
     for s in slides:
         if isinstance(padding, str):
-            total = max((-(-s.size // s.stride) - 1) * s.stride + s.reach - s.size, 0)
+            total = larger((rounded_up(s.size, s.stride) - 1) * s.stride + s.reach - s.size, 0)
             s.before = (total + (padding == "same_lower")) // 2
             s.after = total - s.before
         room = s.size + s.before + s.after - s.reach
-        s.count = int(room / s.stride) + 1  # towards zero, so one window may overhang an axis that is a little short
+        fault = f"a window of {s.reach} does not fit an axis of {s.size}"
+        require_at_least(room + s.stride, 1, fault)  # one window may overhang an axis that is a little short
+        s.count = larger(room, 0) // s.stride + 1
         if window.get("ceil_mode") and not isinstance(padding, str):
-            s.count = -(-room // s.stride) + 1
-            s.count -= (s.count - 1) * s.stride >= s.size + s.before  # no window starts in the padding at the end
-        if s.count < 1:
-            raise ValueError(f"a window of {s.reach} does not fit an axis of {s.size}")
+            last = rounded_up(room, s.stride)
+            s.count = larger(
+                last, smaller(last + 1, rounded_up(s.size + s.before, s.stride))
+            )  # none starts in the padding
+            require_at_least(s.count, 1, fault)
     return slides
 
 
@@ -169,6 +192,8 @@ def _convolved(
     """`weights` has the shape (taps…, channels of a group, groups, filters of a group). `counts` may rule out terms."""
     *taps, channels, groups, filters = weights.shape
     (batch, total), sizes, weights = x.shape[:2], [slide.count for slide in slides], product_operand(weights)
+    if varies(total, channels):
+        total = agreed(channels * groups, total, "the channels of its weights and of its input")
     if channels * groups != total or (bias and bias.shape != (groups * filters,)):
         raise ValueError(f"its weights or its bias do not fit {total} channels in {groups} groups")
 

@@ -63,7 +63,7 @@ def translate(whole: OnnxModel, params: Params) -> Graph:
         }
     except Unsupported as cause:
         raise ModelError(f"an output has {cause}, which is not supported") from None
-    return Graph(inputs, outputs)
+    return Graph(inputs, outputs, sizes_of(model, params))
 
 
 def constant_outputs(model: ModelProto) -> list[Array]:

@@ -46,6 +46,12 @@ class Scope:
     def inner(self) -> "Scope":
         return Scope(self.names.copy(), self.variables.copy(), self.locals.copy(), self.facts)
 
+    def declare(self, size: Size, prelude: Prelude) -> str:
+        """Give the size a variable. Returns its declaration, as a function's parameter."""
+        type = I32 if prelude.dialect.narrow_indices and max(-size.low, size.high) < 1 << 30 else I64
+        variable = self.variables[size.name] = Code(self.names.fresh(size.name), ATOM, type)
+        return f"{prelude.spell(type)} {variable.text}"
+
 
 def stored_type(dtype: DType, lanes: int = 1) -> Type:
     return type_of("u8" if dtype is DType.bool else dtype._name_, lanes)  # `name` is a slow property

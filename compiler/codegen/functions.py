@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from functools import partial
 from textwrap import indent
 
-from compiler.codegen.code import ATOM, Code
 from compiler.codegen.expressions import ExpressionPrinter, Scope
 from compiler.codegen.interface import SYMBOL, prepare_signature, run_signature
 from compiler.codegen.memory import Memory
 from compiler.codegen.prelude import Prelude
 from compiler.codegen.statements import BodyPrinter
-from compiler.codegen.value_types import I32, I64
+from compiler.codegen.value_types import I64
 from compiler.ir.expr import Index
 from compiler.ir.loops import Body, For, Kernel, Space
 from compiler.ir.sizes import capacity, extent_of, smaller, varies
@@ -113,9 +112,7 @@ class FunctionPrinter:
         scope = Scope(memory.names.copy())
         passed_on = {} if preparing else {"parallel_for": "tw_parallel_for parallel_for"}
         for position, size in enumerate(() if preparing else kernel.sizes):
-            type = I32 if self._prelude.dialect.narrow_indices and max(-size.low, size.high) < 1 << 30 else I64
-            variable = scope.variables[size.name] = Code(scope.names.fresh(size.name), ATOM, type)
-            passed_on[f"sizes[{position}]"] = f"{self._prelude.spell(type)} {variable.text}"
+            passed_on[f"sizes[{position}]"] = scope.declare(size, self._prelude)
         printer = BodyPrinter(self._prelude, memory, scope, self._expressions, partial(self._launch, kernel))
         printer.body(body)
         self._define(f"tw_{name}", printer, list(passed_on.values()))

@@ -1,6 +1,6 @@
 """Prints what one thread of a launch runs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from compiler.codegen.code import ATOM, PREFIX, Code
@@ -9,7 +9,7 @@ from compiler.codegen.memory import Memory
 from compiler.codegen.prelude import Prelude
 from compiler.codegen.statements import BodyPrinter
 from compiler.codegen.value_types import I32, Type
-from compiler.ir.expr import Expr, Index
+from compiler.ir.expr import Axis, Expr, Index, Size
 from compiler.ir.facts import Facts
 from compiler.ir.loops import THREAD, Buffer, Exchange, For, Lanes, Launch, Load, LoopKind, Shuffle, WarpProduct
 
@@ -17,10 +17,13 @@ _BLOCK = "'block"
 
 
 class ThreadPrinter(BodyPrinter):
-    def __init__(self, prelude: Prelude, memory: Memory, launch: Launch) -> None:
-        numbers = {_BLOCK: Code("block", ATOM, I32), THREAD: Code("thread", ATOM, I32)}
-        ranges = Facts({_BLOCK: (0, launch.blocks - 1), THREAD: (0, launch.threads - 1)})
-        scope = Scope(memory.names.copy(), numbers, facts=ranges)
+    def __init__(self, prelude: Prelude, memory: Memory, launch: Launch, sizes: Sequence[Size]) -> None:
+        # A launch of no blocks is never made.
+        ranges = Facts().entered(Index.of(launch.blocks))
+        ranges = ranges.over([Axis(_BLOCK, launch.blocks), Axis(THREAD, launch.threads)])
+        scope = Scope(memory.names.copy(), facts=ranges)
+        self.size_parameters = [scope.declare(size, prelude) for size in sizes]
+        scope.variables |= {_BLOCK: Code("block", ATOM, I32), THREAD: Code("thread", ATOM, I32)}
         super().__init__(prelude, memory, scope, partial(_ScalarPrinter, qualifier=memory.qualifier))
 
     def loop(self, loop: For, start: str, stop: str) -> None:
@@ -28,12 +31,12 @@ class ThreadPrinter(BodyPrinter):
             return super().loop(loop, start, stop)
         facts, scope = self.scope.facts, self.scope.inner()
         number = Index.of(_BLOCK if loop.kind is LoopKind.block else THREAD)
-        value = self.expressions.index(facts.mod(facts.floordiv(number, loop.stride), loop.stop.offset))
+        value = self.expressions.index(facts.divide("%", facts.floordiv(number, loop.stride), loop.stop))
         variable = scope.variables[loop.variable] = Code(scope.names.fresh(loop.variable), ATOM, I32)
-        scope.facts = facts.within(loop.variable, 0, loop.stop.offset - 1)
+        scope.facts = facts.within(loop.variable, 0, facts.bounds(loop.stop)[1] - 1)
         self.line("{")
         self.line(f"  const {self.prelude.spell(I32)} {variable.text} = {value};")
-        self._nested(loop.body, scope)
+        self._loop_body(loop, scope)
         self.line("}")
 
 

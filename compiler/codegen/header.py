@@ -155,14 +155,18 @@ def _shape_text(shape: Sequence[int], sizes: Sequence[Size]) -> str:
 
 def _explain_launches(interface: Interface, symbol: str) -> Iterator[str]:
     names = [*(f"args[{n}]" for n in range(len(interface.inputs + interface.outputs))), "packed", "workspace"]
+    sizes = [stem(size.name) for size in interface.sizes]
     for phase, launches in interface.launches.items():
         for launch in launches:
             if "host" in launch:
                 yield f"{phase}: {launch['host']} of host.c, on copies of the bytes that manifest.json lists"
             else:
-                call = f"{symbol}_{launch['function']}({', '.join(names[n] for n in launch['memories'])})"
-                blocks = formula_text(launch["blocks"], [stem(size.name) for size in interface.sizes])
+                taken = [names[n] for n in launch["memories"]] + sizes * (phase == "run")
+                call = f"{symbol}_{launch['function']}({', '.join(taken)})"
+                blocks = formula_text(launch["blocks"], sizes)
                 yield f"{phase}: {call}, in {blocks} blocks of {launch['threads']} threads"
+    if sizes:
+        yield "Each size is an int64_t, and // rounds down. Skip a launch that has no blocks."
 
 
 def _explain_layout(tensor: Tensor, sizes: Sequence[Size]) -> list[str]:

@@ -12,7 +12,7 @@ from compiler.codegen.helpers.scalars import scalar_helper
 from compiler.codegen.operations import Operations
 from compiler.codegen.value_types import I32, Type, type_of
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Binary, Cast, Expr, transform
+from compiler.ir.expr import Binary, Cast, Expr, Index, transform
 from compiler.ir.loops import Broadcast, Dot, Lanes, Load, Shuffle
 from compiler.machine import Machine
 
@@ -69,12 +69,17 @@ class HvxPrinter(ExpressionPrinter):
         if isinstance(value, Cast) and value.dtype.is_integer and value.value.dtype.is_integer:
             value = value.value  # packing drops the upper bits anyway
         code = self.operations.recast(self._stored(value), type)
-        return f"{self.prelude.helper('store', type)}(&{self.element(place)}, {code.text}, {_access(place)});"
+        return f"{self.prelude.helper('store', type)}(&{self.element(place)}, {code.text}, {self._access(place)});"
 
     def _vector_load(self, load: Load, type: Type) -> Code:
         if not is_register(type):
             return super()._vector_load(load, type)
-        return Code(f"{self.prelude.helper('load', type)}(&{self.element(load)}, {_access(load)})", ATOM, type)
+        return Code(f"{self.prelude.helper('load', type)}(&{self.element(load)}, {self._access(load)})", ATOM, type)
+
+    def _access(self, place: Load) -> str:
+        """How many bytes, which in a tail may depend on the sizes, and their alignment."""
+        size = Index.of(place.active or place.lanes) * place.dtype.bytes
+        return ", ".join([self.index(size), *map(str, _alignment(place))])
 
     def _binary(self, node: Binary) -> Code:
         match node:
@@ -137,10 +142,6 @@ def _alignment(place: Load) -> tuple[int, int]:
     size = place.dtype.bytes
     period = gcd(REGISTER_BYTES, *(factor * size for _, factor in place.offset.terms))
     return period, place.offset.offset * size % period
-
-
-def _access(place: Load) -> str:
-    return ", ".join(map(str, ((place.active or place.lanes) * place.dtype.bytes, *_alignment(place))))
 
 
 def _is_vector(expr: Expr) -> bool:

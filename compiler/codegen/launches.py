@@ -1,5 +1,6 @@
 """Prints a GPU kernel's launches as functions, and describes them for its loader."""
 
+from collections.abc import Sequence
 from textwrap import indent
 from typing import Any
 
@@ -8,12 +9,17 @@ from compiler.codegen.gpu_bodies import ThreadPrinter
 from compiler.codegen.interface import SYMBOL
 from compiler.codegen.memory import Memory
 from compiler.codegen.prelude import Prelude
-from compiler.codegen.value_types import I32
+from compiler.codegen.value_types import I32, I64
+from compiler.ir.expr import Size
 from compiler.ir.loops import Allocate, Body, Buffer, CallExtern, Kernel, Launch, Space, statements
+from compiler.ir.sizes import formula
 
 
 class LaunchPrinter:
-    """A launch takes some of the kernel's memories: its arguments in order, then `packed`, then the workspace."""
+    """A launch takes some of the kernel's memories: its arguments in order, then `packed`, then the workspace.
+
+    A launch of `run` then takes every size, as an integer of 64 bits.
+    """
 
     def __init__(self, kernel: Kernel, prelude: Prelude) -> None:
         self._kernel, self._prelude, self._words = kernel, prelude, prelude.dialect.words
@@ -22,15 +28,15 @@ class LaunchPrinter:
         self.launches = {"prepare": self._phase(kernel.prepare, True), "run": self._phase(kernel.run, False)}
 
     def _phase(self, body: Body, preparing: bool) -> list[dict[str, Any]]:
-        memory = Memory(self._kernel, self._prelude, preparing)
+        memory, sizes = Memory(self._kernel, self._prelude, preparing), () if preparing else self._kernel.sizes
         return [
-            self._launch(stmt, memory) if isinstance(stmt, Launch) else self._host_call(stmt)
+            self._launch(stmt, memory, sizes) if isinstance(stmt, Launch) else self._host_call(stmt)
             for stmt in statements(body)
             if isinstance(stmt, Launch | CallExtern)
         ]
 
-    def _launch(self, launch: Launch, memory: Memory) -> dict[str, Any]:
-        number, words, printer = len(self.functions), self._words, ThreadPrinter(self._prelude, memory, launch)
+    def _launch(self, launch: Launch, memory: Memory, sizes: Sequence[Size]) -> dict[str, Any]:
+        number, words, printer = len(self.functions), self._words, ThreadPrinter(self._prelude, memory, launch, sizes)
         printer.body(launch.body)
         buffers, counter = list(printer.buffers.values()), self._prelude.spell(I32)
         shared = [buffer for buffer in buffers if memory.homes[buffer.name].space is Space.shared]
@@ -42,10 +48,12 @@ class LaunchPrinter:
             position, offset, _ = self._place(buffer)
             return f"({memory.pointer_type(buffer)})(memory{position}{f' + {offset}' * bool(offset)})"
 
-        parameters = [*memory.parameters(buffers), f"{counter} block", f"{counter} thread"]
+        values = [f"size{position}" for position in range(len(sizes))]
+        parameters = [*memory.parameters(buffers), *printer.size_parameters, f"{counter} block", f"{counter} thread"]
         entry = [f"{words.get('in_global', '')}char *memory{position}" for position in memories]
+        entry += (f"{self._prelude.spell(I64)} {value}" for value in values)
         arrays = "".join(f"{words['shared']} {memory.array(buffer)};\n" for buffer in shared)
-        call = listing(f"tw_thread{number}", [*map(address, buffers), words["block"], words["thread"]])
+        call = listing(f"tw_thread{number}", [*map(address, buffers), *values, words["block"], words["thread"]])
         name, inline = f"{SYMBOL}_{number}", f"{words['inline']} void tw_thread{number}"
         self.functions.append(
             f"{listing(inline, parameters)} {{\n{printer.text()}}}\n\n"
@@ -54,7 +62,7 @@ class LaunchPrinter:
         private = {s.buffer for s in statements(launch.body) if isinstance(s, Allocate) and not s.shared}
         return {
             "function": number,
-            "blocks": launch.blocks,
+            "blocks": formula(launch.blocks, sizes),
             "threads": launch.threads,
             "memories": memories,
             "thread_bytes": sum(buffer.size * buffer.dtype.bytes for buffer in private),

@@ -7,7 +7,7 @@ from compiler.codegen.expressions import ExpressionPrinter, Scope
 from compiler.codegen.memory import Memory
 from compiler.codegen.prelude import Prelude
 from compiler.codegen.value_types import I64, TRUTH
-from compiler.ir.expr import Expr, variables, walk
+from compiler.ir.expr import Expr, Index, variables, walk
 from compiler.ir.loops import (
     Allocate,
     Assign,
@@ -113,13 +113,16 @@ class BodyPrinter:
         scope.variables[loop.variable] = Code(variable, ATOM, type)
         scope.facts = facts.within(loop.variable, facts.bounds(loop.start)[0], facts.bounds(loop.stop)[1] - 1)
         self.line(f"for ({self.prelude.spell(type)} {variable} = {start}; {variable} < {stop}; {variable}++) {{")
+        self._loop_body(loop, scope)
+        self.line("}")
+
+    def _loop_body(self, loop: For, scope: Scope) -> None:
         head, self._hoisted[loop.variable] = len(self._lines), {}
         self._nested(loop.body, scope)
         self._lines[head:head] = [
             f"{self._margin}{_INDENT}{self.prelude.spell(name.type)} {name.text} = {value.text};\n"
             for name, value in self._hoisted.pop(loop.variable).values()
         ]
-        self.line("}")
 
     def _hoist(self, division: Expr, value: Code) -> Code:
         """Work it out at the head of the last loop that it depends on. A C compiler dare not move a division."""
@@ -174,7 +177,8 @@ class BodyPrinter:
         prefetch = self.operations.words["prefetch"].format(address)
         if place.block is not None:
             block = self.expressions.print(place.block).at(PREFIX)
-            prefetch = f"if (({u64}){block} < {self.memory.table_sizes[place.buffer.name]}) {prefetch}"
+            blocks = self.expressions.index(Index.of(self.memory.table_sizes[place.buffer.name]))
+            prefetch = f"if (({u64}){block} < {blocks}) {prefetch}"
         self.line(prefetch)
 
     def _call(self, stmt: CallExtern) -> None:

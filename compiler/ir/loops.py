@@ -383,7 +383,7 @@ def blend(first: Expr, rest: Expr, count: int | Index, lanes: int) -> Expr:
     """The leading `count` lanes of `first`, and the others of `rest`."""
     if isinstance(count, Index):
         numbers = Lanes(tuple(Const(n, DType.i32) for n in range(lanes)))
-        return Select(Compare("<", numbers, Broadcast(Cast(count, DType.i32), lanes)), first, rest)
+        return Select(Compare("<=", numbers, Broadcast(Cast(count - 1, DType.i32), lanes)), first, rest)
     return Shuffle(first, rest, tuple(n if n < count else lanes + n for n in range(lanes)))
 
 

@@ -10,6 +10,7 @@ from compiler.ir.loops import Allocate, Body, Buffer, CallExtern, For, If, Launc
 from compiler.ir.program import ExternCall
 from compiler.lower.accumulators import Accumulation
 from compiler.lower.addresses import Addresses
+from compiler.lower.grid.spare_results import update_guards
 from compiler.lower.packing import prepared_tensors
 from compiler.lower.prefetches import prefetches
 from compiler.machine import Machine
@@ -63,7 +64,8 @@ class _Builder:
         held = Accumulation(stage, stage.reduction, nest, self._places(stage), self.machine)
         outer, inner = stage.loops[: stage.accumulator_depth], stage.loops[stage.accumulator_depth :]
         terms = held.update(tuple(map(value, stage.terms)))
-        update = self._loops(stage, inner, (), nest.guards + nest.term_guards, terms, held=held)
+        guards = update_guards(self.state, stage, self.nests, self.machine) + nest.term_guards
+        update = self._loops(stage, inner, (), guards, terms, held=held)
         needed = [Index.of(nest.bind(index)) for index in stage.reduction.needed]
         each_element = partial(self._each_element, stage, inner)
         body = (

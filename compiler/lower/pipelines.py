@@ -75,7 +75,7 @@ def _grid_passes(state: State, machine: Machine) -> list[Pass]:
         specialize_tiles,
         unroll,
         lambda body: tensorize(body, state, machine),
-        distribute,
+        lambda body: distribute(body, state),
         lambda body: place_barriers(body, state),
         lambda body: promote_registers(body, machine),
         split_loops,

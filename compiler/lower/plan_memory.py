@@ -18,6 +18,7 @@ from compiler.ir.loops import (
     expressions,
     statements,
 )
+from compiler.ir.sizes import capacity
 from compiler.lower.packing import packing_digest
 from compiler.machine import Machine
 from compiler.schedule.state import State
@@ -86,7 +87,7 @@ class _Planner:
             self._settle(buffer, Space.shared if shared else Space.stack)
         for needed, limit, what in (
             (launch.threads, self.machine.block_threads, "threads in a block"),
-            (launch.blocks * launch.threads, GRID_THREADS, "threads in all"),
+            (capacity(launch.blocks) * launch.threads, GRID_THREADS, "threads in all"),
             (self.used[Space.shared] - before[Space.shared], self.machine.shared_bytes, "bytes of shared memory"),
             (self.used[Space.stack] - before[Space.stack], THREAD_BYTES, "bytes for each thread"),
         ):

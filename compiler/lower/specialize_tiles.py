@@ -55,8 +55,11 @@ class _Specializer:
         test = min((other for other in tests if other.terms == tests[0].terms), key=lambda other: other.offset)
         passed, failed = facts.given(test), facts.given(-test - 1)
         rest = _rolled_up(body) if loop.partitioned and _rarely_fails(test, facts) else body
+        # A varying edge can fall anywhere, so it keeps its guards. A version for each place would be far too much code.
+        is_varying = self.varying_too and mentions_size(test)
+        tried |= {other for other in tests if other.terms == test.terms} if is_varying else {test}
         versions = (
-            self._versions(loop, simplify_loops(side, known), known, tried | {test})
+            self._versions(loop, simplify_loops(side, known), known, tried)
             for side, known in ((body, passed), (rest, failed))
         )
         return (If(nonnegative(test), *versions),)

@@ -125,11 +125,11 @@ class _Vectorizer:
         return _Vectorizer(self.lane, self.lanes, active, around, self.machine, self.length)
 
     def _tail_length(self, guard: Expr) -> Index | None:
-        """How many leading lanes pass the guard, if that depends on sizes and the machine can mask the others."""
+        """How many leading lanes pass the guard, if that depends on sizes."""
         match guard:
             case Compare(">=", Index() as gap, Index((), 0)) if mentions_size(gap) and gap.coefficient(self.lane) < 0:
                 start = gap.without(self.lane)
-                if not self._varies(start) and not self.machine.isa.whole_registers:
+                if not self._varies(start):
                     return self.around.floordiv(start, -gap.coefficient(self.lane)) + 1
         return None
 

@@ -14,7 +14,7 @@ from compiler.ir.expr import ZERO, Axis, Expr, Index, Quotient, accesses, substi
 from compiler.ir.facts import Facts
 from compiler.ir.loops import LoopKind
 from compiler.ir.sizes import capacity, larger, varies
-from compiler.schedule.state import TILE_KINDS, Loop, Split, Stage, State
+from compiler.schedule.state import TILE_KINDS, Fuse, Loop, Split, Stage, State
 from compiler.simplify import simplify_index
 
 
@@ -168,6 +168,10 @@ def _nest(stage: Stage, origin: tuple[Index, ...], shape: tuple[int, ...], aroun
     guards = [guard for reduces, guard in tails if not reduces]
     for guard in guards:
         facts = facts.given(guard)
+    for relation in stage.relations:  # the guards keep `fused // length` in range, but `Facts` cannot see that
+        if isinstance(relation, Fuse) and varies(lengths[relation.fused]):
+            first = relation.parts[0]
+            facts = facts.given(-relative[first] + (extents[first] - 1))
     for axis, start in zip(stage.axes, origin, strict=True):
         values[axis.name] += start
         if stage.attached:

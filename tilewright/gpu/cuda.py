@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver as cu
 
-from tilewright.gpu.driver import Description, DeviceError, DeviceObject, Driver, Function
+from tilewright.gpu.driver import Argument, Description, DeviceError, DeviceObject, Driver, Function
 from tilewright.tensors import Array, address
 
 _OLDEST_DRIVER = 13000
@@ -77,10 +77,10 @@ class CudaDriver(Driver):
         return [Function(h, module, *(self._call(cu.cuFuncGetAttribute, name, h) for name in wanted)) for h in handles]
 
     def launch(
-        self, function: Function, blocks: int, threads: int, memories: Sequence[DeviceObject], stream: int
+        self, function: Function, blocks: int, threads: int, arguments: Sequence[Argument], stream: int
     ) -> None:
         # The driver takes the address of each parameter, and has copied them all by the time that it returns.
-        values = np.array([memory.handle for memory in memories], np.uint64)
+        values = np.array([each % 2**64 if isinstance(each, int) else each.handle for each in arguments], np.uint64)
         places = np.arange(address(values), address(values) + values.nbytes, 8, dtype=np.uint64)
         self._call(cu.cuLaunchKernel, function.handle, blocks, 1, 1, threads, 1, 1, 0, stream, address(places), 0)
 

@@ -31,6 +31,9 @@ class DeviceObject:
     owner: object = None
 
 
+Argument = DeviceObject | int  # a kernel takes a number as an integer of 64 bits
+
+
 @dataclass(frozen=True)
 class Function:
     handle: Any
@@ -62,7 +65,7 @@ class Driver(ABC):
 
     @abstractmethod
     def launch(
-        self, function: Function, blocks: int, threads: int, memories: Sequence[DeviceObject], stream: int
+        self, function: Function, blocks: int, threads: int, arguments: Sequence[Argument], stream: int
     ) -> None: ...
 
     @abstractmethod

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 import pyopencl as cl
 
-from tilewright.gpu.driver import Description, DeviceError, DeviceObject, Driver, Function
+from tilewright.gpu.driver import Argument, Description, DeviceError, DeviceObject, Driver, Function
 from tilewright.gpu.opencl_devices import build, chosen_context
 from tilewright.tensors import Array
 
@@ -62,10 +62,10 @@ class OpenclDriver(Driver):
 
     @_checked()
     def launch(
-        self, function: Function, blocks: int, threads: int, memories: Sequence[DeviceObject], stream: int
+        self, function: Function, blocks: int, threads: int, arguments: Sequence[Argument], stream: int
     ) -> None:
-        for position, memory in enumerate(memories):
-            function.handle.set_arg(position, memory.handle)
+        for position, each in enumerate(arguments):
+            function.handle.set_arg(position, np.int64(each) if isinstance(each, int) else each.handle)
         cl.enqueue_nd_range_kernel(self._queue, function.handle, (blocks * threads,), (threads,))
 
     @_checked()

@@ -8,7 +8,7 @@ from typing import Any
 
 from hip import hip
 
-from tilewright.gpu.driver import Description, DeviceError, DeviceObject, Driver, Function
+from tilewright.gpu.driver import Argument, Description, DeviceError, DeviceObject, Driver, Function
 from tilewright.tensors import Array, address
 
 _LIMITS = {
@@ -68,9 +68,9 @@ class RocmDriver(Driver):
         return [Function(h, module, *(_call(hip.hipFuncGetAttribute, name, h) for name in wanted)) for h in handles]
 
     def launch(
-        self, function: Function, blocks: int, threads: int, memories: Sequence[DeviceObject], stream: int
+        self, function: Function, blocks: int, threads: int, arguments: Sequence[Argument], stream: int
     ) -> None:
-        extra = tuple(ctypes.c_void_p(memory.handle) for memory in memories)
+        extra = tuple(ctypes.c_int64(a) if isinstance(a, int) else ctypes.c_void_p(a.handle) for a in arguments)
         _call(hip.hipModuleLaunchKernel, function.handle, blocks, 1, 1, threads, 1, 1, 0, None, None, extra)
 
     def seconds(self, work: Callable[[], None]) -> float:

@@ -1,30 +1,49 @@
 """Size each launch, and say which threads run each part of it and which buffers they share."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
+from math import prod
 
 from compiler.ir.expr import Index, nonnegative
 from compiler.ir.loops import THREAD, Allocate, Body, For, If, Launch, LoopKind, Stmt, map_bodies, statements
+from compiler.schedule.bounds import infer_nests, variable
+from compiler.schedule.state import State
 
 
-def distribute(body: Body) -> Body:
-    return tuple(_sized(stmt) if isinstance(stmt, Launch) else stmt for stmt in body if stmt != Launch(0, 0, ()))
+def distribute(body: Body, state: State) -> Body:
+    blocks = _block_counts(state) if body else {}
+    return tuple(_sized(s, blocks) if isinstance(s, Launch) else s for s in body if s != Launch(0, 0, ()))
 
 
-def _sized(launch: Launch) -> Launch:
-    threads = _count(launch.body, LoopKind.thread)
-    return Launch(_count(launch.body, LoopKind.block), threads, _block_level(launch.body, threads))
+def _block_counts(state: State) -> dict[str, int]:
+    """For each loop over blocks, how many its stage has. A loop's own stop may hold only under the guards around it."""
+    counts = {}
+    for name, nest in infer_nests(state).items():
+        stage = state.stage(name)
+        stops = {variable(stage, o.name): nest.stops[o.name] for o in stage.loops if o.kind is LoopKind.block}
+        counts |= dict.fromkeys(stops, prod(stops.values()))
+    return counts
 
 
-def _count(body: Body, kind: LoopKind) -> int:
-    loops = (stmt for stmt in statements(body) if isinstance(stmt, For) and stmt.kind is kind)
-    return max((loop.stride * loop.stop.offset for loop in loops), default=1)
+def _sized(launch: Launch, block_counts: dict[str, int]) -> Launch:
+    blocks = next((block_counts[loop.variable] for loop in _loops(launch.body, LoopKind.block)), 1)
+    threads = _threads(launch.body)
+    return Launch(blocks, threads, _block_level(launch.body, threads))
+
+
+def _threads(body: Body) -> int:
+    return max((loop.stride * loop.stop.offset for loop in _loops(body, LoopKind.thread)), default=1)
+
+
+def _loops(body: Body, kind: LoopKind) -> Iterator[For]:
+    return (stmt for stmt in statements(body) if isinstance(stmt, For) and stmt.kind is kind)
 
 
 def _block_level(body: Body, threads: int) -> Body:
     """Statements that have no thread loop in them are run by the first thread alone."""
     result: Body = ()
-    for is_threaded, run in groupby(body, key=lambda stmt: _count((stmt,), LoopKind.thread) > 1):
+    for is_threaded, run in groupby(body, key=lambda stmt: _threads((stmt,)) > 1):
         stmts = tuple(run)
         result += tuple(_threaded(stmt, threads) for stmt in stmts) if is_threaded else _by_first(1, threads, stmts)
     return result
@@ -32,7 +51,7 @@ def _block_level(body: Body, threads: int) -> Body:
 
 def _threaded(stmt: Stmt, threads: int) -> Stmt:
     if isinstance(stmt, For) and stmt.kind is LoopKind.thread:
-        return _by_first(_count((stmt,), LoopKind.thread), threads, (stmt,))[0]
+        return _by_first(_threads((stmt,)), threads, (stmt,))[0]
     if isinstance(stmt, Allocate) and not stmt.per_thread:
         stmt = replace(stmt, shared=True, in_registers=False)
     return map_bodies(stmt, lambda inner: _block_level(inner, threads))

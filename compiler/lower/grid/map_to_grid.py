@@ -1,5 +1,6 @@
 """Turn bound loops into loops over blocks and threads. A loop whose threads could not cooperate stays serial."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from compiler.errors import ScheduleError
@@ -7,21 +8,21 @@ from compiler.ir.loops import LoopKind
 from compiler.ir.program import Layout, Tensor
 from compiler.schedule.bounds import infer_nests
 from compiler.schedule.legality import check_attachment
-from compiler.schedule.state import Accumulators, Loop, Stage, State
+from compiler.schedule.state import GRID_KINDS, Accumulators, Loop, Stage, State
 
 
 def map_to_grid(state: State) -> State:
-    nests = infer_nests(state)
     for name in reversed(state.scheduled):  # hosts come first
-        state = state.replacing(state.stage(name), _mapped(state, state.stage(name), nests[name].extents))
+        state = state.replacing(state.stage(name), _mapped(state, state.stage(name)))
+    # Only now are the stops final, since a loop over threads runs to its capacity.
+    for name, nest in infer_nests(state).items():
+        state = state.replacing(state.stage(name), _with_strides(state.stage(name), nest.stops))
     return replace(state, program=replace(state.program, inputs=tuple(map(_without_table, state.program.inputs))))
 
 
-def _mapped(state: State, stage: Stage, extents: dict[str, int]) -> Stage:
+def _mapped(state: State, stage: Stage) -> Stage:
     def bound(level: str) -> list[Loop]:
-        return sorted(
-            (loop for loop in stage.loops if str(loop.binding).startswith(level)), key=lambda o: str(o.binding)
-        )
+        return _by_axis(loop for loop in stage.loops if str(loop.binding).startswith(level))
 
     blocks = bound("block") or [loop for loop in stage.loops if loop.kind is LoopKind.parallel]
     around = (loop for host, at in state.hosts(stage) for loop in host.loops[: at + 1])
@@ -33,9 +34,7 @@ def _mapped(state: State, stage: Stage, extents: dict[str, int]) -> Stage:
 
     changed = {loop.name: replace(loop, kind=LoopKind.serial) for loop in stage.loops if loop.kind is LoopKind.parallel}
     for kind, loops in ((LoopKind.block, [] if stage.attached else blocks), (LoopKind.thread, threads)):
-        stride = 1
-        for loop in loops:
-            changed[loop.name], stride = replace(loop, kind=kind, stride=stride), stride * extents[loop.name]
+        changed |= {loop.name: replace(loop, kind=kind) for loop in loops}
     return replace(
         stage,
         loops=tuple(changed.get(loop.name, loop) for loop in stage.loops),
@@ -43,6 +42,18 @@ def _mapped(state: State, stage: Stage, extents: dict[str, int]) -> Stage:
         prefetches=(),
         streaming=False,
     )
+
+
+def _with_strides(stage: Stage, stops: dict[str, int]) -> Stage:
+    for kind in GRID_KINDS:
+        stride = 1
+        for loop in _by_axis(loop for loop in stage.loops if loop.kind is kind):
+            stage, stride = stage.with_loop(replace(loop, stride=stride)), stride * stops[loop.name]
+    return stage
+
+
+def _by_axis(loops: Iterable[Loop]) -> list[Loop]:
+    return sorted(loops, key=lambda loop: str(loop.binding))
 
 
 def _with_accumulators_around(state: State, stage: Stage, position: int) -> Stage | None:

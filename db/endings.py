@@ -65,6 +65,8 @@ def _store(
     columns |= {column: getattr(found, column) for column in _COPIED_FROM_CHECKPOINT}
     kernel = Kernel(**columns, key=search.key, job_id=search.job.id, baseline=search.job.baseline)
     kernel.only_for_models = search.part is not None and (incumbent is None or incumbent.only_for_models)
+    if any(isinstance(value, dict) for value in kernel.params.values()):
+        kernel.outline = kernels.outline_of(search.subject)
     if incumbent and beat_incumbent:
         incumbent.best_for = None
         session.flush()

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 from db.paging import Rows, Slice, given, page
 from db.tables import UNFINISHED, Job, Trial
 
-SERIES = (Trial.number, Trial.state, Trial.cost, Trial.spread, Trial.predicted, Trial.seconds, Trial.error)
+SERIES = (Trial.number, Trial.state, Trial.cost, Trial.spread, Trial.predicted, Trial.seconds, Trial.error, Trial.box)
 
 
 def add(session: Session, job: Job) -> Job:

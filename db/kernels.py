@@ -1,6 +1,8 @@
 """Finding stored kernels."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from hashlib import sha256
+from typing import Any
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
@@ -22,6 +24,14 @@ def find(session: Session, window: Slice, best: bool | None = None, **filters: o
     if best is not None:
         query = query.where(Kernel.best_for.is_not(None) if best else Kernel.best_for.is_(None))
     return page(session, query, Kernel.id, window)
+
+
+def outline_of(subject: Mapping[str, Any]) -> str:
+    """A model's file, or a kernel's types and ranks. The family would not do: some sizes, like 1, simplify formulas."""
+    if subject["kind"] == "model":
+        return str(subject["family"])
+    sides = [[(t["dtype"], len(t["shape"]), t["const"]) for t in subject[side]] for side in ("inputs", "outputs")]
+    return sha256(repr(sides).encode()).hexdigest()
 
 
 def best_of_earlier_compiler(session: Session, search: Search) -> Kernel | None:

@@ -43,12 +43,12 @@ class Subject:
     kind: Mapped[str] = mapped_column(default="operator", server_default="operator")  # or "model"
     name: Mapped[str]
     definition: Mapped[str]
-    params: Mapped[dict[str, Any]]
+    params: Mapped[dict[str, Any]]  # numbers and ranges; the ranges are in the order of a call's sizes
     inputs: Mapped[list[Any]]
     outputs: Mapped[list[Any]]
     computation: Mapped[str]  # a hash of the formula and its shapes, whatever the names in it
     family: Mapped[str]  # the same without the shapes
-    sizes: Mapped[list[Any]]  # every extent in the program, to tell how near two members of a family are
+    sizes: Mapped[list[Any]]  # every extent or its [least, greatest], to tell how near two relatives are
     flops: Mapped[float]
     bytes_moved: Mapped[float]
     target: Mapped[str]
@@ -160,6 +160,9 @@ class Trial(Numbered):
     schedule: Mapped[list[Any]]
     choices: Mapped[dict[str, Any]]
     features: Mapped[Any] = mapped_column(Document)  # an object, or in older rows a list
+    # If sizes vary: the [least, greatest] of each that it serves, unless that is the whole range, and its cost at some.
+    box: Mapped[list[Any] | None]
+    curve: Mapped[list[Any] | None]
 
 
 class Checkpoint(Base):
@@ -186,7 +189,10 @@ class ModelFile(Base):
 
 class Kernel(Subject, Numbered):
     __tablename__ = "kernels"
-    __table_args__ = (*(Index(None, by, "id") for by in ("name", "computation", "key", "family")), _NEVER_REUSE_IDS)
+    __table_args__ = (
+        *(Index(None, by, "id") for by in ("name", "computation", "key", "family", "outline")),
+        _NEVER_REUSE_IDS,
+    )
 
     key: Mapped[str]
     best_for: Mapped[str | None] = mapped_column(unique=True)  # its key, for as long as it is that key's best
@@ -209,6 +215,8 @@ class Kernel(Subject, Numbered):
     )
     # Whether it was tuned as a model's layer, and no job has asked for its key alone. If so it goes with its models.
     only_for_models: Mapped[bool] = mapped_column(server_default=false(), deferred=True, sort_order=3)
+    # Only if its sizes vary: what it has in common with every request that it can serve. See `kernels.outline_of`.
+    outline: Mapped[str | None] = mapped_column(deferred=True, sort_order=4)
 
 
 class Layer(Base):

@@ -6,6 +6,7 @@ from http import HTTPStatus
 from typing import Any
 
 from compiler.errors import DefinitionError, ModelError, ScheduleError
+from compiler.ir.sizes import NeedsFixedSize
 
 
 class Refusal(Exception):
@@ -36,6 +37,8 @@ def refusing() -> Iterator[None]:
         raise Refusal(422, str(error), fields) from None
     except ModelError as error:
         raise Refusal(422, str(error), {"unsupported": error.unsupported} if error.unsupported else {}) from None
+    except NeedsFixedSize as error:
+        raise Refusal(422, f"this cannot take a range: {error}") from None
 
 
 def explain(errors: Sequence[Mapping[str, Any]]) -> str:

@@ -18,13 +18,14 @@ from service.jobs.fleet import open_fleet
 from service.operations.catalog import Catalog
 from service.operations.jobs import Jobs
 from service.operations.kernels import Kernels
+from service.operations.lookup import Lookup
 from service.operations.service import EXPECTED_ERRORS, Service, as_refusal, open_service
 from service.operations.table import routes
 from service.schemas import Job, JobRequest, ModelRequest
 from service.scratch import scratch_folder, write_file
 from service.settings import Settings
 from service.storage import open_storage
-from tilewright.client import Client, Query, Record, ServiceError
+from tilewright.client import Client, ModelPath, Query, Record, ServiceError
 from tilewright.uploads import ModelUpload
 
 _POLL_SECONDS = 0.5  # matters only for a job that another process ends
@@ -44,8 +45,8 @@ class LocalClient(Client):
     """It has every method of `Client`, and replaces only the three that speak HTTP."""
 
     def __init__(self, service: Service) -> None:
-        self._jobs, self._kernels = Jobs(service), Kernels(service)
-        self._routes = list(chain(*routes(self._jobs, self._kernels, Catalog(service)).values()))
+        self._jobs, self._kernels, self._lookup = Jobs(service), Kernels(service), Lookup(service)
+        self._routes = list(chain(*routes(self._jobs, self._kernels, self._lookup, Catalog(service)).values()))
         self._ending = threading.Event()
         service.listeners.append(self._ending.set)
 
@@ -63,10 +64,12 @@ class LocalClient(Client):
                 arguments["idempotency_key"] = key
             return _record(validate_call(operation)(**arguments, **query or {}))
 
-    def _upload(self, upload: ModelUpload, key: str | None) -> Record:
+    def _upload(self, path: ModelPath, upload: ModelUpload, key: str | None) -> Record:
         with _as_service_errors(), scratch_folder() as folder:
             request = ModelRequest.model_validate(upload.options)
             onnx = upload.onnx if isinstance(upload.onnx, Path) else write_file(folder / "onnx", [upload.onnx]).path
+            if path == "models/lookup":
+                return _record(self._lookup.lookup_model(request, onnx, upload.data))
             return _record(self._jobs.submit_model(request, upload.name, onnx, upload.data, key))
 
     def _fetch(self, kernel_id: str, part: Literal["bundle", "source"]) -> Iterator[bytes]:

@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, Self, TypeVar
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -16,7 +17,10 @@ from pydantic import (
 from pydantic_core import PydanticCustomError
 
 from compiler.ir import program
+from compiler.ir.sizes import varies
+from compiler.ranges import MOST_TYPICAL, ranges_of
 from compiler.targets import TARGETS
+from service.params import size_names
 from tuner.records import TrialState
 
 if TYPE_CHECKING:
@@ -32,7 +36,8 @@ T = TypeVar("T")
 Id = Annotated[str, BeforeValidator(str)]
 State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Steps = list[dict[str, Any]]
-Params = dict[str, int | float]
+Sizes = dict[str, int]
+Box = dict[str, tuple[int, int]]
 
 
 def _is_a(*types: type, name: str) -> BeforeValidator:
@@ -46,7 +51,33 @@ def _is_a(*types: type, name: str) -> BeforeValidator:
     return BeforeValidator(check)
 
 
-Number = Annotated[int | float, _is_a(int, float, name="a number")]
+def _has_sound_ranges(params: dict[str, Any]) -> dict[str, Any]:
+    try:
+        ranges_of(params)
+    except ValueError as error:
+        raise PydanticCustomError("range", "{cause}", {"cause": f"{error!s:.300}"}) from None
+    return params
+
+
+_WHOLE = {"type": "integer"}
+_RANGE = {
+    "title": "Range",
+    "description": "A size that varies from call to call. Both ends are included. The search favours `typical` values.",
+    "type": "object",
+    "properties": {
+        "min": _WHOLE,
+        "max": _WHOLE,
+        "typical": {"type": "array", "items": _WHOLE, "maxItems": MOST_TYPICAL},
+    },
+    "required": ["min", "max"],
+    "additionalProperties": False,
+}
+Param = Annotated[
+    int | float | dict[str, JsonValue],
+    _is_a(int, float, dict, name='a number, or a range such as {"min": 1, "max": 512}'),
+    WithJsonSchema({"anyOf": [_WHOLE, {"type": "number"}, _RANGE]}),
+]
+Params = dict[str, Param]
 Schedule = Annotated[
     list[JsonValue] | str,
     _is_a(list, str, name="a list of steps or the name of a default schedule"),
@@ -58,7 +89,7 @@ class JobOptions(BaseModel):
     # Any limit on length makes pydantic refuse text that is not Unicode.
     model_config = ConfigDict(extra="forbid", strict=True, str_max_length=1 << 24)
 
-    params: dict[str, Number] = {}
+    params: Annotated[Params, AfterValidator(_has_sound_ranges)] = {}
     target: TargetName = DEFAULT_TARGET
     device: str | None = Field(None, min_length=1, max_length=200, description="A kind of device, from /v1/workers.")
     trials: int | None = Field(None, ge=0, description="The most to run. 0 takes the cost model's first choice.")
@@ -74,7 +105,7 @@ class JobOptions(BaseModel):
 
 
 class ModelRequest(JobOptions):
-    """The options of an ONNX model's job. `params` fixes the model's symbolic dimensions."""
+    """The options of an ONNX model's job. `params` gives each symbolic dimension a number or a range."""
 
     target: ModelTargetName = DEFAULT_TARGET
 
@@ -117,21 +148,32 @@ class Problem(BaseModel):
     detail: str
 
 
-class Cost(BaseModel):
+class Point(BaseModel):
+    """The cost of a call with these sizes."""
+
+    sizes: Sizes
     cost: float
+    gflops: float | None
+    gbps: float | None
+
+
+class Cost(BaseModel):
+    cost: float = Field(description="If sizes vary, the weighted geometric mean of `curve`.")
     unit: Literal["seconds", "packets"]
     spread: float = Field(description="The interquartile range of the timings over their median.")
+    curve: list[Point] = Field([], description="Empty for fixed sizes.")
 
 
 class Tensor(BaseModel):
     name: str
     dtype: str
-    shape: list[int]
+    shape: list[int | str] = Field(description='An extent that varies is a formula, such as "M" or "H // 2 + 1".')
     const: bool
 
 
 def signature(tensor: program.Tensor) -> dict[str, object]:
-    return {"name": tensor.name, "dtype": tensor.dtype.name, "shape": list(tensor.shape), "const": tensor.const}
+    shape = [str(extent) if varies(extent) else extent for extent in tensor.shape]
+    return {"name": tensor.name, "dtype": tensor.dtype.name, "shape": shape, "const": tensor.const}
 
 
 class Device(BaseModel):
@@ -150,8 +192,13 @@ class Subject(BaseModel):
     inputs: list[Tensor]
     outputs: list[Tensor]
     computation: str = Field(description="The same for all definitions that differ only in their names.")
-    flops: float
-    bytes_moved: float = Field(description="The least that a kernel must read and write.")
+    flops: float = Field(description="Of one call. If sizes vary, with every extent at its greatest.")
+    bytes_moved: float = Field(description="The least that such a call must read and write.")
+
+    @computed_field(description="The parameters that are ranges, in the order of a call's sizes.")  # type: ignore[prop-decorator]
+    @property
+    def sizes(self) -> list[str]:
+        return size_names(self.params)
 
 
 class Definition(Subject):
@@ -226,6 +273,10 @@ class Trial(BaseModel):
     number: int = Field(description="Its position in the job, from 1.")
     part: int | None = Field(description="For a model: the position of the kernel among its job's `parts`.")
     state: TrialState
+    box: Box | None = Field(
+        description="The part of the ranges that it serves, if not all. Costs compare within a box."
+    )
+    curve: list[Point]
     cost: float | None
     unit: str | None
     spread: float | None
@@ -248,6 +299,7 @@ class Series(BaseModel):
     predicted: list[float | None]
     seconds: list[float]
     error: list[str | None]
+    box: list[Box | None]
 
 
 class Roofline(BaseModel):
@@ -276,6 +328,12 @@ class Kernel(Subject, Placed, Cost):
     gbps: float | None
     roofline: Roofline | None
     created_at: datetime
+
+
+class Found(Kernel):
+    asked_sizes: dict[str, int | str] = Field(
+        description="For each of the kernel's `sizes`: its value in the request, or the name of the request's range."
+    )
 
 
 class Worker(BaseModel):

@@ -4,7 +4,7 @@ import json
 import os
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -21,6 +21,8 @@ from tilewright.loading import load
 from tilewright.uploads import ModelUpload, external_files
 
 ModelFile = str | os.PathLike[str] | bytes
+Params = Mapping[str, float | range | Mapping[str, Any]] | None
+ModelPath = Literal["models", "models/lookup"]
 Query = Mapping[str, Any] | None
 
 _UNFINISHED = ("queued", "running")
@@ -61,7 +63,8 @@ class Client:
     """`token` defaults to TILEWRIGHT_TOKEN.
 
     `tune`, `submit` and `lookup` take the fields of a job: `source` (or `operator=` or `einsum=`), `params`, `target`,
-    `device`, `trials`, `seconds`, `seed`, `threads`, `rewrites`, `schedule` and `start`.
+    `device`, `trials`, `seconds`, `seed`, `threads`, `rewrites`, `schedule` and `start`. A parameter that varies from
+    call to call is `{"min": 1, "max": 512, "typical": [32]}`, or `range(1, 513)`.
     """
 
     def __init__(
@@ -80,42 +83,30 @@ class Client:
         except httpx.InvalidURL as error:
             raise ServiceError(f"{url} is not a URL: {error}") from None
 
-    def tune(self, source: str | None = None, params: Mapping[str, float] | None = None, **fields: Any) -> Kernel:
+    def tune(self, source: str | None = None, params: Params = None, **fields: Any) -> Kernel:
         """Submit a job, wait for it and load its kernel. Ctrl-C cancels the job, whose best kernel stays stored."""
         return self._result(self.submit(source, params, **fields))
 
-    def tune_model(self, model: ModelFile, params: Mapping[str, int] | None = None, **fields: Any) -> Kernel:
-        """Like `tune`, for an ONNX file's path or bytes. `params` fixes its symbolic dimensions."""
+    def tune_model(self, model: ModelFile, params: Params = None, **fields: Any) -> Kernel:
+        """Like `tune`, for an ONNX file's path or bytes. `params` sizes its symbolic dimensions."""
         return self._result(self.submit_model(model, params, **fields))
 
     def submit_model(
         self,
         model: ModelFile,
-        params: Mapping[str, int] | None = None,
+        params: Params = None,
         *,
         name: str | None = None,
         idempotency_key: str | None = None,
         **fields: Any,
     ) -> Record:
         """Files of external data are found beside the model, and all are streamed. `name` defaults to the file's."""
-        onnx = model if isinstance(model, bytes) else Path(model)
-        name = name or (onnx.stem if isinstance(onnx, Path) else "model")
-        upload = ModelUpload(name, onnx, _body(None, params, fields))
-        try:
-            return self._upload(upload, idempotency_key)
-        except ServiceError as refusal:  # the server reads the model and lists its other files, so we need no `onnx`
-            if isinstance(onnx, bytes) or "missing_files" not in refusal.problem:
-                raise
-            try:
-                data = external_files(onnx, refusal.problem.missing_files)
-            except ValueError as error:
-                raise ServiceError(str(error), refusal.problem) from None
-        return self._upload(replace(upload, data=data), idempotency_key)
+        return self._send_model("models", model, name, _body(None, params, fields), idempotency_key)
 
     def submit(
         self,
         source: str | None = None,
-        params: Mapping[str, float] | None = None,
+        params: Params = None,
         *,
         idempotency_key: str | None = None,
         **fields: Any,
@@ -163,17 +154,13 @@ class Client:
         """Delete the jobs that ended that long ago, and say how many. Best kernels stay."""
         return int(self._call("POST", "jobs/prune", {"older_than_days": older_than_days}, wait=_LONG_SECONDS).deleted)
 
-    def lookup(
-        self, source: str | None = None, params: Mapping[str, float] | None = None, **fields: Any
-    ) -> Kernel | None:
-        """The best stored kernel, if there is one. Never tunes."""
-        try:
-            found = self._call("POST", "kernels/lookup", body=_body(source, params, fields))
-        except ServiceError as error:
-            if error.status == 404:
-                return None
-            raise
-        return self._load(found.id, found)
+    def lookup(self, source: str | None = None, params: Params = None, **fields: Any) -> Kernel | None:
+        """The best stored kernel, if there is one. It may be one whose ranges hold these sizes. Never tunes."""
+        return self._look_up(lambda: self._call("POST", "kernels/lookup", body=_body(source, params, fields)))
+
+    def lookup_model(self, model: ModelFile, params: Params = None, **fields: Any) -> Kernel | None:
+        """Like `lookup`, for an ONNX file's path or bytes."""
+        return self._look_up(lambda: self._send_model("models/lookup", model, None, _body(None, params, fields), None))
 
     def kernel(self, kernel: Record | str) -> Record:
         return self._call("GET", f"kernels/{_id(kernel)}")
@@ -217,15 +204,47 @@ class Client:
             raise
         if job.state == "failed" or job.kernel_id is None:
             raise JobFailed(job)
-        return self._load(job.kernel_id, job)
+        return load(self._renamed(job.kernel_id, job, job.get("sizes", [])))
 
-    def _load(self, kernel_id: str, asked: Record) -> Kernel:
+    def _look_up(self, ask: Callable[[], Record]) -> Kernel | None:
+        """A size that the request fixes is bound, so that a kernel is called alike whether its ranges are wider or not."""
+        try:
+            found = ask()
+        except ServiceError as error:
+            if error.status == 404:
+                return None
+            raise
+        asked = found.get("asked_sizes", {})
+        taken = {*(tensor.name for tensor in found.inputs), *asked.values()}
+        names = [size if isinstance(size, str) else _fresh(name, taken) for name, size in asked.items()]
+        fixed = {name: size for name, size in zip(names, asked.values(), strict=True) if isinstance(size, int)}
+        kernel = load(self._renamed(found.id, found, names))
+        return kernel.bind(**fixed) if fixed else kernel
+
+    def _renamed(self, kernel_id: str, asked: Record, size_names: list[str]) -> Bundle:
         """The kernel may have been tuned under other names, so it is given those of the request."""
         with tempfile.NamedTemporaryFile(prefix="tilewright-") as file:  # a bundle keeps its weights once this is gone
             file.writelines(self._fetch(kernel_id, "bundle"))
             file.flush()
             bundle = Bundle.read(file.name)
-        return load(bundle.renamed([tensor.name for tensor in asked.inputs]))
+        return bundle.renamed([tensor.name for tensor in asked.inputs], size_names)
+
+    def _send_model(
+        self, path: ModelPath, model: ModelFile, name: str | None, options: Mapping[str, Any], key: str | None
+    ) -> Record:
+        onnx = model if isinstance(model, bytes) else Path(model)
+        name = name or (onnx.stem if isinstance(onnx, Path) else "model")
+        upload = ModelUpload(name, onnx, options)
+        try:
+            return self._upload(path, upload, key)
+        except ServiceError as refusal:  # the server reads the model and lists its other files, so we need no `onnx`
+            if isinstance(onnx, bytes) or "missing_files" not in refusal.problem:
+                raise
+            try:
+                data = external_files(onnx, refusal.problem.missing_files)
+            except ValueError as error:
+                raise ServiceError(str(error), refusal.problem) from None
+        return self._upload(path, replace(upload, data=data), key)
 
     def _call(
         self, method: str, path: str, query: Query = None, body: object = None, key: str | None = None, wait: float = 0
@@ -234,11 +253,11 @@ class Client:
         with self._exchange(method, path, wait, params=query, json=body, headers=_headers(key)) as reply:
             return self._record(reply)
 
-    def _upload(self, upload: ModelUpload, key: str | None) -> Record:
+    def _upload(self, path: ModelPath, upload: ModelUpload, key: str | None) -> Record:
         if upload.size > _LARGE_BYTES:  # the server would refuse at once, but httpx listens only after sending it all
             self._check_size(upload.size)
         headers, content = upload.form()
-        with self._exchange("POST", "models", _LONG_SECONDS, content=content, headers=headers | _headers(key)) as reply:
+        with self._exchange("POST", path, _LONG_SECONDS, content=content, headers=headers | _headers(key)) as reply:
             return self._record(reply)
 
     def _fetch(self, kernel_id: str, part: Literal["bundle", "source"]) -> Iterator[bytes]:
@@ -280,6 +299,13 @@ class Client:
         )
 
 
+def _fresh(name: str, taken: set[str]) -> str:
+    while name in taken:
+        name += "_"
+    taken.add(name)
+    return name
+
+
 def _headers(idempotency_key: str | None) -> dict[str, str]:
     return {"Idempotency-Key": idempotency_key} if idempotency_key else {}
 
@@ -288,8 +314,22 @@ def _id(thing: Record | str) -> str:
     return quote(str(thing["id"] if isinstance(thing, Mapping) else thing), safe="")
 
 
-def _body(source: str | None, params: Mapping[str, float] | None, fields: Mapping[str, Any]) -> dict[str, Any]:
-    numbers = params and {
-        name: value.item() if isinstance(value, np.generic) else value for name, value in params.items()
-    }
-    return {name: value for name, value in {"source": source, "params": numbers, **fields}.items() if value is not None}
+def _body(source: str | None, params: Params, fields: Mapping[str, Any]) -> dict[str, Any]:
+    body = {"source": source, "params": _plain(params), **fields}
+    return {name: value for name, value in body.items() if value is not None}
+
+
+def _plain(value: Any) -> Any:
+    """Parameters as JSON has them."""
+    match value:
+        case range() if value.step != 1:
+            raise ValueError(f"a size takes every value between its ends, so it cannot be {value}")
+        case range():
+            return {"min": value.start, "max": value.stop - 1}
+        case Mapping():
+            return {name: _plain(each) for name, each in value.items()}
+        case list() | tuple():
+            return list(map(_plain, value))
+        case np.generic() | np.ndarray():
+            return value.tolist()
+    return value

@@ -6,9 +6,11 @@ from typing import Any
 import compiler
 from compiler import frontend
 from compiler.ir.program import Program
+from compiler.ir.sizes import capacity, least, varies
 from compiler.library import operators
 from compiler.machine import Machine
 from service.errors import Refusal
+from service.params import in_call_order, normalised
 from service.schemas import JobRequest, Operator, signature
 from tuner.records import Step
 from tuner.targets.table import TARGETS
@@ -22,17 +24,18 @@ class Analysis:
     stages: str = ""
 
 
-def definition_of(request: JobRequest) -> tuple[str, dict[str, int | float]]:
+def definition_of(request: JobRequest) -> tuple[str, dict[str, Any]]:
+    params = normalised(request.params)
     if request.einsum is not None:
-        return frontend.einsum_source(request.einsum), request.params
+        return frontend.einsum_source(request.einsum), params
     if request.source is not None:
-        return request.source, request.params
+        return request.source, params
     library = operators()
     if request.operator not in library:
         detail = f"the library has no operator {request.operator!r:.80}; it has {', '.join(sorted(library))}"
         raise Refusal(422, detail, {"choices": sorted(library)})
     operator = library[request.operator]
-    return operator.source, {**operator.defaults, **request.params}
+    return operator.source, {**operator.defaults, **params}
 
 
 def analyse(request: JobRequest, extern_folder: str | None) -> Analysis:
@@ -50,17 +53,17 @@ def analyse(request: JobRequest, extern_folder: str | None) -> Analysis:
 
 
 def subject_of(program: Program, source: str, params: dict[str, Any], target: str, rewrites: bool) -> dict[str, Any]:
-    work = frontend.work(program)
+    work, extents = frontend.work(program), [extent for tensor in program.tensors.values() for extent in tensor.shape]
     return {
         "kind": "operator",
         "name": program.name,
         "definition": source,
-        "params": params,
+        "params": in_call_order(params, program.sizes),
         "inputs": [signature(tensor) for tensor in program.inputs],
         "outputs": [signature(program.tensors[name]) for name in program.outputs],
         "computation": frontend.computation_key(program),
         "family": frontend.family_key(program),
-        "sizes": [size for tensor in program.tensors.values() for size in tensor.shape],
+        "sizes": [[least(extent), capacity(extent)] if varies(extent) else extent for extent in extents],
         "flops": float(work.flops),
         "bytes_moved": float(work.bytes),
         "target": target,

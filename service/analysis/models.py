@@ -8,14 +8,19 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from compiler.errors import ModelError
-from compiler.frontend import parse, work
+from compiler.frontend import Work
+from compiler.ir.sizes import value_at
 from compiler.network import Network
+from compiler.ranges import Params, Sizes, ranges_of
+from service import costs
 from service.analysis.definitions import Analysis
 from service.errors import Refusal
+from service.params import in_call_order, normalised
 from service.schemas import ModelRequest, signature
 from tuner.jobs.budget import Part
+from tuner.jobs.model import kernel_tasks
 from tuner.jobs.onnx_files import import_network
-from tuner.records import HashedFile, OnnxFiles
+from tuner.records import HashedFile, OnnxFiles, Task
 
 
 def require_onnx() -> None:
@@ -35,31 +40,49 @@ def parts_of(network: Network) -> list[Part]:
     return [Part(name, network.uses(number)) for number, name in enumerate(network.definitions)]
 
 
+def work_of(network: Network, params: Params) -> costs.WorkAt:
+    """The network must still have its weights. The answer does not keep them."""
+    kernels = [costs.work_of(task.program()) for task in kernel_tasks(Task("", dict(params)), network)]
+    calls, arguments, weight_bytes = network.calls, (*network.inputs, *network.outputs), network.weight_bytes
+
+    def work_at(sizes: Sizes) -> Work:
+        flops = [kernel(sizes).flops for kernel in kernels]
+        moved = sum(value_at(tensor.size, sizes) * tensor.dtype.bytes for tensor in arguments)
+        return Work(sum(flops[call.kernel] for call in calls), weight_bytes + moved)
+
+    return work_at
+
+
+def computation_of(sha256: str, params: Params) -> str:
+    """Typical values change what is worth optimising, but not what is computed."""
+    ends = {name: [given.low, given.high] for name, given in ranges_of(params).items()}
+    return hashlib.sha256(json.dumps([sha256, {**params, **ends}], sort_keys=True).encode()).hexdigest()
+
+
 def analyse_model(onnx: Path, data: Mapping[str, Path], request: ModelRequest, name: str) -> tuple[Analysis, OnnxFiles]:
-    files = _hashed(onnx, data)
-    network = import_network(files, request.params, name)
-    parts, tensors = parts_of(network), (*network.inputs, *network.outputs)
-    amounts = [work(parse(text, {})) for text in network.definitions.values()]
+    files, params = hashed(onnx, data), normalised(request.params)
+    network = import_network(files, params, name)
+    amount = work_of(network, params)({name: given.high for name, given in ranges_of(params).items()})
     columns = {
         "kind": "model",
         "name": name,
         "definition": network.text(),
-        "params": request.params,
+        "params": in_call_order(params, getattr(network, "sizes", ())),
         "inputs": [signature(tensor) for tensor in network.inputs],
         "outputs": [signature(tensor) for tensor in network.outputs],
-        "computation": hashlib.sha256(json.dumps([files.sha256, request.params], sort_keys=True).encode()).hexdigest(),
+        "computation": computation_of(files.sha256, params),
         "family": files.sha256,
         "sizes": [],
-        "flops": float(sum(part.uses * amount.flops for part, amount in zip(parts, amounts, strict=True))),
-        "bytes_moved": float(network.weight_bytes + sum(tensor.size * tensor.dtype.bytes for tensor in tensors)),
+        "flops": float(amount.flops),
+        "bytes_moved": float(amount.bytes),
         "target": request.target,
         "rewrites": request.rewrites,
-        "parts": list(map(asdict, parts)),
+        "parts": list(map(asdict, parts_of(network))),
     }
     return Analysis(columns), files
 
 
-def _hashed(onnx: Path, data: Mapping[str, Path]) -> OnnxFiles:
+def hashed(onnx: Path, data: Mapping[str, Path]) -> OnnxFiles:
     """The data must be exactly what the model names, or the same model would have several identities."""
     named = set(locations_in(main := HashedFile.of(onnx)))
     if missing := sorted(named - data.keys()):

@@ -15,7 +15,7 @@ from service.api.problems import problem
 from service.errors import Refusal
 from service.settings import Settings
 
-_POSTS_THAT_ONLY_READ = ("/v1/kernels/lookup", "/v1/check")
+_POSTS_THAT_ONLY_READ = ("/v1/kernels/lookup", "/v1/models/lookup", "/v1/check")
 
 
 def is_loopback(host: str) -> bool:

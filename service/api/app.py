@@ -41,7 +41,7 @@ def create_app(service: Service) -> FastAPI:
     app.include_router(monitoring.make_router(database, metrics))
     app.include_router(dashboard.router)
     form_limit = settings.max_model_bytes + settings.max_body_bytes
-    app.add_middleware(BodyLimit, limit=settings.max_body_bytes, larger={uploads.PATH: form_limit})
+    app.add_middleware(BodyLimit, limit=settings.max_body_bytes, larger=dict.fromkeys(uploads.PATHS, form_limit))
     app.add_middleware(Access, settings=settings, database=database)
     app.add_middleware(monitoring.Observed, registry=metrics)
     app.openapi = lambda: _openapi(app)  # type: ignore[method-assign]

@@ -20,7 +20,7 @@ from service.schemas import ModelRequest
 from service.scratch import scratch_folder
 from service.settings import Settings
 
-PATH = "/v1/models"
+PATHS = "/v1/models", "/v1/models/lookup"
 MAX_DATA_FILES = 4096
 
 _FILE = {"type": "string", "format": "binary"}

@@ -28,7 +28,12 @@ def moment(stamp: str) -> str:
 
 
 def shapes(record: Mapping[str, Any]) -> str:
-    return " ".join(f"{tensor['dtype']}[{','.join(map(str, tensor['shape']))}]" for tensor in record["inputs"])
+    """The inputs' types, and then the range of each size that varies."""
+    types = [
+        f"{tensor['dtype']}[{','.join(map(str, tensor['shape']))}]".replace(" ", "") for tensor in record["inputs"]
+    ]
+    ranges = {name: value for name, value in record["params"].items() if isinstance(value, Mapping)}
+    return " ".join(types + [f"{name}={value['min']}..{value['max']}" for name, value in ranges.items()])
 
 
 def has_threads(kernel: Mapping[str, Any]) -> bool:

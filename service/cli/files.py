@@ -5,10 +5,11 @@ import math
 import os
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from service.cli.params import params_of
 from service.errors import Refusal
 
 
@@ -40,9 +41,10 @@ def check_writable(path: Path) -> None:
 
 def job_fields(arguments: Namespace) -> dict[str, Any]:
     """The job that the options describe."""
-    words = list(arguments.param)
-    if arguments.definition is None and words and "=" not in words[-1]:
-        arguments.definition = words.pop()  # -p took it for one more parameter
+    given, typical = list(arguments.param), list(arguments.typical)
+    for words in (given, typical):
+        if arguments.definition is None and words and "=" not in words[-1]:
+            arguments.definition = words.pop()  # the option took it for one more parameter
     if arguments.definition is None:
         raise Refusal(422, "say what to compute: a .tw or .onnx file, an einsum, or one of `tilewright operators`")
     options = vars(arguments)
@@ -50,7 +52,7 @@ def job_fields(arguments: Namespace) -> dict[str, Any]:
         name: options.get(name) for name in ("target", "device", "trials", "seconds", "seed", "threads", "rewrites")
     }
     fields |= {name: _schedule(options[name]) for name in ("schedule", "start") if options.get(name)}
-    fields |= _definition(arguments.definition) | {"params": dict(map(_parameter, words))}
+    fields |= _definition(arguments.definition) | {"params": params_of(given, typical)}
     if not math.isfinite(fields["seconds"] or 0):
         raise Refusal(422, "--seconds must be finite")
     return {name: value for name, value in fields.items() if value is not None}
@@ -85,13 +87,3 @@ def _definition(word: str) -> dict[str, Any]:
 
 def _schedule(word: str) -> Any:
     return word if word.isidentifier() and not Path(word).is_file() else read_json(read_text(Path(word)), word)
-
-
-def _parameter(word: str) -> tuple[str, int | float]:
-    name, _, value = word.partition("=")
-    with suppress(ValueError):
-        return name, int(value)
-    with suppress(ValueError):
-        if math.isfinite(float(value)):
-            return name, float(value)
-    raise Refusal(422, f"a parameter is written NAME=NUMBER, not {word!r}")

@@ -35,7 +35,10 @@ def _client_verb(verbs: Verbs, name: str, function: str, summary: str, json: boo
 
 def _definition_options(parser: ArgumentParser) -> None:
     parser.add_argument("definition", nargs="?", metavar="FILE.tw|OPERATOR|EINSUM|MODEL.onnx", help="what to compute")
-    parser.add_argument("-p", "--param", nargs="+", action="extend", default=[], metavar="NAME=NUMBER")
+    parser.add_argument("-p", "--param", nargs="+", action="extend", default=[], metavar="NAME=NUMBER|NAME=MIN..MAX")
+    parser.add_argument(
+        "--typical", nargs="+", action="extend", default=[], metavar="NAME=N,N", help="a range's commonest values"
+    )
     parser.add_argument("--threads", type=int, metavar="N", help="default: every available core")
     parser.add_argument("--schedule", metavar="FILE.json|naive|injective", help="use this schedule")
 

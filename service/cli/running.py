@@ -13,7 +13,7 @@ Verb = Callable[[Namespace, Settings], int | None]
 
 # These go by name, because importing them would make every verb start as slowly as the slowest.
 _EXPECTED = {"Refusal", "ServiceError", "StorageError", "BundleError", "BuildError", "ClusterError", "UncheckableError"}
-_EXPECTED |= {"DefinitionError", "ModelError", "ScheduleError", "MissingDevice", "OSError"}
+_EXPECTED |= {"DefinitionError", "ModelError", "NeedsFixedSize", "ScheduleError", "MissingDevice", "OSError"}
 
 
 def run(verb: Verb, arguments: Namespace) -> int:

@@ -12,6 +12,7 @@ from service.analysis.definitions import definition_of
 from service.analysis.models import locations_in
 from service.cli import files
 from service.errors import Refusal, explain, refusing
+from service.params import normalised
 from service.schemas import JobRequest
 from service.settings import Settings
 from tilewright import available_cores
@@ -56,4 +57,4 @@ def _show_model(fields: dict[str, Any], only: str | None) -> None:
         data = {location: HashedFile.of(file) for location, file in external_files(path, locations).items()}
     except ValueError as error:
         raise Refusal(422, str(error)) from None
-    print(import_network(OnnxFiles(main, data), fields["params"], path.stem).text().rstrip())
+    print(import_network(OnnxFiles(main, data), normalised(fields["params"]), path.stem).text().rstrip())

@@ -52,7 +52,8 @@ def _save(client: Client, job: Record, path: Path) -> None:
     if job.kind == "model":
         client.download(job.kernel_id, path)
     else:  # it may have been tuned under other names
-        Bundle.read(client.bundle(job.kernel_id)).renamed([tensor.name for tensor in job.inputs]).save(path)
+        bundle = Bundle.read(client.bundle(job.kernel_id))
+        bundle.renamed([tensor.name for tensor in job.inputs], job.get("sizes", [])).save(path)
 
 
 @contextmanager

@@ -8,16 +8,18 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
 
 from sqlalchemy.orm import Session
 
 import compiler
 from compiler.errors import DefinitionError, ModelError, ScheduleError
+from compiler.ir.sizes import NeedsFixedSize
 from db import endings, leases, tables
 from db.database import Database, StorageError, Unreachable, is_disk_full
 from db.leases import Lease, LeaseLost
+from service import costs
 from service.jobs import conversions
+from service.params import size_names
 from tuner.records import Cost, Outcome
 
 WATCH_SECONDS = 0.25
@@ -69,7 +71,8 @@ class Attempt:
             with self.writing(exclusive=True) as (session, job):
                 incumbent = endings.incumbent_of(session, tables.Search.of(job))
                 if best is None or incumbent is None or incumbent.id == met_id:
-                    job.baseline = asdict(outcome.baseline) if outcome.baseline else job.baseline
+                    if outcome.baseline:
+                        job.baseline = costs.stored(outcome.baseline, size_names(job.params))
                     endings.succeed(session, job, best, won, outcome.stopped)
                     return
                 met_id, bundles = incumbent.id, [best.bundle, incumbent.bundle]
@@ -125,7 +128,7 @@ def attempt_job(database: Database, lease: Lease, run: Callable[[Attempt], None]
         pass
     except Unreachable as error:
         log.warning("search interrupted", extra={"job": lease.job_id, "cause": str(error)})
-    except (DefinitionError, ModelError, ScheduleError, StorageError) as error:
+    except (DefinitionError, ModelError, NeedsFixedSize, ScheduleError, StorageError) as error:
         return str(error)
     except Exception as error:
         if is_disk_full(error):

@@ -1,13 +1,15 @@
 """An attempt at one kernel's job. It runs the tuner, and commits each trial as it ends."""
 
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import compiler
 from compiler.errors import ScheduleError
 from db import kernels, leases, tables
+from service import costs
 from service.jobs import conversions
 from service.jobs.attempt import Attempt
+from service.params import size_names
 from tuner.jobs.kernel import Observer, kernel_key, run_job
 from tuner.measure.bench import Bench
 from tuner.records import Built, Cost, History, KernelTask, Outcome, Plan, Step, Trial
@@ -25,6 +27,7 @@ class KernelAttempt:
         assert job.threads is not None
         self._task = KernelTask(job.definition, job.params, job.target, job.threads, job.rewrites, extern_folder)
         self._search = attempt.begin(kernel_key(self._task, attempt.device))
+        self._work_at = costs.work_of(self._task.program())
 
     def run(self, bench: Bench, tune: Tune = run_job) -> None:
         """End the job, or raise what interrupted the attempt."""
@@ -45,22 +48,23 @@ class KernelAttempt:
         elif outcome.error or not (outcome.best or history.incumbent):
             attempt.fail(outcome.error or "the budget ran out before any kernel was checked")
         else:
-            attempt.succeed(
-                outcome, conversions.checkpoint(outcome.best) if outcome.best else None, incumbent_id, compare
-            )
+            attempt.succeed(outcome, self._checkpoint(outcome.best) if outcome.best else None, incumbent_id, compare)
 
     def on_baseline(self, cost: Cost, built: Built | None = None) -> None:
         with self._attempt.interrupting_on_failure(), self._attempt.writing() as (session, job):
-            job.baseline = asdict(cost)
+            job.baseline = costs.stored(cost, size_names(job.params))
             if built:
-                leases.keep(session, job, conversions.checkpoint(built))
+                leases.keep(session, job, self._checkpoint(built))
 
     def on_trial(self, trial: Trial, built: Built | None) -> None:
         with self._attempt.interrupting_on_failure(), self._attempt.writing() as (session, job):
             if job.searches or not job.trials_done:  # a lone measurement is repeated when its job resumes
-                leases.add_trial(session, job, conversions.trial_row(trial, job.target), self._search)
+                leases.add_trial(session, job, conversions.trial_row(trial, self._search), self._search)
                 if built:
-                    leases.keep(session, job, conversions.checkpoint(built))
+                    leases.keep(session, job, self._checkpoint(built))
+
+    def _checkpoint(self, built: Built) -> tables.Checkpoint:
+        return conversions.checkpoint(built, self._search, self._work_at)
 
     def _if_legal(self, schedule: list[Step]) -> list[Step] | None:
         """A stored schedule may use another user's names for the stages, or a step that no longer applies."""

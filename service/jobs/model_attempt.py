@@ -1,16 +1,20 @@
 """An attempt at a model's job. Its kernels are stored and found like any others, and their trials belong to the job."""
 
 import gc
+from collections.abc import Callable
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
 from sqlalchemy import select
 
 from db import blobs, endings, leases, tables
+from service import costs
 from service.analysis.definitions import subject_of
-from service.analysis.models import parts_of, require_onnx
+from service.analysis.models import parts_of, require_onnx, work_of
 from service.jobs import conversions
 from service.jobs.attempt import Attempt
+from service.params import typical_values
 from service.scratch import scratch_folder, write_file
 from tuner.jobs.budget import Part
 from tuner.jobs.kernel import kernel_key, key_for
@@ -27,7 +31,9 @@ def attempt_model(attempt: Attempt, bench: Bench) -> None:
     job = attempt.job
     assert job.threads is not None and job.parts is not None
     stated = job.definition, job.params, job.target, job.threads, job.rewrites
-    attempt.begin(key_for(job.computation, Task(*stated), attempt.device))
+    typical = typical_values(job.params)
+    weighted = f"{job.computation} {typical}" if any(typical) else job.computation
+    whole = attempt.begin(key_for(weighted, Task(*stated), attempt.device))
     with scratch_folder() as folder:
         if not (onnx := _copy_model_files(attempt, folder)):  # the last attempt died just before the end
             with attempt.writing(exclusive=True) as (session, row):
@@ -35,15 +41,16 @@ def attempt_model(attempt: Attempt, bench: Bench) -> None:
         require_onnx()
         network = import_network(onnx, job.params, job.name)
         task = ModelTask(*stated, onnx=onnx, weights=write_file(folder / "weights", network.weight_chunks()))
+        checkpoint = partial(conversions.checkpoint, search=whole, work_at=work_of(network, job.params))
         network = replace(network, weights=())
         gc.collect()  # cycles left by the import would keep the mapped files and the folded constants in memory
         parts = [Part(**part) for part in job.parts]
         if [part.name for part in parts] != list(network.definitions):  # another release accepted the job
             parts = parts_of(network)
-        ledger = _Ledger(attempt, task, kernel_tasks(task, network))
+        ledger = _Ledger(attempt, task, kernel_tasks(task, network), checkpoint)
         outcome = run_model_job(task, network, conversions.plan(job), bench, ledger, parts, job.seconds_used)
         if outcome.best:
-            _succeed(attempt, task, bench, outcome, outcome.best)
+            _succeed(attempt, task, bench, outcome, checkpoint(outcome.best))
         else:
             attempt.fail(outcome.error or "the model could not be built")
 
@@ -59,7 +66,7 @@ def _copy_model_files(attempt: Attempt, folder: Path) -> OnnxFiles | None:
     return OnnxFiles(files.pop(""), files) if files else None
 
 
-def _succeed(attempt: Attempt, task: ModelTask, bench: Bench, outcome: Outcome, best: Built) -> None:
+def _succeed(attempt: Attempt, task: ModelTask, bench: Bench, outcome: Outcome, best: tables.Checkpoint) -> None:
     """The model's files go first, so that whoever sees that the job has ended finds their space given back."""
     with attempt.writing() as (session, job):
         endings.forget_model_files(session, job)
@@ -73,15 +80,22 @@ def _succeed(attempt: Attempt, task: ModelTask, bench: Bench, outcome: Outcome, 
 
     with blobs.storing(attempt.database, [task.weights]) as blob_ids:
         with attempt.writing() as (session, _):
-            found = conversions.checkpoint(best, *blob_ids(session))
-        attempt.succeed(outcome, None if is_stored else found, None, compare)
+            [best.weights_id] = blob_ids(session)
+        attempt.succeed(outcome, None if is_stored else best, None, compare)
 
 
 class _Ledger:
     """Where the tuner keeps a model's progress. Its kernels go by their position."""
 
-    def __init__(self, attempt: Attempt, task: ModelTask, kernels: list[KernelTask]) -> None:
+    def __init__(
+        self,
+        attempt: Attempt,
+        task: ModelTask,
+        kernels: list[KernelTask],
+        checkpoint: Callable[[Built], tables.Checkpoint],
+    ) -> None:
         self._attempt, self._weights, self.cancelled = attempt, task.weights, attempt.cancelled
+        self._kernels, self._model_checkpoint = kernels, checkpoint
         self._searches = [self._search(kernel, part) for part, kernel in enumerate(kernels)]
         self._incumbent_ids: dict[int, int | None] = {}  # the stored bests that the tuner last saw
 
@@ -96,17 +110,18 @@ class _Ledger:
             if row is None:  # it was deleted before the job had recorded that it uses it, so the job starts over
                 raise leases.LeaseLost
             self._incumbent_ids[part] = row.id
-            return row.id, conversions.built(row)
+            return row.id, conversions.built(row, self._searches[part])
 
     def store(self, part: int, found: Built, beat_incumbent: bool) -> None:
+        kernel = conversions.checkpoint(found, self._searches[part], costs.work_of(self._kernels[part].program()))
         with self._attempt.writing(exclusive=True) as (session, job):
             job.deaths = 0
             beaten_id = self._incumbent_ids[part] if beat_incumbent else None
-            endings.offer(session, self._searches[part], conversions.checkpoint(found), beaten_id)
+            endings.offer(session, self._searches[part], kernel, beaten_id)
 
     def on_trial(self, part: int, trial: Trial, parts: list[Part]) -> None:
         with self._attempt.interrupting_on_failure(), self._attempt.writing() as (session, job):
-            leases.add_trial(session, job, conversions.trial_row(trial, job.target), self._searches[part])
+            leases.add_trial(session, job, conversions.trial_row(trial, self._searches[part]), self._searches[part])
             job.parts = list(map(asdict, parts))
 
     def on_progress(self, parts: list[Part]) -> None:
@@ -114,9 +129,10 @@ class _Ledger:
             job.parts = list(map(asdict, parts))
 
     def on_linked(self, model: Built) -> None:
-        storing = blobs.storing(self._attempt.database, [self._weights])
+        found, storing = self._model_checkpoint(model), blobs.storing(self._attempt.database, [self._weights])
         with storing as blob_ids, self._attempt.writing() as (session, job):
-            leases.keep(session, job, conversions.checkpoint(model, *blob_ids(session)))
+            [found.weights_id] = blob_ids(session)
+            leases.keep(session, job, found)
 
     def _search(self, task: KernelTask, part: int) -> tables.Search:
         subject = subject_of(task.program(), task.source, task.params, task.target, task.rewrites)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from sqlalchemy.orm import Session
 
+from compiler.ranges import ranges_of
 from db import blobs, endings, jobs, leases, space, tables, workers
 from db.database import Database
 from service.analysis.definitions import Analysis
@@ -35,6 +36,7 @@ def job_row(request: JobOptions, analysis: Analysis, settings: Settings, idempot
     subject = analysis.subject
     shapes = (tensor["dtype"] + " " + "x".join(map(str, tensor["shape"])) for tensor in subject["inputs"])
     words = [subject["name"], *(getattr(request, field, None) for field in ("operator", "einsum")), request.target]
+    words += [f"{name}={given.low}..{given.high}" for name, given in ranges_of(subject["params"]).items()]
     is_brief = trials <= SHORT_TRIALS or seconds <= SHORT_SECONDS
     return tables.Job(
         **subject,

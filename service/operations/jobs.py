@@ -119,12 +119,14 @@ class Jobs:
         """In the order in which they ended."""
         with self._database.read() as session:
             job = fetch(session, tables.Job, id)
-            return paged(jobs.trials(session, job.id, window(page_size, page_token), state=state), views.trial)
+            rows = jobs.trials(session, job.id, window(page_size, page_token), state=state)
+        return paged(rows, lambda row: views.trial(row, job))
 
     def get_trial(self, id: str, number: Annotated[int, Field(ge=1, lt=2**31)]) -> Trial:
         with self._database.read() as session:
-            for row in jobs.trials(session, fetch(session, tables.Job, id).id, Slice(1), number=number).items:
-                return views.trial(row)
+            job = fetch(session, tables.Job, id)
+            for row in jobs.trials(session, job.id, Slice(1), number=number).items:
+                return views.trial(row, job)
         raise Refusal(404, f"job {id} has no trial {number}")
 
     def get_series(self, id: str, after: _Position = 0, part: _Position | None = None) -> Series:
@@ -135,6 +137,7 @@ class Jobs:
         with self._database.read() as session:
             job = fetch(session, tables.Job, id)
             columns = jobs.series(session, job.id, after, SERIES_SIZE, part=part)
+        columns["box"] = [views.box(box, job) for box in columns["box"]]
         more = len(columns["number"]) == SERIES_SIZE
         return Series.model_validate({"unit": TARGETS[job.target].unit, "more": more, **columns})
 

@@ -6,15 +6,14 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from db import blobs, deleting, kernels, tables, workers
-from db.paging import Slice
+from db import blobs, deleting, kernels, tables
 from service.analysis import definitions
 from service.errors import Refusal
-from service.jobs import availability, conversions
+from service.jobs import conversions
 from service.operations import views
 from service.operations.rows import PAGE_SIZE, Filter, PageSize, PageToken, fetch, paged, window
 from service.operations.service import Service
-from service.schemas import JobRequest, Kernel, Page, Steps, TargetName
+from service.schemas import Kernel, Page, Steps, TargetName
 from tilewright.bundle import Bundle
 from tuner.building.packaging import labelled
 
@@ -46,26 +45,6 @@ class Kernels:
         with self.service.database.read() as session:
             rows = kernels.find(session, window(page_size, page_token), best, job_id=job_id and int(job_id), **filters)
             return paged(rows, views.kernel)
-
-    def lookup_kernel(self, request: JobRequest) -> Kernel:
-        """The best stored kernel for a job's computation, target and device. Never tunes.
-
-        If this version of the compiler has built none, it is that of the newest version that has. It may have been
-        tuned under other names; `inputs` and `outputs` give those of this request.
-        """
-        subject = self.service.analyse(request).subject
-        same = {column: subject[column] for column in ("computation", "target", "rewrites")}
-        with self.service.database.read() as session:
-            online = workers.online(session)
-            rows = sorted(kernels.find(session, Slice(1000), True, **same).items, key=lambda row: -row.compiler_version)
-        # With no worker at hand any kind of device will do, so that kernels can be fetched while a cluster is down.
-        kinds = [worker.device_kind for worker in availability.serving(online, request.target, request.device)]
-        for kind in list[str | None](kinds) or [request.device]:
-            for row in rows:
-                if kind in (None, row.device_kind) and row.threads == (request.chosen_threads or row.device["cores"]):
-                    names = {side: subject[side] for side in ("inputs", "outputs")}
-                    return Kernel.model_validate(dict(views.kernel(row)) | names)
-        raise Refusal(404, f"no kernel is stored for this {subject['name']} on {request.target}")
 
     def get_kernel(self, id: str) -> Kernel:
         return views.kernel(self._row(id))

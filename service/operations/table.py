@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from service.operations.catalog import Catalog
 from service.operations.jobs import Jobs
 from service.operations.kernels import Kernels
+from service.operations.lookup import Lookup
 
 
 class Route(NamedTuple):
@@ -15,7 +16,7 @@ class Route(NamedTuple):
     slow: bool = False  # whether it waits for the compiler or moves much data
 
 
-def routes(jobs: Jobs, kernels: Kernels, catalog: Catalog) -> dict[str, list[Route]]:
+def routes(jobs: Jobs, kernels: Kernels, lookup: Lookup, catalog: Catalog) -> dict[str, list[Route]]:
     """The routes, under their headings in the OpenAPI document."""
     return {
         "jobs": [
@@ -32,7 +33,8 @@ def routes(jobs: Jobs, kernels: Kernels, catalog: Catalog) -> dict[str, list[Rou
         ],
         "kernels": [
             Route("GET", "/kernels", kernels.list_kernels),
-            Route("POST", "/kernels/lookup", kernels.lookup_kernel, slow=True),
+            Route("POST", "/kernels/lookup", lookup.lookup_kernel, slow=True),
+            Route("POST", "/models/lookup", lookup.lookup_model, slow=True),
             Route("GET", "/kernels/{id}", kernels.get_kernel),
             Route("DELETE", "/kernels/{id}", kernels.delete_kernel, slow=True),
             Route("GET", "/kernels/{id}/schedule", kernels.get_schedule),

@@ -9,6 +9,8 @@ from compiler.rewrites import Approximation, approximations
 from db import tables
 from service import schemas
 from service.jobs import availability
+from service.operations import speeds
+from service.params import size_names
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -18,19 +20,11 @@ def _view(schema: type[M], row: object, **derived: object) -> M:
     return schema(**{name: getattr(row, name) for name in schema.model_fields if name not in derived}, **derived)
 
 
-def _cost(stored: dict[str, Any]) -> dict[str, Any]:
-    return {"cost": stored["value"], "unit": stored["unit"], "spread": stored["spread"]}
-
-
-def _billions_a_second(amount: float, cost: dict[str, Any] | None) -> float | None:
-    return amount / cost["value"] / 1e9 if cost and cost["value"] and cost["unit"] == "seconds" else None
-
-
 def _speed(row: tables.Job | tables.Kernel, cost: dict[str, Any] | None) -> dict[str, object]:
     return {
-        "baseline": row.baseline and _cost(row.baseline),
-        "speedup": row.baseline["value"] / cost["value"] if row.baseline and cost and cost["value"] else None,
-        "gflops": _billions_a_second(row.flops, cost),
+        "baseline": row.baseline and speeds.cost(row, row.baseline),
+        "speedup": speeds.speedup(row.baseline, cost),
+        "gflops": speeds.throughput(row, cost, "flops"),
     }
 
 
@@ -47,7 +41,7 @@ def job(
         trials=row.max_trials,
         seconds=row.max_seconds,
         progress=1.0 if row.state == "succeeded" else min(spent, 1.0),
-        best=row.best and _cost(row.best),
+        best=row.best and speeds.cost(row, row.best),
         parts=_parts(row),
         approximations=delivered,
         waiting_for=availability.waiting_for(online, row.target, row.device_kind)
@@ -64,8 +58,18 @@ def _parts(row: tables.Job) -> list[dict[str, Any]] | None:
     return [p | {"state": "ready" if p["cost"] else "waiting"} if p["state"] == "tuning" else p for p in row.parts]
 
 
-def trial(row: tables.Trial) -> schemas.Trial:
-    return _view(schemas.Trial, row)
+def trial(row: tables.Trial, names: list[str]) -> schemas.Trial:
+    """`names` are those of the sizes of the kernel that it tried."""
+    return _view(schemas.Trial, row, box=box(row.box, names), curve=speeds.points(names, row.curve, row.unit))
+
+
+def box(stored: list[Any] | None, names: list[str]) -> schemas.Box | None:
+    return dict(zip(names, stored, strict=True)) if stored else None
+
+
+def size_names_of(row: tables.Job, part: int | None) -> list[str]:
+    """Of the job's own kernel, or of one of its model's."""
+    return size_names(row.params) if part is None or not row.parts else list(row.parts[part].get("sizes", ()))
 
 
 def kernel(row: tables.Kernel) -> schemas.Kernel:
@@ -75,24 +79,10 @@ def kernel(row: tables.Kernel) -> schemas.Kernel:
         job_id=row.existing_job_id,
         is_best=row.best_for is not None,
         approximations=approximations(row.schedule),
-        gbps=_billions_a_second(row.bytes_moved, row.cost),
-        roofline=_roofline(row),
-        **_cost(row.cost),
+        gbps=speeds.throughput(row, row.cost, "bytes_moved"),
+        roofline=speeds.roofline(row),
+        **speeds.cost(row, row.cost),
         **_speed(row, row.cost),
-    )
-
-
-def _roofline(row: tables.Kernel) -> schemas.Roofline | None:
-    peak, bandwidth = row.device["peak_flops"] * min(row.threads, row.device["cores"]), row.device["bandwidth"]
-    if row.cost["unit"] != "seconds" or not (peak and bandwidth and row.bytes_moved and row.cost["value"]):
-        return None
-    computing, moving = row.flops / peak, row.bytes_moved / bandwidth
-    return schemas.Roofline(
-        peak_gflops=peak / 1e9,
-        peak_gbps=bandwidth / 1e9,
-        intensity=row.flops / row.bytes_moved,
-        bound="compute" if computing > moving else "memory",
-        share=max(computing, moving) / row.cost["value"],
     )
 
 

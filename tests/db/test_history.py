@@ -1,6 +1,6 @@
 from sqlalchemy import event
 
-from db import history, jobs, leases
+from db import history, jobs, leases, seeds
 from db.paging import Slice
 from db.tables import Search
 from tests.db.acts import KINDS, begin, get, measure, tuned
@@ -26,13 +26,17 @@ def test_earlier_trials_are_the_best_and_then_the_latest(database, monkeypatch):
     assert costs(database, history.own, lease) == [0.3]
 
 
+def winners(session, search):
+    return [seed.trial for seed in seeds.seeds(session, search)]
+
+
 def test_seeds_are_the_winners_of_the_nearest_shapes(database, monkeypatch):
-    monkeypatch.setattr(history, "SEEDS", 4)
+    monkeypatch.setattr(seeds, "SEEDS", 4)
     for size in (8, 60, 64, 128, 4096):
         tuned(database, float(size), size=size)
     tuned(database, 0.5, size=64, device=OTHER)
     tuned(database, 0.1, size=63, family="another")
-    assert costs(database, history.seeds, begin(database, size=64)) == [0.5, 60, 128, 8]
+    assert costs(database, winners, begin(database, size=64)) == [0.5, 60, 128, 8]
 
 
 def test_training_is_recent_successes_on_this_kind_of_device(database, monkeypatch):
@@ -51,7 +55,7 @@ def test_no_frequent_query_scans_a_growing_table(database):
 
     event.listen(database.engine, "before_cursor_execute", note)
     with database.read() as session:
-        for query in (history.own, history.earlier, history.seeds, history.training):
+        for query in (history.own, history.earlier, seeds.seeds, history.training):
             query(session, Search.of(job))
         leases.next_job(session, KINDS, short_only=False)
         jobs.queue_length(session)

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import tempfile
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
@@ -14,6 +15,7 @@ import numpy as np
 from tilewright.bundle import Bundle
 from tilewright.errors import BundleError
 from tilewright.kernel import Kernel
+from tilewright.sizes import Values
 from tilewright.tensors import Array
 
 QEMU = "qemu-hexagon"
@@ -67,6 +69,14 @@ class Simulator:
         program.write_bytes(bundle.file("binary"))
         program.chmod(0o700)
         self._command = [qemu, "-cpu", "v67", str(program)]
+        self._values: Values = ()
+
+    def at(self, values: Values) -> "Simulator":
+        """The same, for runs at these values of the kernel's sizes."""
+        other, sides = copy(self), (self._manifest.inputs, self._manifest.outputs)
+        other.inputs, other.outputs = (tuple(spec.at(values) for spec in side) for side in sides)
+        other._values = values
+        return other
 
     def run(
         self,
@@ -105,6 +115,9 @@ class Simulator:
             for spec, region in zip(self.inputs + self.outputs, tensors + outputs, strict=True)
         ]
         consts = [argument for argument, spec in zip(args, self.inputs, strict=False) if spec.const]
+        if self._values:
+            (sizes := add("the sizes", 8 * len(self._values))).write(np.array(self._values, "<i8"))
+            args.append(int(sizes.addresses[0]))
         call = [pointers("the consts", consts), pointers("the arguments", args), *(s.addresses[0] for s in scratch)]
         packets, images = self._simulate([len(regions), counter, *call], regions, seconds)
 
@@ -149,9 +162,9 @@ class SimulatedKernel(Kernel):
     def _with(self, bundle: Bundle, bound: dict[int, Array]) -> Kernel:
         return SimulatedKernel(bundle, self.simulator, bound)
 
-    def _run(self, inputs: list[Array], outputs: list[Array]) -> None:
+    def _run(self, inputs: list[Array], outputs: list[Array], sizes: Values = ()) -> None:
         given = iter(inputs)
-        run = self.simulator.run(
+        run = self.simulator.at(sizes).run(
             [self._bound[n] if n in self._bound else next(given) for n in range(len(self._inputs))]
         )
         for output, result in zip(outputs, run.outputs, strict=True):

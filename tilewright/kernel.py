@@ -153,7 +153,9 @@ class Kernel(ABC):
                     given[name] = int(value)
         return given
 
-    def _sizes_for(self, inputs: Sequence[Shape], outputs: Sequence[Shape], given: Mapping[str, int]) -> Values:
+    def _sizes_for(
+        self, inputs: Sequence[Shape | None], outputs: Sequence[Shape | None], given: Mapping[str, int]
+    ) -> Values:
         """The sizes of a call, from the shapes of the unbound inputs and of the outputs, if the caller has any."""
         if not self._sizes:
             return ()
@@ -190,7 +192,7 @@ class Kernel(ABC):
             array if _usable(array, spec) else aligned_empty(spec.physical_shape, spec.dtype)
             for spec, array in arrays[count:]
         ]
-        self._run(physical[:count], physical[count:], *([sizes] if sizes else []))
+        self._run(physical[:count], physical[count:], sizes)
         for (spec, array), memory in zip(arrays[count:], physical[count:], strict=True):
             if memory is not array:
                 array[...] = spec.to_logical(memory)
@@ -207,10 +209,10 @@ def fresh_outputs(specs: Sequence[TensorSpec]) -> Any:
     return fresh[0] if len(fresh) == 1 else tuple(fresh)
 
 
-def _axes(tensors: Iterable[tuple[TensorSpec, Shape]], role: str) -> list[Evidence]:
+def _axes(tensors: Iterable[tuple[TensorSpec, Shape | None]], role: str) -> list[Evidence]:
     evidence = []
     for spec, shape in tensors:
-        if spec.varies:
+        if spec.varies and shape is not None:
             spec.check_shape(shape, what := f"{role} {spec.name}")
             axes = enumerate(zip(spec.shape, shape, strict=True))
             evidence += [Evidence(a, n, f"axis {axis} of {what}") for axis, (a, n) in axes if not isinstance(a, int)]

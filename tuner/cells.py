@@ -4,16 +4,19 @@ Half of the calls are expected evenly over each range, and half evenly over its 
 has any, take most of its weight.
 """
 
+import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from math import exp, log, log2
+from statistics import median
 
 import numpy as np
 
 from compiler.ir.program import Program
 from compiler.ranges import Box, Params, Range, Sizes, ranges_of
-from tuner.records import Probe
+from tuner.records import Cost, Probe
 
 _SAMPLES = 1024
 _TYPICAL_SHARE = 0.7
@@ -46,6 +49,11 @@ def bounding_box(cells: Sequence[Cell]) -> Box:
     }
 
 
+def octaves(box: Box) -> float:
+    """How many times its sizes double, in all."""
+    return sum(log2(high + max(1 - low, 0)) - log2(max(low, 1)) for low, high in box.values())
+
+
 def scaled(value: float, low: int) -> float:
     """Where a value lies on a logarithmic scale, which is shifted if its range starts below 1."""
     return log(value + max(1 - low, 0))
@@ -55,9 +63,9 @@ def unscaled(position: float, low: int) -> float:
     return exp(position) - max(1 - low, 0)
 
 
-def likely_sizes(params: Params) -> list[Probe]:
+def likely_sizes(whole: Box, params: Params) -> list[Probe]:
     """A fine sample of the sizes that calls will have, which is the same every time."""
-    ranges = {name: each for name, each in ranges_of(params).items() if each.low < each.high}
+    ranges = {name: ranges_of(params)[name] for name in whole}
     counts = Counter(
         tuple(_drawn(each, (n + 0.5) * prime**0.5 % 1) for each, prime in zip(ranges.values(), _PRIMES, strict=False))
         for n in range(_SAMPLES)
@@ -68,10 +76,8 @@ def likely_sizes(params: Params) -> list[Probe]:
 def cells_of(whole: Box, samples: Sequence[Probe], count: int | None = None) -> list[Cell]:
     """Up to `count` cells that fill the box, from low to high. A wide range has more of them than a narrow one."""
     if count is None:
-        octaves = sum(log2(high + max(1 - low, 0)) - log2(max(low, 1)) for low, high in whole.values())
-        count = max(
-            min(round(octaves), _MOST_ON_A_LINE) if len(whole) == 1 else min(round(2 * octaves), _MOST), _FEWEST
-        )
+        wanted, most = (octaves(whole), _MOST_ON_A_LINE) if len(whole) == 1 else (2 * octaves(whole), _MOST)
+        count = max(min(round(wanted), most), _FEWEST)
     pieces, total = [_Piece(whole, whole, list(samples))], sum(sample.weight for sample in samples)
     while len(pieces) < count and (widest := max(pieces, key=_Piece.coarseness)).coarseness():
         position = pieces.index(widest)
@@ -79,10 +85,24 @@ def cells_of(whole: Box, samples: Sequence[Probe], count: int | None = None) -> 
     return [Cell(piece.box, Probe(piece.middle(), piece.weight / total)) for piece in pieces]
 
 
-def mean_cost(probes: Sequence[Probe], costs: Sequence[float]) -> float:
-    """The weighted geometric mean."""
-    logs = (probe.weight * log(max(cost, 1e-12)) for probe, cost in zip(probes, costs, strict=True))
-    return exp(sum(logs) / sum(probe.weight for probe in probes))
+def probes_of(whole: Box, params: Params) -> list[Probe]:
+    """With fixed sizes there is one, which names none."""
+    return [cell.probe for cell in _usual_cells(tuple(whole.items()), json.dumps(params))] if whole else [Probe({})]
+
+
+@lru_cache(64)
+def _usual_cells(whole: tuple[tuple[str, tuple[int, int]], ...], params: str) -> list[Cell]:
+    return cells_of(dict(whole), likely_sizes(dict(whole), json.loads(params)))
+
+
+def over_probes(probes: Sequence[Probe], costs: Sequence[Cost]) -> Cost:
+    """The weighted geometric mean, with the curve that it comes from."""
+    if not probes[0].sizes:
+        return costs[0]
+    pairs = sorted(zip(probes, costs, strict=True), key=lambda pair: tuple(pair[0].sizes.values()))
+    logs = sum(probe.weight * log(max(cost.value, 1e-12)) for probe, cost in pairs)
+    spread, curve = median(cost.spread for cost in costs), tuple((probe.sizes, cost.value) for probe, cost in pairs)
+    return Cost(exp(logs / sum(probe.weight for probe in probes)), costs[0].unit, spread, curve)
 
 
 def _drawn(values: Range, share: float) -> int:

@@ -87,6 +87,7 @@ class Probe:
 
     sizes: dict[str, int]
     weight: float = 1.0
+    to_beat: float | None = None  # the lowest cost there so far
 
 
 @dataclass(frozen=True)
@@ -106,11 +107,14 @@ class KernelTask(Task):
     """One definition to make fast."""
 
     extern_folder: str | None = None
-    # With a box, it is part of a search: its kernels serve only those sizes, and are checked only at the probes.
+    # With a box, it is part of a search: its kernels serve only those sizes, and are checked at only one probe.
     box: Box | None = None
 
     def program(self) -> Program:
-        return narrowed(parse(self.source, self.params, self.extern_folder), self.box or {})
+        return narrowed(self.whole_program(), self.box or {})
+
+    def whole_program(self) -> Program:
+        return parse(self.source, self.params, self.extern_folder)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,7 +13,20 @@ from dataclasses import dataclass, replace
 
 from compiler.ir.expr import Compare, Index, accesses, mentions_size, nonnegative, variables, walk
 from compiler.ir.facts import Facts
-from compiler.ir.loops import Allocate, Body, Buffer, For, If, Load, LoopKind, Stmt, bodies, expressions, rewrite, statements
+from compiler.ir.loops import (
+    Allocate,
+    Body,
+    Buffer,
+    For,
+    If,
+    Load,
+    LoopKind,
+    Stmt,
+    bodies,
+    expressions,
+    rewrite,
+    statements,
+)
 from compiler.lower.simplify_loops import NO_FACTS, descend, simplify_loops
 from compiler.schedule.state import TILE_KINDS
 
@@ -63,7 +76,10 @@ def _statement(stmt: Stmt, facts: Facts, tried: frozenset[Index], registers: set
 
     # Only accumulators are used often enough to repay a version for each shape.
     import os
-    is_hot = isinstance(stmt, Allocate) and len(edge.starts) <= (MOST_SHAPES if edge.has_lanes else int(os.environ.get("ROWS", 1)))
+
+    is_hot = isinstance(stmt, Allocate) and len(edge.starts) <= (
+        MOST_SHAPES if edge.has_lanes else int(os.environ.get("ROWS", 1))
+    )
     steps = [step for step in reversed(edge.starts[1:]) if step < edge.span] if is_hot else []
     partial = (stmt,) if isinstance(stmt, Allocate) else _rolled_up(stmt, registers)
     return choose([edge.room - step for step in (edge.span, *steps)], facts, True)

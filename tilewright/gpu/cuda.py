@@ -76,9 +76,7 @@ class CudaDriver(Driver):
         ]
         return [Function(h, module, *(self._call(cu.cuFuncGetAttribute, name, h) for name in wanted)) for h in handles]
 
-    def launch(
-        self, function: Function, blocks: int, threads: int, arguments: Sequence[Argument], stream: int
-    ) -> None:
+    def launch(self, function: Function, blocks: int, threads: int, arguments: Sequence[Argument], stream: int) -> None:
         # The driver takes the address of each parameter, and has copied them all by the time that it returns.
         values = np.array([each % 2**64 if isinstance(each, int) else each.handle for each in arguments], np.uint64)
         places = np.arange(address(values), address(values) + values.nbytes, 8, dtype=np.uint64)

@@ -10,9 +10,10 @@ from tilewright.bundle import Bundle
 from tilewright.gpu.dlpack import device_memory, is_on_cuda
 from tilewright.gpu.driver import DeviceObject
 from tilewright.gpu.launcher import Launcher
-from tilewright.kernel import Kernel
+from tilewright.kernel import Kernel, Shape
+from tilewright.sizes import Values
 from tilewright.targets import TARGETS
-from tilewright.tensors import Array
+from tilewright.tensors import Array, TensorSpec
 
 _PER_THREAD_STREAM = 2
 _LOCK = threading.Lock()  # one call's launches stay together, and OpenCL's kernels hold their arguments as state
@@ -34,22 +35,25 @@ class GpuKernel(Kernel):
         return cls(bundle, Launcher(bundle), {})
 
     def __call__(self, /, *inputs: Any, out: Any = None, **named: Any) -> Any:
-        inputs = self._in_order(inputs, named) if named else inputs
+        inputs, given = self._in_order_with_sizes(inputs, named)
         outputs = out if isinstance(out, tuple | list) else () if out is None else (out,)
         tensor = next(filter(is_on_cuda, (*inputs, *outputs)), None)
         if tensor is None or not TARGETS[self._bundle.manifest.target].takes_cuda_tensors:
-            return super().__call__(*inputs, out=out)
+            return self._call_converted(inputs, out, given)
+        self._check_counts(inputs, None if out is None else outputs)
+        sizes = self._sizes_for(_shapes(inputs, self._unbound), _shapes(outputs, self._outputs), given)
         torch = sys.modules.get("torch")
         torch = torch if torch and isinstance(tensor, torch.Tensor) else None
         if out is None:
             if not torch:
                 raise TypeError(f"{self.name} can make outputs on the GPU only for PyTorch, so it needs `out`")
-            outputs = [tensor.new_empty(s.physical_shape, dtype=getattr(torch, s.dtype.name)) for s in self._outputs]
+            specs = [spec.at(sizes) for spec in self._outputs]
+            outputs = [tensor.new_empty(spec.physical_shape, dtype=getattr(torch, spec.dtype.name)) for spec in specs]
             out = outputs[0] if len(outputs) == 1 else tuple(outputs)
         stream = (
             torch.cuda.current_stream(tensor.device).cuda_stream if torch and self._stream is None else self._stream
         )
-        self._call_on_device(inputs, outputs, stream or 0)
+        self._call_on_device(inputs, outputs, sizes, stream or 0)
         if torch and self._stream is not None:  # or its allocator would reuse their memory while the kernel runs
             elsewhere = torch.cuda.ExternalStream(self._stream) if self._stream else torch.cuda.default_stream()
             for each in (each for each in (*inputs, *outputs) if isinstance(each, torch.Tensor)):
@@ -74,18 +78,18 @@ class GpuKernel(Kernel):
         other._stream = self._stream
         return other
 
-    def _run(self, inputs: list[Array], outputs: list[Array]) -> None:
+    def _run(self, inputs: list[Array], outputs: list[Array], sizes: Values = ()) -> None:
         with _LOCK:
-            self._staging = self._staging or [self._driver.allocate(array.nbytes) for array in inputs + outputs]
+            most = (spec.at_capacity(self._sizes).block_bytes for spec in self._unbound + self._outputs)
+            self._staging = self._staging or list(map(self._driver.allocate, most))
             for memory, array in zip(self._staging, inputs, strict=False):
                 self._driver.upload(memory, 0, array)
-            self._start(self._staging, 0)
+            self._start(self._staging, sizes, 0)
             for memory, array in zip(self._staging[len(inputs) :], outputs, strict=True):
                 self._driver.download(memory, 0, array)
 
-    def _call_on_device(self, inputs: Sequence[Any], outputs: Sequence[Any], stream: int) -> None:
-        self._check_counts(inputs, outputs)
-        specs = self._unbound + self._outputs
+    def _call_on_device(self, inputs: Sequence[Any], outputs: Sequence[Any], sizes: Values, stream: int) -> None:
+        specs = [spec.at(sizes) for spec in self._unbound + self._outputs]
         memories = [device_memory(value, spec, stream) for value, spec in zip((*inputs, *outputs), specs, strict=True)]
         spans = [range(m.handle, m.handle + spec.block_bytes) for m, spec in zip(memories, specs, strict=True)]
         for position in range(len(inputs), len(specs)):
@@ -93,9 +97,9 @@ class GpuKernel(Kernel):
                 if max(other.start, spans[position].start) < min(other.stop, spans[position].stop):
                     raise ValueError(f"output {specs[position].name} overlaps {spec.name} in memory")
         with _LOCK:
-            self._start(memories, stream)
+            self._start(memories, sizes, stream)
 
-    def _start(self, given: Sequence[DeviceObject], stream: int) -> None:
+    def _start(self, given: Sequence[DeviceObject], sizes: Values, stream: int) -> None:
         """`given` are the unbound inputs and the outputs. Each stream packs the bound inputs once."""
         rest, scratch = iter(given), self._scratch.get(stream)
         memories = [self._consts.get(n) or next(rest) for n in range(len(self._inputs) + len(self._outputs))]
@@ -103,4 +107,11 @@ class GpuKernel(Kernel):
         if not (scratch and self._is_fully_bound):
             self._launcher.start("prepare", memories, stream)
             self._scratch[stream] = memories[-2:]  # only now, in case that was interrupted
-        self._launcher.start("run", memories, stream)
+        (self._launcher.at(sizes) if sizes else self._launcher).start("run", memories, stream)
+
+
+def _shapes(tensors: Sequence[Any], specs: Sequence[TensorSpec]) -> list[Shape | None]:
+    """A device tensor with a layout has its physical shape, which may not tell the sizes. Other arguments must."""
+    return [
+        None if spec.layout else getattr(tensor, "shape", None) for tensor, spec in zip(tensors, specs, strict=False)
+    ]

@@ -61,9 +61,7 @@ class OpenclDriver(Driver):
         return [Function(k, program, k.get_work_group_info(wanted.WORK_GROUP_SIZE, self._device), 0) for k in kernels]
 
     @_checked()
-    def launch(
-        self, function: Function, blocks: int, threads: int, arguments: Sequence[Argument], stream: int
-    ) -> None:
+    def launch(self, function: Function, blocks: int, threads: int, arguments: Sequence[Argument], stream: int) -> None:
         for position, each in enumerate(arguments):
             function.handle.set_arg(position, np.int64(each) if isinstance(each, int) else each.handle)
         cl.enqueue_nd_range_kernel(self._queue, function.handle, (blocks * threads,), (threads,))

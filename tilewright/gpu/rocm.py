@@ -67,9 +67,7 @@ class RocmDriver(Driver):
         wanted = kinds.HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, kinds.HIP_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES
         return [Function(h, module, *(_call(hip.hipFuncGetAttribute, name, h) for name in wanted)) for h in handles]
 
-    def launch(
-        self, function: Function, blocks: int, threads: int, arguments: Sequence[Argument], stream: int
-    ) -> None:
+    def launch(self, function: Function, blocks: int, threads: int, arguments: Sequence[Argument], stream: int) -> None:
         extra = tuple(ctypes.c_int64(a) if isinstance(a, int) else ctypes.c_void_p(a.handle) for a in arguments)
         _call(hip.hipModuleLaunchKernel, function.handle, blocks, 1, 1, threads, 1, 1, 0, None, None, extra)
 

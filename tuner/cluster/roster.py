@@ -11,7 +11,7 @@ from tuner.records import Device
 
 # The entry in a Dask worker's startup information. Tasks are pickles, so its number must rise whenever the records or
 # the functions of `worker.py` change. A worker with another number is then neither listed nor given work.
-GREETING = "tilewright-2"
+GREETING = "tilewright-3"
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from compiler.frontend import work
 from compiler.network import Network
 from tuner.building.linking import linked, unbundled
 from tuner.jobs.budget import Part, next_slice, roofline_seconds
-from tuner.jobs.kernel import KernelJob, few_collections, run_job
+from tuner.jobs.kernel import KernelJob, few_collections, job_for, run_job
 from tuner.measure.bench import Bench
 from tuner.records import Built, Cost, History, KernelTask, ModelTask, Outcome, Plan, Task, Trial
 from tuner.reference import UncheckableError
@@ -115,7 +115,7 @@ class _ModelJob:
         if seconds <= 0:
             return "seconds"
         number, trials = chosen
-        search = self.searches.pop(number, None) or KernelJob(
+        search = self.searches.pop(number, None) or job_for(self.tasks[number])(
             self.tasks[number], self.plan, self.bench, self.ledger.history(number), _Watcher(self, number)
         )
         self.searches = dict([*self.searches.items(), (number, search)][-_KEPT_SEARCHES:])

@@ -22,7 +22,7 @@ from tuner.building.toolchain import BUILD_SECONDS, BuildError, run_build
 from tuner.measure.harness import KernelHarness
 from tuner.measure.processor_lock import processor_lock
 from tuner.measure.runner import Failure, Runner
-from tuner.measure.timing import summary
+from tuner.measure.timing import over_rounds
 from tuner.processes.nursery import Nursery
 from tuner.processes.stopping import POLL_SECONDS, Stop, Stopped
 from tuner.records import Candidate, Cost, Device, KernelTask, Measurement, ModelTask, Task, TrialState
@@ -38,7 +38,7 @@ Build = tuple[bytes | Measurement, int]  # a bundle or why there is none, and th
 class LocalBench(ABC):
     """A `Bench` for one thread at a time. `compiler` is a command such as "gcc", and `folder` is a data folder."""
 
-    harness: type[KernelHarness]
+    harness: type[KernelHarness[Any]]
 
     def __init__(self, compiler: str | None = None, folder: Path | None = None) -> None:
         self._compiler, self._folder = compiler, folder
@@ -64,7 +64,7 @@ class LocalBench(ABC):
     def compare(self, task: Task, bundles: Sequence[bytes], seconds: float, stop: Stop) -> list[Cost | None]:
         """Each cost is the median over the rounds. A slow kernel skips rounds once it has used its share of time."""
         stop, folder, share = _throttled(stop), self._sample_folder(task), seconds / max(len(bundles), 1)
-        times: dict[int, list[float]] = {position: [] for position in range(len(bundles))}
+        times: dict[int, list[Cost]] = {position: [] for position in range(len(bundles))}
         used = [0.0] * len(bundles)
         with suppress(Stopped), self._alone_if_model(task):
             self._prepare(task, folder, 0, stop)
@@ -80,7 +80,7 @@ class LocalBench(ABC):
                         except Failure:
                             del times[position]
                         used[position] += time.monotonic() - start
-        return [summary(times[position]) if times.get(position) else None for position in range(len(bundles))]
+        return [over_rounds(times[position]) if times.get(position) else None for position in range(len(bundles))]
 
     def close(self) -> None:
         if runner := vars(self).pop("_runner", None):
@@ -195,7 +195,7 @@ def _computation(task: Task) -> str:
     if isinstance(task, ModelTask):
         return repr((task.onnx.sha256, task.params, task.weights.sha256))
     assert isinstance(task, KernelTask)
-    return repr(task.program())
+    return repr(task.whole_program())
 
 
 def wait_for(futures: list[Future[Any]], stop: Stop) -> None:

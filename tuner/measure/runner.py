@@ -2,6 +2,7 @@
 
 import errno
 import signal
+import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -42,7 +43,7 @@ class Request(NamedTuple):
 class Runner:
     """The process starts when it is needed, and is replaced after anything goes wrong in it."""
 
-    def __init__(self, scratch: Path, harness: type[KernelHarness]) -> None:
+    def __init__(self, scratch: Path, harness: type[KernelHarness[Any]]) -> None:
         self._scratch, self._harness, self._log = scratch, harness, scratch / "runner.log"
         self._child: Child | None = None
         self._requests = 0
@@ -83,6 +84,8 @@ class Runner:
                 return Failure(TrialState.crashed, f"it {error}: {printed}" if printed else f"it {error}")
             case DeviceError() | SimulatorError():
                 return Failure(TrialState.crashed, str(error))
+            case subprocess.TimeoutExpired():
+                return Failure(TrialState.timed_out, "the simulation ran past its time limit")
             case MemoryError() | OSError(errno=errno.ENOMEM):
                 return Failure(TrialState.crashed, f"out of memory: {error}")
             case BundleError():
@@ -91,7 +94,7 @@ class Runner:
 
 
 @contextmanager
-def run_kernels(kind: type[KernelHarness]) -> Iterator[Callable[[Request], Any]]:
+def run_kernels(kind: type[KernelHarness[Any]]) -> Iterator[Callable[[Request], Any]]:
     """The entry of the child process. It keeps one harness, that of the latest task."""
     become_expendable()
     harness: Any = None
@@ -100,6 +103,7 @@ def run_kernels(kind: type[KernelHarness]) -> Iterator[Callable[[Request], Any]]
         nonlocal harness
         if harness is None or harness.folder != request.folder:
             harness = kind.for_task(request.task, request.folder)
+        harness.task = request.task
         return getattr(harness, request.method)(*request.arguments)
 
     yield answer

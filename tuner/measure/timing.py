@@ -1,6 +1,7 @@
 """How often to call a kernel, and how its timings become a cost."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -62,6 +63,13 @@ def batch_times(run: Run, budget: float) -> list[float]:
         if used >= budget:
             break
     return times
+
+
+def over_rounds(rounds: Sequence[Cost]) -> Cost:
+    """The median of the rounds' costs, and of their costs at each probe."""
+    columns = zip(*(each.curve for each in rounds), strict=True)
+    curve = tuple((column[0][0], float(np.median([value for _, value in column]))) for column in columns)
+    return replace(summary([each.value for each in rounds]), curve=curve)
 
 
 def summary(times: Sequence[float], percentile: int = 50) -> Cost:

@@ -6,7 +6,7 @@ from compiler.ir.program import Program
 from compiler.reference import evaluate
 from compiler.reference.estimate import Array, Estimate
 from compiler.reference.evaluator import Evaluator
-from tuner.reference.samples import Sample, UncheckableError, draw_samples, widened
+from tuner.reference.samples import Sample, UncheckableError, draw_samples, first_sample, widened
 
 __all__ = [
     "Estimate",
@@ -15,6 +15,7 @@ __all__ = [
     "draw_samples",
     "evaluate",
     "expect",
+    "first_sample",
     "widened",
 ]
 

@@ -73,12 +73,14 @@ _DRAWS = (
 _FLAT = _Draw("flat inputs", 0.7, 0, positive=True, integers=100)  # equal terms round the same way each time
 
 
-def draw_samples(program: Program, seed: int = 0) -> list[Sample]:
-    """The samples that a kernel must pass. It is timed on the first. Raises `UncheckableError`.
+def first_sample(program: Program, extra_roundings: int) -> Sample:
+    """Just the first of `draw_samples`."""
+    sample, _ = _best_sample(program, np.random.default_rng(0))
+    return widened(program, sample, extra_roundings) if extra_roundings else sample
 
-    Each kind of input is scored by the share of outputs that get a tight tolerance, and the best is used.
-    """
-    rng = np.random.default_rng(seed)
+
+def _best_sample(program: Program, rng: np.random.Generator) -> tuple[Sample, list[float]]:
+    """Each kind of input is scored by the share of outputs that get a tight tolerance. The best has its shares."""
     best: tuple[float, Sample, list[float]] | None = None
     for draw in _DRAWS if program.inputs else _DRAWS[:1]:
         sample, in_range = _sample(program, draw, rng)
@@ -91,8 +93,17 @@ def draw_samples(program: Program, seed: int = 0) -> list[Sample]:
         if score >= _GOOD_ENOUGH:
             break
     assert best is not None
-    _, first, shares = best
-    samples = [_with_varied_outputs(program, first, rng)]
+    return _with_varied_outputs(program, best[1], rng), best[2]
+
+
+def draw_samples(program: Program, seed: int = 0, must_tell: bool = True) -> list[Sample]:
+    """The samples that a kernel must pass. It is timed on the first.
+
+    If they `must_tell` a wrong kernel from a right one, and cannot, this raises `UncheckableError`.
+    """
+    rng = np.random.default_rng(seed)
+    first, shares = _best_sample(program, rng)
+    samples = [first]
     if program.inputs:
         if any(map(_could_drift, _reductions(program))):
             samples.append(_sample(program, _FLAT, rng)[0])
@@ -100,7 +111,7 @@ def draw_samples(program: Program, seed: int = 0) -> list[Sample]:
         size = 1 if _longest_reduction(program) > _LONG_SUM else 3
         samples.append(_sample(program, _Draw("small whole inputs", 0, size, integers=size, whole=True), rng)[0])
     for name, share, other in zip(program.outputs, shares, _checked_shares(program, samples[-1]), strict=True):
-        if not share and not other:
+        if must_tell and not share and not other:
             raise UncheckableError(
                 f"kernels for {program.name} cannot be checked: on every kind of input tried, each element of {name} "
                 "is NaN or is decided by rounding"

@@ -57,10 +57,13 @@ def evaluated(graph, feeds, sizes):
 @cache
 def _proven(stage, sizes):
     import re
+
     text = definition_text(replace(stage_program(stage), sizes=sizes))
     used = {size.name: (size.low, size.high) for size in sizes if re.search(rf"\b{size.name}\b", text)}
-    try: parse(text, as_params(used))
-    except Exception as e: raise AssertionError(f"{e}\n{text}")
+    try:
+        parse(text, as_params(used))
+    except Exception as e:
+        raise AssertionError(f"{e}\n{text}")
     return text, list(used)
 
 

@@ -1,6 +1,6 @@
 """Checks and times kernels on a GPU. A fault or a hang ends this process, and the driver's state with it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import cycle, islice
 
 import numpy as np
@@ -8,8 +8,11 @@ import numpy as np
 from tilewright.bundle import Bundle
 from tilewright.gpu.driver import DeviceError, DeviceObject
 from tilewright.gpu.launcher import Launcher
+from tilewright.sizes import Values
+from tilewright.tensors import Array
 from tuner.measure import limits, timing
 from tuner.measure.harness import JUNK, KernelHarness
+from tuner.measure.instance import Instance
 from tuner.records import Cost, Measurement, TrialState
 from tuner.reference import Sample
 
@@ -19,36 +22,37 @@ _MOST_COPIES = 64
 _COMPILING_SECONDS = 60  # an OpenCL platform may finish its work at the first launch
 
 
-class GpuHarness(KernelHarness):
-    def trial(self, bundle: bytes, extra_roundings: int, to_beat: float | None) -> Measurement:
+class GpuHarness(KernelHarness[Launcher]):
+    _is_first_launch = True
+
+    def load(self, bundle: Bundle) -> Launcher:
+        self._is_first_launch = True
         with limits.time_limit(_COMPILING_SECONDS):
-            launcher = Launcher(Bundle.read(bundle))
-        if to_beat is not None and launcher.spilled_bytes > _CALL_FRAME_BYTES:
-            return Measurement(TrialState.build_failed, error=f"each thread spills {launcher.spilled_bytes} bytes")
-        samples, limit = self.samples(extra_roundings), limits.seconds_for_a_call(self.program, to_beat)
-        first_limit = limit + _COMPILING_SECONDS * (not launcher.driver.description.instructions)
+            return Launcher(bundle)
+
+    def check(
+        self, kernel: Launcher, instance: Instance, sample: Sample, at_end: bool, to_beat: float | None
+    ) -> Measurement:
+        if to_beat is not None and kernel.spilled_bytes > _CALL_FRAME_BYTES:
+            return Measurement(TrialState.build_failed, error=f"each thread spills {kernel.spilled_bytes} bytes")
+        limit = self._with_compiling(kernel, self.seconds_for_a_call(to_beat))
         try:
-            for position, sample in enumerate(samples):
-                junk, allowed = (JUNK[::-1], limit) if position else (JUNK, first_limit)
-                seconds, fault = self._check(launcher, sample, *junk, allowed)
-                if fault:
-                    return Measurement(TrialState.wrong, error=fault)
-            if timing.has_lost(seconds, to_beat):
-                return Measurement(TrialState.succeeded, Cost(seconds))
-            return Measurement(TrialState.succeeded, timing.trial_cost(self._rotating(launcher, limit), to_beat))
+            seconds, results = self._run_once(kernel.at(instance.values), sample, JUNK[at_end], JUNK[not at_end], limit)
         except DeviceError as error:
             return Measurement(TrialState.crashed, error=str(error))
+        fault = results if isinstance(results, str) else sample.mismatch(instance.program, results)
+        return Measurement(TrialState.wrong, error=fault) if fault else Measurement(TrialState.succeeded, Cost(seconds))
 
-    def round(self, bundle: bytes, budget: float) -> float:
-        limit = limits.seconds_for_a_call(self.program, None) + _COMPILING_SECONDS
-        run = self._rotating(Launcher(Bundle.read(bundle)), limit)
-        run(1)
-        return timing.round_seconds(run, budget)
+    def _with_compiling(self, launcher: Launcher, limit: float) -> float:
+        """With sizes that vary, any call may be the first to make some launch."""
+        may_compile = not launcher.driver.description.instructions and (self._is_first_launch or self.program.sizes)
+        self._is_first_launch = False
+        return limit + _COMPILING_SECONDS if may_compile else limit
 
-    def _check(
+    def _run_once(
         self, launcher: Launcher, sample: Sample, junk: int, other_junk: int, limit: float
-    ) -> tuple[float, str | None]:
-        """Run once, with junk all round each memory. Inputs lie in the other junk, and must be left as they are."""
+    ) -> tuple[float, list[Array] | str]:
+        """Gives the results, or else a stray write. Junk lies all round each memory, and other junk round inputs."""
         driver, specs, count = launcher.driver, launcher.inputs + launcher.outputs, len(launcher.inputs)
         images = [
             np.full(size + 2 * _MARGIN, junk if n >= count else other_junk, np.uint8)
@@ -75,29 +79,29 @@ class GpuHarness(KernelHarness):
             if not np.array_equal(image, after):
                 return seconds, f"it wrote {'outside' if position >= count else 'to'} {name}"
         results = [spec.to_logical(tensor) for spec, tensor in zip(launcher.outputs, tensors[count:], strict=True)]
-        return seconds, sample.mismatch(self.program, results)
+        return seconds, results
 
-    def _rotating(self, launcher: Launcher, limit: float) -> timing.Run:
+    def caller(self, kernel: Launcher, values: Values, inputs: Callable[[int], Array], limit: float) -> timing.Run:
         """Calls rotate among copies of the arguments, so that none finds its own in the device's cache."""
+        launcher = kernel.at(values)
         driver, sizes = launcher.driver, launcher.sizes[:-2]
-        inputs = [
-            spec.to_physical(array) for spec, array in zip(launcher.inputs, self.samples(0)[0].inputs, strict=True)
-        ]
+        arrays = [spec.to_physical(inputs(position)) for position, spec in enumerate(launcher.inputs)]
         scratch = [driver.allocate(size) for size in launcher.sizes[-2:]]
         copies = min(-(-2 * driver.description.limits["l2_bytes"] // max(sum(sizes), 1)), _MOST_COPIES) or 1
         sets = [[*map(driver.allocate, sizes), *scratch] for _ in range(copies)]
         for memories in sets:
-            for memory, array in zip(memories, inputs, strict=False):
+            for memory, array in zip(memories, arrays, strict=False):
                 driver.upload(memory, 0, array)
         launcher.start("prepare", sets[0])
         rotation: Iterator[list[DeviceObject]] = cycle(sets)
 
-        def run(calls: int) -> float:
+        def run(calls: int, allowed: float = limit) -> float:
             def work() -> None:
                 for memories in islice(rotation, calls):
                     launcher.start("run", memories)
 
-            with limits.time_limit(limit):
+            with limits.time_limit(allowed):
                 return driver.seconds(work)
 
+        run(1, self._with_compiling(launcher, limit))
         return run

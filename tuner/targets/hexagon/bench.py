@@ -14,7 +14,7 @@ from tuner.measure.processor_lock import processor_lock
 from tuner.measure.runner import Failure, Runner
 from tuner.processes.stopping import Stop, Stopped
 from tuner.records import Cost, Device, Measurement, Task
-from tuner.targets.hexagon.device import UNIT, local_device
+from tuner.targets.hexagon.device import local_device
 from tuner.targets.hexagon.harness import SimulatorHarness
 from tuner.targets.hexagon.toolchain import build_command
 
@@ -31,8 +31,7 @@ class SimulatorBench(LocalBench):
         with suppress(Stopped), processor_lock(stop, exclusive=False):
             for position, bundle in enumerate(bundles):
                 with suppress(Failure):
-                    packets = self._runner.ask(task, self._sample_folder(task), "round", (bundle, 0), stop)
-                    costs[position] = Cost(packets, UNIT)
+                    costs[position] = self._runner.ask(task, self._sample_folder(task), "round", (bundle, 0), stop)
         return costs
 
     def close(self) -> None:

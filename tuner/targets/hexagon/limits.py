@@ -4,6 +4,7 @@ from math import prod
 
 from compiler.frontend.work import evaluations
 from compiler.ir.program import Compute, Program, Tensor
+from compiler.ir.sizes import capacities
 
 MAX_STEPS = 1 << 30
 MAX_BYTES = 256 << 20
@@ -35,4 +36,4 @@ def _steps(program: Program) -> int:
 
 def _bytes(tensor: Tensor) -> int:
     table, block = tensor.layout.extents(tensor.shape) if tensor.layout else ((), tensor.shape)
-    return prod(table) * max(prod(block) * tensor.dtype.bytes, 128)
+    return prod(capacities(table)) * max(prod(capacities(block)) * tensor.dtype.bytes, 128)

@@ -1,0 +1,288 @@
+"""The search for one kernel: the baseline, batches of trials, and a final in which the best are timed side by side."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain, islice
+from math import inf
+from time import monotonic
+from typing import Protocol
+
+import compiler
+from compiler.codegen import Generated
+from compiler.errors import ScheduleError
+from tuner.jobs.final import hold_final
+from tuner.measure.bench import Bench
+from tuner.processes.stopping import Stop
+from tuner.records import (
+    Built,
+    Candidate,
+    Cost,
+    History,
+    KernelTask,
+    Measurement,
+    Outcome,
+    Plan,
+    Step,
+    Trial,
+)
+from tuner.search import Guidance, Proposal, Search
+from tuner.targets.table import space_and_model
+
+_BATCH = 3  # a batch has up to this many times the candidates that the bench can build at once
+_FINALISTS = 8
+_EMPTY_BATCHES = 12  # batches in a row with no new source, after which the space counts as exhausted
+_FINAL_SHARE, _SHORTEST_FINAL, _LONGEST_FINAL = 0.06, 0.25, 3.0
+_SLICE_FINALISTS, _SLICE_FINAL_SECONDS = 2, 0.4  # for the shorter final after one slice of a model's budget
+
+
+class Observer(Protocol):
+    def on_baseline(self, cost: Cost, built: Built) -> None: ...
+
+    def on_trial(self, trial: Trial, built: Built | None) -> None:
+        """`built` is given when the trial is the job's best so far."""
+
+    def cancelled(self) -> bool: ...
+
+
+def source_digest(code: Generated) -> str:
+    """A hash of the code that ignores the user's names. The printer ends each of those in an underscore."""
+    numbers: dict[str, int] = {}
+    source = code.source.replace(code.symbol, "") + str(code.manifest.get("launches", ""))
+    plain = re.sub(r"\b[A-Za-z]\w*_\b", lambda name: f"${numbers.setdefault(name[0], len(numbers))}", source)
+    return hashlib.sha256(plain.encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Lowered:
+    proposal: Proposal
+    candidate: Candidate
+    digest: str
+
+
+class KernelJob:
+    """The state of one kernel's search. A model's job keeps one for each kernel, and continues it slice by slice."""
+
+    def __init__(
+        self,
+        task: KernelTask,
+        plan: Plan,
+        bench: Bench,
+        history: History,
+        observer: Observer,
+        guidance: Guidance = Guidance.full,
+    ) -> None:
+        self.started = monotonic() - history.seconds_used
+        self.task, self.plan, self.bench, self.history, self.observer = task, plan, bench, history, observer
+        self.program, self.machine = task.program(), bench.device.machine
+        self.guidance, self.start = guidance, None if plan.start is None else self._resolve(plan.start)
+        self.costs = {trial.source_digest: trial.cost for trial in history.earlier + history.own}
+        self.trials_done = len(history.own)
+        self.leaders: list[Built] = []  # fastest first
+        self.lag = 0.0  # the seconds from handing the bench a batch's last candidate to getting its last result
+        self.last_error: str | None = None
+        self.baseline: Built | None = None
+        self.has_begun = self.is_sliced = False
+        self.empty_batches = 0  # in a row
+
+    @cached_property
+    def explorer(self) -> Search:
+        seeds, training = self.history.seeds, self.history.training
+        space, model = space_and_model(self.program, self.task, self.bench.device)
+        return Search(space, model, self.plan.seed, seeds, training, self.start, self.guidance)
+
+    def given(self, schedule: list[Step] | str) -> Outcome:
+        for lowered, result in self._measure([self._lower(Proposal(self._resolve(schedule)))]):
+            if self.history.own:  # a resumed job has counted it already
+                self._admit(lowered, result)
+            else:
+                self._record(lowered, result)
+        return self._final("single", None, _SHORTEST_FINAL)
+
+    def guess(self) -> Outcome:
+        """Build the cost model's first choice. If it fails its check, try the next, and then the default schedule."""
+        batch = self._legal(chain(self.explorer.first_choices(), self._default()))
+        while not self.leaders and (results := list(self._measure(islice(batch, 1)))):
+            self._admit(*results[0])
+        return self._final("single", None, _SHORTEST_FINAL)
+
+    def search(self) -> Outcome:
+        stopped = self._explore()
+        seconds = min(max(_FINAL_SHARE * (monotonic() - self.started), _SHORTEST_FINAL), _LONGEST_FINAL)
+        return self._final(stopped, self.baseline, seconds)
+
+    def search_slice(self, trials: int, seconds: float | None, incumbent: Built) -> Outcome:
+        """Continue the search for `trials` more. The outcome has a best only if the slice found a new leader."""
+        self.started, self.plan = monotonic(), replace(self.plan, trials=self.trials_done + trials, seconds=seconds)
+        self.is_sliced = True
+        self.history, before = replace(self.history, incumbent=incumbent), self.leaders[:_SLICE_FINALISTS]
+        stopped = self._explore()
+        self.leaders = self.leaders[:_SLICE_FINALISTS]
+        if self.leaders == before:
+            return Outcome(None, False, None, stopped)
+        return self._final(stopped, self.baseline, _SLICE_FINAL_SECONDS)
+
+    def _explore(self) -> str:
+        """Measure batches of candidates until there is a reason to stop, and give that reason."""
+        if not self.has_begun:
+            self._recall()
+            self.baseline, self.has_begun = self._measure_baseline(), True
+            self._rebuild_leaders()
+        self.empty_batches = 0
+        while not (stopped := self._reason_to_stop()):
+            # The first batches are small, so that a short job learns something early.
+            self.try_batch(
+                int(min(self._trials_left(), self.bench.width * min(_BATCH, 1 + (self.trials_done + 1) // 3)))
+            )
+        return stopped
+
+    def _recall(self) -> None:
+        for trial in self.history.earlier + self.history.own:
+            self.explorer.tell(trial, trial.cost)
+        self.explorer.renew_patience()
+
+    def try_batch(self, count: int) -> None:
+        before, to_beat = self.trials_done, self.leaders[0].cost.value if self.leaders else None
+        for lowered, result in self._measure(self._new_batch(count), to_beat, self._must_stop):
+            self._record(lowered, result)
+        self.empty_batches = 0 if self.trials_done > before else self.empty_batches + 1
+
+    def spent(self) -> str | None:
+        """Why more trials would find nothing, if that is so."""
+        return (
+            "exhausted"
+            if self.empty_batches >= _EMPTY_BATCHES
+            else "converged"
+            if self.explorer.has_converged
+            else None
+        )
+
+    def _trials_left(self) -> float:
+        return inf if self.plan.trials is None else self.plan.trials - self.trials_done
+
+    def _reason_to_stop(self) -> str | None:
+        reasons = {
+            "cancelled": self.observer.cancelled(),
+            "trials": self._trials_left() <= 0,
+            "seconds": self._seconds_left() <= self.lag / 2,
+        }
+        return next((reason for reason, holds in reasons.items() if holds), None) or self.spent()
+
+    def _seconds_left(self) -> float:
+        """The final's share of the budget is kept back for it."""
+        seconds = inf if self.plan.seconds is None else self.plan.seconds
+        return seconds - min(_FINAL_SHARE * seconds, _LONGEST_FINAL) - (monotonic() - self.started)
+
+    def _must_stop(self) -> bool:
+        return self._seconds_left() <= 0 or self.observer.cancelled()
+
+    def _resolve(self, schedule: list[Step] | str) -> list[Step]:
+        return compiler.resolve_schedule(self.program, schedule, self.task.target, self.task.rewrites)
+
+    def _lower(self, proposal: Proposal) -> Lowered:
+        code = compiler.generate(self.program, proposal.schedule, self.machine, self.task.threads)
+        return Lowered(proposal, Candidate(proposal.schedule, code), source_digest(code))
+
+    def _legal(self, proposals: Iterable[Proposal]) -> Iterator[Lowered]:
+        """Generate code for each proposal. Skip one that is past a limit on size, or whose steps no longer apply."""
+        for proposal in proposals:
+            with suppress(ScheduleError):
+                yield self._lower(proposal)
+
+    def _default(self) -> Iterator[Proposal]:
+        yield Proposal(self._resolve("injective"))
+
+    def _measure(
+        self, batch: Iterable[Lowered], to_beat: float | None = None, stop: Stop | None = None
+    ) -> Iterator[tuple[Lowered, Measurement]]:
+        """Without `stop`, only cancelling the job ends it early."""
+        taken: list[tuple[Lowered, float]] = []
+
+        def candidates() -> Iterator[Candidate]:
+            for lowered in batch:
+                taken.append((lowered, monotonic()))
+                yield lowered.candidate
+
+        for position, result in self.bench.measure(self.task, candidates(), to_beat, stop or self.observer.cancelled):
+            yield taken[position][0], result
+        if taken and stop:
+            self.lag = monotonic() - taken[-1][1]
+
+    def _new_batch(self, count: int) -> Iterator[Lowered]:
+        """Up to `count` candidates, while there is time to measure them. A source seen before is not measured again."""
+        digests = set()
+        for lowered in self._legal(self.explorer.ask(count)):
+            if lowered.digest in self.costs:
+                self.explorer.tell(lowered.proposal, self.costs[lowered.digest])
+            elif lowered.digest not in digests:
+                digests.add(lowered.digest)
+                yield lowered
+            if self._seconds_left() <= self.lag or self.observer.cancelled():
+                return
+
+    def _measure_baseline(self) -> Built | None:
+        """Measure the baseline and the first trial whatever the budget, so that the shortest job has a good kernel."""
+        default = list(self._legal(self._default()))
+        for lowered in default:
+            self.costs[lowered.digest] = None  # so that no trial repeats it
+        first = self._new_batch(1) if not self.trials_done else iter(())  # it is chosen while the baseline builds
+        baseline = None
+        for lowered, result in self._measure(chain(default, first)):
+            if lowered not in default:
+                self._record(lowered, result)
+            elif baseline := self._admit(lowered, result):
+                self.costs[lowered.digest] = baseline.cost
+                self.observer.on_baseline(baseline.cost, baseline)
+        return baseline
+
+    def _rebuild_leaders(self) -> None:
+        """A resumed job has its best trials' schedules, but not their binaries."""
+        best = sorted((trial.cost.value, n) for n, trial in enumerate(self.history.own) if trial.cost)[:2]
+        proposals = [Proposal(self.history.own[n].schedule) for _, n in best]
+        for lowered, result in self._measure(self._legal(proposals)) if proposals else ():
+            self._admit(lowered, result)
+
+    def _admit(self, lowered: Lowered, result: Measurement) -> Built | None:
+        if result.cost is None or result.bundle is None:
+            self.last_error = f"{result.state.value.replace('_', ' ')}: {result.error}"
+            return None
+        built = Built(lowered.proposal.schedule, result.cost, result.bundle)
+        self.leaders = sorted([*self.leaders, built], key=lambda leader: leader.cost.value)[:_FINALISTS]
+        return built
+
+    def _record(self, lowered: Lowered, result: Measurement) -> None:
+        proposal, built = lowered.proposal, self._admit(lowered, result)
+        self.trials_done += 1
+        self.costs[lowered.digest] = result.cost
+        self.explorer.tell(proposal, result.cost)
+        trial = Trial(
+            proposal.schedule,
+            lowered.digest,
+            result.state,
+            result.cost,
+            result.error,
+            proposal.predicted,
+            proposal.choices,
+            proposal.features,
+            self.task.box,
+        )
+        self.observer.on_trial(trial, built if built and built is self.leaders[0] else None)
+
+    def _final(self, stopped: str, baseline: Built | None, seconds: float) -> Outcome:
+        def retime(bundles: list[bytes], allowance: float) -> list[Cost | None]:
+            if self.leaders[0].cost.is_exact:
+                known = {built.bundle: built.cost for built in (*self.leaders, baseline, incumbent) if built}
+                return [known[bundle] for bundle in bundles]
+            return self.bench.compare(self.task, bundles, allowance, self.observer.cancelled)
+
+        incumbent, outcome = self.history.incumbent, None
+        if self.leaders and not self.observer.cancelled():
+            outcome = hold_final(self.leaders, baseline, incumbent, retime, seconds, stopped)
+        if self.observer.cancelled():
+            best = next(iter(self.leaders), None)
+            return Outcome(best, bool(best and not incumbent), baseline.cost if baseline else None, "cancelled")
+        error = f"no candidate passed its check; the last: {self.last_error}"
+        return outcome or Outcome(None, False, None, stopped, error)

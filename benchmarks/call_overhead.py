@@ -9,6 +9,7 @@ import numpy as np
 import compiler
 import tilewright
 from compiler.frontend import parse
+from compiler.schedule.cases import Case, joined
 from tuner.building.packaging import build_bundle
 from tuner.records import KernelTask, Step
 from tuner.targets.cpu.host import cpu_name, host_machine
@@ -21,6 +22,13 @@ SOURCE = """def affine(X: f32[2, 8], W: const[f32[8]], bias: f32[8]):
 def build(schedule: list[Step], threads: int) -> tilewright.Kernel:
     code = compiler.generate(parse(SOURCE, {}), schedule, host_machine(), threads)
     return tilewright.load(build_bundle(code, schedule, KernelTask(SOURCE, threads=threads), host_machine()))
+
+
+def build_ranged() -> tilewright.Kernel:
+    task = KernelTask(SOURCE.replace("[2,", "[M,").replace("i:2", "i:M"), {"M": {"min": 1, "max": 64}})
+    schedule = joined([*(Case({"M": (n, n + 9)}, []) for n in range(10, 60, 10)), Case({}, [])])
+    code = compiler.generate(task.program(), schedule, host_machine(), 1)
+    return tilewright.load(build_bundle(code, schedule, task, host_machine()))
 
 
 def main() -> None:
@@ -36,6 +44,8 @@ def main() -> None:
         "an input that must be copied": lambda: fast(strided, bias, out=y),
         "np.add(x, bias, out=y), for scale": lambda: np.add(x, bias, out=y),
     }
+    ranged = build_ranged().bind(W=w)
+    calls["sizes that vary, in the last of six cases"] = lambda: ranged(x, bias, out=y)
     if find_spec("torch"):
         import torch
 

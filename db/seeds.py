@@ -74,7 +74,10 @@ def _winners_of_boxes(session: Session, relative: Any, subject: dict[str, Any]) 
     whole = _spans(relative.params)
     recent = select(Trial.id, Trial.cost, Trial.box).where(Trial.key == relative.key, Trial.cost.is_not(None))
     rows = session.execute(recent.order_by(Trial.id.desc()).limit(RECENT_TRIALS))
-    winners = {tuple(map(tuple, row.box or whole.values())): row.id for row in sorted(rows, key=lambda row: -row.cost)}
+    winners = {
+        tuple((low, high) for low, high in row.box or whole.values()): row.id
+        for row in sorted(rows, key=lambda row: -row.cost)
+    }
     boxes = {id: dict(zip(whole, box, strict=True)) for box, id in winners.items()}
 
     def remoteness(trial: Trial) -> tuple[float, float]:

@@ -207,7 +207,7 @@ class Client:
         return load(self._renamed(job.kernel_id, job, job.get("sizes", [])))
 
     def _look_up(self, ask: Callable[[], Record]) -> Kernel | None:
-        """A size that the request fixes is bound, so that a kernel is called alike whether its ranges are wider or not."""
+        """A size that the request fixes is bound, so the call is the same whether the ranges are wider or not."""
         try:
             found = ask()
         except ServiceError as error:

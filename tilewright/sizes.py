@@ -68,7 +68,7 @@ def bounds(formula: Formula, box: Sequence[Interval]) -> Interval:
     if isinstance(formula, int):
         return formula, formula
     if formula[0] == "size":
-        return box[formula[1]]
+        return box[int(formula[1])]
     op, a, b = formula[0], bounds(formula[1], box), bounds(formula[2], box)
     if op == "%" and not (b[0] == b[1] and (not b[0] or a[0] // b[0] == a[1] // b[0])):
         return min(b[0] + 1, 0), max(b[1] - 1, 0)

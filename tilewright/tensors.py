@@ -140,7 +140,7 @@ class TensorSpec:
         if not self.table_shape:
             return physical
         table = np.full(physical.shape[: len(self.table_shape)], address(physical), np.intp)
-        for index, stride in zip(np.indices(table.shape, sparse=True), physical.strides, strict=False):
+        for index, stride in zip(np.indices(list(table.shape), sparse=True), physical.strides, strict=False):
             table += index * stride
         return table
 

@@ -23,7 +23,7 @@ def tuned_bundle(row: Row, seconds: float, threads: int, folder: Path) -> tuple[
 
 
 def tuned_by_command(
-    what: str, params: Mapping[str, float], budget: list[str], threads: int, stem: Path
+    what: str, params: Mapping[str, object], budget: list[str], threads: int, stem: Path
 ) -> tuple[Path, dict[str, Any]]:
     """The bundle that the command line makes from an empty database, and the record of its tuning."""
     bundle, record = Path(f"{stem}.zip"), Path(f"{stem}.json")

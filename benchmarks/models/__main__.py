@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 
 import tilewright
-from benchmarks.case import Array, Case
+from benchmarks.case import Case
 from benchmarks.kernels.peers import roofline
 from benchmarks.kernels.tuning import tuned_by_command
+from benchmarks.models.answers import right_answer
 from benchmarks.models.peers import Entry
 from benchmarks.models.report import PEERS, table
 from benchmarks.models.zoo import MODELS
@@ -40,14 +40,6 @@ def parse_options() -> argparse.Namespace:
         parser.error("--rounds must be at least 5")
     options.out = options.out.absolute()
     return options
-
-
-def right_answer(path: Path, inputs: dict[str, Array]) -> Array:
-    """ONNX Runtime's, with none of its rewrites."""
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    [output] = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"]).run(None, inputs)
-    return np.asarray(output)
 
 
 def tune(name: str, path: Path, options: argparse.Namespace) -> dict[str, tuple[Path, dict[str, Any]]]:

@@ -1,12 +1,14 @@
 """The C that calls a network's kernels in order. It has the same interface as one kernel has."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from compiler.codegen.dialect import c_dialect
 from compiler.codegen.generated import Generated
 from compiler.codegen.index_check import index_check
 from compiler.codegen.interface import SYMBOL, TASK_TYPES, Interface, prepare_signature, run_signature
 from compiler.codegen.names import stem
+from compiler.codegen.size_formulas import HELPERS, c_text, sizes_declaration
 from compiler.ir.dtypes import DType
 from compiler.ir.program import Tensor, fresh
 from compiler.machine import Machine
@@ -46,8 +48,9 @@ def link(
         return f"{'weights' if place.memory == 'weights' else 'activations'} + {place.at}"
 
     packed: dict[tuple[int, str], int] = {}  # calls that share a kernel and its weights share their packed form
-    packed_bytes, prepares, runs = 0, "", ""
-    for kernel, addresses, _, _ in network.calls:
+    taking_sizes = sizes_declaration(count + 1 + len(network.outputs)) if network.sizes else ""
+    packed_bytes, prepares, runs = 0, "", taking_sizes
+    for kernel, addresses, _, sizes in network.calls:
         manifest, symbol = kernels[kernel].manifest, symbols[kernel]
         consts = ", ".join(
             pointer(place) for place, t in zip(addresses, manifest["inputs"], strict=False) if t["const"]
@@ -57,12 +60,14 @@ def link(
             prepares += _call(f"{symbol}_prepare", "const void *", consts or "0", f"(char *)packed + {packed_bytes}")
             packed_bytes += aligned(manifest["packed_bytes"])
         arguments, own = ", ".join(map(pointer, addresses)), f"(const char *)packed + {packed[kernel, consts]}"
+        if sizes:
+            arguments += f", (int64_t[]){{{', '.join(c_text(extent, network.sizes) for extent in sizes)}}}"
         runs += _call(f"{symbol}_run", "void *", arguments, f"{own}, scratch, parallel_for")
 
     source = _SOURCE.format(
         architecture=machine.architecture,
         command=c_dialect(machine).build_line,
-        task_types=TASK_TYPES.format(int64="int64_t"),
+        task_types=TASK_TYPES.format(int64="int64_t") + HELPERS * bool(network.sizes),
         declarations="".join(f"{prepare_signature(symbol)};\n{run_signature(symbol)};\n" for symbol in symbols),
         prepare=prepare_signature(SYMBOL),
         run=run_signature(SYMBOL),
@@ -70,7 +75,7 @@ def link(
         activation_bytes=network.activation_bytes,
         prepares=prepares,
         runs=runs,
-        check=index_check(network.inputs, network.index_limits),
+        check=index_check(network, taking_sizes),
     )
     # Renamed, so that two models that have a kernel in common can share a program.
     units = {
@@ -80,9 +85,10 @@ def link(
     scratch_bytes = aligned(max((code.manifest["workspace_bytes"] for code in kernels), default=0))
     weights = Tensor(fresh(WEIGHTS_FILE, {t.name for t in network.inputs}), DType.u8, (weight_bytes,), const=True)
     inputs, workspace_bytes = (*network.inputs, weights), network.activation_bytes + scratch_bytes
+    interface = Interface(network.name, inputs, network.outputs, packed_bytes, workspace_bytes, threads)
     return Generated.named(
         source,
-        Interface(network.name, inputs, network.outputs, packed_bytes, workspace_bytes, threads, checks_indices=True),
+        replace(interface, checks_indices=True, sizes=network.sizes),
         c_dialect(machine),
         kernel_sources=units,
         kind="model",

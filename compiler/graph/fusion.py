@@ -29,7 +29,7 @@ _ELEMENTWISE = (Kind.pointwise, Kind.view)
 def fuse(graph: Graph) -> tuple[Graph, list[Kernel]]:
     """The graph after inlining, and its kernels in an order in which they can run. `graph` is left as it is."""
     outputs = dict(zip(graph.outputs, _inlined(_results(graph)), strict=True))
-    return Graph(graph.inputs, outputs), _grouped(set(outputs.values()))
+    return replace(graph, outputs=outputs), _grouped(set(outputs.values()))
 
 
 def _results(graph: Graph) -> list[Tensor]:
@@ -116,22 +116,22 @@ def _joins(stage: Tensor, readers: list[Tensor], kernel: Kernel, product: Tensor
         return False
     if not all(_is_whole(*pair) for pair in reads):
         return False
-    largest = max(member.size for member in members)
+    largest = max(member.capacity for member in members)
     products = [member for member in members if member.kind is Kind.product] + ([product] if product else [])
     if is_result:
         # It is stored whole either way, so joining saves only a call, and a kernel to tune. That counts for a small
         # tensor, but is not worth disturbing a product's kernel.
-        return not products and stage.size <= _SMALL_RESULT
+        return not products and stage.capacity <= _SMALL_RESULT
     feeds_product = any(reader.kind is Kind.product for reader in readers)
     if not product and not feeds_product:
-        return stage.size <= largest  # as in a softmax or a normalisation
+        return stage.capacity <= largest  # as in a softmax or a normalisation
     if all(member.kind in _ELEMENTWISE for member in members):
-        return stage.size <= largest and all(_keeps_rows(*pair) for pair in reads)  # a product and its epilogue
+        return stage.capacity <= largest and all(_keeps_rows(*pair) for pair in reads)  # a product and its epilogue
     # Any other join limits how a product can be tiled. That pays where the stage is the kernel's largest, as the scores
     # of attention are, since it is then never stored whole. But weights would be read again for each block, and so
     # would the operands of a product that directly follows another.
     is_cheap = len(products) <= _MOST_PRODUCTS and not any(map(_has_weights, products))
-    return stage.size >= largest and is_cheap and not (product and feeds_product)
+    return stage.capacity >= largest and is_cheap and not (product and feeds_product)
 
 
 def _products_of_epilogues(stages: list[Tensor], readers: Readers) -> dict[Tensor, Tensor]:

@@ -3,9 +3,11 @@
 A kernel clamps an index into its table, which would turn a wrong token id into a plausible answer. So a bundle checks
 such inputs before it runs. To find them, each element of an input gets a number, and the numbers are sent through the
 stages that only move data. Any element that does not come straight from an input has the number 0.
+Sizes that vary are at their greatest for this.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,9 @@ from compiler.graph.limits import Budget
 from compiler.graph.scalars import Scalar
 from compiler.graph.tensors import Graph, Tensor, constant, reachable, stage
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import ZERO, Cast, Compare, Expr, Pad, Read, Select, accesses, variables
+from compiler.ir.expr import ZERO, Cast, Compare, Expr, Index, Pad, Read, Select, accesses, variables
+from compiler.ir.sizes import capacities, capacity, larger, value_at, varies
+from compiler.narrowing import with_sizes
 from compiler.network import Array
 from compiler.printer import unclamped
 
@@ -29,12 +33,16 @@ def index_limits(graph: Graph) -> tuple[Any, ...]:
     stages = reachable(graph.outputs.values())[0]
     lookups = [lookup for each in stages for lookup in _lookups(each)]
     numbers = _numbers(graph, stages, [indices for indices, _ in lookups])
-    limits = np.full(1 + sum(t.size for t in graph.inputs.values() if t.name in numbers), _UNLIMITED)
+    limits = np.full(1 + sum(t.capacity for t in graph.inputs.values() if t.name in numbers), _UNLIMITED)
     for indices, extent in lookups:
         if indices.name in numbers:
-            np.minimum.at(limits, np.ravel(np.asarray(numbers[indices.name].data)), extent)
+            np.minimum.at(limits, np.ravel(np.asarray(numbers[indices.name].data)), capacity(extent))
     limits[limits == _UNLIMITED] = 0
-    return tuple(_compact(limits[numbers[t.name].data]) if t.name in numbers else None for t in graph.inputs.values())
+    extents = {capacity(extent): extent for _, extent in lookups}
+    found = {
+        t: _compact(limits[numbers[t.name].data], t.shape, extents) for t in graph.inputs.values() if t.name in numbers
+    }
+    return tuple(map(found.get, graph.inputs.values()))
 
 
 def _numbers(graph: Graph, stages: list[Tensor], indices: list[Tensor]) -> dict[str, Tensor]:
@@ -46,16 +54,21 @@ def _numbers(graph: Graph, stages: list[Tensor], indices: list[Tensor]) -> dict[
             traced.update(moved)
             moving.append((each, each.body, moved))
 
+    greatest = {size.name: size.high for size in graph.sizes}
+    values, at_greatest = {name: Index.of(n) for name, n in greatest.items()}, partial(value_at, values=greatest)
     numbers, count, budget = dict[str, Tensor](), 1, Budget()
     for tensor in graph.inputs.values():
         if tensor in traced and tensor.dtype not in _UNCHECKED_TYPES:
-            budget.spend(2 * tensor.size * DType.i64.bytes)  # the numbers, and their limits
-            numbers[tensor.name] = constant(np.arange(count, count + tensor.size).reshape(tensor.shape), DType.i64)
-            count += tensor.size
+            budget.spend(2 * tensor.capacity * DType.i64.bytes)  # the numbers, and their limits
+            numbers[tensor.name] = constant(
+                count + np.arange(tensor.capacity).reshape(capacities(tensor.shape)), DType.i64
+            )
+            count += tensor.capacity
     for each, body, moved in reversed(moving):
         if numbered := [numbers[source.name] for source in moved if source.name in numbers]:
-            value = Scalar(_numbered(body, each, numbers), {**each.sources, **{t.name: t for t in numbered}})
-            [numbers[each.name]] = folded([stage(each.shape, value)], budget)
+            formula = with_sizes(_numbered(body, each, numbers), values, at_greatest)
+            value = Scalar(formula, {**each.sources, **{t.name: t for t in numbered}})
+            [numbers[each.name]] = folded([stage([*map(at_greatest, each.shape)], value)], budget)
     return numbers
 
 
@@ -63,7 +76,7 @@ def _lookups(reader: Tensor) -> Iterator[tuple[Tensor, int]]:
     """For each gather in the stage: a tensor of its indices, and the length of the axis that they index."""
     for read, _ in reader.reads():
         for index, extent in zip(read.indices, reader.sources[read.tensor].shape, strict=True):
-            match unclamped(index, 0, extent - 1):
+            match unclamped(index, 0, larger(extent - 1, 0)):
                 # `position if position >= 0 else position + extent`, which `operators.gathers` writes.
                 case Select(Compare("<", position)) | Cast(Select(Compare("<", position))):
                     used = variables(position)
@@ -111,11 +124,20 @@ def _numbered(expr: Expr, owner: Tensor, numbers: Mapping[str, Tensor]) -> Expr:
     return ZERO
 
 
-def _compact(limits: Array) -> Any:
-    """Keeps one element of each axis along which the limits do not vary."""
+def _compact(limits: Array, shape: Sequence[int], extents: Mapping[int, int]) -> Any:
+    """Keeps one element of each axis along which the limits are all alike. `extents` has each limit by its capacity.
+
+    Along an axis whose length varies, there is a limit only if every element has one.
+    """
+    for axis in (axis for axis, extent in enumerate(shape) if varies(extent)):
+        limits = limits.max(axis, keepdims=True) * limits.all(axis, keepdims=True)
     if not limits.any():
         return None
     for axis in range(limits.ndim):
         if (limits == (first := limits.take([0], axis))).all():
             limits = first
-    return limits.item() if limits.size == 1 else limits.tolist()
+
+    def written(part: Any) -> Any:
+        return list(map(written, part)) if isinstance(part, list) else extents.get(part, 0)
+
+    return written(limits.item() if limits.size == 1 else limits.tolist())

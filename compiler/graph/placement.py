@@ -10,10 +10,13 @@ from compiler.errors import DefinitionError, ModelError
 from compiler.frontend import computation_key, parse
 from compiler.frontend.limits import GIB
 from compiler.graph import limits
+from compiler.graph.kernel_sizes import with_own_sizes
+from compiler.graph.merged_axes import merged_axes
 from compiler.graph.programs import Kernel, kernel_program
 from compiler.graph.tensors import Graph, Tensor
+from compiler.ir.expr import Size
 from compiler.ir.program import Program, fresh
-from compiler.network import Address, Array, Call, Network, aligned
+from compiler.network import Address, Array, Call, Network, aligned, ranges
 from compiler.printer import definition_text, identifier
 
 
@@ -23,12 +26,14 @@ def place(name: str, graph: Graph, kernels: list[Kernel]) -> Network:
     calls = []
     for step, (kernel, (computation, operands)) in enumerate(zip(kernels, programs, strict=True)):
         addresses = tuple(map(memory.place, [*operands, *kernel.results]))
-        calls.append(Call(library.number(computation), addresses, len(kernel.results)))
+        number, sizes = library.add(computation)
+        calls.append(Call(number, addresses, len(kernel.results), sizes))
         for tensor in dict.fromkeys(operands):
             if last_use[tensor] == step:
                 memory.release(tensor)
     inputs, outputs = (tuple(t.declared(label) for label, t in side.items()) for side in (graph.inputs, graph.outputs))
-    return Network(name, inputs, outputs, library.definitions, tuple(calls), memory.peak, tuple(memory.weights))
+    network = Network(name, inputs, outputs, library.definitions, tuple(calls), memory.peak, tuple(memory.weights))
+    return replace(network, sizes=graph.sizes, kernel_sizes=library.sizes)
 
 
 class _Library:
@@ -36,26 +41,41 @@ class _Library:
 
     def __init__(self) -> None:
         self.definitions: dict[str, str] = {}
-        self._numbers: dict[str, int] = {}  # by computation key
+        self.sizes: dict[int, tuple[Size, ...]] = {}
+        self._numbers: dict[str, tuple[int, list[int]]] = {}  # by computation key, with the order of its sizes
         self._counts: Counter[str] = Counter()
 
-    def number(self, computation: Program) -> int:
-        if (key := computation_key(computation)) not in self._numbers:
+    def add(self, computation: Program) -> tuple[int, tuple[int, ...]]:
+        """Gives the kernel's number, and the value of each of its sizes."""
+        for program, values in with_own_sizes(merged_axes(computation)):
+            try:
+                number, names = self._number(program)
+                return number, tuple(values[name] for name in names)
+            except DefinitionError as error:
+                refusal = error
+        raise ModelError(f"the kernel for {computation.name} cannot be compiled: {refusal.cause}") from refusal
+
+    def _number(self, program: Program) -> tuple[int, list[str]]:
+        """Also gives the names of the program's sizes, in the order in which the kernel takes them."""
+        if (key := computation_key(program)) not in self._numbers:
             if len(self.definitions) == limits.KERNELS:
                 raise ModelError(f"the model is past the limit of {limits.KERNELS:,} different kernels")
-            self._counts[computation.name] += 1
-            name = fresh(identifier(f"{computation.name}_{self._counts[computation.name]}"), set(self.definitions))
-            self._numbers[key] = len(self.definitions)
-            self.definitions[name] = definition_text(replace(computation, name=name))
-            try:
-                parse(self.definitions[name], {})  # holds the kernel to the limits on any definition
-            except DefinitionError as error:
-                raise ModelError(f"the kernel for {computation.name} cannot be compiled: {error.cause}") from error
-        return self._numbers[key]
+            name = fresh(identifier(f"{program.name}_{self._counts[program.name] + 1}"), set(self.definitions))
+            text = definition_text(replace(program, name=name))
+            parsed = parse(text, ranges(program.sizes))  # holds the kernel to the limits on any definition
+            self._counts[program.name] += 1
+            self._numbers[key] = len(self.definitions), [program.sizes.index(size) for size in parsed.sizes]
+            self.sizes |= {len(self.definitions): parsed.sizes} if parsed.sizes else {}
+            self.definitions[name] = text
+        number, order = self._numbers[key]
+        return number, [program.sizes[position].name for position in order]
 
 
 class _Memory:
-    """An intermediate tensor takes the first gap in the workspace that holds it, so few buffers stay hot in cache."""
+    """An intermediate tensor takes the first gap in the workspace that holds it, so few buffers stay hot in cache.
+
+    One whose size varies has room for its greatest, and a call touches only the start of that.
+    """
 
     def __init__(self, graph: Graph) -> None:
         arguments = [*graph.inputs.values(), *graph.outputs.values()]
@@ -101,4 +121,4 @@ class _Memory:
 
 
 def _bytes(tensor: Tensor) -> int:
-    return aligned(tensor.size * tensor.dtype.bytes)
+    return aligned(tensor.capacity * tensor.dtype.bytes)

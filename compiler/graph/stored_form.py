@@ -7,12 +7,16 @@
                   "order": [0], "is_stored": false, "origins": ["Add"]}],
      "inputs": [["x", 0]], "outputs": [["y", 2]]}
 
+If sizes vary, the version is 2, `sizes` lists them, and shapes hold formulas, all as in a bundle's manifest. A stage's
+definition then calls them `S0`, `S1` and so on, and its entry's `sizes` has the positions of those that it uses.
+
 Tensors refer to earlier ones by position. Weights stay outside, under references that the caller chooses. A stage is
 written as a definition, so loading puts it through the front end's checks and never executes it.
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -25,12 +29,15 @@ from compiler.graph.programs import stage_program, with_tensors_renamed
 from compiler.graph.scalars import Scalar
 from compiler.graph.tensors import Graph, Tensor, axes_of, given, reachable, row_major, stage
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Reduce, walk
+from compiler.ir.expr import Atom, Index, Opaque, Reduce, Size, walk
 from compiler.ir.program import ExternCall, Program
-from compiler.network import Array
+from compiler.ir.sizes import capacity, formula, least, varies
+from compiler.narrowing import sizes_used, with_atoms_replaced
+from compiler.network import Array, described, extent_from, ranges, sizes_from
 from compiler.printer import definition_text
 
-VERSION = 1
+VERSION = 2
+_FIXED_VERSION = 1
 
 
 def dumps(graph: Graph, store: Callable[[Array], str]) -> str:
@@ -42,9 +49,12 @@ def dumps(graph: Graph, store: Callable[[Array], str]) -> str:
     def entry(tensor: Tensor) -> dict[str, Any]:
         if tensor.body is None and not tensor.extern:
             weights = {} if tensor.data is None else {"weights": store(tensor.data)}
-            return {"dtype": tensor.dtype.value, "shape": tensor.shape, **weights}
+            return {"dtype": tensor.dtype.value, "shape": [formula(n, graph.sizes) for n in tensor.shape], **weights}
+        program = stage_program(tensor)
+        used = [graph.sizes.index(size) for size in sizes_used(program)]
         return {
-            "definition": definition_text(stage_program(tensor)),
+            "definition": definition_text(_renamed(program, graph.sizes, _plain(graph.sizes))),
+            **({"sizes": used} if used else {}),
             "sources": [positions[source] for source in tensor.sources.values()],
             "order": tensor.order,
             "is_stored": tensor.is_stored,
@@ -52,35 +62,54 @@ def dumps(graph: Graph, store: Callable[[Array], str]) -> str:
         }
 
     inputs, outputs = ([(name, positions[t]) for name, t in side.items()] for side in (graph.inputs, graph.outputs))
-    return json.dumps({"version": VERSION, "tensors": [*map(entry, tensors)], "inputs": inputs, "outputs": outputs})
+    head = {"version": VERSION, "sizes": described(graph.sizes)} if graph.sizes else {"version": _FIXED_VERSION}
+    return json.dumps({**head, "tensors": [*map(entry, tensors)], "inputs": inputs, "outputs": outputs})
 
 
 def loads(text: str, fetch: Callable[[str], bytes | memoryview]) -> Graph:
     """`fetch` gives the bytes that a reference stands for, which are not copied. Raises `ModelError`."""
     tensors: dict[int, Tensor] = {}
-    parsed = cache(lambda definition: parse(definition, {}))  # layers repeat
+
+    @cache  # layers repeat
+    def parsed(definition: str, *used: int) -> Program:
+        return _renamed(parse(definition, ranges([_plain(sizes)[n] for n in used])), _plain(sizes), sizes)
+
     try:
         document = json.loads(text)
-        if document["version"] != VERSION:
-            raise ModelError(f"the graph is stored as version {document['version']!a:.20}, and only {VERSION} is known")
+        if document["version"] not in (_FIXED_VERSION, VERSION):
+            raise ModelError(f"the graph is stored as version {document['version']!a:.20}, and {VERSION} is the latest")
+        sizes = sizes_from(document.get("sizes", ()))
         for position, entry in enumerate(document["tensors"]):
             if "definition" in entry:
-                tensors[position] = _stage(entry, parsed(entry["definition"]), [tensors[n] for n in entry["sources"]])
+                program = parsed(entry["definition"], *entry.get("sizes", ()))
+                tensors[position] = _stage(entry, program, [tensors[n] for n in entry["sources"]])
             else:
-                tensors[position] = _given(entry, fetch)
-        graph = Graph(*({str(name): tensors[n] for name, n in document[side]} for side in ("inputs", "outputs")))
+                tensors[position] = _given(entry, sizes, fetch)
+        inputs, outputs = ({str(name): tensors[n] for name, n in document[side]} for side in ("inputs", "outputs"))
+        graph = Graph(inputs, outputs, sizes)
         unknown = [t for t in tensors.values() if t.body is None and t.data is None and not t.extern]
         _require(sorted(graph.inputs.values(), key=lambda t: t.serial) == unknown, "each input must be named once")
     except ModelError:
         raise
-    except (AttributeError, KeyError, OverflowError, RecursionError, TypeError, ValueError) as error:
+    except (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError) as error:
         raise ModelError(f"the stored graph is damaged: {type(error).__name__}: {error!s:.200}") from None
     return graph
 
 
-def _given(entry: dict[str, Any], fetch: Callable[[str], bytes | memoryview]) -> Tensor:
-    dtype, shape = DType(entry["dtype"]), tuple(entry["shape"])
-    _require(len(shape) <= RANK and all(type(n) is int and n >= 0 for n in shape), f"{shape} is not a shape")
+def _plain(sizes: Sequence[Size]) -> list[Size]:
+    """A size's name may be any text, which a definition could not hold."""
+    return [replace(size, name=f"S{position}") for position, size in enumerate(sizes)]
+
+
+def _renamed(program: Program, old: Sequence[Size], new: Sequence[Size]) -> Program:
+    names: dict[Atom, Index] = {Opaque(a): Index.of(b) for a, b in zip(old, new, strict=True)}
+    return with_atoms_replaced(program, names.get) if names else program
+
+
+def _given(entry: dict[str, Any], sizes: Sequence[Size], fetch: Callable[[str], bytes | memoryview]) -> Tensor:
+    dtype, shape = DType(entry["dtype"]), tuple(extent_from(n, sizes) if type(n) is list else n for n in entry["shape"])
+    is_shape = all((type(n) is int or varies(n)) and least(n) >= 0 for n in shape)
+    _require(len(shape) <= RANK and is_shape, f"{shape} is not a shape")
     data = np.frombuffer(fetch(entry["weights"]), dtype.numpy_name).reshape(shape) if "weights" in entry else None
     return given(dtype, shape, data)
 
@@ -91,7 +120,7 @@ def _stage(entry: dict[str, Any], program: Program, sources: list[Tensor]) -> Te
     declared = [(tensor.dtype, tensor.shape) for tensor in program.inputs]
     _require(declared == [(t.dtype, t.shape) for t in sources], "a stage's sources do not fit its definition")
     _require(tuple(sorted(order)) == row_major(len(result.shape)), f"{order} is not an order of a stage's axes")
-    _require(result.size > 0, "an empty tensor is a constant, and not a stage")
+    _require(capacity(result.size) > 0, "an empty tensor is a constant, and not a stage")
     if isinstance(made, ExternCall):
         tensor = Tensor(result.dtype, result.shape, order, sources=by_name, extern=made.function)
         is_dense = all(t.order == row_major(t.rank) and not t.view for t in (*sources, tensor))

@@ -214,9 +214,7 @@ class Graph:
 
     inputs: dict[str, Tensor]
     outputs: dict[str, Tensor]
-    sizes: tuple[
-        Size, ...
-    ] = ()  # the dimensions that vary, by the user's names, in the order in which a call gives them
+    sizes: tuple[Size, ...] = ()  # the dimensions that vary, in the order in which a call gives them
 
 
 Readers = dict[Tensor, dict[Tensor, None]]  # each tensor's readers, as an ordered set

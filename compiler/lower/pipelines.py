@@ -58,7 +58,7 @@ def _vector_passes(state: State, machine: Machine) -> list[Pass]:
     inputs = {tensor.name for tensor in state.program.inputs}
     return [
         lambda body: specialize_tiles(body, varying_too=False),
-        *([specialize_tails] if state.program.sizes else []),
+        *([lambda body: specialize_tails(body, machine)] if state.program.sizes else []),
         unroll,
         lambda body: tensorize(body, state, machine),
         lambda body: vectorize(body, machine),

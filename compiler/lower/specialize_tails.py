@@ -1,8 +1,8 @@
-"""Give a tile whose guards depend on sizes one version for each shape that it can have.
+"""Give a tile whose guards depend on sizes a version without them, and versions for its partial shapes.
 
-    for i.i in unrolled(3): if 3 * i.o + i.i < M: S
+    for v in unrolled(3): for lane in vectorized(8): if 24 * j + 8 * v + lane < N: S
 becomes
-    if 3 * i.o + 2 < M: (S, S, S) elif 3 * i.o + 1 < M: (S, S) else: S
+    if 24 * j + 23 < N: (S, S, S) elif 24 * j + 16 < N: (S, S, tail) elif 24 * j + 8 < N: (S, tail) else: tail
 
 The choice is made as close to the tile as can be, so that no other stage's loops are copied. `unroll` later folds each
 version's guards, except that of its last vector, whose spare lanes `vectorize` masks.
@@ -11,7 +11,8 @@ version's guards, except that of its last vector, whose spare lanes `vectorize` 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from compiler.ir.expr import Compare, Index, accesses, mentions_size, nonnegative, variables, walk
+from compiler.ir.dtypes import DType
+from compiler.ir.expr import ZERO, Compare, Index, accesses, mentions_size, nonnegative, substitute, variables, walk
 from compiler.ir.facts import Facts
 from compiler.ir.loops import (
     Allocate,
@@ -19,15 +20,18 @@ from compiler.ir.loops import (
     Buffer,
     For,
     If,
+    Let,
     Load,
     LoopKind,
     Stmt,
     bodies,
     expressions,
+    map_expressions,
     rewrite,
     statements,
 )
 from compiler.lower.simplify_loops import NO_FACTS, descend, simplify_loops
+from compiler.machine import Machine
 from compiler.schedule.state import TILE_KINDS
 
 MOST_SHAPES = 8  # along one edge of a tile; a longer edge is either whole or guarded
@@ -43,58 +47,68 @@ class _Edge:
     has_lanes: bool
 
 
-def specialize_tails(body: Body) -> Body:
+def specialize_tails(body: Body, machine: Machine) -> Body:
     registers = {stmt.buffer for stmt in statements(body) if isinstance(stmt, Allocate) and stmt.in_registers}
-    return _body(body, NO_FACTS, frozenset(), registers)
+    return _Specializer(registers, machine).body(body, NO_FACTS, frozenset())
 
 
-def _body(body: Body, facts: Facts, tried: frozenset[Index], registers: set[Buffer]) -> Body:
-    return tuple(new for stmt in body for new in _statement(stmt, facts, tried, registers))
+@dataclass(frozen=True)
+class _Specializer:
+    registers: set[Buffer]
+    machine: Machine
+
+    def body(self, body: Body, facts: Facts, tried: frozenset[Index]) -> Body:
+        return tuple(new for stmt in body for new in self._statement(stmt, facts, tried))
+
+    def _statement(self, stmt: Stmt, facts: Facts, tried: frozenset[Index]) -> Body:
+        edges = [edge for edge in _edges(stmt, {}) if edge.room not in tried] if _is_tile(stmt) else []
+        edges = [edge for edge in edges if facts.bounds(edge.room)[0] < edge.span]
+        if not edges:
+            return (descend(stmt, facts, lambda inner, there: self.body(inner, there, tried)),)
+        edge = max(edges, key=lambda edge: (edge.has_lanes, edge.span))
+        tried |= {edge.room}
+
+        def choose(tests: list[Index], known: Facts, is_whole: bool) -> Body:
+            if tests and known.bounds(tests[0])[1] < 0:
+                return choose(tests[1:], known, False)
+            if tests and known.bounds(tests[0])[0] < 0:
+                passed = choose([], known.given(tests[0]), is_whole)
+                return (If(nonnegative(tests[0]), passed, choose(tests[1:], known.given(-tests[0] - 1), False)),)
+            # Other edges keep their guards in a partial tile. Such corners are few, and their versions would be many.
+            body, done = ((stmt,), tried) if is_whole else (partial, tried | {other.room for other in edges})
+            return self.body(simplify_loops(body, known), known, done)
+
+        # A version for each count of rows was measured to gain nothing over a guard on each row.
+        is_hot = isinstance(stmt, Allocate) and edge.has_lanes and len(edge.starts) <= MOST_SHAPES
+        steps = [step for step in reversed(edge.starts[1:]) if step < edge.span] if is_hot else []
+        partial = (stmt,) if isinstance(stmt, Allocate) else self._rolled_up(stmt)
+        return choose([edge.room - step for step in (edge.span, *steps)], facts, True)
+
+    def _rolled_up(self, tile: Stmt) -> Body:
+        """Keep a partial tile's code short: unroll only the loops that choose among registers."""
+        nodes = [node for stmt in statements((tile,)) for expr in expressions(stmt) for node in walk(expr)]
+        loads = [node for node in nodes if isinstance(node, Load)]
+        needed = {name for load in loads if load.buffer in self.registers for name in variables(load)}
+
+        def roll(stmt: Stmt) -> Body:
+            if not isinstance(stmt, For) or stmt.variable in needed:
+                return (stmt,)
+            if stmt.kind is LoopKind.vectorized and any(load.dtype is DType.f32 for load in loads):
+                return (_one_register_at_a_time(stmt, self.machine.lanes(DType.f32)),)
+            return (replace(stmt, kind=LoopKind.serial) if stmt.kind is LoopKind.unrolled else stmt,)
+
+        return rewrite((tile,), roll)
 
 
-def _statement(stmt: Stmt, facts: Facts, tried: frozenset[Index], registers: set[Buffer]) -> Body:
-    edges = [edge for edge in _edges(stmt, {}) if edge.room not in tried] if _is_tile(stmt) else []
-    edges = [edge for edge in edges if facts.bounds(edge.room)[0] < edge.span]
-    if not edges:
-        return (descend(stmt, facts, lambda inner, there: _body(inner, there, tried, registers)),)
-    edge = max(edges, key=lambda edge: (edge.has_lanes, edge.span))
-    tried |= {edge.room}
-
-    def version(body: Body, known: Facts, tried: frozenset[Index]) -> Body:
-        return _body(simplify_loops(body, known), known, tried, registers)
-
-    def choose(tests: list[Index], known: Facts, is_whole: bool) -> Body:
-        # Other edges keep their guards in a partial tile. Such corners are few, and their versions would be many.
-        body, done = ((stmt,), tried) if is_whole else (partial, tried | {other.room for other in edges})
-        if not tests:
-            return version(body, known, done)
-        test, (low, high) = tests[0], known.bounds(tests[0])
-        if low >= 0 or high < 0:
-            return version(body, known, done) if low >= 0 else choose(tests[1:], known, False)
-        passed, failed = version(body, known.given(test), done), choose(tests[1:], known.given(-test - 1), False)
-        return (If(nonnegative(test), passed, failed),)
-
-    # Only accumulators are used often enough to repay a version for each shape.
-    import os
-
-    is_hot = isinstance(stmt, Allocate) and len(edge.starts) <= (
-        MOST_SHAPES if edge.has_lanes else int(os.environ.get("ROWS", 1))
-    )
-    steps = [step for step in reversed(edge.starts[1:]) if step < edge.span] if is_hot else []
-    partial = (stmt,) if isinstance(stmt, Allocate) else _rolled_up(stmt, registers)
-    return choose([edge.room - step for step in (edge.span, *steps)], facts, True)
-
-
-def _rolled_up(tile: Stmt, registers: set[Buffer]) -> Body:
-    """Keep a partial tile's code short: unroll only the loops that choose among registers."""
-    nodes = (node for stmt in statements((tile,)) for expr in expressions(stmt) for node in walk(expr))
-    needed = {name for node in nodes if isinstance(node, Load) and node.buffer in registers for name in variables(node)}
-
-    def roll(stmt: Stmt) -> Body:
-        is_needless = isinstance(stmt, For) and stmt.kind is LoopKind.unrolled and stmt.variable not in needed
-        return (replace(stmt, kind=LoopKind.serial) if is_needless else stmt,)
-
-    return rewrite((tile,), roll)
+def _one_register_at_a_time(loop: For, lanes: int) -> For:
+    """`strip_mine` sends several vectors through a long function side by side, but a tail would fill few of them."""
+    count, spare = divmod(loop.stop.offset, lanes)
+    if count < 2 or spare or any(isinstance(stmt, Let | Allocate) for stmt in statements(loop.body)):
+        return loop
+    outer = f"{loop.variable}'register"
+    values = {loop.variable: Index.of(outer) * lanes + Index.of(loop.variable)}
+    body = rewrite(loop.body, lambda stmt: (map_expressions(stmt, lambda expr: substitute(expr, values)),))
+    return For(outer, ZERO, Index.of(count), (replace(loop, stop=Index.of(lanes), body=body),))
 
 
 def _is_tile(stmt: Stmt) -> bool:

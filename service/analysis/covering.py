@@ -73,7 +73,8 @@ def _guesses(
 def _options(size: Size, pairs: Sequence[tuple[int, int]], params: Params) -> list[Range]:
     """The values that a size may have, the likeliest first. `pairs` are the kernel's extents beside the request's."""
     own = [(ours, theirs) for ours, theirs in pairs if isinstance(ours, Varying) and sizes_in(ours.length) == [size]]
-    found: list[Range | None] = [Range(least(b), capacity(b)) for a, b in own if a == extent_of(size)][:1]
+    found: list[Range | None] = [Range(least(b), capacity(b)) for a, b in own if a == extent_of(size)]
+    del found[1:]
     if not found:
         found += map(_as_range, [params.get(size.name), *params.values()])
         found += [_solution(size, ours, theirs) for ours, theirs in own]

@@ -2,8 +2,9 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -37,18 +38,22 @@ def locations_in(onnx: HashedFile) -> list[str]:
 
 
 def parts_of(network: Network) -> list[Part]:
-    return [Part(name, network.uses(number)) for number, name in enumerate(network.definitions)]
+    return [
+        Part(name, network.uses(number), sizes=list(network.params(number)))
+        for number, name in enumerate(network.definitions)
+    ]
 
 
 def work_of(network: Network, params: Params) -> costs.WorkAt:
     """The network must still have its weights. The answer does not keep them."""
     kernels = [costs.work_of(task.program()) for task in kernel_tasks(Task("", dict(params)), network)]
-    calls, arguments, weight_bytes = network.calls, (*network.inputs, *network.outputs), network.weight_bytes
+    arguments, weight_bytes = (*network.inputs, *network.outputs), network.weight_bytes
+    calls, network = Counter(call._replace(addresses=()) for call in network.calls), replace(network, weights=())
 
     def work_at(sizes: Sizes) -> Work:
-        flops = [kernel(sizes).flops for kernel in kernels]
+        flops = sum(n * kernels[call.kernel](network.call_sizes(call, sizes)).flops for call, n in calls.items())
         moved = sum(value_at(tensor.size, sizes) * tensor.dtype.bytes for tensor in arguments)
-        return Work(sum(flops[call.kernel] for call in calls), weight_bytes + moved)
+        return Work(flops, weight_bytes + moved)
 
     return work_at
 
@@ -67,7 +72,7 @@ def analyse_model(onnx: Path, data: Mapping[str, Path], request: ModelRequest, n
         "kind": "model",
         "name": name,
         "definition": network.text(),
-        "params": in_call_order(params, getattr(network, "sizes", ())),
+        "params": in_call_order(params, network.sizes),
         "inputs": [signature(tensor) for tensor in network.inputs],
         "outputs": [signature(tensor) for tensor in network.outputs],
         "computation": computation_of(files.sha256, params),

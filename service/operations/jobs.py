@@ -137,7 +137,7 @@ class Jobs:
         with self._database.read() as session:
             job = fetch(session, tables.Job, id)
             columns = jobs.series(session, job.id, after, SERIES_SIZE, part=part)
-        columns["box"] = [views.box(box, job) for box in columns["box"]]
+        columns["box"] = [views.box(box, views.size_names_of(job, part)) for box in columns["box"]]
         more = len(columns["number"]) == SERIES_SIZE
         return Series.model_validate({"unit": TARGETS[job.target].unit, "more": more, **columns})
 

@@ -58,13 +58,13 @@ def _parts(row: tables.Job) -> list[dict[str, Any]] | None:
     return [p | {"state": "ready" if p["cost"] else "waiting"} if p["state"] == "tuning" else p for p in row.parts]
 
 
-def trial(row: tables.Trial, names: list[str]) -> schemas.Trial:
-    """`names` are those of the sizes of the kernel that it tried."""
+def trial(row: tables.Trial, job: tables.Job) -> schemas.Trial:
+    names = size_names_of(job, row.part)
     return _view(schemas.Trial, row, box=box(row.box, names), curve=speeds.points(names, row.curve, row.unit))
 
 
 def box(stored: list[Any] | None, names: list[str]) -> schemas.Box | None:
-    return dict(zip(names, stored, strict=True)) if stored else None
+    return dict(zip(names, stored, strict=True)) if stored and len(stored) == len(names) else None
 
 
 def size_names_of(row: tables.Job, part: int | None) -> list[str]:

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from compiler.frontend import Work
-from tuner.records import Device
+from compiler.frontend import Work, work
+from compiler.narrowing import narrowed
+from tuner.cells import over_probes, probes_of, whole_range
+from tuner.records import Cost, Device, KernelTask
 
 _SLICES_PER_KERNEL = 2  # on average, when trials are limited
 _SMALLEST_SLICE, _LARGEST_SLICE = 4, 12  # trials
@@ -27,6 +29,7 @@ class Part:
     trials: int = 0
     known_trials: int = 0  # this job's trials, and other jobs' for the same kernel
     seconds: float = 0.0
+    sizes: Sequence[str] = ()  # the names of those that vary
 
     @property
     def expected_gain(self) -> float:
@@ -37,6 +40,14 @@ class Part:
 
 def roofline_seconds(amount: Work, device: Device, threads: int) -> float:
     return max(amount.flops / (device.peak_flops * min(threads, device.cores)), amount.bytes / device.bandwidth)
+
+
+def least_seconds(task: KernelTask, device: Device) -> float:
+    """By the roofline. If sizes vary it is a mean over the probes, as the kernel's cost is."""
+    program = task.program()
+    probes = probes_of(whole_range(program), task.params)
+    amounts = (work(narrowed(program, {name: (n, n) for name, n in probe.sizes.items()})) for probe in probes)
+    return over_probes(probes, [Cost(roofline_seconds(amount, device, task.threads)) for amount in amounts]).value
 
 
 def next_slice(parts: Sequence[Part], ceiling: int | None) -> tuple[int, int] | str:

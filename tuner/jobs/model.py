@@ -2,14 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import islice, product
 from math import inf
 from time import monotonic
-from typing import Protocol
+from typing import Any, Protocol
 
-from compiler.frontend import work
+from compiler.ir.expr import Index
+from compiler.ir.sizes import sizes_in, value_at
 from compiler.network import Network
+from compiler.ranges import MOST_TYPICAL, Params, ranges_of
 from tuner.building.linking import linked, unbundled
-from tuner.jobs.budget import Part, next_slice, roofline_seconds
+from tuner.jobs.budget import Part, least_seconds, next_slice
 from tuner.jobs.kernel import KernelJob, few_collections, job_for, run_job
 from tuner.measure.bench import Bench
 from tuner.records import Built, Cost, History, KernelTask, ModelTask, Outcome, Plan, Task, Trial
@@ -45,7 +48,21 @@ class _Failed(Exception):
 
 
 def kernel_tasks(task: Task, network: Network) -> list[KernelTask]:
-    return [KernelTask(text, {}, task.target, task.threads, task.rewrites) for text in network.definitions.values()]
+    pairs = ((text, _kernel_params(network, n, task.params)) for n, text in enumerate(network.definitions.values()))
+    return [KernelTask(text, params, task.target, task.threads, task.rewrites) for text, params in pairs]
+
+
+def _kernel_params(network: Network, kernel: int, given: Params) -> dict[str, Any]:
+    """A kernel's size has typical values if all the model's sizes that it is made from have."""
+    params, typical = network.params(kernel), {name: each.typical for name, each in ranges_of(given).items()}
+    for position, own in enumerate(params.values()):
+        values: set[int] = set()
+        for extent in {call.sizes[position] for call in network.calls if call.kernel == kernel}:
+            names = [size.name for size in sizes_in(Index.of(extent))]
+            combinations = islice(product(*(typical.get(name, ()) for name in names)), MOST_TYPICAL**2)
+            values |= {value_at(extent, dict(zip(names, each, strict=True))) for each in combinations}
+        own |= {"typical": sorted(values)[:: -(-len(values) // MOST_TYPICAL)]} if values else {}
+    return params
 
 
 def run_model_job(
@@ -98,7 +115,7 @@ class _ModelJob:
         """Give a kernel its first code: the stored best, or else the cost model's first choice."""
         part, history = self.parts[number], self.ledger.history(number)
         if part.first is None:
-            floor = roofline_seconds(work(self.tasks[number].program()), self.bench.device, self.task.threads)
+            floor = least_seconds(self.tasks[number], self.bench.device)
             known = len(history.earlier)
             self.parts[number] = replace(part, floor=floor, reused=bool(history.incumbent), known_trials=known)
         if history.incumbent:

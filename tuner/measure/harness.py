@@ -144,7 +144,7 @@ class KernelHarness(Harness, Generic[_Loaded]):
         """Timing needs no reference, so the inputs of one sample are cut or repeated to fit any sizes."""
         values, given = tuple(sizes[size.name] for size in self.program.sizes), self._kept_instances()[0].samples(0)[0]
         specs, limit = [spec.at(values) for spec in bundle.manifest.inputs], self.seconds_for_a_call(to_beat)
-        run = self.caller(kernel, values, lambda position: _fitted(given.inputs[position], specs[position]), limit)
+        run = self.caller(kernel, values, lambda position: fitted(given.inputs[position], specs[position]), limit)
         self._kept_instances()[0].release_samples()
         return run
 
@@ -157,5 +157,5 @@ def described(sizes: Sizes) -> str:
     return f"at {', '.join(f'{name}={value}' for name, value in sizes.items())}, " if sizes else ""
 
 
-def _fitted(array: Array, spec: TensorSpec) -> Array:
+def fitted(array: Array, spec: TensorSpec) -> Array:
     return array if array.shape == spec.shape else np.resize(array.reshape(-1)[: prod(spec.shape)], spec.shape)

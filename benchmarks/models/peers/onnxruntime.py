@@ -1,7 +1,8 @@
 """ONNX Runtime with all of its optimisations on, and with bound inputs and outputs."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
+from pathlib import Path
 
 import onnxruntime
 from onnxruntime.transformers.fusion_options import FusionOptions
@@ -14,20 +15,23 @@ VERSION = onnxruntime.__version__
 
 
 def ways(case: Case, threads: int, entry: Entry) -> Iterator[Way]:
-    for name, model in _models(entry):
+    for name, model in _models(entry.file, entry.is_transformer):
         yield _way(name, case, entry, _session(model, threads, {}))
         if case.params:  # fixed dimensions let it fold more, and make it fuse differently
             yield _way(f"{name}, with fixed dimensions", case, entry, _session(model, threads, case.params))
 
 
-def _models(entry: Entry) -> Iterator[tuple[str, bytes]]:
-    yield "the file", entry.file.read_bytes()
-    for attention in (True, False) if entry.is_transformer else ():  # its fused attention is not always the faster
+@lru_cache(1)
+def _models(file: Path, is_transformer: bool) -> list[tuple[str, bytes]]:
+    models = [("the file", file.read_bytes())]
+    for attention in (True, False) if is_transformer else ():  # its fused attention is not always the faster
         fusions = FusionOptions("bert")
         fusions.enable_attention = attention
-        optimised = optimize_model(str(entry.file), optimization_options=fusions)
+        optimised = optimize_model(str(file), optimization_options=fusions)
         optimised.topological_sort()
-        yield "transformer optimiser" + ", attention unfused" * (not attention), optimised.model.SerializeToString()
+        name = "transformer optimiser" + ", attention unfused" * (not attention)
+        models.append((name, optimised.model.SerializeToString()))
+    return models
 
 
 def _session(model: bytes, threads: int, dimensions: dict[str, int | float]) -> onnxruntime.InferenceSession:

@@ -18,7 +18,7 @@ def distribute(body: Body, state: State) -> Body:
 
 def _block_counts(state: State) -> dict[str, int]:
     """For each loop over blocks, how many its stage has. A loop's own stop may hold only under the guards around it."""
-    counts = {}
+    counts: dict[str, int] = {}
     for name, nest in infer_nests(state).items():
         stage = state.stage(name)
         stops = {variable(stage, o.name): nest.stops[o.name] for o in stage.loops if o.kind is LoopKind.block}

@@ -1,5 +1,6 @@
 """Holds a model that was imported with ranges to ONNX Runtime at several sizes, without compiling it."""
 
+import re
 from dataclasses import replace
 from functools import cache
 from itertools import product
@@ -56,14 +57,9 @@ def evaluated(graph, feeds, sizes):
 
 @cache
 def _proven(stage, sizes):
-    import re
-
     text = definition_text(replace(stage_program(stage), sizes=sizes))
     used = {size.name: (size.low, size.high) for size in sizes if re.search(rf"\b{size.name}\b", text)}
-    try:
-        parse(text, as_params(used))
-    except Exception as e:
-        raise AssertionError(f"{e}\n{text}")
+    parse(text, as_params(used))
     return text, list(used)
 
 

@@ -67,7 +67,7 @@ def test_random_programs_are_right_under_fibers(folder):
     ],
 )
 def test_planted_faults_are_caught(old, new, state, message, folder, tmp_path):
-    task, program, schedule, code = designed("product", GPUS["sm_90"])
+    task, _, schedule, code = designed("product", GPUS["sm_90"])
     assert code.source.count("__syncthreads();") == 1  # with two buffers, one barrier in each pass is enough
     bundle = emulated_bundle(replace(code, source=code.source.replace(old, new)), schedule, task, folder)
     result = GpuHarness(task, tmp_path).trial(bundle, 0, None)

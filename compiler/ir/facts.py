@@ -6,7 +6,7 @@ It serves bounds inference, guard removal and the proof that reads stay inside t
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import product
 from math import gcd, prod
@@ -248,7 +248,9 @@ class Facts:
         [value], atom = term.children(), term.terms[0][0]
         low, high = self.bounds(value)
         if self.limits and (division := sized_division(atom)) and division[0] == "//" and variables(division[1]):
-            return self._elimination.sharpened(term, low, high)
+            usual = self._elimination  # it may come back to this very atom
+            guarded = replace(usual, interval=lambda other: (low, high) if other == atom else usual.interval(other))
+            return guarded.sharpened(term, low, high)
         return low, high
 
     def greatest(self, index: Index) -> Index:

@@ -2,8 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 
 from compiler.errors import ScheduleError
+from compiler.ir.expr import Index
+from compiler.ir.facts import Facts
 from compiler.ir.loops import Home, Kernel, Space
 from compiler.ir.program import Program, Tensor
 from compiler.narrowing import narrowed_extent
@@ -50,7 +53,10 @@ def _argument(tensor: Tensor, position: int, cases: Sequence[Kernel]) -> Tensor:
         is_alike = own.layout == layout
         if is_alike and layout:
             expected = [narrowed_extent(extent, case.sizes) for part in layout.extents(tensor.shape) for extent in part]
-            is_alike = expected == [extent for part in layout.extents(own.shape) for extent in part]
+            found = (extent for part in layout.extents(own.shape) for extent in part)
+            facts = reduce(Facts.given, (Index.of(extent) - 1 for extent in own.shape), Facts())  # it has elements
+            gaps = (facts.bounds(Index.of(a - b)) for a, b in zip(expected, found, strict=True))
+            is_alike = facts.impossible or all(gap == (0, 0) for gap in gaps)
         if not is_alike:
             raise ScheduleError(f"the cases would not all lay out the argument {tensor.name} alike", step=WHEN)
     return replace(tensor, layout=layout)

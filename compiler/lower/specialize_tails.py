@@ -31,6 +31,7 @@ from compiler.ir.loops import (
     statements,
 )
 from compiler.lower.simplify_loops import NO_FACTS, descend, simplify_loops
+from compiler.lower.vectorize import lane_stride
 from compiler.machine import Machine
 from compiler.schedule.state import TILE_KINDS
 
@@ -65,7 +66,9 @@ class _Specializer:
         edges = [edge for edge in edges if facts.bounds(edge.room)[0] < edge.span]
         if not edges:
             return (descend(stmt, facts, lambda inner, there: self.body(inner, there, tried)),)
-        edge = max(edges, key=lambda edge: (edge.has_lanes, edge.span))
+        # Accumulators settle their lanes first. Other tiles settle their rows first, so that they may be transposed.
+        finest = {edge.room: edge for edge in sorted(edges, key=lambda edge: (edge.has_lanes, edge.span))}
+        edge = max(finest.values(), key=lambda edge: (edge.has_lanes == isinstance(stmt, Allocate), edge.span))
         tried |= {edge.room}
 
         def choose(tests: list[Index], known: Facts, is_whole: bool) -> Body:
@@ -74,8 +77,9 @@ class _Specializer:
             if tests and known.bounds(tests[0])[0] < 0:
                 passed = choose([], known.given(tests[0]), is_whole)
                 return (If(nonnegative(tests[0]), passed, choose(tests[1:], known.given(-tests[0] - 1), False)),)
-            # Other edges keep their guards in a partial tile. Such corners are few, and their versions would be many.
-            body, done = ((stmt,), tried) if is_whole else (partial, tried | {other.room for other in edges})
+            # Partial accumulators keep the guards of their other edges. Corners are few, and would need many versions.
+            guarded = {other.room for other in edges if isinstance(stmt, Allocate)}
+            body, done = ((stmt,), tried) if is_whole else (partial, tried | guarded)
             return self.body(simplify_loops(body, known), known, done)
 
         # A version for each count of rows was measured to gain nothing over a guard on each row.
@@ -85,19 +89,35 @@ class _Specializer:
         return choose([edge.room - step for step in (edge.span, *steps)], facts, True)
 
     def _rolled_up(self, tile: Stmt) -> Body:
-        """Keep a partial tile's code short: unroll only the loops that choose among registers."""
+        """Keep a partial tile's code short: unroll only to choose among registers, or to transpose."""
         nodes = [node for stmt in statements((tile,)) for expr in expressions(stmt) for node in walk(expr)]
         loads = [node for node in nodes if isinstance(node, Load)]
         needed = {name for load in loads if load.buffer in self.registers for name in variables(load)}
+        lanes = [s.variable for s in statements((tile,)) if isinstance(s, For) and s.kind is LoopKind.vectorized]
+        strided = (load for load in loads for lane in lanes if lane_stride(load, lane) not in (0, 1))
+        across = {name for load in strided for name, stride in load.offset.terms if stride == 1 and type(name) is str}
+        across -= {name for s in statements((tile,)) if isinstance(s, If) for name in variables(s.condition)}
 
         def roll(stmt: Stmt) -> Body:
             if not isinstance(stmt, For) or stmt.variable in needed:
                 return (stmt,)
+            if stmt.kind is LoopKind.unrolled and stmt.variable in across:
+                return (stmt if needed else _sunk(stmt),)
             if stmt.kind is LoopKind.vectorized and any(load.dtype is DType.f32 for load in loads):
                 return (_one_register_at_a_time(stmt, self.machine.lanes(DType.f32)),)
             return (replace(stmt, kind=LoopKind.serial) if stmt.kind is LoopKind.unrolled else stmt,)
 
         return rewrite((tile,), roll)
+
+
+def _sunk(loop: For) -> Stmt:
+    """Move the loop inside the serial loops and guards that it holds, so that its copies will lie side by side."""
+    match loop.body:
+        case (For(kind=LoopKind.serial) as inner,):
+            return replace(inner, body=(_sunk(replace(loop, body=inner.body)),))
+        case (If(condition, then, ()),) if loop.variable not in variables(condition):
+            return If(condition, (_sunk(replace(loop, body=then)),))
+    return loop
 
 
 def _one_register_at_a_time(loop: For, lanes: int) -> For:

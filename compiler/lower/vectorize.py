@@ -11,7 +11,6 @@ from compiler.ir.expr import (
     Binary,
     Cast,
     Compare,
-    Const,
     Expr,
     Index,
     Select,
@@ -20,6 +19,7 @@ from compiler.ir.expr import (
     constant,
     mentions_size,
     nonnegative,
+    substitute,
     transform,
     variables,
     walk,
@@ -224,9 +224,13 @@ class _Vectorizer:
     def _lane_by_lane(self, expr: Expr) -> Expr:
         def value(lane: int) -> Expr:
             counts, zero = self._counts(lane), constant(0, expr.dtype)
-            if isinstance(counts, Const):
-                return self._at(expr, lane) if counts.value else zero
-            return Select(counts, self._at(expr, lane), zero)
+            if counts == TRUE:
+                return self._at(expr, lane)
+            if self.length is not None and not any(isinstance(node, Local) for node in walk(expr)):
+                # A spare lane repeats the last one that counts. That needs no branch, and can still be transposed.
+                last = Index.of(Binary("min", Index.of(min(lane, self.active - 1)), self.length - 1))
+                return simplify(substitute(expr, {self.lane: last}), self.around)
+            return zero if counts == FALSE else Select(counts, self._at(expr, lane), zero)
 
         return Lanes(tuple(map(value, range(self.lanes))))
 

@@ -36,6 +36,10 @@ def shapes(record: Mapping[str, Any]) -> str:
     return " ".join(types + [f"{name}={value['min']}..{value['max']}" for name, value in ranges.items()])
 
 
+def box(ends: Mapping[str, Any] | None) -> str:
+    return " ".join(f"{name}={low}..{high}" for name, (low, high) in ends.items()) if ends else "all sizes"
+
+
 def has_threads(kernel: Mapping[str, Any]) -> bool:
     return bool(kernel.get("has_thread_pool", True))  # an older server does not say
 

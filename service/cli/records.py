@@ -38,13 +38,16 @@ def jobs(arguments: Namespace, settings: Settings) -> None:
                     ),
                 )
             case "trials":
+                job = client.job(arguments.id)
+                varies = bool(job.get("sizes"))
                 _list(
                     arguments,
-                    client.items(f"jobs/{client.job(arguments.id).id}/trials", page_size=1000),
-                    "NUMBER STATE COST PREDICTED ERROR",
+                    client.items(f"jobs/{job.id}/trials", page_size=1000),
+                    f"NUMBER STATE{' SERVES' * varies} COST PREDICTED ERROR",
                     lambda t: (
                         t.number,
                         t.state,
+                        *([display.box(t.box)] if varies else []),
                         cost(t.cost, t.unit),
                         cost(t.predicted, t.unit),
                         t.error and t.error[:100],

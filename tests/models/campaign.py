@@ -23,8 +23,10 @@ from onnx import printer
 
 import tilewright
 from compiler.errors import ModelError, ScheduleError
+from compiler.narrowing import for_planning
 from compiler.onnx import read_model
 from tests.compiler.onnx.building import bundled, by_onnx_runtime, imported
+from tests.compiler.onnx.ranged import spread
 from tests.models.rules import RULES, random_graph
 from tuner.model_check.oracle import OracleError
 from tuner.model_check.reference import Reference
@@ -65,7 +67,7 @@ def agree(results, expected):
 
 
 def _random_schedule(rng, program):
-    space = CpuSpace(program, host_machine(), 2, False)
+    space = CpuSpace(for_planning(program), host_machine(), 2, False)
     with suppress(ScheduleError):
         return space.schedule(space.design({}, rng if rng.random() < 0.7 else None))
     return "injective"
@@ -105,6 +107,40 @@ def graph_verdict(seed):
     if any(node.op_type == "Einsum" for node in model.graph.node):  # its order is free, and decides inf against NaN
         hard = {name: np.asarray(np.nan_to_num(x, True, np.nan, 400, -400)) for name, x in hard.items()}
     return _explained(model, lambda: verdict(rng, model, graph.params, [ordinary, hard]))
+
+
+def ranged_verdict(seed):
+    """Every input axis of one or two lengths becomes a range. A graph whose constants fix such a length is refused."""
+    rng = random.Random(f"ranged {seed}")
+    model = random_graph(rng, first=list(RULES)[seed % len(RULES)])
+    model, feeds = model.finished(), model.feeds()
+    lengths = sorted({length for array in feeds.values() for length in array.shape if length > 1})
+    chosen = rng.sample(lengths, min(len(lengths), rng.choice([1, 1, 2])))
+    ends = {f"n{n}": {"min": rng.randint(1, n), "max": n + rng.choice([1, 4, 20])} for n in chosen}
+    for value in model.graph.input:
+        for axis, length in zip(value.type.tensor_type.shape.dim, np.shape(feeds.get(value.name)), strict=False):
+            setattr(axis, *(("dim_param", f"n{length}") if length in chosen else ("dim_value", length)))
+    for value in model.graph.output:
+        value.type.tensor_type.ClearField("shape")
+
+    def find():
+        try:
+            network = imported(model, **ends)
+        except ModelError as error:
+            if isinstance(error.__cause__, TypeError | AttributeError | AssertionError | RecursionError):  # ours
+                raise
+            return "unsupported"
+        running, word = tilewright.load(bundled(network, schedule_of=partial(_random_schedule, rng))), "never finite"
+        for sizes in spread(network.sizes, 2):
+            reference = Reference(read_model(model.SerializeToString()), sizes)
+            with suppress(UncheckableError):  # ONNX Runtime may refuse these sizes
+                expected = reference.draw()
+                if fault := reference.mismatch(expected, list(running(expected.inputs).values())):
+                    return f"WRONG at {sizes}: {fault}"
+                word = "agrees"
+        return word
+
+    return _explained(model, find) if ends else "unsupported"
 
 
 def module_verdict(seed):
@@ -174,11 +210,16 @@ def tally(kind, find, seeds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--graphs", type=int, default=0)
+    parser.add_argument("--ranged", type=int, default=0, help="graphs whose dimensions vary")
     parser.add_argument("--modules", type=int, default=0)
     parser.add_argument("--first", type=int, default=0, help="the first seed; each model has its own")
     parser.add_argument("--processes", type=int, default=tilewright.available_cores())
     options, faults = parser.parse_args(), 0
-    for kind, count, find in (("graph", options.graphs, graph_verdict), ("module", options.modules, module_verdict)):
+    for kind, count, find in (
+        ("graph", options.graphs, graph_verdict),
+        ("ranged graph", options.ranged, ranged_verdict),
+        ("module", options.modules, module_verdict),
+    ):
         seeds = np.array_split(range(options.first, options.first + count), options.processes)
         with ThreadPoolExecutor(options.processes) as threads:
             words = sum(threads.map(partial(tally, kind, find), map(np.ndarray.tolist, seeds)), Counter())

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from compiler.onnx import SUPPORTED
-from tests.models.campaign import NO_VERDICT, RIGHT, graph_verdict, module_verdict
+from tests.models.campaign import NO_VERDICT, RIGHT, graph_verdict, module_verdict, ranged_verdict
 from tests.models.rules import RULES
 from tests.tools import require_module
 
@@ -23,6 +23,11 @@ def test_every_supported_operator_has_a_rule():
 
 def test_random_graphs_agree_with_onnx_runtime():
     assert_no_fault([graph_verdict(seed) for seed in range(0, len(RULES), 1 if IN_CI else 8)])
+
+
+def test_random_graphs_agree_over_their_ranges():
+    words = [ranged_verdict(seed) for seed in range(0, len(RULES), 2 if IN_CI else 8)]
+    assert [word for word in words if word not in RIGHT + NO_VERDICT] == [] and words.count("agrees") > len(words) / 5
 
 
 @pytest.mark.filterwarnings("ignore")

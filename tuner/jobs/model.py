@@ -22,6 +22,7 @@ _KEPT_SEARCHES = 32  # stay in memory between their slices; any other is set up 
 _WORTH_LINKING = 0.95  # link again during the search only once the kernels' total time is below this share of the last
 _LINKING_SHARE = 0.04  # and only so often that those links take at most this share of the job's time
 _LAST_LINK = 1.25  # the search stops early by this many times the latest link's seconds, to leave room for the last
+_WITHOUT_REFERENCES = 0.5  # of the first link's time, if sizes vary: the rest works out what to expect at each size
 
 
 class Ledger(Protocol):
@@ -98,6 +99,7 @@ class _ModelJob:
         for number in range(len(self.parts)):
             self._begin(number)
         self._link()
+        self.link_seconds *= _WITHOUT_REFERENCES if self.network.sizes else 1
         if self.plan.trials == 0:
             return Outcome(self.model, False, None, "single")
         while not (stopped := self._search_slice()):

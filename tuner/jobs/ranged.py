@@ -118,7 +118,7 @@ class RangedJob(KernelJob):
         """Each gets trials in proportion to its weight, once the packing is settled."""
         top = self._regions[0]
         if not top.packing:
-            quota = min(_TRIALS_BEFORE_PACKING, self.trials_done + self._trials_left() / len(self._regions))
+            quota = min(_TRIALS_BEFORE_PACKING, (self.trials_done + self._trials_left()) / len(self._regions))
             is_hurried = self._seconds_left() < len(self._regions) * self.bench.width * self._trial_seconds
             if _trials_of(top) < quota and not is_hurried and not (top.has_begun and top.spent()):
                 return top

@@ -28,7 +28,7 @@ def rebuild(old: Bundle, bench: Bench, threads: int | None = None, extern_folder
     if manifest.is_model:
         return _rebuild_model(old, Task(*stated), bench)
     new = Bundle.read(_checked(KernelTask(*stated, extern_folder), old.schedule, bench))
-    return new.renamed([tensor.name for tensor in manifest.inputs])
+    return new.renamed([tensor.name for tensor in manifest.inputs], [size.name for size in manifest.sizes])
 
 
 def _rebuild_model(old: Bundle, task: Task, bench: Bench) -> Bundle:

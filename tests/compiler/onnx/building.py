@@ -41,7 +41,8 @@ def imported(model, **params):
 
 
 def candidate_of(network, machine=None, schedule_of=lambda program: "injective"):
-    machine, programs = machine or host_machine(), [parse(text, {}) for text in network.definitions.values()]
+    machine = machine or host_machine()
+    programs = [parse(text, network.params(number)) for number, text in enumerate(network.definitions.values())]
     steps = [compiler.resolve_schedule(program, schedule_of(program)) for program in programs]
     kernels = [Candidate(own, compiler.generate(p, own, machine, 2)) for p, own in zip(programs, steps, strict=True)]
     return linked(network, (sha256_of(network.weight_chunks()), network.weight_bytes), kernels, machine, 2)

@@ -8,6 +8,7 @@ export const describeTrial = (trial, unit) => [
   `Trial ${trial.number}`,
   trial.cost == null ? format.words(trial.state) : `${format.cost(trial.cost, unit)} measured`,
   trial.predicted != null && `${format.cost(trial.predicted, unit)} predicted`,
+  trial.region && `serves ${trial.region}`,
   `after ${format.duration(trial.seconds)}`,
 ];
 
@@ -22,9 +23,16 @@ export function searchFigure(series, baseline, { by, log, open }) {
   const points = trials.map((trial) => ({ x: trial[by], y: trial.cost, trial }));
   const pointable = { describe: ({ trial }) => describeTrial(trial, unit), open: ({ trial }) => open(trial.number) };
   const [timed, failed] = [points.filter(({ y }) => y != null), points.filter(({ y }) => y == null)];
-  const line = bestSoFar(series, by);
+  const regions = [...series.regions].filter(([region]) => region);
+  const lineOf = (name, colour, records) => {
+    const line = bestSoFar({ records, best: records.at(-1), trials }, by);
+    return [
+      { name, colour, mark: "steps", points: line },
+      { colour, mark: "dots", points: line.slice(0, -1), radius: 4 },
+    ];
+  };
   const radius = radiusFor(trials);
-  const level = baseline ? [{ y: baseline.cost }] : [];
+  const level = baseline && !regions.length ? [{ y: baseline.cost }] : [];
   const outcome = best ? `the best is trial ${best.number} at ${format.cost(best.cost, unit)}` : "none has succeeded";
   return {
     summary: `Cost of ${format.plural(trials.length, "trial")}; ${outcome}.`,
@@ -32,11 +40,38 @@ export function searchFigure(series, baseline, { by, log, open }) {
     y: costAxis(unit, "Cost", log),
     layers: [
       { name: "Trial", colour: "point", mark: "dots", points: timed, radius, ...pointable },
-      { name: "Best so far", colour: "accent", mark: "steps", points: line },
-      { colour: "accent", mark: "dots", points: line.slice(0, -1), radius: 4 },
+      ...(regions.length
+        ? regions.flatMap(([region, records], i) => lineOf(`Best for ${region}`, `series-${(i % 8) + 1}`, records))
+        : lineOf("Best so far", "accent", series.records)),
       { name: `Baseline, ${format.costOf(baseline)}`, colour: "warn", mark: "level", dashed: true, points: level },
       { name: "Failed", colour: "bad", mark: "crosses", points: failed, radius: Math.min(radius, 3), ...pointable },
     ],
+  };
+}
+
+/** Both are costs with a curve. Several sizes share one axis, as their product. */
+export function sizeFigure(best, baseline) {
+  const { unit, curve } = best;
+  const names = Object.keys(curve[0].sizes);
+  const volume = (sizes) => Object.values(sizes).reduce((product, size) => product * Math.max(Math.abs(size), 1), 1);
+  const layers = (name, colour, measured) => {
+    const points = measured.map((point) => ({ ...point, x: volume(point.sizes), y: point.cost }));
+    const describe = ({ sizes, cost, gflops }) => [
+      `${name} at ${format.params(sizes)}`,
+      format.cost(cost, unit),
+      gflops > 0 && format.rate(gflops, "FLOP"),
+    ];
+    points.sort((a, b) => a.x - b.x);
+    return [
+      { colour, mark: "line", points: names.length === 1 ? points : [] },
+      { name, colour, mark: "dots", radius: 4, points, describe },
+    ];
+  };
+  return {
+    summary: `Cost at ${format.plural(curve.length, "size")}.`,
+    x: { label: names.join(" × "), write: format.tick, log: true },
+    y: costAxis(unit, "Cost"),
+    layers: [...layers("Baseline", "warn", baseline?.curve ?? []), ...layers("Tuned", "accent", curve)],
   };
 }
 

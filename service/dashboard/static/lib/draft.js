@@ -47,18 +47,27 @@ export function requestOf(draft) {
 function parseParams(text) {
   const pairs = text
     .replace(/\s*=\s*/g, "=")
-    .split(/[\s,;]+/)
-    .filter(Boolean);
+    .match(/[^\s,;(]+(\s*\([^)]*\))?|\(/g);
   const params = new Map();
-  for (const pair of pairs) {
+  for (const pair of pairs ?? []) {
     const [, name, digits] = pair.match(/^([^=]+)=([^=]+)$/) ?? [];
-    const value = Number(digits);
-    if (!Number.isFinite(value)) throw new FieldError("params", `“${pair}” is not of the form NAME=NUMBER.`);
+    const [value, range] = [Number(digits), parseRange(digits ?? "")];
+    if (!Number.isFinite(value) && !range) {
+      throw new FieldError("params", `“${pair}” is not of the form NAME=NUMBER or NAME=MIN..MAX.`);
+    }
     if (params.has(name)) throw new FieldError("params", `${name} is given twice.`);
     // JavaScript would write 2.0 as 2, and round a large integer; either changes what is computed.
-    params.set(name, /^-?(0|[1-9]\d*)(\.\d+)?(e[-+]?\d+)?$/i.test(digits) ? (JSON.rawJSON?.(digits) ?? value) : value);
+    const isJson = /^-?(0|[1-9]\d*)(\.\d+)?(e[-+]?\d+)?$/i.test(digits);
+    params.set(name, range ?? (isJson ? (JSON.rawJSON?.(digits) ?? value) : value));
   }
   return Object.fromEntries(params);
+}
+
+/** `1..512`, or `1..512 (typical 32 128)`. */
+function parseRange(text) {
+  const [found, min, max, typical] = text.match(/^(-?\d+)\.\.(-?\d+)(?:\s*\(typical((?:[\s,]+-?\d+)+)\s*\))?$/) ?? [];
+  const values = typical && { typical: typical.match(/-?\d+/g).map(Number) };
+  return found && { min: Number(min), max: Number(max), ...values };
 }
 
 function parseSchedule(text) {

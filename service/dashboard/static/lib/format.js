@@ -34,6 +34,9 @@ function scaled(value, scales, write) {
 
 export const amount = (value, unit) => (value ? scaled(value, PREFIXES, figure) : "0 ") + unit;
 
+export const perCall = (record, field, unit) =>
+  `${amount(record[field], unit)} per call${record.sizes?.length ? " at the greatest sizes" : ""}`;
+
 /** From billions a second, with the prefix that suits it. */
 export const rate = (billions, unit) => (billions > 0 ? amount(billions * 1e9, `${unit}/s`) : NONE);
 
@@ -61,19 +64,32 @@ export function ago(stamp) {
   return new Date(stamp).toLocaleDateString(undefined, { dateStyle: "medium" });
 }
 
-export const shape = (tensor) => tensor.shape.join("×") || "scalar";
+export const shape = (tensor) =>
+  tensor.shape.map((extent) => (/\s/.test(extent) ? `(${extent})` : extent)).join("×") || "scalar";
 export const tensorType = (tensor) => `${tensor.const ? "const " : ""}${tensor.dtype}[${tensor.shape.join(", ")}]`;
 
 /** "f32 64×32, 32×8": a type is named only where it changes. */
-export function shapes({ inputs, outputs }) {
+export function shapes({ inputs, outputs, ...record }) {
   const tensors = inputs.length ? inputs : outputs;
-  return tensors.map((t, i) => (t.dtype === tensors[i - 1]?.dtype ? "" : `${t.dtype} `) + shape(t)).join(", ");
+  const types = tensors.map((t, i) => (t.dtype === tensors[i - 1]?.dtype ? "" : `${t.dtype} `) + shape(t));
+  return [types.join(", "), ranges(record)].filter(Boolean).join("; ");
 }
+
+const param = (value) =>
+  value.min == null ? value : `${value.min}..${value.max}${value.typical ? ` (typical ${value.typical.join(" ")})` : ""}`;
 
 export const params = (values) =>
   Object.entries(values)
-    .map((pair) => pair.join("="))
+    .map(([name, value]) => `${name}=${param(value)}`)
     .join(", ");
+
+/** The parameters of a job or a kernel that vary from call to call. */
+export const ranges = (record) =>
+  params(Object.fromEntries((record.sizes ?? []).map((name) => [name, record.params[name]])));
+
+/** The least and the greatest value of some sizes. */
+export const box = (ends) =>
+  params(Object.fromEntries(Object.entries(ends).map(([name, [min, max]]) => [name, { min, max }])));
 
 /** Where a job or a kernel runs. */
 export const placement = (record) =>

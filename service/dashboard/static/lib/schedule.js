@@ -1,5 +1,6 @@
 // Schedules as text, and the differences between two texts.
 import { code } from "./code.js";
+import { box } from "./format.js";
 import { nothing } from "./widgets.js";
 
 const valueText = (value) => (Array.isArray(value) ? `[${value.join(", ")}]` : String(value));
@@ -12,7 +13,10 @@ function stepText({ op, stage, tensor, host, loop, loops, ...options }) {
 }
 
 /** A model's schedule lists those of its kernels. */
-const entryText = (entry) => (entry.op ? stepText(entry) : `# ${entry.kernel}\n${scheduleText(entry.steps)}`);
+function entryText(entry) {
+  if (entry.op === "when") return `# when ${box(entry.sizes) || "no case above applies"}`;
+  return entry.op ? stepText(entry) : `# ${entry.kernel}\n${scheduleText(entry.steps)}`;
+}
 
 export const scheduleText = (steps) => steps.map(entryText).join("\n");
 export const scheduleJson = (steps) => `[${steps.map((step) => `\n  ${JSON.stringify(step)}`).join(",")}\n]`;

@@ -1,9 +1,10 @@
 // A job's trials, fetched a few at a time as it runs, and what is computed from them.
+import { box } from "./format.js";
 
 export class Series {
   trials = [];
-  /** The trials that beat all before them. */
-  records = [];
+  /** The trials that beat all before them, by the sizes that they serve. Costs compare only within such a region. */
+  regions = new Map();
   unit;
 
   /** `part` picks one of a model's kernels. */
@@ -29,13 +30,25 @@ export class Series {
           predicted: batch.predicted[i],
           seconds: batch.seconds[i],
           error: batch.error[i],
+          region: box(batch.box[i] ?? {}),
         };
         this.trials.push(trial);
-        if (trial.cost != null && trial.cost < (this.best?.cost ?? Infinity)) this.records.push(trial);
+        if (trial.cost != null && trial.cost < (this.bestBeside(trial)?.cost ?? Infinity)) {
+          this.regions.set(trial.region, [...(this.regions.get(trial.region) ?? []), trial]);
+        }
       });
       ({ unit: this.unit, more } = batch);
     }
     return this.trials.length > known;
+  }
+
+  bestBeside({ region }) {
+    return this.regions.get(region)?.at(-1);
+  }
+
+  /** If sizes vary, those of the first region to be searched, which has the greatest. */
+  get records() {
+    return [...this.regions].find(([region]) => region)?.[1] ?? this.regions.get("") ?? [];
   }
 
   get best() {

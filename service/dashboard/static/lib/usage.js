@@ -18,19 +18,55 @@ export function downloadButton(api, kernel) {
 const quoted = (name) => `"${Array.from(name, (c) => (/[\w .:/-]/.test(c) ? c : escaped(c))).join("")}"`;
 const escaped = (character) => `\\U${character.codePointAt(0).toString(16).padStart(8, "0")}`;
 
+const OPERATORS = {
+  "+": (a, b) => a + b,
+  "*": (a, b) => a * b,
+  "//": (a, b) => (b ? Math.floor(a / b) : 0),
+  "%": (a, b) => (b ? a - Math.floor(a / b) * b : 0),
+  min: Math.min,
+  max: Math.max,
+};
+
+/** A manifest whose tensors have the shapes of the largest call. */
+function atGreatest(manifest) {
+  const value = (part) => {
+    if (!Array.isArray(part)) return part;
+    return part[0] === "size" ? manifest.sizes[part[1]].max : OPERATORS[part[0]](value(part[1]), value(part[2]));
+  };
+  const fixed = ({ shape, layout, ...tensor }) => ({
+    ...tensor,
+    shape: shape.map(value),
+    layout: layout && { ...layout, block_shape: layout.block_shape.map(value), table_shape: layout.table_shape.map(value) },
+  });
+  return { ...manifest, inputs: manifest.inputs.map(fixed), outputs: manifest.outputs.map(fixed) };
+}
+
 function ones({ dtype, shape }) {
   const type = dtype.replace(/^[a-z]+/, (kind) => NUMPY_TYPES[kind]);
   return `np.ones((${shape.join(", ")}${shape.length === 1 ? "," : ""}), ${type})`;
 }
 
-export const pythonUsage = (kernel) =>
-  [
+/** A kernel whose sizes vary needs its `manifest`, which has the formulas of its shapes. */
+export function pythonUsage(record, manifest) {
+  const greatest = manifest && atGreatest(manifest).inputs;
+  const inputs = record.inputs.map((tensor, i) => ({ ...tensor, shape: greatest?.[i].shape ?? tensor.shape }));
+  const kernel = { ...record, inputs, unshown: unshownSizes(manifest) };
+  return [
     ...(kernel.inputs.some((tensor) => tensor.dtype === "bf16") ? ["import ml_dtypes"] : []),
     "import numpy as np",
     "import tilewright",
     "",
+    ...(manifest?.sizes ?? []).map(({ name, min, max }) => `# ${quoted(name)} may be anything from ${min} to ${max}.`),
     ...(isModel(kernel) ? modelCall(kernel) : kernelCall(kernel)),
   ].join("\n");
+}
+
+/** The arguments that give the sizes which are no input's axis. */
+function unshownSizes(manifest) {
+  const axes = manifest?.inputs.flatMap(({ shape }) => shape.map(String));
+  const missing = (manifest?.sizes ?? []).filter((_, position) => !axes.includes(`size,${position}`));
+  return missing.length ? [`**{${missing.map(({ name, max }) => `${quoted(name)}: ${max}`).join(", ")}}`] : [];
+}
 
 const modelCall = (model) => [
   "inputs = {",
@@ -38,30 +74,33 @@ const modelCall = (model) => [
   "}",
   "",
   `model = tilewright.load("${bundleName(model)}")`,
-  `outputs = model(inputs)  # by name: ${model.outputs.map(({ name }) => quoted(name)).join(", ")}`,
+  `outputs = model(${["inputs", ...model.unshown].join(", ")})  # by name: ${model.outputs.map(({ name }) => quoted(name)).join(", ")}`,
 ];
 
 function kernelCall(kernel) {
   const variable = ({ name }) => (RESERVED.includes(name) ? `${name}_` : name);
   const list = (tensors) => tensors.map(variable).join(", ");
   const bound = kernel.inputs.filter((tensor) => tensor.const).map((tensor) => `${tensor.name}=${variable(tensor)}`);
+  const given = kernel.inputs.filter((tensor) => !tensor.const).map(variable);
   return [
     ...kernel.inputs.map((tensor) => `${variable(tensor)} = ${ones(tensor)}`),
     "",
     `kernel = tilewright.load("${bundleName(kernel)}")`,
     ...(bound.length ? [`kernel = kernel.bind(${bound.join(", ")})  # repacks once`] : []),
-    `${list(kernel.outputs)} = kernel(${list(kernel.inputs.filter((tensor) => !tensor.const))})`,
+    `${list(kernel.outputs)} = kernel(${[...given, ...kernel.unshown].join(", ")})`,
   ];
 }
 
-export function cUsage(manifest) {
+export function cUsage(described) {
+  const manifest = atGreatest(described);
+  const sizes = manifest.sizes?.map(({ max }) => max).join(", ");
   const { symbol, inputs, outputs, header, runtime, weights, packed_bytes, workspace_bytes, alignment } = manifest;
   const tensors = [...inputs, ...outputs];
   const product = (sizes) => sizes.reduce((a, b) => a * b, 1);
   const inBlocks = (tensor) => tensor.layout?.table.length > 0;
   const argument = (tensor) => {
-    const sizes = `${product(tensor.layout?.block_shape ?? tensor.shape)}, ${(tensor.dtype.match(/\d+/) ?? 8) / 8}`;
-    const memory = inBlocks(tensor) ? `blocks(${product(tensor.layout.table_shape)}, ${sizes})` : `calloc(${sizes})`;
+    const amount = `${product(tensor.layout?.block_shape ?? tensor.shape)}, ${(tensor.dtype.match(/\d+/) ?? 8) / 8}`;
+    const memory = inBlocks(tensor) ? `blocks(${product(tensor.layout.table_shape)}, ${amount})` : `calloc(${amount})`;
     return `        ${memory}, // ${weights ? quoted(tensor.name) : tensor.name}: ${tensorType(tensor)}${tensor.layout ? `, laid out as ${header} says` : ""}`;
   };
   const aligned = (bytes) => `aligned_alloc(${alignment}, ${Math.max(1, Math.ceil(bytes / alignment)) * alignment})`;
@@ -91,7 +130,7 @@ ${weights ? reading : ""}    const void *consts[] = {${consts.join(", ") || "NUL
     void *workspace = ${aligned(workspace_bytes)};
 
     ${symbol}_prepare(consts, packed); // once
-    ${symbol}_run(args, packed, workspace, tw_pool_run);
+    ${sizes ? `return ${symbol}_run_sized(args, ${sizes}` : `${symbol}_run(args`}, packed, workspace, tw_pool_run);
 }`;
 }
 

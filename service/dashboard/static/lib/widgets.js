@@ -47,13 +47,14 @@ export const facts = (entries) =>
     entries.filter(Boolean).map(([label, value]) => [h("dt", label), h("dd", value)]),
   );
 
-export function signature({ inputs, outputs }) {
+export function signature({ inputs, outputs, ...record }) {
   const tensor = (each) => h("span.tensor", h("b", each.name), " ", format.tensorType(each));
   return h(
     "p.signature",
     inputs.map(tensor),
     h("span", { role: "img", "aria-label": "gives" }, "→"),
     outputs.map(tensor),
+    record.sizes?.length > 0 && h("span.tensor", format.ranges(record)),
   );
 }
 

@@ -42,7 +42,7 @@ function header(page, job, cancel) {
 /** For a model, `trials` are those of only one of its kernels. */
 function figures(job, { trials, best }) {
   const isOperator = !ui.isModel(job);
-  const retimed = isOperator && best && job.kernel_id && job.kernel_id === job.own_kernel_id && job.best.cost !== best.cost;
+  const retimed = isOperator && best && !job.sizes.length && job.kernel_id && job.kernel_id === job.own_kernel_id && job.best.cost !== best.cost;
   const failed = trials.filter((trial) => trial.cost == null).length;
   // A request that gives one ceiling has the other lifted out of sight.
   const binds = (ceiling, other) => !job.request.schedule && (job.request[ceiling] || job.request[other] == null);
@@ -52,7 +52,7 @@ function figures(job, { trials, best }) {
     isOperator
       ? ["Speed-up", format.ratio(job.speedup), job.baseline && `over a baseline of ${format.costOf(job.baseline)}`]
       : kernelCount(job.parts),
-    ["Throughput", ui.rate(job.gflops, "FLOP"), `${format.amount(job.flops, "FLOP")} per call`],
+    ["Throughput", ui.rate(job.gflops, "FLOP"), format.perCall(job, "flops", "FLOP")],
     [
       "Trials",
       [format.count(isOperator ? trials.length : job.trials_done), binds("trials", "seconds") && ceiling(format.count(job.trials))],

@@ -12,8 +12,10 @@ export function trialDialog(page, series) {
   });
 
   async function open(number) {
-    const { jobId, best, unit } = series;
+    const { jobId, unit } = series;
     const trial = await page.api.get(`/jobs/${jobId}/trials/${encodeURIComponent(number)}`);
+    const region = format.box(trial.box ?? {});
+    const best = series.bestBeside({ region });
     const href = `/compare?a=trial-${jobId}-${best?.number}&b=trial-${jobId}-${trial.number}`;
     const actions = h(
       ".actions",
@@ -22,6 +24,7 @@ export function trialDialog(page, series) {
     );
     const measures = facts([
       trial.cost != null && ["Measured", `${format.cost(trial.cost, unit)}, ${format.spread({ ...trial, unit })}`],
+      region && ["Serves", region],
       ["Predicted", format.cost(trial.predicted, unit)],
       ["Ended after", format.duration(trial.seconds)],
     ]);

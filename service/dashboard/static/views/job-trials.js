@@ -17,9 +17,10 @@ export function trialTable(page, job, series, open) {
       sort: "number",
       cell: ({ number }) => h("button.link", { "aria-label": `Trial ${number}`, onclick: () => open(number) }, number),
     },
-    { title: "State", sort: "state", cell: (trial) => badge(trial === series.best ? "best" : trial.state) },
+    { title: "State", sort: "state", cell: (trial) => badge(trial === series.bestBeside(trial) ? "best" : trial.state) },
+    ...(job.sizes.length ? [{ title: "Serves", sort: "region", cell: (trial) => trial.region || "all sizes" }] : []),
     { title: "Cost", sort: "cost", style: "number strong", cell: (trial) => cost(trial.cost) },
-    { title: "Over best", style: "number wide", cell: (t) => format.ratio(t.cost && t.cost / series.best.cost) },
+    { title: "Over best", style: "number wide", cell: (t) => format.ratio(t.cost && t.cost / series.bestBeside(t).cost) },
     { title: "Predicted", sort: "predicted", style: "number", cell: (trial) => cost(trial.predicted) },
     { title: "Spread", sort: "spread", style: "number wide", cell: (trial) => format.percent(trial.spread) },
     { title: "Ended after", sort: "seconds", style: "number wide", cell: (trial) => format.duration(trial.seconds) },
@@ -65,8 +66,9 @@ export function trialTable(page, job, series, open) {
     const listed = rows();
     const schedules = new Map((await page.api.all(`/jobs/${job.id}/trials`)).map((t) => [t.number, t.schedule]));
     const full = (trial) => ({ ...trial, unit: series.unit, schedule: JSON.stringify(schedules.get(trial.number)) });
-    const lines = listed.map(full).map((trial) => EXPORTED.map((field) => trial[field]));
-    saveFile(csv([EXPORTED, ...lines]), `job-${job.id}-trials.csv`);
+    const fields = job.sizes.length ? [...EXPORTED, "region"] : EXPORTED;
+    const lines = listed.map(full).map((trial) => fields.map((field) => trial[field]));
+    saveFile(csv([fields, ...lines]), `job-${job.id}-trials.csv`);
   }
 
   return { element: card("Trials", [shown.element, h("button", { onclick: save }, "Export CSV")], body), draw };

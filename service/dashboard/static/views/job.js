@@ -1,7 +1,7 @@
 // One job, live while it runs. For a model, the charts and trials are those of one of its kernels.
 import { PROGRESS_OPTIONS } from "../charts/axes.js";
 import { Chart } from "../charts/chart.js";
-import { predictionFigure, searchFigure } from "../charts/figures.js";
+import { predictionFigure, searchFigure, sizeFigure } from "../charts/figures.js";
 import { h, update } from "../lib/dom.js";
 import * as format from "../lib/format.js";
 import { scheduleView } from "../lib/schedule.js";
@@ -24,7 +24,7 @@ export async function job(page, id) {
   await series.extend();
 
   const summary = h(".stack");
-  const [search, prediction] = [new Chart(page, "tall"), new Chart(page)];
+  const [search, prediction, bySize] = [new Chart(page, "tall"), new Chart(page), new Chart(page)];
   const [accuracy, verdict, leader] = [h("span.muted"), h("span.muted"), h("span.muted")];
   const [causes, steps] = [h("div"), h("div")];
   let described; // the trial whose steps are shown
@@ -36,6 +36,8 @@ export async function job(page, id) {
   function drawSummary() {
     const cancel = async () => refresh(await page.api.post(`${path}/cancel`));
     update(summary, jobSummary(page, job, series, cancel), job.parts && partTable(job, part));
+    if (job.best?.curve.length) bySize.draw(sizeFigure(job.best, job.baseline));
+    else bySize.clear("No kernel has been timed over the whole range yet.");
   }
 
   function drawSearch() {
@@ -67,7 +69,7 @@ export async function job(page, id) {
     described = best;
     const { schedule } = await page.api.get(`${path}/trials/${best.number}`);
     if (best !== described) return;
-    update(leader, `Trial ${best.number}, ${format.cost(best.cost, series.unit)}`);
+    update(leader, [`Trial ${best.number}`, format.cost(best.cost, series.unit), best.region].filter(Boolean).join(", "));
     update(steps, scheduleView(schedule));
   }
 
@@ -89,7 +91,8 @@ export async function job(page, id) {
   drawSummary();
   drawTrials();
   const chart = ui.card(job.parts ? `Search for ${job.parts[part].name}` : "Search", [by.element, scale.element], search.element);
-  page.show(`${job.name}, job ${job.id}`, summary, chart, details, dialog.element);
+  const sizes = job.sizes.length > 0 && ui.card("Cost against size", null, bySize.element);
+  page.show(`${job.name}, job ${job.id}`, summary, sizes, chart, details, dialog.element);
   if (page.query("trial")) dialog.open(page.query("trial"));
   if (ui.isLive(job)) page.poll(REFRESH_MS, async () => refresh(await page.api.get(path)));
 }

@@ -1,6 +1,6 @@
 // One kernel: what it computes, how, how near the device's limits it comes, and how to call it.
 import { Chart } from "../charts/chart.js";
-import { rooflineFigure } from "../charts/figures.js";
+import { rooflineFigure, sizeFigure } from "../charts/figures.js";
 import { Problem } from "../lib/api.js";
 import { approximateNotice } from "../lib/approximate.js";
 import { code } from "../lib/code.js";
@@ -22,7 +22,13 @@ export async function kernel(page, id) {
       source: ["Source", async () => code("the source", await page.api.text(`${path}/source`), "c")],
     }),
     tabs(page, "Use it", "use", {
-      python: ["Python", () => code("the Python program", pythonUsage(kernel), "python", plain)],
+      python: [
+        "Python",
+        async () => {
+          const manifest = kernel.sizes.length ? await page.api.get(`${path}/manifest`) : undefined;
+          return code("the Python program", pythonUsage(kernel, manifest), "python", plain);
+        },
+      ],
       c: [
         "C",
         async () => {
@@ -41,6 +47,7 @@ export async function kernel(page, id) {
     header(page, kernel),
     figures(kernel),
     approximateNotice(kernel),
+    kernel.curve.length > 0 && sizeCard(page, kernel),
     h(".columns.uneven", h(".stack", definition, implementation), h(".stack", roofline(page, kernel), usage)),
   );
 }
@@ -96,10 +103,16 @@ function figures(kernel) {
     ui.isModel(kernel)
       ? ["Kernels", format.count(kernel.schedule.length), "each tuned by itself"]
       : ["Speed-up", format.ratio(kernel.speedup), baseline && `over a baseline of ${format.costOf(baseline)}`],
-    ["Throughput", ui.rate(kernel.gflops, "FLOP"), `${format.amount(kernel.flops, "FLOP")} per call`],
-    ["Traffic", ui.rate(kernel.gbps, "B"), `at least ${format.amount(kernel.bytes_moved, "B")} per call`],
+    ["Throughput", ui.rate(kernel.gflops, "FLOP"), format.perCall(kernel, "flops", "FLOP")],
+    ["Traffic", ui.rate(kernel.gbps, "B"), `at least ${format.perCall(kernel, "bytes_moved", "B")}`],
     ["Of roofline", format.percent(roofline?.share), roofline && `${roofline.bound}-bound`],
   ]);
+}
+
+function sizeCard(page, kernel) {
+  const chart = new Chart(page);
+  chart.draw(sizeFigure(kernel, kernel.baseline));
+  return ui.card("Cost against size", ui.muted("The cost above is a weighted mean of these"), chart.element);
 }
 
 function roofline(page, kernel) {

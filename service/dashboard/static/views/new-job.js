@@ -132,7 +132,7 @@ export async function newJob(page) {
       field("Subscripts", control("input.mono", "einsum"), "As in NumPy. Give each letter a size below.");
     const fields = source?.element ?? (kind === "einsum" ? einsum() : operatorFields());
     const oninput = ({ target }) => change(paramsAs(kind, target.value));
-    const params = control("input.mono", "params", { value: draft.params[kind], oninput, placeholder: "M=256, N=256" });
+    const params = control("input.mono", "params", { value: draft.params[kind], oninput, placeholder: "M=1..512, N=256" });
     computation.replaceChildren(h(".stack", fields), field("Parameters", params), faults.params, preview);
     kinds.replaceChildren(
       ui.segments("Kind of definition", KINDS, kind, (kind) => redraw({ kind }, "[aria-pressed=true]")),

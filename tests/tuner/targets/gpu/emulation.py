@@ -26,9 +26,13 @@ def emulated_bundle(code, schedule, task, folder):
     """Misaligned wide accesses trap, as they do on a GPU."""
     stand_in(folder)
     source = '#include "fibers.h"\n' + re.sub(r"asm(?: volatile)?\((.*?\))\);", _as_call, code.source, flags=re.DOTALL)
-    for launch in (launch for phase in code.manifest["launches"].values() for launch in phase if "function" in launch):
+    launches = [(phase, launch) for phase, steps in code.manifest["launches"].items() for launch in steps]
+    for phase, launch in (pair for pair in launches if "function" in pair[1]):
         name = f"{code.manifest['symbol']}_{launch['function']}"
-        arguments = ", ".join(f"*(char **)p[{n}]" for n in range(len(launch["memories"])))
+        types = ["char *"] * len(launch["memories"]) + ["long long"] * len(code.manifest.get("sizes", ())) * (
+            phase == "run"
+        )
+        arguments = ", ".join(f"*({type} *)p[{n}]" for n, type in enumerate(types))
         source += f'extern "C" int launch_{name}(unsigned blocks, unsigned threads, void **p) {{\n'
         source += f"  return fibers::launch(blocks, threads, [=] {{ {name}({arguments}); }});\n}}\n"
     library = folder / f"{abs(hash(source))}.so"

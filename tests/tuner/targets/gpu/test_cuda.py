@@ -10,7 +10,9 @@ import pytest
 import compiler
 import tilewright
 from compiler.frontend import parse
+from compiler.library import operators
 from compiler.machine import GPUS
+from compiler.narrowing import for_planning
 from tests.edge_values import assert_edge_values_survive
 from tests.scheduling import assert_matches_reference
 from tests.tools import require, require_module
@@ -20,6 +22,7 @@ from tests.tuner.targets.gpu.emulation import emulated_bundle, stand_in
 from tilewright.gpu.dlpack import tensor_in
 from tuner.records import KernelTask, TrialState
 from tuner.targets.gpu.harness import GpuHarness
+from tuner.targets.gpu.rules import GpuSpace
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -78,7 +81,7 @@ class OnDevice:
     """An array that claims to be on a GPU, as to the stand-in it is."""
 
     def __init__(self, array):
-        self.array, self.dtype, self.streams = array, array.dtype, []
+        self.array, self.dtype, self.shape, self.streams = array, array.dtype, array.shape, []
 
     def __dlpack_device__(self):
         return 2, 0
@@ -117,3 +120,17 @@ def test_constants_bind_and_memory_is_given_back(folder):
     assert_matches_reference(program, schedule, lambda x, f, bias: kernel.bind(F=f)(x, bias))
     gc.collect()
     assert allocations.value == before
+
+
+@pytest.mark.parametrize("name", ["dense", "softmax"])
+def test_one_kernel_takes_every_size_from_the_host_or_the_device(name, folder):
+    params = {"M": {"min": 1, "max": 70}, "N": 40} | ({"K": 24} if name == "dense" else {})
+    task, machine = KernelTask(operators()[name].source, params, "cuda"), GPUS["sm_90"]
+    space = GpuSpace(for_planning(task.program()), machine, 4, False)
+    code = compiler.generate(task.program(), schedule := space.schedule(space.design({})), machine, 1)
+    kernel = tilewright.load(emulated_bundle(code, schedule, task, folder))
+    for rows in 70, 1, 33:
+        assert_matches_reference(fixed := parse(task.source, params | {"M": rows}), schedule, kernel)
+    inputs, y = [np.ones(tensor.shape, "f4") for tensor in fixed.inputs], np.zeros((33, 40), "f4")
+    kernel(*map(OnDevice, inputs), out=OnDevice(y))
+    np.testing.assert_allclose(y, 25 if name == "dense" else 1 / 40, rtol=1e-6)

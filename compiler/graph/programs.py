@@ -7,7 +7,7 @@ from itertools import chain, count
 
 from compiler import externs
 from compiler.graph.layouts import coordinates, simplest_coordinates
-from compiler.graph.tensors import Shape, Tensor, is_long
+from compiler.graph.tensors import Shape, Tensor
 from compiler.ir import program
 from compiler.ir.expr import Axis, Expr, Index, Pad, Read, Reduce, substitute
 from compiler.ir.program import Compute, ExternCall, Program
@@ -74,7 +74,7 @@ class _Builder:
         if stage.body is None:
             self.made[stage] = stage.declared(name)
             return _extern_call(stage, [self._input(t, t.shape) for t in stage.sources.values()], self.made[stage])
-        own = [stage.axes[axis] for axis in stage.order if is_long(stage.shape[axis])]
+        own = [stage.axes[axis] for axis in stage.order if stage.shape[axis] != 1]
         names = dict(zip((axis.name for axis in own), _letters("ijklmnopq"), strict=False))
         names |= zip((axis.name for axis in stage.loops[stage.rank :]), _letters("rstuvwxyz"), strict=False)
         body = with_loops_renamed(self._laid_out(stage, stage.body), names)

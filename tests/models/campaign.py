@@ -112,16 +112,16 @@ def graph_verdict(seed):
 def ranged_verdict(seed):
     """Every input axis of one or two lengths becomes a range. A graph whose constants fix such a length is refused."""
     rng = random.Random(f"ranged {seed}")
-    model = random_graph(rng, first=list(RULES)[seed % len(RULES)])
-    model, feeds = model.finished(), model.feeds()
+    graph = random_graph(rng, first=list(RULES)[seed % len(RULES)])
+    model, feeds = graph.finished(), graph.feeds()
     lengths = sorted({length for array in feeds.values() for length in array.shape if length > 1})
     chosen = rng.sample(lengths, min(len(lengths), rng.choice([1, 1, 2])))
     ends = {f"n{n}": {"min": rng.randint(1, n), "max": n + rng.choice([1, 4, 20])} for n in chosen}
     for value in model.graph.input:
         for axis, length in zip(value.type.tensor_type.shape.dim, np.shape(feeds.get(value.name)), strict=False):
             setattr(axis, *(("dim_param", f"n{length}") if length in chosen else ("dim_value", length)))
-    for value in model.graph.output:
-        value.type.tensor_type.ClearField("shape")
+    for axis in (axis for value in model.graph.output for axis in value.type.tensor_type.shape.dim):
+        axis.Clear()
 
     def find():
         try:

@@ -111,6 +111,12 @@ def test_an_index_is_held_to_the_true_length_of_its_table():
         model(ids=np.array([[4, 5]]), table=table)
 
 
+def test_an_output_that_is_empty_at_every_size_is_never_written():
+    model = written("net (float[length, 3] x) => (float[length, 0] y) { y = Slice(x, at, at, axis) }", at=[1], axis=[1])
+    network, _ = assert_agrees(model, {"length": (1, 9)})
+    assert all(":0]" in text for text in network.definitions.values())
+
+
 def test_a_dimensions_name_stays_text():
     model, name = written(LAYER, w=(8, 24)), "length */ 1\n#"
     model.graph.input[0].type.tensor_type.shape.dim[1].dim_param = name

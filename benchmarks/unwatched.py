@@ -17,7 +17,7 @@ class Run:
     stopped: str = ""
     trials: list[Trial] = field(default_factory=list)
 
-    def on_baseline(self, cost: Cost, built: Built) -> None:
+    def on_baseline(self, cost: Cost, built: Built | None) -> None:
         pass
 
     def on_trial(self, trial: Trial, built: Built | None) -> None:

@@ -183,7 +183,7 @@ class _Watcher:
     job: _ModelJob
     number: int
 
-    def on_baseline(self, cost: Cost, built: Built) -> None:
+    def on_baseline(self, cost: Cost, built: Built | None) -> None:
         pass
 
     def on_trial(self, trial: Trial, built: Built | None) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from math import log
+from math import exp, log
 from time import monotonic
 
 from compiler.errors import ScheduleError
@@ -23,7 +23,7 @@ from tuner.building.linking import unbundled
 from tuner.cells import Cell, cells_of, likely_sizes, octaves, whole_range
 from tuner.jobs.regions import Region, Reports
 from tuner.jobs.searching import KernelJob, source_digest
-from tuner.records import Built, Step, Trial
+from tuner.records import Built, Cost, Outcome, Step, Trial
 from tuner.search import Proposal
 from tuner.search.crossings import MOST_CASES, Cases, Contender, best_cases, log_costs
 from tuner.search.shared_packing import SharedPacking
@@ -39,6 +39,7 @@ _MOST_FOR_SETTLING = 0.4  # of the budget
 class RangedJob(KernelJob):
     _check_seconds = 3.0  # of the full check, as last seen
     _trial_seconds = 1.0  # of late
+    _baseline_cost: Cost | None = None
 
     @cached_property
     def _whole(self) -> Box:
@@ -90,13 +91,30 @@ class RangedJob(KernelJob):
         if stored := self.history.incumbent:
             top.costs[source_digest(unbundled(stored.bundle).code)] = top.cost_of(stored.cost)
         if not stored or not self.is_sliced:
+            self._measure_plain_schedule()
             start = monotonic()
-            self.baseline = self._measure_baseline()
-            self._check_seconds = (monotonic() - start) / 2
+            for lowered, result in self._measure(self._new_batch(1) if not self.trials_done else ()):
+                self._record(lowered, result)
+                self._check_seconds = (monotonic() - start) / 2  # the rest went on references, which are kept
+        for region in self._regions:
+            if region.history.own:  # a resumed job may have no trials left, but its best must still become cases
+                region.begin([])
+        self.history = replace(self.history, own=[trial for trial in self.history.own if trial.box is None])
+        if not self.leaders:
+            self._rebuild_leaders()
         for leader in self.leaders:
             top.costs[source_digest(unbundled(leader.bundle).code)] = top.cost_of(leader.cost)
         if self.start and not _has_cases(self.start):
             top.start = self.start
+
+    def _measure_plain_schedule(self) -> None:
+        """The baseline is slow, so it gets a trial's check. It is offered only as a case, after the full one."""
+        if (built := self._regions[0].measure_default()) and len(built.cost.curve) == len(self._cells):
+            self._baseline_cost = replace(built.cost, value=exp(self._log_cost(built)))
+            self.observer.on_baseline(self._baseline_cost, None)
+
+    def _final(self, stopped: str, baseline: Built | None, seconds: float) -> Outcome:
+        return replace(super()._final(stopped, None, min(seconds, _RETIMING_SECONDS)), baseline=self._baseline_cost)
 
     def _count(self, trial: Trial) -> None:
         self.trials_done += 1

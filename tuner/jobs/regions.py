@@ -23,7 +23,7 @@ class Reports:
     record: Callable[[Trial], None]
     cancelled: Callable[[], bool]
 
-    def on_baseline(self, cost: Cost, built: Built) -> None:
+    def on_baseline(self, cost: Cost, built: Built | None) -> None:
         raise AssertionError("only the whole range has a baseline")
 
     def on_trial(self, trial: Trial, built: Built | None) -> None:
@@ -50,6 +50,12 @@ class Region(KernelJob):
             self.history, self.has_begun = replace(self.history, seeds=[*others, *self.history.seeds]), True
             self._recall()
             self._rebuild_leaders()
+
+    def measure_default(self) -> Built | None:
+        for lowered, result in self._measure(self._legal(self._default())):
+            self.costs[lowered.digest] = result.cost
+            return self._admit(lowered, result)
+        return None
 
     def try_to_beat(self, count: int, rivals: Sequence[Built]) -> None:
         """A trial is timed at each probe only as long as it has a chance against the best of the rivals there."""

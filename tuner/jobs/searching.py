@@ -40,7 +40,8 @@ _SLICE_FINALISTS, _SLICE_FINAL_SECONDS = 2, 0.4  # for the shorter final after o
 
 
 class Observer(Protocol):
-    def on_baseline(self, cost: Cost, built: Built) -> None: ...
+    def on_baseline(self, cost: Cost, built: Built | None) -> None:
+        """`built` is given if it has passed the full check."""
 
     def on_trial(self, trial: Trial, built: Built | None) -> None:
         """`built` is given when the trial is the job's best so far."""

@@ -18,6 +18,7 @@ from compiler.ir.expr import (
     Read,
     Remainder,
     Select,
+    Size,
     Unary,
     accesses,
     is_of_sizes,
@@ -99,6 +100,8 @@ def reads_stay_inside(expr: Expr, facts: Facts, tensors: Mapping[str, Tensor]) -
 
 def _simplify_atom(atom: Quotient | Remainder | Opaque, facts: Facts) -> Index:
     term = Index(((atom, 1),))
+    if type(atom.value) is Size and atom.value.low < atom.value.high:
+        return term
     return facts.recalled(_simplify_term, term) if mentions_size(term) else _simplify_term(facts, term)
 
 

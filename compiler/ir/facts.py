@@ -91,6 +91,7 @@ class Facts:
     constraints: tuple[Index, ...] = ()  # each is at least 0
     impossible: bool = False  # the place is never reached
     limits: dict[str, Index] = field(default_factory=dict)  # each loop's last value, where that depends on sizes
+    _bounds_of_terms: dict[object, Interval] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     def within(self, variable: Atom, low: int, high: int) -> Facts:
         ranges = {**self.ranges, variable: (low, high)}
@@ -156,7 +157,11 @@ class Facts:
     def bounds(self, expr: Expr) -> Interval:
         """An interval that holds every value of an integer expression."""
         if isinstance(expr, Index):
-            return self._linear_bounds(expr, _CHAINED_CONSTRAINTS)
+            if not self.limits:
+                return self._linear_bounds(expr, _CHAINED_CONSTRAINTS)
+            if (found := self._bounds_of_terms.get(expr.terms)) is None:
+                found = self._bounds_of_terms[expr.terms] = self._linear_bounds(Index(expr.terms), _CHAINED_CONSTRAINTS)
+            return found[0] + expr.offset, found[1] + expr.offset
         least, greatest = expr.dtype.limits
         exact = self._exact_bounds(expr)
         return exact if exact and least <= exact[0] and exact[1] <= greatest else (least, greatest)  # else it may wrap
@@ -182,11 +187,13 @@ class Facts:
 
     def _linear_bounds(self, index: Index, depth: int, first: int = 0) -> Interval:
         low = high = index.offset
+        is_tied = False  # whether its atoms may move together, which intervals cannot see
         for atom, factor in index.terms:
+            is_tied = is_tied or (atom in self.limits if isinstance(atom, str) else type(atom.value) is not Size)
             least, greatest = self._atom_bounds(atom)
             low += factor * (least if factor > 0 else greatest)
             high += factor * (greatest if factor > 0 else least)
-        if len(index.terms) > 1 and low < high and mentions_size(index):
+        if is_tied and len(index.terms) > 1 and low < high and mentions_size(index):
             least, greatest = self.recalled(Facts._eliminated_bounds, Index(index.terms))
             low, high = max(low, least + index.offset), min(high, greatest + index.offset)
         if not depth or low == high or not self.constraints:
@@ -361,7 +368,7 @@ class Facts:
                     joined = index - upper + (atom.value - Index.of(atom)) * factor
                     if len(joined.key) < len(index.key):
                         return self.rejoin(joined)
-        if not mentions_size(index):
+        if not mentions_size(index) or "%" not in index.key:
             return index
         return self.recalled(Facts._rejoin_with_sizes, Index(index.terms)) + index.offset
 

@@ -161,7 +161,7 @@ class Cost(BaseModel):
     cost: float = Field(description="If sizes vary, the weighted geometric mean of `curve`.")
     unit: Literal["seconds", "packets"]
     spread: float = Field(description="The interquartile range of the timings over their median.")
-    curve: list[Point] = Field([], description="Empty for fixed sizes.")
+    curve: list[Point] = Field([], description="Only if sizes vary.", exclude_if=lambda curve: not curve)
 
 
 class Tensor(BaseModel):

@@ -103,7 +103,8 @@ def test_the_harness_finds_the_size_at_which_a_planted_fault_shows(harness, monk
     source, params = "def op(X: f32[N]):\n    Y[()] = sum[i:N](X[i])\n    return Y", {"N": {"min": 1, "max": 9}}
 
     def miscompile(program, *arguments):
-        return replace(generate(program, *arguments), source=generate(parse(source, {"N": 9}), *arguments).source)
+        ranged, fixed = generate(program, *arguments), generate(parse(source, {"N": 9}), *arguments)
+        return replace(ranged, source=fixed.source.replace(fixed.symbol, ranged.symbol))
 
     pair = Pair(source, params, [], sizes=[{"N": 9}, {"N": 8}, {"N": 1}])
     assert harness.faults([pair]) == [None]

@@ -117,12 +117,14 @@ class BodyPrinter:
         self.line("}")
 
     def _loop_body(self, loop: For, scope: Scope) -> None:
-        head, self._hoisted[loop.variable] = len(self._lines), {}
+        head, outer = len(self._lines), self._hoisted
+        self._hoisted = outer | {loop.variable: {}}
         self._nested(loop.body, scope)
         self._lines[head:head] = [
             f"{self._margin}{_INDENT}{self.prelude.spell(name.type)} {name.text} = {value.text};\n"
-            for name, value in self._hoisted.pop(loop.variable).values()
+            for name, value in self._hoisted[loop.variable].values()
         ]
+        self._hoisted = outer
 
     def _hoist(self, division: Expr, value: Code) -> Code:
         """Work it out at the head of the last loop that it depends on. A C compiler dare not move a division."""

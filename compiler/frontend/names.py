@@ -84,6 +84,8 @@ class Names:
             given = Range.of(name, fields)
         except ValueError as error:
             raise Refusal(str(error)) from None
+        if given.low == given.high:
+            return given.low
         size = self.sizes.setdefault(name, Size(name, given.low, given.high))
         require(len(self.sizes), MOST_RANGES, "parameters that are ranges")
         return extent_of(size)

@@ -56,7 +56,7 @@ def test_the_command_line_tunes_rebuilds_exports_and_imports_a_range(cli, monkey
     )
     subprocess.run(f"cc -O1 -march=native main.c {manifest['source']} -lm && ./a.out", shell=True, check=True)
 
-    cli("export --out records.jsonl")
+    cli("export records.jsonl")
     monkeypatch.setenv("TILEWRIGHT_HOME", str(tmp_path / "elsewhere"))
     assert "imported 1 of 1" in cli("import records.jsonl") and "M=1..40 N=1..70" in cli("kernels")
 

@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from tests.strategies.harness import BUILDS, RUNNABLE, BenchHarness, Harness, Pair, kind_of, random_pairs
+from tuner.jobs.kernel import few_collections
 from tuner.targets.table import TARGETS, open_bench
 
 _DEFINITIONS, _SCHEDULES = 5, 4  # in one batch, and for each definition
@@ -55,7 +56,7 @@ def main():
         drawn = partial(batch, options.seed, **rules)
 
     done, calls, faults, steps, start = 0, 0, Counter(), Counter(), time.monotonic()
-    with tempfile.TemporaryDirectory() as folder, open_bench(options.target) as bench:
+    with tempfile.TemporaryDirectory() as folder, open_bench(options.target) as bench, few_collections():
         harness = Harness(folder) if options.target == "cpu" else BenchHarness(bench)
         for number in range(count) if options.batch is None else [options.batch]:
             pairs, reported = drawn(number), set()

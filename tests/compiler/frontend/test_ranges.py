@@ -7,6 +7,7 @@ from compiler.errors import DefinitionError, ScheduleError
 from compiler.frontend import computation_key, parse
 from compiler.ir.sizes import value_at
 from compiler.machine import SSE2
+from compiler.printer import definition_text
 
 
 def parsed(signature, *lines, **ends):
@@ -52,6 +53,10 @@ def test_reads_that_stay_inside_at_every_size_are_accepted(signature, line, ends
 def test_what_fails_at_some_size_is_refused_with_the_reason(signature, line, ends, cause):
     with pytest.raises(DefinitionError, match=cause):
         parsed(signature, *line.split("; "), **ends)
+
+
+def test_a_function_of_a_size_is_as_exact_as_if_it_were_folded():
+    assert "f32(sigmoid(f64(f32(N))))" in definition_text(parsed("X: f32[N]", "Y[i:N] = sigmoid(f32(N))", N=(1, 9)))
 
 
 def test_a_key_has_the_ends_of_a_range_but_not_its_name():

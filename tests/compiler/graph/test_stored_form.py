@@ -94,7 +94,7 @@ def test_version_1_stays_as_it_is():
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ('"version": 1', '"version": 2', "stored as version 2"),
+        ('"version": 1', '"version": 3', "stored as version 3"),
         ('"weights": "w"', '"weights": "v"', "KeyError: 'v'"),
         (', "weights": "w"', "", "each input must be named once"),
         ('"shape": [3]', '"shape": [4]', "cannot reshape"),

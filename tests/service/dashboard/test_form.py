@@ -14,7 +14,7 @@ def test_an_error_is_at_its_line_and_nothing_typed_is_lost(page, staged):
     page.get_by_label("Parameters").fill("N=8, S")
     page.get_by_label("Seconds").fill("600")
     button(page, "Start tuning").click()
-    expect(page.get_by_role("alert")).to_have_text("“S” is not of the form NAME=NUMBER.")
+    expect(page.get_by_role("alert")).to_have_text("“S” is not of the form NAME=NUMBER or NAME=MIN..MAX.")
     expect(page.get_by_label("Parameters")).to_be_focused()
 
     page.get_by_label("Parameters").fill("N=8 S = 2.0")

@@ -11,7 +11,7 @@ import tilewright
 from compiler.errors import ScheduleError
 from compiler.machine import AVX2
 from tests.scheduling import MATMUL, definition, imagined_device, library, step, tiled_matmul
-from tuner.jobs import kernel as job_module
+from tuner.jobs import searching
 from tuner.jobs.kernel import kernel_key, run_job
 from tuner.records import Built, Cost, History, KernelTask, Measurement, Plan, TrialState
 from tuner.targets.cpu.bench import CpuBench
@@ -76,7 +76,7 @@ def test_trials_are_a_ceiling_and_the_best_of_them_wins():
 
 def test_seconds_are_a_ceiling_that_counts_time_used_before_a_restart(monkeypatch):
     bench = ScriptedBench()
-    monkeypatch.setattr(job_module, "monotonic", lambda: len(bench.measured))
+    monkeypatch.setattr(searching, "monotonic", lambda: len(bench.measured))
     outcome, log = run(Plan(trials=None, seconds=10), bench, seconds_used=4)
     # The baseline takes one of the six seconds left, and a trial starts only if it can end before the final's share.
     assert (outcome.stopped, len(log.trials)) == ("seconds", 4)

@@ -36,7 +36,7 @@ export async function job(page, id) {
   function drawSummary() {
     const cancel = async () => refresh(await page.api.post(`${path}/cancel`));
     update(summary, jobSummary(page, job, series, cancel), job.parts && partTable(job, part));
-    if (job.best?.curve.length) bySize.draw(sizeFigure(job.best, job.baseline));
+    if (job.best?.curve) bySize.draw(sizeFigure(job.best, job.baseline));
     else bySize.clear("No kernel has been timed over the whole range yet.");
   }
 

@@ -47,7 +47,7 @@ export async function kernel(page, id) {
     header(page, kernel),
     figures(kernel),
     approximateNotice(kernel),
-    kernel.curve.length > 0 && sizeCard(page, kernel),
+    kernel.curve && sizeCard(page, kernel),
     h(".columns.uneven", h(".stack", definition, implementation), h(".stack", roofline(page, kernel), usage)),
   );
 }

@@ -111,7 +111,7 @@ def test_the_harness_finds_the_size_at_which_a_planted_fault_shows(harness, monk
     monkeypatch.setattr(harness_module, "generate", miscompile)
     assert harness.faults([replace(pair, sizes=[{"N": 9}])]) == [None]
     smallest, fault = harness.shrunk(pair, *harness.faults([pair]))
-    assert "past the end" in fault and smallest.sizes == [{"N": 8}]
+    assert fault.startswith("wrong: Y[()]") and smallest.sizes == [{"N": 8}]
 
 
 def test_ranges_fall_on_every_kind_of_axis():

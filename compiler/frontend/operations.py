@@ -73,9 +73,7 @@ class Operations:
         if op in ("neg", "invert") and (index := self.as_index(value)):
             return -index - int(op == "invert")
         if op in numbers.FRACTIONAL and value.dtype is DType.f32 and is_of_sizes(value):
-            return typed(
-                Unary(op, typed(value, DType.f64)), DType.f32
-            )  # as exact as if the size were fixed, and folded
+            return typed(Unary(op, typed(value, DType.f64)), DType.f32)  # as exact as folding a fixed size
         return fold(Unary(op, value))
 
     def compare(self, op: str, a: Value, b: Value) -> Expr:

@@ -23,7 +23,6 @@ from onnx import printer
 
 import tilewright
 from compiler.errors import ModelError, ScheduleError
-from compiler.narrowing import for_planning
 from compiler.onnx import read_model
 from tests.compiler.onnx.building import bundled, by_onnx_runtime, imported
 from tests.compiler.onnx.ranged import spread
@@ -67,7 +66,7 @@ def agree(results, expected):
 
 
 def _random_schedule(rng, program):
-    space = CpuSpace(for_planning(program), host_machine(), 2, False)
+    space = CpuSpace(program, host_machine(), 2, False)
     with suppress(ScheduleError):
         return space.schedule(space.design({}, rng if rng.random() < 0.7 else None))
     return "injective"

@@ -20,7 +20,15 @@ def random_cases(rng, program, boxes):
     """A schedule with a case for each box. Each is planned at its capacity, as the search plans them."""
     # All cases are called in one way, so none may change the layout of an argument.
     kept = {*program.outputs, *(tensor.name for tensor in program.inputs)} if len(boxes) > 1 else ()
-    return joined([Case(box, random_schedule(rng, for_planning(narrowed(program, box)), kept)) for box in boxes])
+
+    def steps_for(part):
+        while True:
+            steps = random_schedule(rng, for_planning(part), kept)
+            rewrites = [step for step in steps if step["op"] == "rewrite" and step["stage"] in part.tensors]
+            if all(REWRITES[step["rule"]].applies(part, step["stage"]) for step in rewrites):  # a window may vary
+                return steps
+
+    return joined([Case(box, steps_for(narrowed(program, box))) for box in boxes])
 
 
 def random_schedule(rng, program, kept_layouts=()):

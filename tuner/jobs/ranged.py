@@ -72,7 +72,6 @@ class RangedJob(KernelJob):
     def _explore(self) -> str:
         if not self.has_begun:
             self._begin()
-        self.empty_batches = 0
         while not (stopped := self._reason_to_stop()):
             region, start, before = self._next_region(), monotonic(), self.trials_done
             region.begin(list(self._designs.values())[::-1])
@@ -97,11 +96,10 @@ class RangedJob(KernelJob):
                 self._record(lowered, result)
                 self._check_seconds = (monotonic() - start) / 2  # the rest went on references, which are kept
         for region in self._regions:
-            if region.history.own:  # a resumed job may have no trials left, but its best must still become cases
+            if _trials_of(region):  # its best so far may become a case, even if it gets no further trial
                 region.begin([])
-        self.history = replace(self.history, own=[trial for trial in self.history.own if trial.box is None])
         if not self.leaders:
-            self._rebuild_leaders()
+            self._rebuild_leaders([trial for trial in self.history.own if trial.box is None])
         for leader in self.leaders:
             top.costs[source_digest(unbundled(leader.bundle).code)] = top.cost_of(leader.cost)
         if self.start and not _has_cases(self.start):
@@ -169,6 +167,7 @@ class RangedJob(KernelJob):
     def _settle(self) -> None:
         """Choose the cases, and build and check them as one kernel. If that fails, try the best lone schedule."""
         rivals = [built for built in (*self.leaders[:1], self.history.incumbent) if built]
+        rivals = rivals if self.leaders or self.is_sliced else []  # a whole job must end with a kernel of its own
         shortlist = [each for cases in self._shortlists() for _, each in cases.parts]
         timed = self._timed_again([*(each.built for each in shortlist), *rivals])
         contenders = [replace(each, built=timed[each.built.bundle]) for each in shortlist if each.built.bundle in timed]

@@ -49,7 +49,7 @@ class Region(KernelJob):
         if not self.has_begun:
             self.history, self.has_begun = replace(self.history, seeds=[*others, *self.history.seeds]), True
             self._recall()
-            self._rebuild_leaders()
+            self._rebuild_leaders(self.history.earlier + self.history.own)
 
     def measure_default(self) -> Built | None:
         for lowered, result in self._measure(self._legal(self._default())):

@@ -131,7 +131,7 @@ class KernelJob:
         if not self.has_begun:
             self._recall()
             self.baseline, self.has_begun = self._measure_baseline(), True
-            self._rebuild_leaders()
+            self._rebuild_leaders(self.history.own)
         self.empty_batches = 0
         while not (stopped := self._reason_to_stop()):
             # The first batches are small, so that a short job learns something early.
@@ -239,10 +239,10 @@ class KernelJob:
                 self.observer.on_baseline(baseline.cost, baseline)
         return baseline
 
-    def _rebuild_leaders(self) -> None:
+    def _rebuild_leaders(self, trials: list[Trial]) -> None:
         """A resumed job has its best trials' schedules, but not their binaries."""
-        best = sorted((trial.cost.value, n) for n, trial in enumerate(self.history.own) if trial.cost)[:2]
-        proposals = [Proposal(self.history.own[n].schedule) for _, n in best]
+        best = sorted((trial.cost.value, n) for n, trial in enumerate(trials) if trial.cost)[:2]
+        proposals = [Proposal(trials[n].schedule) for _, n in best]
         for lowered, result in self._measure(self._legal(proposals)) if proposals else ():
             self._admit(lowered, result)
 

@@ -8,7 +8,8 @@ from typing import ClassVar, Generic, TypeVar
 
 from compiler.ir.program import Program
 from compiler.machine import Machine
-from compiler.rewrites import searched_rewrites
+from compiler.narrowing import for_planning
+from compiler.rewrites import REWRITES, searched_rewrites
 from compiler.schedule import Step
 from tuner.space.choices import Answer, Ask, Choices, Chooser, Design, by_stage
 from tuner.space.fusion import choose_groups, site_of
@@ -23,11 +24,21 @@ _REMEMBERED = 4096
 
 
 class Space(ABC, Generic[_Design]):
-    """The designs of one program. `threads` is how many cores or multiprocessors there are to keep busy."""
+    """The designs of one program. `threads` is how many cores or multiprocessors there are to keep busy.
+
+    Sizes that vary are planned for at their greatest.
+    """
 
     def __init__(self, program: Program, machine: Machine, threads: int, rewrites: bool = True) -> None:
         self.machine, self.threads = machine, threads
-        self._root, self._rewrites = Structure.of(program, machine), searched_rewrites(machine.target, rewrites)
+        self._root, self._rewrites = (
+            Structure.of(for_planning(program), machine),
+            searched_rewrites(machine.target, rewrites),
+        )
+        if program.sizes:  # a window that varies fits no rewrite, though at its greatest it may seem to
+            self._rewrites = [
+                r for r in self._rewrites if any(REWRITES[r].applies(program, n) for n in program.tensors)
+            ]
         self.effort = 0  # the work done so far, which measures time in a way that is the same on every run
 
     @abstractmethod

@@ -8,7 +8,6 @@ from typing import Any
 
 import compiler.targets
 from compiler.ir.program import Program
-from compiler.narrowing import for_planning
 from tuner.cost.model import CostModel
 from tuner.measure import LocalBench
 from tuner.records import Device, KernelTask, MissingDevice
@@ -64,5 +63,5 @@ def find_devices(targets: Iterable[str], folder: Path | None) -> tuple[list[Devi
 def space_and_model(program: Program, task: KernelTask, device: Device) -> tuple[Space[Any], CostModel[Any, Any]]:
     target = TARGETS[device.target]
     threads = task.threads if compiler.targets.TARGETS[device.target].has_thread_pool else device.cores
-    space = target.space(for_planning(program), device.machine, threads, task.rewrites)
+    space = target.space(program, device.machine, threads, task.rewrites)
     return space, target.cost_model(device, threads)

@@ -8,7 +8,6 @@ import numpy as np
 import tilewright
 from compiler.errors import ScheduleError
 from compiler.ir.sizes import value_at
-from compiler.narrowing import for_planning
 from tests.compiler.onnx.building import bundled, by_onnx_runtime, imported
 from tuner.targets.cpu.host import host_machine
 from tuner.targets.cpu.rules import CpuSpace
@@ -40,7 +39,7 @@ def drawn(network, sizes):
 
 
 def by_the_rules(program):
-    space = CpuSpace(for_planning(program), host_machine(), 2, False)
+    space = CpuSpace(program, host_machine(), 2, False)
     with suppress(ScheduleError):
         return space.schedule(space.design({}))
     return "injective"

@@ -21,6 +21,7 @@ from tuner.records import Built, Candidate, Cost, History, KernelTask, Plan, Tri
 from tuner.search.crossings import Contender, best_cases
 from tuner.search.shared_packing import SharedPacking
 from tuner.targets.cpu.bench import CpuBench
+from tuner.targets.cpu.rules import CpuSpace
 
 ROWS = {"min": 1, "max": 200}
 DENSE = KernelTask(operators()["dense"].source, {"M": ROWS, "K": 24, "N": 96}, threads=2)
@@ -131,6 +132,11 @@ def test_a_job_searches_each_region_and_gives_one_kernel_for_all_sizes(bench):
     assert resumed.best and len(more.trials) == 2
     assert {trial.source_digest for trial in more.trials}.isdisjoint(trial.source_digest for trial in log.trials)
 
+    again = run_job(
+        DENSE, Plan(trials=1, seconds=None), bench, History(earlier=log.trials, incumbent=outcome.best), Log()
+    )
+    assert again.best and not again.error
+
 
 def test_cases_that_fail_the_full_check_are_never_offered(bench, monkeypatch):
     def measure(task, candidates, *rest):
@@ -153,6 +159,15 @@ def test_cases_that_fail_the_full_check_are_never_offered(bench, monkeypatch):
     outcome = run_job(DENSE, Plan(trials=2, seconds=None), bench, History(), log := Log())
     assert len(cases_of(DENSE.program(), outcome.best.schedule)) == 1
     assert [trial.state for trial in log.trials[2:]] == [TrialState.wrong]
+
+
+def test_a_window_that_varies_is_offered_no_rewrite(bench):
+    def rewrites(window):
+        conv = operators()["conv2d"]
+        program = KernelTask(conv.source, conv.defaults | {"H": {"min": 8, "max": 28}, "R": window}).program()
+        return [key for key in CpuSpace(program, bench.device.machine, 2).design({}).choices if "rewrite" in key]
+
+    assert rewrites(3) and not rewrites({"min": 1, "max": 3})
 
 
 def test_typical_values_are_part_of_the_key(bench):

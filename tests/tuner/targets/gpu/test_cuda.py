@@ -12,7 +12,6 @@ import tilewright
 from compiler.frontend import parse
 from compiler.library import operators
 from compiler.machine import GPUS
-from compiler.narrowing import for_planning
 from tests.edge_values import assert_edge_values_survive
 from tests.scheduling import assert_matches_reference
 from tests.tools import require, require_module
@@ -126,7 +125,7 @@ def test_constants_bind_and_memory_is_given_back(folder):
 def test_one_kernel_takes_every_size_from_the_host_or_the_device(name, folder):
     params = {"M": {"min": 1, "max": 70}, "N": 40} | ({"K": 24} if name == "dense" else {})
     task, machine = KernelTask(operators()[name].source, params, "cuda"), GPUS["sm_90"]
-    space = GpuSpace(for_planning(task.program()), machine, 4, False)
+    space = GpuSpace(task.program(), machine, 4, False)
     code = compiler.generate(task.program(), schedule := space.schedule(space.design({})), machine, 1)
     kernel = tilewright.load(emulated_bundle(code, schedule, task, folder))
     for rows in 70, 1, 33:

@@ -1,5 +1,6 @@
 """Random legal schedules: plausible steps are proposed against the current state, and those refused are dropped."""
 
+from contextlib import suppress
 from math import prod
 
 from compiler.errors import ScheduleError
@@ -24,8 +25,8 @@ def random_cases(rng, program, boxes):
     def steps_for(part):
         while True:
             steps = random_schedule(rng, for_planning(part), kept)
-            rewrites = [step for step in steps if step["op"] == "rewrite" and step["stage"] in part.tensors]
-            if all(REWRITES[step["rule"]].applies(part, step["stage"]) for step in rewrites):  # a window may vary
+            with suppress(ScheduleError):  # a step may suit only the greatest sizes; the search skips those too
+                apply_schedule(part, steps)
                 return steps
 
     return joined([Case(box, steps_for(narrowed(program, box))) for box in boxes])

@@ -110,8 +110,9 @@ def test_the_harness_finds_the_size_at_which_a_planted_fault_shows(harness, monk
     assert harness.faults([pair]) == [None]
     monkeypatch.setattr(harness_module, "generate", miscompile)
     assert harness.faults([replace(pair, sizes=[{"N": 9}])]) == [None]
+    pair = replace(pair, sizes=pair.sizes[1:])
     smallest, fault = harness.shrunk(pair, *harness.faults([pair]))
-    assert fault.startswith("wrong: Y[()]") and smallest.sizes == [{"N": 8}]
+    assert "past the end" in fault and smallest.sizes == [{"N": 8}]
 
 
 def test_ranges_fall_on_every_kind_of_axis():

@@ -57,8 +57,8 @@ class Network:
             return tuple(extent_from(each, sizes) for each in formulas)
 
         inputs, outputs = (
-            tuple(Tensor(t["name"], DType(t["dtype"]), extents(t["shape"])) for t in side if not t["const"])
-            for side in (manifest["inputs"], manifest["outputs"])
+            tuple(Tensor(t["name"], DType(t["dtype"]), extents(t["shape"]), t["const"]) for t in side)
+            for side in (manifest["inputs"][:-1], manifest["outputs"])  # the last input is the weights
         )
         calls = tuple(
             Call(int(kernel), tuple(Address(m, int(at)) for m, at in addresses), sizes=extents(*formulas))

@@ -16,6 +16,7 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
+from compiler.frontend.limits import INPUTS
 from compiler.ir import program
 from compiler.ir.sizes import varies
 from compiler.ranges import MOST_TYPICAL, ranges_of
@@ -122,6 +123,13 @@ class JobRequest(JobOptions):
     einsum: str | None = Field(None, description='Such as "ik,kj->ij", its letters sized by `params`.')
     schedule: Schedule | None = Field(None, description="Build, check and time this schedule; do not search.")
     start: Schedule | None = Field(None, description="Search from this schedule.")
+    gradient: list[str] | None = Field(
+        None,
+        min_length=1,
+        max_length=INPUTS,
+        description="Build the kernel that gives the gradients of these float inputs. It takes the definition's "
+        "inputs, and then a gradient for each float output.",
+    )
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

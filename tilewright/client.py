@@ -1,27 +1,28 @@
 """A client for a Tilewright server."""
 
-import json
 import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 from urllib.parse import quote
 
-import httpx
-import numpy as np
-
 from tilewright.bundle import Bundle
+from tilewright.definitions import Params, plain
 from tilewright.files import replace_file
 from tilewright.kernel import Kernel
 from tilewright.loading import load
+from tilewright.records import JobFailed, Record, ServiceError
 from tilewright.uploads import ModelUpload, external_files
 
+if TYPE_CHECKING:
+    import httpx
+
+__all__ = ["Client", "JobFailed", "Record", "ServiceError"]
+
 ModelFile = str | os.PathLike[str] | bytes
-Params = Mapping[str, float | range | Mapping[str, Any]] | None
 ModelPath = Literal["models", "models/lookup"]
 Query = Mapping[str, Any] | None
 
@@ -32,39 +33,12 @@ _LONG_SECONDS = 24 * 3600.0  # how long storing or deleting gigabytes may keep a
 _LARGE_BYTES = 64 << 20  # before sending more, it is worth asking for the server's limit
 
 
-class Record(dict[str, Any]):
-    """A JSON object from the server. `job["state"]` and `job.state` are the same."""
-
-    def __getattr__(self, name: str) -> Any:
-        try:
-            return self[name]
-        except KeyError:
-            raise AttributeError(name) from None
-
-
-class ServiceError(Exception):
-    """The server said no, or could not be reached. `problem` is its problem document, if it sent one."""
-
-    def __init__(self, detail: str, problem: Mapping[str, Any] | None = None) -> None:
-        super().__init__(detail)
-        self.problem = Record(problem or {})
-        self.status: int | None = self.problem.get("status")
-
-
-class JobFailed(ServiceError):
-    """A job ended with no kernel to offer."""
-
-    def __init__(self, job: Record) -> None:
-        super().__init__(f"job {job.id} {job.state}: {job.error or 'it has no kernel'}")
-        self.job = job
-
-
 class Client:
     """`token` defaults to TILEWRIGHT_TOKEN.
 
     `tune`, `submit` and `lookup` take the fields of a job: `source` (or `operator=` or `einsum=`), `params`, `target`,
-    `device`, `trials`, `seconds`, `seed`, `threads`, `rewrites`, `schedule` and `start`. A parameter that varies from
-    call to call is `{"min": 1, "max": 512, "typical": [32]}`, or `range(1, 513)`.
+    `device`, `trials`, `seconds`, `seed`, `threads`, `rewrites`, `schedule`, `start` and `gradient`. A parameter that
+    varies from call to call is `{"min": 1, "max": 512, "typical": [32]}`, or `range(1, 513)`.
     """
 
     def __init__(
@@ -73,15 +47,12 @@ class Client:
         token: str | None = None,
         *,
         timeout: float = 60.0,
-        transport: httpx.BaseTransport | None = None,
+        transport: "httpx.BaseTransport | None" = None,
     ) -> None:
-        token = (token or os.environ.get("TILEWRIGHT_TOKEN", "")).strip()
-        headers = {b"Authorization": f"Bearer {token}".encode()} if token else {}
-        self.url, self._timeout = url if "://" in url else f"http://{url}", timeout
-        try:
-            self._http = httpx.Client(base_url=self.url, headers=headers, transport=transport)
-        except httpx.InvalidURL as error:
-            raise ServiceError(f"{url} is not a URL: {error}") from None
+        from tilewright.http import Http
+
+        self.url = url if "://" in url else f"http://{url}"
+        self._http = Http(self.url, (token or os.environ.get("TILEWRIGHT_TOKEN", "")).strip(), timeout, transport)
 
     def tune(self, source: str | None = None, params: Params = None, **fields: Any) -> Kernel:
         """Submit a job, wait for it and load its kernel. Ctrl-C cancels the job, whose best kernel stays stored."""
@@ -156,11 +127,17 @@ class Client:
 
     def lookup(self, source: str | None = None, params: Params = None, **fields: Any) -> Kernel | None:
         """The best stored kernel, if there is one. It may be one whose ranges hold these sizes. Never tunes."""
-        return self._look_up(lambda: self._call("POST", "kernels/lookup", body=_body(source, params, fields)))
+        return self._look_up(lambda: self.find(source, params, **fields))
 
     def lookup_model(self, model: ModelFile, params: Params = None, **fields: Any) -> Kernel | None:
         """Like `lookup`, for an ONNX file's path or bytes."""
-        return self._look_up(lambda: self._send_model("models/lookup", model, None, _body(None, params, fields), None))
+        return self._look_up(lambda: self.find(None, params, model=model, **fields))
+
+    def find(self, source: str | None = None, params: Params = None, **fields: Any) -> Record:
+        """The record of what `lookup` would load, or with `model=` of what `lookup_model` would. Else raises a 404."""
+        if (model := fields.pop("model", None)) is not None:
+            return self._send_model("models/lookup", model, fields.pop("name", None), _body(None, params, fields), None)
+        return self._call("POST", "kernels/lookup", body=_body(source, params, fields))
 
     def kernel(self, kernel: Record | str) -> Record:
         return self._call("GET", f"kernels/{_id(kernel)}")
@@ -227,6 +204,8 @@ class Client:
             file.writelines(self._fetch(kernel_id, "bundle"))
             file.flush()
             bundle = Bundle.read(file.name)
+        if bundle.manifest.is_model:  # its file gives the names
+            return bundle
         return bundle.renamed([tensor.name for tensor in asked.inputs], size_names)
 
     def _send_model(
@@ -250,19 +229,16 @@ class Client:
         self, method: str, path: str, query: Query = None, body: object = None, key: str | None = None, wait: float = 0
     ) -> Record:
         """`key` is an idempotency key, and `wait` is how much longer than usual the reply may take."""
-        with self._exchange(method, path, wait, params=query, json=body, headers=_headers(key)) as reply:
-            return self._record(reply)
+        return self._http.record(method, path, wait, params=query, json=body, headers=_headers(key))
 
     def _upload(self, path: ModelPath, upload: ModelUpload, key: str | None) -> Record:
         if upload.size > _LARGE_BYTES:  # the server would refuse at once, but httpx listens only after sending it all
             self._check_size(upload.size)
         headers, content = upload.form()
-        with self._exchange("POST", path, _LONG_SECONDS, content=content, headers=headers | _headers(key)) as reply:
-            return self._record(reply)
+        return self._http.record("POST", path, _LONG_SECONDS, content=content, headers=headers | _headers(key))
 
     def _fetch(self, kernel_id: str, part: Literal["bundle", "source"]) -> Iterator[bytes]:
-        with self._exchange("GET", f"kernels/{kernel_id}/{part}") as reply:
-            yield from reply.iter_bytes()
+        return self._http.chunks(f"kernels/{kernel_id}/{part}")
 
     def _check_size(self, size: int) -> None:
         try:
@@ -271,32 +247,6 @@ class Client:
             return
         if size > limit:
             raise ServiceError(f"the model passes the server's limit of {limit} bytes", {"status": 413})
-
-    def _record(self, reply: httpx.Response) -> Record:
-        if reply.status_code == httpx.codes.NO_CONTENT:
-            return Record()
-        if reply.headers.get("content-type") != "application/json":
-            raise ServiceError(f"{self.url} does not answer as a Tilewright server", {"status": reply.status_code})
-        record: Record = json.loads(reply.read(), object_hook=Record)
-        return record
-
-    @contextmanager
-    def _exchange(self, method: str, path: str, wait: float = 0, **options: Any) -> Iterator[httpx.Response]:
-        """A successful reply, whose body has yet to be read."""
-        timeout = httpx.Timeout(self._timeout, read=self._timeout + wait)
-        try:
-            with self._http.stream(method, f"/v1/{path}", timeout=timeout, **options) as reply:
-                if reply.is_success:
-                    yield reply
-                    return
-                reply.read()
-        except httpx.TransportError as error:
-            raise ServiceError(f"cannot reach {self.url}: {error}") from None
-        if reply.headers.get("content-type") == "application/problem+json":
-            raise ServiceError(reply.json()["detail"], reply.json())
-        raise ServiceError(
-            f"{self.url} answered {reply.status_code} {reply.reason_phrase}", {"status": reply.status_code}
-        )
 
 
 def _fresh(name: str, taken: set[str]) -> str:
@@ -315,21 +265,5 @@ def _id(thing: Record | str) -> str:
 
 
 def _body(source: str | None, params: Params, fields: Mapping[str, Any]) -> dict[str, Any]:
-    body = {"source": source, "params": _plain(params), **fields}
+    body = {"source": source, "params": plain(params), **fields}
     return {name: value for name, value in body.items() if value is not None}
-
-
-def _plain(value: Any) -> Any:
-    """Parameters as JSON has them."""
-    match value:
-        case range() if value.step != 1:
-            raise ValueError(f"a size takes every value between its ends, so it cannot be {value}")
-        case range():
-            return {"min": value.start, "max": value.stop - 1}
-        case Mapping():
-            return {name: _plain(each) for name, each in value.items()}
-        case list() | tuple():
-            return list(map(_plain, value))
-        case np.generic() | np.ndarray():
-            return value.tolist()
-    return value

@@ -1,11 +1,13 @@
 """Calling a kernel on this machine's processor. Arguments that need no conversion are checked in C."""
 
+import sys
 from collections.abc import Mapping
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilewright.arguments import warn_of_lost_gradients
 from tilewright.bundle import Bundle
 from tilewright.entry import Entry
 from tilewright.kernel import Kernel, as_sequence, fresh_outputs
@@ -27,7 +29,7 @@ class _Plan(NamedTuple):
 class CpuKernel(Kernel):
     def __init__(self, bundle: Bundle, entry: Entry, bound: dict[int, Array], packs: bool = False) -> None:
         super().__init__(bundle, bound)
-        self.entry, self._call = entry, entry.runtime.call
+        self.entry, self._call, self._name = entry, entry.runtime.call, self.name
         self._arguments = {position: self._inputs[position].argument(array) for position, array in bound.items()}
         self._packed = aligned_empty(entry.packed_bytes) if packs and self._is_fully_bound else None
         if self._packed is not None:
@@ -47,6 +49,8 @@ class CpuKernel(Kernel):
     def __call__(self, /, *inputs: Any, out: Any = None, **named: Any) -> Any:
         if named:
             inputs, named = self._in_order_with_sizes(inputs, named)
+        if "torch" in sys.modules:
+            warn_of_lost_gradients(self._name, inputs)
         if plan := self._only_plan or self._find_plan(inputs, out, named):
             results = fresh_outputs(plan.outputs) if out is None else out
             if self._try_call(plan, inputs, results, False):

@@ -39,8 +39,9 @@ def fitting(sizes: Sequence[Size], evidence: Sequence[Evidence]) -> Iterator[Box
                 )
             box[n], sources[n] = (each.value, each.value), each.source
         elif each.value != box[n][0]:
+            ends = "" if sizes[n].is_open else f", whose range is {sizes[n].ends}"
             raise ValueError(
-                f"the arguments disagree about {sizes[n].name}, whose range is {sizes[n].ends}: "
+                f"the arguments disagree about {sizes[n].name}{ends}: "
                 f"{sources[n]} makes it {box[n][0]}, and {each.source} makes it {each.value}"
             )
     solutions = _solutions(sizes, tuple(box), equations)
@@ -81,7 +82,7 @@ def _contradiction(
     formula, value, source = equations[last]
     involved = sizes_in(formula)
     facts = [
-        f"{sizes[n].name} has the range {sizes[n].ends}"
+        (f"{sizes[n].name} is a whole number" if sizes[n].is_open else f"{sizes[n].name} has the range {sizes[n].ends}")
         + (f" and is {box[n][0]} by {sources[n]}" if n in sources else "")
         for n in sorted(involved)
     ]
@@ -94,5 +95,5 @@ def _contradiction(
 
 
 def _undetermined(sizes: Sequence[Size]) -> TypeError:
-    names = " and ".join(f"{size.name} ({size.ends})" for size in sizes)
+    names = " and ".join(size.name if size.is_open else f"{size.name} ({size.ends})" for size in sizes)
     return TypeError(f"the arguments' shapes do not determine {names}; give it by keyword, as in {sizes[0].name}=...")

@@ -7,7 +7,7 @@ from copy import deepcopy
 from numbers import Integral
 from typing import Any
 
-from tilewright.arguments import check_apart, checked_input, checked_output
+from tilewright.arguments import check_apart, checked_input, checked_output, warn_of_lost_gradients
 from tilewright.bundle import Bundle
 from tilewright.inference import Evidence, fitting, infer
 from tilewright.sizes import Values
@@ -27,6 +27,7 @@ class Kernel(ABC):
         self._outputs = list(bundle.manifest.outputs)
         self._unbound = [spec for position, spec in enumerate(self._inputs) if position not in bound]
         self._is_fully_bound = not any(spec.const for spec in self._unbound)
+        self.packs = bool(bundle.manifest.packed_bytes) and not self._is_fully_bound  # in each call
         self._sizes = bundle.manifest.sizes
         self._size_positions = {size.name: position for position, size in enumerate(self._sizes)}
         # A keyword that is the name of both an input and a size means the input.
@@ -45,10 +46,16 @@ class Kernel(ABC):
         Sizes that vary follow from the arguments' shapes. One that does not is given by name.
         """
         inputs, given = self._in_order_with_sizes(inputs, named)
+        warn_of_lost_gradients(self.name, inputs)
         return self._call_converted(inputs, out, given)
 
     def bind(self, /, **consts: Any) -> "Kernel":
         """A kernel with these const inputs, or sizes, fixed. It keeps copies, so later changes do not reach it."""
+        warn_of_lost_gradients(self.name, consts.values())
+        return self._bound_to(consts, shares=False)
+
+    def _bound_to(self, consts: dict[str, Any], shares: bool) -> "Kernel":
+        """If it `shares` their memory in place of copying it, the caller must see to it that they do not change."""
         positions = {spec.name: position for position, spec in enumerate(self._inputs) if spec.const}
         sizes, arrays = self._bound_sizes | self._take_sizes(consts), {}
         for name, value in consts.items():
@@ -61,7 +68,8 @@ class Kernel(ABC):
         # A shape may leave sizes open, and then all that fit it give the same spec.
         values = [low for low, _ in next(fitting(self._sizes, self._bound_evidence(shapes, sizes)))]
         specs = {n: self._inputs[n].at(values) for n in shapes}
-        other = self._with(self._bundle, self._bound | {n: specs[n].to_physical(array) for n, array in arrays.items()})
+        kept = {n: x if shares and _usable(x, specs[n]) else specs[n].to_physical(x) for n, x in arrays.items()}
+        other = self._with(self._bundle, self._bound | kept)
         other._bound_specs, other._bound_sizes = specs, sizes
         return other
 

@@ -18,12 +18,12 @@ from tilewright.tensors import Array, TensorSpec
 class Model(CpuKernel):
     """Made by `load`. Any number of threads may call it at once."""
 
-    def __init__(self, bundle: Bundle, entry: Entry) -> None:
+    def __init__(self, bundle: Bundle, entry: Entry, bound: dict[int, Array] | None = None) -> None:
         if bundle.weights is None:
             raise damaged(f"it has no {bundle.manifest.roles['weights']}")
         self._weights = bundle.weights
         self._weights.check_unchanged()
-        super().__init__(bundle, entry, {len(entry.inputs) - 1: self._weights.array}, packs=True)
+        super().__init__(bundle, entry, (bound or {}) | {len(entry.inputs) - 1: self._weights.array}, packs=True)
         # Most weights have just been repacked, and calls read only that copy. The others are paged in again on use.
         self._weights.release_pages()
         self.input_names = [spec.name for spec in self._unbound]
@@ -53,12 +53,13 @@ class Model(CpuKernel):
         return dict(zip(self.output_names, results if isinstance(results, tuple) else [results], strict=True))
 
     def bind(self, /, **consts: Any) -> Kernel:
-        if others := [name for name in consts if name not in self._size_keywords]:
+        bindable = self._size_keywords | {spec.name for spec in self._inputs[:-1] if spec.const}
+        if others := [name for name in consts if name not in bindable]:
             raise TypeError(f"cannot bind {', '.join(others)}: a model's weights are bound already")
         return super().bind(**consts) if consts else self
 
     def _with(self, bundle: Bundle, bound: dict[int, Array]) -> Kernel:
-        return Model(bundle, self.entry)
+        return Model(bundle, self.entry, bound)
 
     def _limits_for(
         self, inputs: tuple[Any, ...], outputs: tuple[Any, ...] | None, given: dict[str, int]

@@ -1,10 +1,12 @@
 """Native code in this process: shared libraries, and the one copy of the C runtime that all kernels use."""
 
 import ctypes
+import os
 import sys
 import tempfile
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from ctypes import c_char_p, c_int, c_int64, c_void_p
 from typing import Any
 
@@ -16,6 +18,7 @@ _RTLD_NOW = 2
 _METH_FASTCALL = 0x80
 _DLPACK_DESCRIBE = 5  # the word of a DLPackExchangeAPI, version 1, that holds `dltensor_from_py_object_no_sync`
 _TENSOR_ATTRIBUTES = ("is_neg", "requires_grad")
+_OPENMP_FUNCTIONS = ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads")
 _PYTHON_FUNCTIONS = (
     "PyTuple_Size",
     "PyTuple_GetItem",
@@ -87,8 +90,11 @@ class Runtime:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
     def choose_pool(self) -> None:
-        chosen = _host_pools[-1]
-        self._fill("tw_chosen_pool", _function_address(chosen) or self.library.address("tw_pool_run"))
+        own = self.library.address("tw_pool_run")
+        with suppress(BundleError):  # the runtime of an early bundle cannot use OpenMP
+            self._fill("tw_openmp", *_openmp)
+            own = self.library.address("tw_openmp_run") if _openmp else own
+        self._fill("tw_chosen_pool", _function_address(_host_pools[-1]) or own)
 
     def notice_torch(self) -> None:
         """Let `call` take tensors directly, if the user has imported a PyTorch that has DLPack's C interface."""
@@ -110,6 +116,7 @@ class Runtime:
 
 _runtimes: dict[str, Runtime] = {}
 _host_pools: list[Any] = [None]  # the last is in use; earlier ones stay alive, since a call may still be in them
+_openmp: list[int] = []  # the addresses of `_OPENMP_FUNCTIONS`, while the host's OpenMP is in use
 
 
 def shared_runtime(binary: bytes) -> Runtime:
@@ -126,6 +133,20 @@ def set_parallel_for(function: Any) -> None:
     if function is not None and (isinstance(function, bool | str | bytes) or not _function_address(function)):
         raise TypeError(f"expected a ctypes function pointer, its address or None, got {function!r}")
     _host_pools.append(function)
+    _choose_pools()
+
+
+def share_openmp_threads(library: str | None) -> None:
+    """Run parallel loops on the OpenMP that this loaded library uses, if it has one, in place of Tilewright's pool."""
+    functions = [getattr(ctypes.CDLL(library), name, None) for name in _OPENMP_FUNCTIONS] if library else []
+    _openmp[:] = map(_function_address, functions) if all(functions) else ()
+    _choose_pools()
+
+
+os.register_at_fork(after_in_child=lambda: _openmp and share_openmp_threads(None))  # its threads do not survive a fork
+
+
+def _choose_pools() -> None:
     for runtime in _runtimes.values():
         runtime.choose_pool()
 

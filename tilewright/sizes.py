@@ -9,6 +9,7 @@ Values = tuple[int, ...]  # one for each size, in the manifest's order
 Interval = tuple[int, int]  # both ends are included
 Box = tuple[Interval, ...]  # one for each size
 
+_LONGEST_AXIS = 1 << 34
 _OPERATORS: dict[str, Callable[[int, int], int]] = {
     "+": operator.add,
     "*": operator.mul,
@@ -30,6 +31,11 @@ class Size(NamedTuple):
     def ends(self) -> str:
         return f"{self.low}..{self.high}"
 
+    @property
+    def is_open(self) -> bool:
+        """Whether it may have any length that an axis can."""
+        return not self.low and self.high >= _LONGEST_AXIS
+
 
 def whole_range(sizes: Sequence[Size]) -> Box:
     return tuple((size.low, size.high) for size in sizes)
@@ -48,7 +54,7 @@ def evaluate(formula: Formula, values: Sequence[int]) -> int:
     if isinstance(formula, int):
         return formula
     if formula[0] == "size":
-        return int(values[formula[1]])
+        return values[formula[1]]
     return _OPERATORS[formula[0]](evaluate(formula[1], values), evaluate(formula[2], values))
 
 

@@ -1,5 +1,6 @@
 """Generated code, with its header and its manifest."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from hashlib import sha256
@@ -20,6 +21,7 @@ class Generated:
     manifest: dict[str, Any]
     host_source: str = ""  # C for the extern stages that run between a GPU's launches
     kernel_sources: dict[str, str] = field(default_factory=dict, repr=False)  # a model's, by file name
+    kernel_symbols: dict[str, str] = field(default_factory=dict)  # each one's own, by its symbol in the model
     packing: str = ""  # where sizes vary: equal for two kernels that could share their packed inputs
 
     @staticmethod
@@ -48,3 +50,14 @@ class Generated:
     def units(self) -> dict[str, str]:
         """All of the C, by file name."""
         return {"kernel.c": self.source} | self.kernel_sources
+
+    @property
+    def units_as_tuned(self) -> dict[str, str]:
+        """The same, with a model's kernels under their own symbols. A library may then link their objects as they are."""
+        if not self.kernel_symbols:
+            return self.units
+        pattern = re.compile("|".join(self.kernel_symbols))
+        names = {
+            pattern.sub(lambda found: self.kernel_symbols[found[0]], text): name for name, text in self.units.items()
+        }
+        return {name: text for text, name in names.items()}

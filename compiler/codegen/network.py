@@ -23,7 +23,7 @@ _SOURCE = """\
 {task_types}
 {declarations}
 {prepare} {{
-    const char *weights = consts[0];
+    const char *weights = consts[{own_consts}];
     (void)weights, (void)packed;
 {prepares}}}
 
@@ -38,11 +38,15 @@ _SOURCE = """\
 def link(
     network: Network, weight_bytes: int, kernels: Sequence[Generated], machine: Machine, threads: int
 ) -> Generated:
-    """`kernels` has the code of each definition. The model takes its weights as its last input, the only const one."""
+    """`kernels` has the code of each definition. The model takes its weights as one more input, which is const."""
     names, count = [stem(name) for name in network.definitions], len(network.inputs)
     symbols = [f"{SYMBOL}_{number}_{name}" for number, name in enumerate(names)]
 
-    def pointer(place: Address) -> str:
+    const_inputs = [position for position, tensor in enumerate(network.inputs) if tensor.const]
+
+    def pointer(place: Address, in_prepare: bool = False) -> str:
+        if place.memory == "argument" and in_prepare:
+            return f"consts[{const_inputs.index(place.at)}]"
         if place.memory == "argument":
             return f"args[{place.at + (place.at >= count)}]"
         return f"{'weights' if place.memory == 'weights' else 'activations'} + {place.at}"
@@ -53,7 +57,7 @@ def link(
     for kernel, addresses, _, sizes in network.calls:
         manifest, symbol = kernels[kernel].manifest, symbols[kernel]
         consts = ", ".join(
-            pointer(place) for place, t in zip(addresses, manifest["inputs"], strict=False) if t["const"]
+            pointer(place, True) for place, t in zip(addresses, manifest["inputs"], strict=False) if t["const"]
         )
         if (kernel, consts) not in packed:
             packed[kernel, consts] = packed_bytes
@@ -72,6 +76,7 @@ def link(
         prepare=prepare_signature(SYMBOL),
         run=run_signature(SYMBOL),
         weights=count,
+        own_consts=len(const_inputs),
         activation_bytes=network.activation_bytes,
         prepares=prepares,
         runs=runs,
@@ -86,7 +91,7 @@ def link(
     weights = Tensor(fresh(WEIGHTS_FILE, {t.name for t in network.inputs}), DType.u8, (weight_bytes,), const=True)
     inputs, workspace_bytes = (*network.inputs, weights), network.activation_bytes + scratch_bytes
     interface = Interface(network.name, inputs, network.outputs, packed_bytes, workspace_bytes, threads)
-    return Generated.named(
+    code = Generated.named(
         source,
         replace(interface, checks_indices=True, sizes=network.sizes),
         c_dialect(machine),
@@ -95,6 +100,8 @@ def link(
         weights=WEIGHTS_FILE,
         **network.manifest(list(units)),
     )
+    own = {symbol.replace(SYMBOL, code.symbol): kernel.symbol for symbol, kernel in zip(symbols, kernels, strict=True)}
+    return replace(code, kernel_symbols=own)
 
 
 def _call(function: str, pointer_type: str, pointers: str, more_arguments: str) -> str:

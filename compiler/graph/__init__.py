@@ -20,4 +20,5 @@ __all__ = ["Graph", "Tensor", "constant", "given", "plan"]
 
 def plan(graph: Graph, name: str) -> Network:
     """Groups the stages into kernels, and gives each tensor a place in memory. Raises `ModelError` past a limit."""
-    return replace(place(name, *fuse(graph)), index_limits=index_limits(graph))
+    inputs, outputs = (tuple(t.declared(label) for label, t in side.items()) for side in (graph.inputs, graph.outputs))
+    return replace(place(name, *fuse(graph)), inputs=inputs, outputs=outputs, index_limits=index_limits(graph))

@@ -9,7 +9,7 @@ A product's *epilogue* is the chain of elementwise stages that alone read its re
 from dataclasses import replace
 from math import prod
 
-from compiler.graph.layouts import coordinates, innermost, is_row_major, order_of, stored
+from compiler.graph.layouts import coordinates, innermost, lies_as, order_of, stored
 from compiler.graph.programs import Kernel
 from compiler.graph.tensors import Graph, Kind, Readers, Tensor, reachable, sources_in
 from compiler.ir.expr import Expr, Index, Pad, Read, transform, walk
@@ -33,15 +33,17 @@ def fuse(graph: Graph) -> tuple[Graph, list[Kernel]]:
 
 
 def _results(graph: Graph) -> list[Tensor]:
-    """A separate row-major stage for each output, as the caller's arrays need.
+    """A separate stage for each output, which lies in memory as the caller's arrays need.
 
     That is a copy, which inlining makes free. But a stage that others read too cannot be inlined, so it is written
     straight to the output if its layout fits.
     """
     readers, results = reachable(graph.outputs.values())[1], dict[Tensor, None]()
     for output in graph.outputs.values():
-        fits = output.kind not in (Kind.given, Kind.view) and is_row_major(output.order, output.shape)
-        results[output if fits and readers[output] and output not in results else stored(output)] = None
+        made = output.sources[output.view.tensor] if output.view else output
+        is_shared = len(readers[made]) > (made is not output)
+        fits = made.kind not in (Kind.given, Kind.view) and lies_as(made, output)
+        results[made if fits and is_shared and made not in results else stored(output)] = None
     return list(results)
 
 
@@ -160,4 +162,4 @@ def _keeps_rows(reader: Tensor, read: Read | Pad) -> bool:
 
 
 def _has_weights(product: Tensor) -> bool:
-    return any(reduced and product.sources[read.tensor].data is not None for read, reduced in product.reads())
+    return any(reduced and product.sources[read.tensor].is_weight for read, reduced in product.reads())

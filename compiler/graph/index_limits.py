@@ -14,7 +14,6 @@ import numpy as np
 
 from compiler.graph.folding import folded
 from compiler.graph.limits import Budget
-from compiler.graph.scalars import Scalar
 from compiler.graph.tensors import Graph, Tensor, constant, reachable, stage
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import ZERO, Cast, Compare, Expr, Index, Pad, Read, Select, accesses, variables
@@ -22,6 +21,7 @@ from compiler.ir.sizes import capacities, capacity, larger, value_at, varies
 from compiler.narrowing import with_sizes
 from compiler.network import Array
 from compiler.printer import unclamped
+from compiler.scalars import Scalar
 
 _INDEX_TYPES = (DType.i32, DType.i64)
 _UNCHECKED_TYPES = (DType.bool, DType.f16, DType.bf16)
@@ -58,7 +58,7 @@ def _numbers(graph: Graph, stages: list[Tensor], indices: list[Tensor]) -> dict[
     values, at_greatest = {name: Index.of(n) for name, n in greatest.items()}, partial(value_at, values=greatest)
     numbers, count, budget = dict[str, Tensor](), 1, Budget()
     for tensor in graph.inputs.values():
-        if tensor in traced and tensor.dtype not in _UNCHECKED_TYPES:
+        if tensor in traced and tensor.dtype not in _UNCHECKED_TYPES and not tensor.is_const:
             budget.spend(2 * tensor.capacity * DType.i64.bytes)  # the numbers, and their limits
             numbers[tensor.name] = constant(
                 count + np.arange(tensor.capacity).reshape(capacities(tensor.shape)), DType.i64

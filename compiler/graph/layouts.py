@@ -9,6 +9,7 @@ from compiler.ir.expr import Index, Pad, Read, flattened, variables
 from compiler.ir.facts import Facts
 from compiler.ir.polynomials import collect
 from compiler.ir.sizes import capacity, extent_of, least
+from compiler.scalars import positions
 from compiler.simplify import simplify_index
 
 
@@ -84,13 +85,22 @@ def order_of(tensor: Tensor) -> Shape:
 
 def inherited_order(operands: Sequence[Tensor], shape: Shape) -> Shape | None:
     """The order of the first operand that is not row-major, so that elementwise work keeps a layout chosen upstream."""
-    orders = (order_of(operand) for operand in operands if operand.shape == shape and operand.data is None)
+    orders = (order_of(operand) for operand in operands if operand.shape == shape and not operand.is_weight)
     return next((order for order in orders if not is_row_major(order, shape)), None)
 
 
 def is_row_major(order: Shape, shape: Shape) -> bool:
     long = [axis for axis in order if is_long(shape[axis])]
     return long == sorted(long)
+
+
+def lies_as(source: Tensor, shown: Tensor) -> bool:
+    """Whether the source's memory is `shown` in row-major order. `shown` is the source itself, or a view of it."""
+    if not isinstance(read := shown.view, Read):
+        return shown is source and is_row_major(source.order, source.shape)
+    found, facts = coordinates(shown, read), Facts().over(shown.axes)
+    offset = flattened([position for _, position in found], [extent for extent, _ in found])
+    return source.size == shown.size and simplify_index(offset, facts) == flattened(positions(shown.axes), shown.shape)
 
 
 def innermost(tensor: Tensor) -> int | None:

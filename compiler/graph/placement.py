@@ -21,6 +21,7 @@ from compiler.printer import definition_text, identifier
 
 
 def place(name: str, graph: Graph, kernels: list[Kernel]) -> Network:
+    """The caller declares the inputs and outputs, since fusion may have left an output under another shape."""
     programs, library, memory = [kernel_program(kernel) for kernel in kernels], _Library(), _Memory(graph)
     last_use = {tensor: step for step, (_, operands) in enumerate(programs) for tensor in operands}
     calls = []
@@ -31,8 +32,7 @@ def place(name: str, graph: Graph, kernels: list[Kernel]) -> Network:
         for tensor in dict.fromkeys(operands):
             if last_use[tensor] == step:
                 memory.release(tensor)
-    inputs, outputs = (tuple(t.declared(label) for label, t in side.items()) for side in (graph.inputs, graph.outputs))
-    network = Network(name, inputs, outputs, library.definitions, tuple(calls), memory.peak, tuple(memory.weights))
+    network = Network(name, (), (), library.definitions, tuple(calls), memory.peak, tuple(memory.weights))
     return replace(network, sizes=graph.sizes, kernel_sizes=library.sizes)
 
 

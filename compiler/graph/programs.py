@@ -92,9 +92,8 @@ class _Builder:
 
     def _input(self, tensor: Tensor, shape: Shape) -> program.Tensor:
         if (tensor, shape) not in self.inputs:
-            is_weight = tensor.data is not None
-            name = self._fresh("W" if is_weight else "X")
-            self.inputs[tensor, shape] = program.Tensor(name, tensor.dtype, shape, const=is_weight)
+            name = self._fresh("W" if tensor.is_weight else "X")
+            self.inputs[tensor, shape] = program.Tensor(name, tensor.dtype, shape, const=tensor.is_weight)
         return self.inputs[tensor, shape]
 
     def _fresh(self, stem: str) -> str:

@@ -10,10 +10,13 @@
 If sizes vary, the version is 2, `sizes` lists them, and shapes hold formulas, all as in a bundle's manifest. A stage's
 definition then calls them `S0`, `S1` and so on, and its entry's `sizes` has the positions of those that it uses.
 
+An input that stays the same from call to call has `"const": true`.
+
 Tensors refer to earlier ones by position. Weights stay outside, under references that the caller chooses. A stage is
 written as a definition, so loading puts it through the front end's checks and never executes it.
 """
 
+import base64
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -26,7 +29,6 @@ from compiler.errors import ModelError
 from compiler.frontend import parse
 from compiler.frontend.limits import RANK
 from compiler.graph.programs import stage_program, with_tensors_renamed
-from compiler.graph.scalars import Scalar
 from compiler.graph.tensors import Graph, Tensor, axes_of, given, reachable, row_major, stage
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Atom, Index, Opaque, Reduce, Size, walk
@@ -35,12 +37,23 @@ from compiler.ir.sizes import capacity, formula, least, varies
 from compiler.narrowing import sizes_used, with_atoms_replaced
 from compiler.network import Array, described, extent_from, ranges, sizes_from
 from compiler.printer import definition_text
+from compiler.scalars import Scalar
 
 VERSION = 2
 _FIXED_VERSION = 1
 
 
-def dumps(graph: Graph, store: Callable[[Array], str]) -> str:
+def is_stored_graph(content: bytes | memoryview) -> bool:
+    """No ONNX file starts with a brace: to Protocol Buffers it would open a group, which ONNX does not use."""
+    return content[:1] == b"{"
+
+
+def inline(array: Array) -> str:
+    """A reference that is the elements themselves, which suits a graph whose weights are inputs."""
+    return base64.b64encode(array.tobytes()).decode()
+
+
+def dumps(graph: Graph, store: Callable[[Array], str] = inline) -> str:
     """`store` is given each constant once. It keeps the elements in row-major order, and returns a reference."""
     stages, readers = reachable(graph.outputs.values())
     tensors = sorted({*graph.inputs.values(), *graph.outputs.values(), *stages, *readers}, key=lambda t: t.serial)
@@ -48,7 +61,8 @@ def dumps(graph: Graph, store: Callable[[Array], str]) -> str:
 
     def entry(tensor: Tensor) -> dict[str, Any]:
         if tensor.body is None and not tensor.extern:
-            weights = {} if tensor.data is None else {"weights": store(tensor.data)}
+            weights: dict[str, Any] = {} if tensor.data is None else {"weights": store(tensor.data)}
+            weights |= {"const": True} if tensor.is_const else {}
             return {"dtype": tensor.dtype.value, "shape": [formula(n, graph.sizes) for n in tensor.shape], **weights}
         program = stage_program(tensor)
         used = [graph.sizes.index(size) for size in sizes_used(program)]
@@ -66,7 +80,7 @@ def dumps(graph: Graph, store: Callable[[Array], str]) -> str:
     return json.dumps({**head, "tensors": [*map(entry, tensors)], "inputs": inputs, "outputs": outputs})
 
 
-def loads(text: str, fetch: Callable[[str], bytes | memoryview]) -> Graph:
+def loads(text: str | bytes, fetch: Callable[[str], bytes | memoryview] = base64.b64decode) -> Graph:
     """`fetch` gives the bytes that a reference stands for, which are not copied. Raises `ModelError`."""
     tensors: dict[int, Tensor] = {}
 
@@ -111,7 +125,7 @@ def _given(entry: dict[str, Any], sizes: Sequence[Size], fetch: Callable[[str], 
     is_shape = all((type(n) is int or varies(n)) and least(n) >= 0 for n in shape)
     _require(len(shape) <= RANK and is_shape, f"{shape} is not a shape")
     data = np.frombuffer(fetch(entry["weights"]), dtype.numpy_name).reshape(shape) if "weights" in entry else None
-    return given(dtype, shape, data)
+    return given(dtype, shape, data, bool(entry.get("const")))
 
 
 def _stage(entry: dict[str, Any], program: Program, sources: list[Tensor]) -> Tensor:

@@ -21,7 +21,6 @@ import numpy as np
 
 from compiler.frontend import operations
 from compiler.frontend.promotion import typed
-from compiler.graph.scalars import Scalar, literal, positions
 from compiler.ir import program
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import (
@@ -48,6 +47,7 @@ from compiler.ir.facts import Facts
 from compiler.ir.folding import fold
 from compiler.ir.sizes import capacities, capacity, larger, varies
 from compiler.network import Array
+from compiler.scalars import Scalar, literal, positions
 from compiler.simplify import simplify_index
 
 Shape = tuple[int, ...]
@@ -77,6 +77,7 @@ class Tensor:
     body: Expr | None = None  # one element, in terms of `axes`
     sources: Mapping[str, Tensor] = field(default_factory=dict)  # the tensors that it reads, by name
     data: Array | None = None  # a constant's elements, which may be a view of a mapped file
+    is_const: bool = False  # an input that stays the same from call to call, and so may be packed as a constant is
     extern: str = ""  # a function that makes it from its one source, in place of a body; both are row-major
     is_stored: bool = False  # it is a copy, even if its formula would allow a view
     origins: list[str] = field(default_factory=list)  # the model's operators that it stands for; they name its kernel
@@ -102,6 +103,10 @@ class Tensor:
     @property
     def axes(self) -> list[Axis]:
         return axes_of(self.shape)
+
+    @property
+    def is_weight(self) -> bool:
+        return self.is_const or self.data is not None
 
     @property
     def number(self) -> float | None:
@@ -132,11 +137,11 @@ class Tensor:
     def is_pattern(self) -> bool:
         """Whether it is a short formula of positions and sizes, as a range or a causal mask is.
 
-        With fixed sizes it would be folded into a constant. Its readers take its formula instead, as for a view.
+        Its readers take its formula, as for a view.
         """
         if self.body is None or self.sources or self.is_stored or self.kind is not Kind.pointwise:
             return False
-        return self.depends_on_sizes and sum(1 for _ in walk(self.body)) <= _LARGEST_PATTERN
+        return sum(1 for _ in walk(self.body)) <= _LARGEST_PATTERN
 
     @property
     def view(self) -> Read | Pad | None:
@@ -145,7 +150,7 @@ class Tensor:
 
     def declared(self, name: str) -> program.Tensor:
         """Its type and logical shape, as a program declares them."""
-        return program.Tensor(name, self.dtype, self.shape)
+        return program.Tensor(name, self.dtype, self.shape, const=self.is_const)
 
     def reads(self) -> Iterator[tuple[Read | Pad, tuple[Axis, ...]]]:
         """Each read in the formula, with the axes of the reductions around it."""
@@ -242,9 +247,9 @@ def row_major(rank: int) -> Shape:
     return tuple(range(rank))
 
 
-def given(dtype: DType, shape: Sequence[int], data: Array | None = None) -> Tensor:
+def given(dtype: DType, shape: Sequence[int], data: Array | None = None, is_const: bool = False) -> Tensor:
     """An input, or with `data` a constant, which keeps that array without copying it."""
-    return Tensor(dtype, tuple(shape), row_major(len(shape)), data=data)
+    return Tensor(dtype, tuple(shape), row_major(len(shape)), data=data, is_const=is_const)
 
 
 def constant(values: Any, dtype: DType) -> Tensor:

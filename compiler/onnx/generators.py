@@ -5,7 +5,6 @@ from onnx import numpy_helper
 from compiler.graph.operators.closed_forms import elements, listed
 from compiler.graph.operators.views import Positions, progression
 from compiler.graph.operators.whole_numbers import as_extent
-from compiler.graph.scalars import Scalar, ceil
 from compiler.graph.tensors import Tensor, filled
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Index
@@ -13,6 +12,7 @@ from compiler.ir.sizes import larger
 from compiler.onnx import shapes
 from compiler.onnx.node import Node, Unsupported, dtype_of
 from compiler.onnx.operators import Translator
+from compiler.scalars import Scalar, ceil
 
 
 def _shape(node: Node) -> Tensor:

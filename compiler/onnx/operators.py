@@ -8,7 +8,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from compiler.graph import Tensor, constant, scalars
+from compiler import scalars
+from compiler.graph import Tensor, constant
 from compiler.graph.operators import (
     activations,
     gathers,
@@ -22,13 +23,13 @@ from compiler.graph.operators import (
 from compiler.graph.operators.elementwise import cast, divide, pointwise, power, truncated_remainder
 from compiler.graph.operators.extents import agreed, broadcast, rounded_up
 from compiler.graph.operators.resize import ALIGNMENTS, ROUNDINGS, by_scale, resize, to_length
-from compiler.graph.scalars import Scalar
 from compiler.graph.tensors import filled
 from compiler.ir.dtypes import DType
 from compiler.ir.reducers import MAX, MIN, PROD, SUM
 from compiler.ir.sizes import varies
 from compiler.onnx import shapes
 from compiler.onnx.node import Node, Unsupported, dtype_of, normalised
+from compiler.scalars import Scalar
 
 Translator = Callable[[Node], Tensor | Sequence[Tensor]]
 

@@ -6,14 +6,16 @@ import re
 from collections.abc import Callable
 from functools import reduce
 
+from google.protobuf.message import DecodeError
 from onnx import ModelProto
 
 from compiler.errors import ModelError
 from compiler.frontend.limits import EXTENT
+from compiler.frontend.signature import Signature, formula_of, open_sizes
 from compiler.graph.tensors import Shape
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Size
-from compiler.ir.sizes import capacity, extent_of, larger, least, smaller
+from compiler.ir.sizes import Formula, capacity, extent_of, larger, least, smaller
 from compiler.onnx.node import Unsupported, dtype_of
 from compiler.ranges import Params, ranges_of
 
@@ -51,6 +53,32 @@ def input_types(model: ModelProto, params: Params) -> dict[str, tuple[DType, Sha
 def sizes_of(model: ModelProto, params: Params) -> tuple[Size, ...]:
     """The dimensions that vary, in the order in which the inputs first have them."""
     return tuple(size for size in _sizes(_declared(model), params) if size.low < size.high)
+
+
+def open_signature(content: memoryview, params: Params) -> Signature:
+    """The inputs and outputs of an ONNX file, before the dimensions that `params` leaves out are known."""
+    try:
+        model = ModelProto.FromString(bytes(content))
+    except DecodeError:
+        raise ModelError("the file is damaged, or is not an ONNX model") from None
+    declared = _declared(model)
+    dimensions = [size for _, sizes in declared.values() for size in sizes if isinstance(size, str)]
+    sizes = open_sizes([part for name in dimensions for part in ([name] if name in params else _parts(name))], params)
+    known = {**params, **{size["name"]: ["size", position] for position, size in enumerate(sizes)}}
+
+    def extent(dimension: int | str) -> Formula:
+        if isinstance(dimension, int):
+            return dimension
+        if dimension not in known and (found := formula_of(ast.parse(dimension, mode="eval").body, known)) is None:
+            raise ModelError(f"dimension {dimension} cannot be worked backwards from a shape; give it in `params`")
+        return known[dimension] if dimension in known else found
+
+    inputs = [
+        {"name": name, "dtype": dtype.value, "shape": list(map(extent, shape)), "const": False, "layout": None}
+        for name, (dtype, shape) in declared.items()
+    ]
+    outputs = [{"name": output.name, "shape": None} for output in model.graph.output]
+    return Signature(name="model", sizes=sizes, inputs=inputs, outputs=outputs)
 
 
 def _declared(model: ModelProto) -> Declared:

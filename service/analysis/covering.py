@@ -35,7 +35,7 @@ def first_covering(
     request: JobRequest, stored: Sequence[tuple[str, Params]], extern_folder: str | None
 ) -> tuple[int, AskedSizes] | None:
     """The position of the first of these definitions, each with its parameters, that serves the request."""
-    source, params = definition_of(request)
+    source, params = definition_of(request, extern_folder)
     asked = parse(source, params, extern_folder)
     key = computation_key(asked)
     for position, (definition, ranged) in enumerate(stored):

@@ -5,10 +5,13 @@ from typing import Any
 
 import compiler
 from compiler import frontend
+from compiler.errors import DefinitionError
+from compiler.gradients import gradient
 from compiler.ir.program import Program
 from compiler.ir.sizes import capacity, least, varies
 from compiler.library import operators
 from compiler.machine import Machine
+from compiler.printer import definition_text
 from service.errors import Refusal
 from service.params import in_call_order, normalised
 from service.schemas import JobRequest, Operator, signature
@@ -24,7 +27,22 @@ class Analysis:
     stages: str = ""
 
 
-def definition_of(request: JobRequest) -> tuple[str, dict[str, Any]]:
+def definition_of(request: JobRequest, extern_folder: str | None = None) -> tuple[str, dict[str, Any]]:
+    """What the job's kernel computes. A gradient's definition has the numbers written in, and keeps only the ranges."""
+    source, params = stated_definition(request)
+    if not request.gradient:
+        return source, params
+    derived = gradient(frontend.parse(source, params, extern_folder), request.gradient)
+    given = in_call_order(params, derived.sizes)
+    text, ranges = definition_text(derived), {size.name: given[size.name] for size in derived.sizes}
+    try:
+        frontend.parse(text, ranges, extern_folder)
+    except DefinitionError as error:  # such as for a limit; its line is not one that the user wrote
+        raise DefinitionError(f"gradient: {error.cause}") from None
+    return text, ranges
+
+
+def stated_definition(request: JobRequest) -> tuple[str, dict[str, Any]]:
     params = normalised(request.params)
     if request.einsum is not None:
         return frontend.einsum_source(request.einsum), params
@@ -39,7 +57,7 @@ def definition_of(request: JobRequest) -> tuple[str, dict[str, Any]]:
 
 
 def analyse(request: JobRequest, extern_folder: str | None) -> Analysis:
-    source, params = definition_of(request)
+    source, params = definition_of(request, extern_folder)
     program = frontend.parse(source, params, extern_folder)
     if reason := TARGETS[request.target].why_too_large(program):
         raise Refusal(422, reason)

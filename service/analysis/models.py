@@ -5,10 +5,8 @@ import json
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, replace
-from importlib.util import find_spec
 from pathlib import Path
 
-from compiler.errors import ModelError
 from compiler.frontend import Work
 from compiler.ir.sizes import value_at
 from compiler.network import Network
@@ -20,17 +18,14 @@ from service.params import in_call_order, normalised
 from service.schemas import ModelRequest, signature
 from tuner.jobs.budget import Part
 from tuner.jobs.model import kernel_tasks
-from tuner.jobs.onnx_files import import_network
+from tuner.jobs.onnx_files import import_network, is_stored_graph, require_onnx
 from tuner.records import HashedFile, OnnxFiles, Task
-
-
-def require_onnx() -> None:
-    if not (find_spec("onnx") and find_spec("onnxruntime")):
-        raise ModelError("models need the `onnx` extra: pip install '.[onnx]' in Tilewright's checkout")
 
 
 def locations_in(onnx: HashedFile) -> list[str]:
     """The files of external data that a model names. They are a user's text, and not to be trusted as paths."""
+    if is_stored_graph(onnx):
+        return []
     require_onnx()
     from compiler.onnx import external_locations
 
@@ -73,7 +68,7 @@ def analyse_model(onnx: Path, data: Mapping[str, Path], request: ModelRequest, n
         "name": name,
         "definition": network.text(),
         "params": in_call_order(params, network.sizes),
-        "inputs": [signature(tensor) for tensor in network.inputs],
+        "inputs": [signature(tensor) for tensor in network.inputs if not tensor.const],
         "outputs": [signature(tensor) for tensor in network.outputs],
         "computation": computation_of(files.sha256, params),
         "family": files.sha256,

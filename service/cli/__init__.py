@@ -3,13 +3,19 @@
 import os
 import pkgutil
 import sys
+import time
+from argparse import Namespace
 from collections.abc import Sequence
 
 from service.cli.parser import build_parser
 
 
 def main(words: Sequence[str] | None = None) -> int:
-    arguments = build_parser().parse_args(words)
+    """Without `words` it takes the process's own, and is free to set the process up for speed."""
+    started = time.monotonic() - time.process_time() if words is None else None
+    if words is None:
+        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # for the fork that times kernels: see `measure.runner`
+    arguments = build_parser().parse_args(words, Namespace(started=started))
     try:
         from service.cli.running import run
 

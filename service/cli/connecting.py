@@ -2,18 +2,16 @@
 
 from contextlib import AbstractContextManager
 
-from service import logs
 from service.settings import Settings
 from tilewright.client import Client
 
 
-def connect(settings: Settings, runs_jobs: bool = False) -> AbstractContextManager[Client]:
+def connect(
+    settings: Settings, runs_jobs: bool = False, started: float | None = None
+) -> AbstractContextManager[Client]:
     if settings.server:
         return Client(settings.server, settings.token.get_secret_value() if settings.token else None)
 
     from service.local import local_client  # which imports the compiler and the tuner
 
-    if "log_level" not in settings.model_fields_set:
-        settings = settings.model_copy(update={"log_level": "warning"})
-    logs.configure(settings)
-    return local_client(settings, runs_jobs)
+    return local_client(settings, runs_jobs, started)

@@ -11,13 +11,7 @@ from typing import Any
 
 from service.cli.params import params_of
 from service.errors import Refusal
-
-
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text("utf-8-sig")
-    except UnicodeDecodeError:
-        raise Refusal(422, f"{path} is not UTF-8 text") from None
+from tilewright.definitions import definition_fields, excerpt, read_text
 
 
 def read_json(text: str, place: object) -> Any:
@@ -45,14 +39,15 @@ def job_fields(arguments: Namespace) -> dict[str, Any]:
     for words in (given, typical):
         if arguments.definition is None and words and "=" not in words[-1]:
             arguments.definition = words.pop()  # the option took it for one more parameter
+    if arguments.definition is None and len(arguments.gradient or ()) > 1:
+        arguments.definition = arguments.gradient.pop()
     if arguments.definition is None:
         raise Refusal(422, "say what to compute: a .tw or .onnx file, an einsum, or one of `tilewright operators`")
     options = vars(arguments)
-    fields = {
-        name: options.get(name) for name in ("target", "device", "trials", "seconds", "seed", "threads", "rewrites")
-    }
+    names = "target", "device", "trials", "seconds", "seed", "threads", "rewrites", "gradient"
+    fields = {name: options.get(name) for name in names}
     fields |= {name: _schedule(options[name]) for name in ("schedule", "start") if options.get(name)}
-    fields |= _definition(arguments.definition) | {"params": params_of(given, typical)}
+    fields |= definition_fields(arguments.definition) | {"params": params_of(given, typical)}
     if not math.isfinite(fields["seconds"] or 0):
         raise Refusal(422, "--seconds must be finite")
     return {name: value for name, value in fields.items() if value is not None}
@@ -69,20 +64,7 @@ def pointing_at(arguments: Namespace, fields: dict[str, Any]) -> Iterator[None]:
             raise
         if "source" not in fields:
             raise Refusal(422, f"{arguments.definition}: {problem['cause']}") from None
-        line = "".join(fields["source"].split("\n")[problem["line"] - 1 : problem["line"]])
-        mark = "".join(c if c == "\t" else " " for c in line[: problem["column"] - 1]) + "^"
-        excerpt = f"\n{line}\n{mark}" if line.strip() and len(line) <= 200 else ""
-        raise Refusal(422, f"{arguments.definition}: {error}{excerpt}") from None
-
-
-def _definition(word: str) -> dict[str, Any]:
-    path = Path(word)
-    if path.suffix.lower() == ".onnx":
-        path.open("rb").close()  # so that a slip in the path is reported at once
-        return {"model": path}
-    if path.suffix or path.is_file() or os.sep in word:
-        return {"source": read_text(path)}
-    return {"operator" if word.isidentifier() else "einsum": word}
+        raise Refusal(422, f"{arguments.definition}: {error}{excerpt(fields['source'], problem)}") from None
 
 
 def _schedule(word: str) -> Any:

@@ -39,6 +39,9 @@ def _definition_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--typical", nargs="+", action="extend", default=[], metavar="NAME=N,N", help="a range's commonest values"
     )
+    parser.add_argument(
+        "--gradient", nargs="+", action="extend", metavar="INPUT", help="build the gradient of these float inputs"
+    )
     parser.add_argument("--threads", type=int, metavar="N", help="default: every available core")
     parser.add_argument("--schedule", metavar="FILE.json|naive|injective", help="use this schedule")
 

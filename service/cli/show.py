@@ -33,7 +33,7 @@ def show(arguments: Namespace, settings: Settings) -> None:
     machine = EXAMPLES[arguments.machine] if arguments.machine else host_machine()
     threads = request.threads or available_cores()
     with files.pointing_at(arguments, fields), refusing():
-        source, params = definition_of(request)
+        source, params = definition_of(request, settings.externs)
         program = parse(source, params, settings.externs)
         steps = compiler.resolve_schedule(program, fields.get("schedule", "naive"), machine.target)
         parts = {
@@ -49,7 +49,7 @@ def show(arguments: Namespace, settings: Settings) -> None:
 
 
 def _show_model(fields: dict[str, Any], only: str | None) -> None:
-    if "schedule" in fields or only not in (None, "definition"):
+    if fields.keys() & {"schedule", "gradient"} or only not in (None, "definition"):
         raise Refusal(422, "a model has only its definitions to show; save one as a .tw file to see more of it")
     main = HashedFile.of(path := fields["model"])
     locations = locations_in(main)

@@ -11,7 +11,7 @@ from sqlalchemy import select
 from db import blobs, endings, leases, tables
 from service import costs
 from service.analysis.definitions import subject_of
-from service.analysis.models import parts_of, require_onnx, work_of
+from service.analysis.models import parts_of, work_of
 from service.jobs import conversions
 from service.jobs.attempt import Attempt
 from service.params import typical_values
@@ -38,7 +38,6 @@ def attempt_model(attempt: Attempt, bench: Bench) -> None:
         if not (onnx := _copy_model_files(attempt, folder)):  # the last attempt died just before the end
             with attempt.writing(exclusive=True) as (session, row):
                 return endings.succeed(session, row, session.get(tables.Checkpoint, row.id), False, row.stopped)
-        require_onnx()
         network = import_network(onnx, job.params, job.name)
         task = ModelTask(*stated, onnx=onnx, weights=write_file(folder / "weights", network.weight_chunks()))
         checkpoint = partial(conversions.checkpoint, search=whole, work_at=work_of(network, job.params))

@@ -87,6 +87,11 @@ class Supervisor:
             self._reserved.append(job_id)
         self._wake()
 
+    @property
+    def reserved(self) -> list[int]:
+        """With `own_jobs_only`, the jobs that it has been told of."""
+        return list(self._reserved or ())
+
     def _wake(self) -> None:
         with suppress(OSError):
             self._wake_writer.send(b".")

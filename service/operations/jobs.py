@@ -2,6 +2,7 @@
 
 import logging
 import re
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -57,6 +58,7 @@ class Jobs:
     def _start(self, row: tables.Job, files: OnnxFiles | None = None) -> Job:
         """Every job is run through here, whoever asks: it is stored, and the supervisor gives it a search process."""
         service, supervisor = self._service, self._service.supervisor
+        row.seconds_used = 0.0 if service.started is None else time.monotonic() - service.started
         reserve = supervisor is not None and supervisor.own_jobs_only
         row = submission.submit(self._database, service.settings, row, files, reserve, service.missing)
         if supervisor:

@@ -27,6 +27,7 @@ class Service:
     supervisor: Supervisor | None = None
     missing: Mapping[str, str] = field(default_factory=dict)  # what this machine lacks, by target
     listeners: list[Callable[[], None]] = field(default_factory=list)  # called, from any thread, when a job may be over
+    started: float | None = None  # by `time.monotonic`; if given, a new job has been running since then
 
     def announce_ending(self) -> None:
         for listener in self.listeners:

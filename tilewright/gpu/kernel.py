@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from copy import copy
 from typing import Any
 
+from tilewright.arguments import warn_of_lost_gradients
 from tilewright.bundle import Bundle
 from tilewright.gpu.dlpack import device_memory, is_on_cuda
 from tilewright.gpu.driver import DeviceObject
@@ -36,6 +37,7 @@ class GpuKernel(Kernel):
 
     def __call__(self, /, *inputs: Any, out: Any = None, **named: Any) -> Any:
         inputs, given = self._in_order_with_sizes(inputs, named)
+        warn_of_lost_gradients(self.name, inputs)
         outputs = out if isinstance(out, tuple | list) else () if out is None else (out,)
         tensor = next(filter(is_on_cuda, (*inputs, *outputs)), None)
         if tensor is None or not TARGETS[self._bundle.manifest.target].takes_cuda_tensors:

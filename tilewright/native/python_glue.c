@@ -158,6 +158,30 @@ void tw_repeat(run_function run, void *const *args, const void *packed, void *wo
     while (calls-- > 0) run(args, packed, workspace, tw_chosen_pool);
 }
 
+/* A `parallel_for` on the host's OpenMP threads. PyTorch's spin between its operators, and would fight a second pool. */
+struct {
+    void (*parallel)(void (*)(void *), void *, unsigned threads, unsigned flags);
+    int (*thread_number)(void), (*thread_count)(void);
+} tw_openmp; /* filled in by the loader */
+
+typedef struct {
+    void (*task)(void *, word);
+    void *closure;
+    word tasks;
+} loop;
+
+static void run_own_tasks(void *argument) {
+    const loop *work = argument;
+    for (word t = tw_openmp.thread_number(), step = tw_openmp.thread_count(); t < work->tasks; t += step)
+        work->task(work->closure, t);
+}
+
+void tw_openmp_run(void (*task)(void *, word), void *closure, word tasks) {
+    loop work = {task, closure, tasks};
+    if (tasks == 1) task(closure, 0);
+    else tw_openmp.parallel(run_own_tasks, &work, 0, 0);
+}
+
 #ifdef __x86_64__
 /* eax, ebx, ecx and edx of a CPUID leaf. */
 void tw_cpuid(unsigned leaf, unsigned subleaf, unsigned *out) {

@@ -9,7 +9,9 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from functools import cache
+from hashlib import sha256
 from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 
 from compiler.codegen import feature_flags
@@ -95,8 +97,12 @@ def build_command(
     folder: Path,
     compiler: str | None = None,
     flags: Sequence[str] = (),
+    objects: Path | None = None,
 ) -> list[str]:
-    """Write `sources` into the scratch `folder`, and give the command that builds them."""
+    """Write `sources` into the scratch `folder`, and give the command that builds them.
+
+    The folder `objects` keeps what the bundled compiler makes of each file, for later builds with the same flags.
+    """
     output = output.absolute()
     for name, text in sources.items():
         (folder / name).parent.mkdir(exist_ok=True)
@@ -107,14 +113,20 @@ def build_command(
         steps = [[*shlex.split(compiler), *options, "-shared", *units, "-o", str(output), "-lm"]]
     else:
         system = "macos" if platform.system() == "Darwin" else "linux"
-        steps = [[*clang_command(machine, system), *flags, "-c", unit, "-o", f"{unit}.o"] for unit in units]
-        if len(steps) > 1:  # compile in parallel; if one unit fails, the link then fails for lack of its object
-            lanes = min(available_cores(), len(steps))
+        made = {unit: (objects or folder) / f"{sha256(sources[unit[2:]].encode()).hexdigest()}.o" for unit in units}
+        compiles = [
+            [[*clang_command(machine, system), *flags, "-c", unit, "-o", f"{unit}.o"], ["mv", f"{unit}.o", str(path)]]
+            for unit, path in made.items()
+            if not path.exists()
+        ]
+        steps = [*chain(*compiles)]
+        if len(compiles) > 1:  # compile in parallel; if one unit fails, the link then fails for lack of its object
+            lanes = min(available_cores(), len(compiles))
             (folder / "compile.sh").write_text(
-                "".join(f"({_in_sequence(steps[n::lanes])}) &\n" for n in range(lanes)) + "wait\n"
+                "".join(f"({_in_sequence([*chain(*compiles[n::lanes])])}) &\n" for n in range(lanes)) + "wait\n"
             )
             steps = [["/bin/sh", "compile.sh"]]
-        steps.append(link_command([f"{unit}.o" for unit in units], output, machine, folder, system))
+        steps.append(link_command([str(path.absolute()) for path in made.values()], output, machine, folder, system))
     return in_folder(folder, steps)
 
 

@@ -10,7 +10,7 @@ from tuner.cluster import worker
 from tuner.cluster.file_cache import files_of
 from tuner.cluster.roster import WorkerInfo, resource
 from tuner.processes.stopping import Stop, Stopped
-from tuner.records import Candidate, Cost, Device, Measurement, ModelTask, Task
+from tuner.records import Candidate, Cost, Device, KernelTask, Measurement, ModelTask, Task
 
 T = TypeVar("T")
 
@@ -58,6 +58,9 @@ class DaskBench:
                     yield from self._on_one_worker(stop, worker.measure, task, {position: candidate}, to_beat).items()
             else:
                 yield from self._on_all_workers(task, list(candidates), to_beat, stop)
+
+    def prepare(self, work: Iterable[tuple[KernelTask, Candidate]], stop: Stop) -> None:
+        """Which worker will get a candidate is not known yet."""
 
     def compare(self, task: Task, bundles: Sequence[bytes], seconds: float, stop: Stop) -> list[Cost | None]:
         with suppress(Stopped):

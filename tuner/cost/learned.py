@@ -1,14 +1,19 @@
 """Trees that learn the analytic model's error from trials. They are fitted afresh in each job, and never stored."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from math import log
 from operator import itemgetter
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.ensemble import ExtraTreesRegressor
 
 from tuner.cost.model import LOG_COST, Features
+
+if TYPE_CHECKING:
+    from sklearn.ensemble import ExtraTreesRegressor
 
 Row = tuple[Features, float]  # with the measured cost
 
@@ -52,6 +57,8 @@ class LearnedModel:
         return table[:, names.index(LOG_COST)] + correction
 
     def _forest(self, table: NDArray[np.float64], errors: NDArray[np.float64]) -> ExtraTreesRegressor:
+        from sklearn.ensemble import ExtraTreesRegressor  # which takes a second, and a job with no search has no need
+
         # Two rows to a leaf, since single timings are noisy.
         leaf = 2 if len(table) >= 16 else 1
         return ExtraTreesRegressor(

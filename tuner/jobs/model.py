@@ -1,6 +1,7 @@
 """A model's job: build a first kernel for each definition, search slice by slice, and link and check the whole."""
 
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import islice, product
 from math import inf
@@ -13,11 +14,14 @@ from compiler.network import Network
 from compiler.ranges import MOST_TYPICAL, Params, ranges_of
 from tuner.building.linking import linked, unbundled
 from tuner.jobs.budget import Part, least_seconds, next_slice
-from tuner.jobs.kernel import KernelJob, few_collections, job_for, run_job
+from tuner.jobs.choosers import Choosers, as_made
+from tuner.jobs.kernel import KernelJob, few_collections, job_for
+from tuner.jobs.searching import Lowered
 from tuner.measure.bench import Bench
 from tuner.records import Built, Cost, History, KernelTask, ModelTask, Outcome, Plan, Task, Trial
 from tuner.reference import UncheckableError
 
+_PREPARED_AT_ONCE = 48  # kernels; the bench keeps the references of only so many
 _KEPT_SEARCHES = 32  # stay in memory between their slices; any other is set up again from its stored trials
 _WORTH_LINKING = 0.95  # link again during the search only once the kernels' total time is below this share of the last
 _LINKING_SHARE = 0.04  # and only so often that those links take at most this share of the job's time
@@ -96,8 +100,9 @@ class _ModelJob:
     def run(self) -> Outcome:
         self.tasks, self.bundles = kernel_tasks(self.task, self.network), [b""] * len(self.parts)
         self.searches: dict[int, KernelJob] = {}  # the latest comes last
-        for number in range(len(self.parts)):
-            self._begin(number)
+        with closing(Choosers(self.bench.device, self.plan.seed)) as choosers:
+            for start in range(0, len(self.parts), _PREPARED_AT_ONCE):
+                self._begin_all(range(len(self.parts))[start : start + _PREPARED_AT_ONCE], choosers)
         self._link()
         self.link_seconds *= _WITHOUT_REFERENCES if self.network.sizes else 1
         if self.plan.trials == 0:
@@ -113,9 +118,22 @@ class _ModelJob:
     def _total(self) -> float:
         return sum(part.uses * (part.cost or 0) for part in self.parts)
 
-    def _begin(self, number: int) -> None:
+    def _begin_all(self, numbers: range, choosers: Choosers) -> None:
+        """Kernels are chosen and built side by side, and then checked and timed one at a time."""
+        histories = {number: self.ledger.history(number) for number in numbers}
+        wanted = {n: (self.tasks[n], history.seeds) for n, history in histories.items() if not history.incumbent}
+        choices = choosers.choose(wanted)
+        self.bench.prepare(
+            ((self.tasks[n], each.candidate) for n, each in as_made(choices, self.ledger.cancelled)),
+            self.ledger.cancelled,
+        )
+        chosen = dict(as_made(choices, self.ledger.cancelled))
+        for number, history in histories.items():
+            self._begin(number, history, chosen.get(number))
+
+    def _begin(self, number: int, history: History, choice: Lowered | None) -> None:
         """Give a kernel its first code: the stored best, or else the cost model's first choice."""
-        part, history = self.parts[number], self.ledger.history(number)
+        part = self.parts[number]
         if part.first is None:
             floor = least_seconds(self.tasks[number], self.bench.device)
             known = len(history.earlier)
@@ -123,8 +141,8 @@ class _ModelJob:
         if history.incumbent:
             self._adopt_stored_best(number, "finished" if part.state == "finished" else "ready")
         else:
-            guess = replace(self.plan, trials=0)
-            self._tune(number, lambda: run_job(self.tasks[number], guess, self.bench, history, _Watcher(self, number)))
+            job = KernelJob(self.tasks[number], self.plan, self.bench, history, _Watcher(self, number))
+            self._tune(number, lambda: job.guess(choice))
 
     def _search_slice(self) -> str | None:
         """Spend one slice of the budget, or give the reason to stop."""

@@ -1,13 +1,33 @@
 """Importing a model from its files. `onnx` is an optional package, so it is imported only when one is read."""
 
-from collections.abc import Mapping
+from importlib.util import find_spec
 
-from compiler.network import Network
-from tuner.records import OnnxFiles
+from compiler.errors import ModelError
+from compiler.graph import plan, stored_form
+from compiler.network import Network, ranges
+from compiler.ranges import Params, ranges_of
+from tuner.records import HashedFile, OnnxFiles
 
 
-def import_network(files: OnnxFiles, params: Mapping[str, float], name: str) -> Network:
+def is_stored_graph(file: HashedFile) -> bool:
+    """A model's file is in ONNX's format, or is a graph in its stored form, as the `torch.compile` back end sends."""
+    return stored_form.is_stored_graph(file.mapped())
+
+
+def require_onnx() -> None:
+    if not (find_spec("onnx") and find_spec("onnxruntime")):
+        raise ModelError("models need the `onnx` extra: pip install '.[onnx]' in Tilewright's checkout")
+
+
+def import_network(files: OnnxFiles, params: Params, name: str) -> Network:
     """The network's weights are views of the mapped files wherever they can be. Raises `ModelError`."""
+    if is_stored_graph(files.model):
+        graph = stored_form.loads(bytes(files.model.mapped()))
+        given = {size: {"min": each.low, "max": each.high} for size, each in ranges_of(params).items()}
+        if given != ranges(graph.sizes) or len(given) < len(params):
+            raise ModelError(f"the parameters of a stored graph must be its own ranges, {ranges(graph.sizes)!a:.200}")
+        return plan(graph, name)
+    require_onnx()
     from compiler.onnx import import_model, read_model
 
     return import_model(read_model(*files.mapped()), params, name)

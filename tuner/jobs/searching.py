@@ -14,6 +14,7 @@ from typing import Protocol
 import compiler
 from compiler.codegen import Generated
 from compiler.errors import ScheduleError
+from tuner.building.linking import unbundled
 from tuner.jobs.final import hold_final
 from tuner.measure.bench import Bench
 from tuner.processes.stopping import Stop
@@ -21,6 +22,7 @@ from tuner.records import (
     Built,
     Candidate,
     Cost,
+    Device,
     History,
     KernelTask,
     Measurement,
@@ -64,6 +66,17 @@ class Lowered:
     digest: str
 
 
+def first_choices(task: KernelTask, device: Device, seed: int, seeds: list[Trial]) -> Iterator[Lowered]:
+    """What to build without a search, best first by the analytic model, and last the default schedule."""
+    program = task.program()
+    search = Search(*space_and_model(program, task, device), seed, seeds, guidance=Guidance.analytic)
+    for proposal in chain(search.first_choices(), [None]):
+        with suppress(ScheduleError):
+            proposal = proposal or Proposal(compiler.resolve_schedule(program, "injective", task.target, task.rewrites))
+            code = compiler.generate(program, proposal.schedule, device.machine, task.threads)
+            yield Lowered(proposal, Candidate(proposal.schedule, code), source_digest(code))
+
+
 class KernelJob:
     """The state of one kernel's search. A model's job keeps one for each kernel, and continues it slice by slice."""
 
@@ -103,11 +116,21 @@ class KernelJob:
                 self._record(lowered, result)
         return self._final("single", None, _SHORTEST_FINAL)
 
-    def guess(self) -> Outcome:
-        """Build the cost model's first choice. If it fails its check, try the next, and then the default schedule."""
-        batch = self._legal(chain(self.explorer.first_choices(), self._default()))
-        while not self.leaders and (results := list(self._measure(islice(batch, 1)))):
-            self._admit(*results[0])
+    def guess(self, first: Lowered | None = None) -> Outcome:
+        """Build the cost model's first choice. If it fails its check, try the next, and then the default schedule.
+
+        `first` is that choice, if it has been made already.
+        """
+        choices = first_choices(self.task, self.bench.device, self.plan.seed, self.history.seeds)
+        for lowered in chain([first], islice(choices, 1, None)) if first else choices:
+            if (stored := self.history.incumbent) and unbundled(
+                stored.bundle
+            ).code.source == lowered.candidate.code.source:
+                return Outcome(None, False, None, "single")
+            for result in self._measure([lowered]):
+                self._admit(*result)
+            if self.leaders or self.observer.cancelled():
+                break
         return self._final("single", None, _SHORTEST_FINAL)
 
     def search(self) -> Outcome:
@@ -274,7 +297,7 @@ class KernelJob:
 
     def _final(self, stopped: str, baseline: Built | None, seconds: float) -> Outcome:
         def retime(bundles: list[bytes], allowance: float) -> list[Cost | None]:
-            if self.leaders[0].cost.is_exact:
+            if self.leaders[0].cost.is_exact or (stopped == "single" and len(bundles) == 1):  # there is no race
                 known = {built.bundle: built.cost for built in (*self.leaders, baseline, incumbent) if built}
                 return [known[bundle] for bundle in bundles]
             return self.bench.compare(self.task, bundles, allowance, self.observer.cancelled)

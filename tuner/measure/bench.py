@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
 from tuner.processes.stopping import Stop
-from tuner.records import Candidate, Cost, Device, Measurement, Task
+from tuner.records import Candidate, Cost, Device, KernelTask, Measurement, Task
 
 
 class Bench(Protocol):
@@ -24,6 +24,9 @@ class Bench(Protocol):
 
         The candidates may be made on demand, so that making one overlaps with building those before it.
         """
+
+    def prepare(self, work: Iterable[tuple[KernelTask, Candidate]], stop: Stop) -> None:
+        """Get ready to measure candidates of different tasks, side by side. It only saves time, and may do nothing."""
 
     def compare(self, task: Task, bundles: Sequence[bytes], seconds: float, stop: Stop) -> list[Cost | None]:
         """Time checked kernels in interleaved rounds, for about `seconds` in all. One that fails gets `None`."""

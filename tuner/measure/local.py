@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any
 
 from compiler.codegen import Generated
@@ -43,6 +44,7 @@ class LocalBench(ABC):
     def __init__(self, compiler: str | None = None, folder: Path | None = None) -> None:
         self._compiler, self._folder = compiler, folder
         self._sample_folders: list[Path] = []  # the latest used comes last
+        self._built_ahead: dict[tuple[str, str], bytes | Measurement] = {}  # by definition and symbol
 
     @property
     @abstractmethod
@@ -60,6 +62,33 @@ class LocalBench(ABC):
         with suppress(Stopped), self._alone_if_model(task):
             built = self._build_all(task, folder, candidates, stop)
             yield from enumerate(self._trials(task, folder, built, to_beat, stop))
+
+    def prepare(self, work: Iterable[tuple[KernelTask, Candidate]], stop: Stop) -> None:
+        """Builds each candidate and works out its reference, on every core. A fault is left for `measure` to meet."""
+        _ = self.device
+        abandoned, futures, runners = threading.Event(), [], SimpleQueue[Runner]()
+        for number in range(self.width):
+            runners.put(Runner(self._nursery.folder, self.harness, f"reference-{number}"))
+
+        def get_ready(task: KernelTask, candidate: Candidate, folder: Path) -> None:
+            self._built_ahead[task.source, candidate.code.symbol] = self._build(task, candidate, abandoned.is_set)
+            runner = runners.get()
+            try:
+                self._prepare(task, folder, extra_roundings_of(candidate.schedule), abandoned.is_set, runner)
+            finally:
+                runners.put(runner)
+
+        self._built_ahead.clear()
+        try:
+            with suppress(Stopped), ThreadPoolExecutor(self.width) as pool:
+                try:
+                    futures += (pool.submit(get_ready, *pair, self._sample_folder(pair[0])) for pair in work)
+                    wait_for(futures, _throttled(stop))
+                finally:
+                    abandoned.set()
+        finally:
+            while not runners.empty():
+                runners.get().retire()
 
     def compare(self, task: Task, bundles: Sequence[bytes], seconds: float, stop: Stop) -> list[Cost | None]:
         """Each cost is the median over the rounds. A slow kernel skips rounds once it has used its share of time."""
@@ -107,6 +136,9 @@ class LocalBench(ABC):
     def _build_command(self, code: Generated, output: Path) -> list[str]:
         """A command that makes the binary at `output`. It may use the folder that `output` is in."""
 
+    def _sweep(self) -> None:  # noqa: B027
+        """Removes what earlier builds have left, at a time when none is running."""
+
     @contextmanager
     def _alone_if_model(self, task: Task) -> Iterator[None]:
         """A model gets a process of its own, so that its memory neither adds to a kernel's nor outlasts its check."""
@@ -120,6 +152,7 @@ class LocalBench(ABC):
     def _build_all(self, task: Task, folder: Path, candidates: Iterable[Candidate], stop: Stop) -> list[Build]:
         """Build every candidate, while the child process works out the reference. Only this thread calls `stop`."""
         _ = self.device  # it is found first: measuring it needs the processor alone, which no build would give up
+        self._sweep()
         abandoned, builds = threading.Event(), []
         with ThreadPoolExecutor(self.width) as pool, ThreadPoolExecutor(1) as reference_thread:
             prepare = cache(lambda extra: reference_thread.submit(self._prepare, task, folder, extra, abandoned.is_set))
@@ -137,6 +170,8 @@ class LocalBench(ABC):
         return [(future.result(), extra_roundings) for future, extra_roundings in builds]
 
     def _build(self, task: Task, candidate: Candidate, stop: Stop) -> bytes | Measurement:
+        if built := self._built_ahead.pop((task.source, candidate.code.symbol), None):
+            return built
         with (
             processor_lock(stop, exclusive=False),
             tempfile.TemporaryDirectory(dir=self._nursery.folder, ignore_cleanup_errors=True) as folder,
@@ -148,10 +183,12 @@ class LocalBench(ABC):
                 return Measurement(TrialState.build_failed, error=str(error))
             return make_bundle(candidate.code, candidate.schedule, task, binary.read_bytes())
 
-    def _prepare(self, task: Task, folder: Path, extra_roundings: int, stop: Stop) -> None:
+    def _prepare(
+        self, task: Task, folder: Path, extra_roundings: int, stop: Stop, runner: Runner | None = None
+    ) -> None:
         try:
             with processor_lock(stop, exclusive=False):
-                self._runner.ask(task, folder, "prepare", (extra_roundings,), stop)
+                (runner or self._runner).ask(task, folder, "prepare", (extra_roundings,), stop)
         except Failure as failure:
             raise UncheckableError(f"the reference could not be worked out: {failure}") from None
 

@@ -43,8 +43,8 @@ class Request(NamedTuple):
 class Runner:
     """The process starts when it is needed, and is replaced after anything goes wrong in it."""
 
-    def __init__(self, scratch: Path, harness: type[KernelHarness[Any]]) -> None:
-        self._scratch, self._harness, self._log = scratch, harness, scratch / "runner.log"
+    def __init__(self, scratch: Path, harness: type[KernelHarness[Any]], name: str = "runner") -> None:
+        self._scratch, self._harness, self._log = scratch, harness, scratch / f"{name}.log"
         self._child: Child | None = None
         self._requests = 0
 

@@ -13,9 +13,11 @@ import threading
 import traceback
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, BinaryIO
 
+from tuner.processes.forks import Forked, has_template
 from tuner.processes.stopping import POLL_SECONDS, Stop, Stopped, never
 
 
@@ -43,16 +45,10 @@ class Child:
     ) -> None:
         self.connection, theirs = Pipe()
         self._has_started = False
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, entry, str(theirs.fileno())],
-                stdin=subprocess.PIPE,
-                stdout=log or subprocess.DEVNULL,
-                stderr=log,
-                env={**os.environ, **(environment or {})},
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,  # Ctrl-C is the parent's to handle
-            )
+        lifeline, self._lifeline = Pipe(duplex=False)
+        with theirs, lifeline, open(os.devnull, "wb") as nowhere:
+            streams = lifeline.fileno(), (log or nowhere).fileno(), log.fileno() if log else 2
+            self._process = _start(entry, streams, theirs.fileno(), {**os.environ, **(environment or {})})
         self.send(arguments)
 
     @property
@@ -93,8 +89,7 @@ class Child:
                 self._process.wait(patience)
             with suppress(ProcessLookupError, PermissionError):  # macOS says the latter of a group of zombies
                 os.killpg(self.pid, signal.SIGKILL)
-        assert self._process.stdin
-        self._process.stdin.close()
+        self._lifeline.close()
         return self._process.wait()
 
     def _wait(self, stop: Stop) -> Any:
@@ -104,12 +99,31 @@ class Child:
         return self.receive()
 
 
+def _start(
+    entry: str, streams: tuple[int, int, int], descriptor: int, environment: Mapping[str, str]
+) -> "subprocess.Popen[bytes] | Forked":
+    """The child has a session of its own, since Ctrl-C is the parent's to handle."""
+    if has_template():
+        return Forked(partial(_main, entry), [*streams, descriptor], environment)
+    stdin, stdout, stderr = streams
+    command = [sys.executable, "-P", "-m", __name__, entry, str(descriptor)]
+    return subprocess.Popen(
+        command,
+        stdin=stdin,
+        stdout=stdout,
+        stderr=stderr,
+        env=environment,
+        pass_fds=[descriptor],
+        start_new_session=True,
+    )
+
+
 def _die_with_parent() -> None:
     os.read(0, 1)  # nothing is ever written, so this returns when the parent's end closes
     os.killpg(0, signal.SIGKILL)
 
 
-def _main(entry: str, descriptor: str) -> None:
+def _main(entry: str, descriptor: int | str) -> None:
     threading.Thread(target=_die_with_parent, daemon=True).start()
     connection = Connection(int(descriptor))
     os.set_inheritable(connection.fileno(), False)

@@ -2,7 +2,7 @@
 
 import math
 
-from compiler.graph.scalars import Operand, Scalar, erf, exp, expm1, log1p, maximum, minimum, sigmoid, tanh, where
+from compiler.scalars import Operand, Scalar, erf, exp, expm1, log1p, maximum, minimum, sigmoid, tanh, where
 
 
 def sign(x: Scalar) -> Scalar:

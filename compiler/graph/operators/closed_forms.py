@@ -16,7 +16,6 @@ from compiler.frontend.operations import Operations, logical
 from compiler.frontend.promotion import typed
 from compiler.frontend.syntax import Refusal
 from compiler.graph.operators.whole_numbers import settled
-from compiler.graph.scalars import Scalar, positions, where
 from compiler.graph.tensors import Tensor, axes_of, constant, stage
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Binary, Const, Expr, Index, Pad, Read, Reduce, Select, flattened, substitute
@@ -24,6 +23,7 @@ from compiler.ir.facts import Facts
 from compiler.ir.folding import value_of
 from compiler.ir.sizes import varies
 from compiler.network import Array
+from compiler.scalars import Scalar, positions, where
 from compiler.simplify import simplify
 
 SHAPE_LIKE = 64  # elements: a larger tensor decides no shape

@@ -8,11 +8,11 @@ import numpy as np
 from compiler.graph.layouts import inherited_order
 from compiler.graph.operators.extents import broadcast
 from compiler.graph.operators.views import same_view_of
-from compiler.graph.scalars import Scalar, positions, sqrt, where
 from compiler.graph.tensors import Kind, Shape, Tensor, constant, define, filled, held_as, stage
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Read, Unary
 from compiler.ir.sizes import capacity
+from compiler.scalars import Scalar, positions, sqrt, where
 
 
 def pointwise(formula: Callable[..., Scalar], *operands: Tensor | float, dtype: DType | None = None) -> Tensor:

@@ -3,18 +3,18 @@
 from compiler.graph.operators.closed_forms import closed_form
 from compiler.graph.operators.extents import agreed, require_at_least
 from compiler.graph.operators.views import replaced
-from compiler.graph.scalars import Scalar, where
 from compiler.graph.tensors import Position, Tensor, define
 from compiler.ir.expr import Index, is_of_sizes, mentions_size, substitute
 from compiler.ir.facts import Facts
 from compiler.ir.sizes import capacity, extent_of, least, varies
 from compiler.network import Array
+from compiler.scalars import Scalar, where
 
 
 def gather(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     """As `np.take`: the axes of `indices` take the place of `axis`."""
     end, shape = axis + indices.rank, x.shape[:axis] + indices.shape + x.shape[axis + 1 :]
-    return define(x.dtype, shape, lambda i: x.at([*i[:axis], _position(indices, i[axis:end], x.shape[axis]), *i[end:]]))
+    return define(x.dtype, shape, lambda i: x.at([*i[:axis], position(indices, i[axis:end], x.shape[axis]), *i[end:]]))
 
 
 def gather_elements(x: Tensor, indices: Tensor, axis: int) -> Tensor:
@@ -22,7 +22,7 @@ def gather_elements(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     for other, (read, extent) in enumerate(zip(indices.shape, x.shape, strict=True)):
         if other != axis and varies(read, extent):
             require_at_least(extent - read, 0, f"its indices have an axis of {read}, which is longer than {extent}")
-    return define(x.dtype, indices.shape, lambda i: x.at(replaced(i, axis, _position(indices, i, x.shape[axis]))))
+    return define(x.dtype, indices.shape, lambda i: x.at(replaced(i, axis, position(indices, i, x.shape[axis]))))
 
 
 def gather_slices(x: Tensor, indices: Tensor, batch_axes: int = 0) -> Tensor:
@@ -33,7 +33,7 @@ def gather_slices(x: Tensor, indices: Tensor, batch_axes: int = 0) -> Tensor:
             agreed(own, other, "its batch axes")
 
     def element(i: list[Index]) -> Scalar:
-        chosen = (_position(indices, [*i[:outer], Index.of(n)], x.shape[batch_axes + n]) for n in range(depth))
+        chosen = (position(indices, [*i[:outer], Index.of(n)], x.shape[batch_axes + n]) for n in range(depth))
         return x.at([*i[:batch_axes], *chosen, *i[outer:]])
 
     return define(x.dtype, indices.shape[:-1] + x.shape[batch_axes + depth :], element)
@@ -64,7 +64,8 @@ def linear_indices(indices: Tensor, extent: int, at: list[Index] | None = None) 
     return form if least(first) >= 0 else form + extent if capacity(last) < 0 else None
 
 
-def _position(indices: Tensor, at: list[Index], extent: int) -> Position:
+def position(indices: Tensor, at: list[Index], extent: int) -> Position:
+    """Where the element of `indices` at `at` points, along an axis of this extent."""
     index = indices.at(at)
     if indices.data is not None:
         read = indices.data[tuple(slice(None) if each.terms else each.offset for each in at)]

@@ -9,10 +9,10 @@ from compiler.graph.operators.elementwise import cast, pointwise
 from compiler.graph.operators.extents import agreed
 from compiler.graph.operators.reductions import LARGEST, MEAN, TOTAL, Statistic, reduce
 from compiler.graph.operators.views import reshape, same_view_of
-from compiler.graph.scalars import exp, log1p, rsqrt, where
 from compiler.graph.tensors import Tensor, constant, define, held_as
 from compiler.ir.reducers import SUM
 from compiler.ir.sizes import varies
+from compiler.scalars import exp, log1p, rsqrt, where
 
 
 def softmax(x: Tensor, axes: Collection[int], is_logarithm: bool = False) -> Tensor:
@@ -34,13 +34,16 @@ def softmax(x: Tensor, axes: Collection[int], is_logarithm: bool = False) -> Ten
 
 
 def layer_norm(
-    x: Tensor, axes: Collection[int], gain: Tensor, bias: Tensor | None, epsilon: float
+    x: Tensor, axes: Collection[int], gain: Tensor | None, bias: Tensor | None, epsilon: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Gives the result, the mean, and the inverse of the standard deviation."""
     mean = reduce(x, MEAN, axes)
     scale = _inverse_rms(pointwise(sub, x, mean), axes, epsilon)
     standard = pointwise(lambda value, mean, scale: (value - mean) * scale, x, mean, scale)
-    return _affine(standard, gain, bias) if bias else pointwise(mul, standard, gain), mean, scale
+    if gain and bias:
+        return _affine(standard, gain, bias), mean, scale
+    scaled = pointwise(mul, standard, gain) if gain else standard
+    return pointwise(add, scaled, bias) if bias else scaled, mean, scale
 
 
 def rms_norm(x: Tensor, axes: Collection[int], gain: Tensor, epsilon: float) -> Tensor:

@@ -7,10 +7,10 @@ from operator import mul
 
 from compiler.graph.layouts import product_operand
 from compiler.graph.operators.extents import agreed, broadcast, require_fit
-from compiler.graph.scalars import Scalar, reduction
 from compiler.graph.tensors import Tensor, define
 from compiler.ir.expr import Index
 from compiler.ir.reducers import SUM
+from compiler.scalars import Scalar, reduction
 
 Labels = Sequence[Hashable]  # one for each axis, as in an einsum
 

@@ -9,12 +9,12 @@ import numpy as np
 from compiler.graph.layouts import order_of, stored
 from compiler.graph.operators.extents import require_at_least
 from compiler.graph.operators.views import flip, pad, replaced, reshape, transpose
-from compiler.graph.scalars import Scalar, identity, log, reduction, sqrt
 from compiler.graph.tensors import Kind, Tensor, define, filled, held_as, row_major
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Index, Reducer
 from compiler.ir.reducers import ARGMAX, ARGMIN, MAX, MIN, PROD, SUM
 from compiler.ir.sizes import capacity, larger, varies
+from compiler.scalars import Scalar, identity, log, reduction, sqrt
 
 _SUMMED_AT_ONCE = 16  # terms in each round of a running sum
 

@@ -11,11 +11,11 @@ from compiler.graph.operators.elementwise import pointwise
 from compiler.graph.operators.extents import require_at_least
 from compiler.graph.operators.views import reshape, take
 from compiler.graph.operators.whole_numbers import as_extent, simplest_fraction
-from compiler.graph.scalars import Scalar, literal, maximum, minimum, where
 from compiler.graph.tensors import Tensor, constant, define, filled, held_as
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Index
 from compiler.ir.sizes import NeedsFixedSize, capacity, larger, least, smaller, varies
+from compiler.scalars import Scalar, literal, maximum, minimum, where
 
 _LONGEST_AXIS = 1 << 24  # its positions are Python's integers, which take far more room than NumPy's
 

@@ -12,12 +12,12 @@ from compiler.graph.limits import require_table
 from compiler.graph.operators.extents import agreed
 from compiler.graph.operators.gathers import linear_indices, require_inside
 from compiler.graph.operators.views import quotient, remainder, reshape
-from compiler.graph.scalars import Scalar, identity, merged, positions, reduction, where
 from compiler.graph.tensors import Shape, Tensor, constant, define
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Index, Reducer, variables
 from compiler.ir.sizes import NeedsFixedSize, extent_of, varies
 from compiler.network import Array
+from compiler.scalars import Scalar, identity, merged, positions, reduction, where
 
 Lookup = Callable[[list[Index]], tuple[Scalar, Scalar]]  # whether an element is updated, and with what
 

@@ -10,11 +10,11 @@ import numpy as np
 from compiler.graph.layouts import inherited_order, innermost, is_row_major
 from compiler.graph.limits import require_table
 from compiler.graph.operators.extents import agreed, require_at_least, require_fit, rounded_up
-from compiler.graph.scalars import Scalar, literal, maximum, minimum, where
 from compiler.graph.tensors import Kind, Position, Tensor, constant, define
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Binary, Index, Quotient, Remainder, flattened
 from compiler.ir.sizes import larger, smaller, varies
+from compiler.scalars import Scalar, literal, maximum, minimum, where
 
 _CONCATENATED_AT_ONCE = 16  # more parts are joined in rounds, which keeps each formula short
 

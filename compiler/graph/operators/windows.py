@@ -14,13 +14,13 @@ from compiler.graph.limits import require_table
 from compiler.graph.operators.extents import agreed, require_at_least, rounded_up
 from compiler.graph.operators.reductions import TOTAL, Statistic
 from compiler.graph.operators.views import quotient, remainder, reshape, transpose
-from compiler.graph.scalars import Scalar, identity, maximum, minimum, reduction, where
 from compiler.graph.tensors import Tensor, constant, define
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Index
-from compiler.ir.reducers import SUM
+from compiler.ir.expr import Index, flattened
+from compiler.ir.reducers import MAX, MIN, SUM
 from compiler.ir.sizes import capacity, larger, smaller, varies
 from compiler.network import Array
+from compiler.scalars import Scalar, identity, maximum, minimum, reduction, where
 
 Term = Callable[[Index, Index, list[Index], list[Index]], Scalar]  # from the batch, channel, position and tap
 
@@ -114,6 +114,41 @@ def conv_transpose(
 def pool(x: Tensor, statistic: Statistic, taps: Sequence[int], **window: Unpack[Window]) -> Tensor:
     """A statistic of each window, such as `LARGEST` or a `p_norm`. Padding has no effect on it."""
     return _pooled(x, _slides(x, taps, window), statistic)
+
+
+def positions_of_largest(x: Tensor, largest: Tensor, taps: Sequence[int], **window: Unpack[Window]) -> Tensor:
+    """Where in its image each window's first largest element lies, counted in row-major order."""
+    slides, x = _slides(x, taps, window), window_operand(x)
+    read, beyond = _reader(x, slides, identity(MAX, x.dtype)), DType.i32.limits[1]
+    require_table(capacity(prod(x.shape[2:])), beyond)
+
+    def element(i: list[Index]) -> Scalar:
+        def term(r: list[Index]) -> Scalar:
+            value, places = read(i[0], i[1], i[2:], r), [*map(_Slide.place, slides, i[2:], r)]
+            inside = [
+                (Scalar(k) >= 0) & (Scalar(k) < s.size) for k, s in zip(places, slides, strict=True) if s.overhangs
+            ]
+            is_chosen = reduce(and_, [*inside, value.equals(largest.at(i)) | value.differs_from(value)])
+            return where(is_chosen, Scalar(flattened(places, x.shape[2:])).cast(DType.i32), beyond)
+
+        return reduction(MIN, taps, term)
+
+    return define(DType.i64, largest.shape, element, channels_last(x.rank))
+
+
+def picked(x: Tensor, positions: Tensor, taps: Sequence[int], **window: Unpack[Window]) -> Tensor:
+    """The element of each window at `positions_of_largest`. Its gradient looks only at the windows around a pixel."""
+    slides = _slides(x, taps, window)
+    read = _reader(x, slides, 0)
+
+    def element(i: list[Index]) -> Scalar:
+        def term(r: list[Index]) -> Scalar:
+            own = Scalar(flattened([*map(_Slide.place, slides, i[2:], r)], x.shape[2:])).cast(DType.i32)
+            return where(positions.at(i).cast(DType.i32).equals(own), read(i[0], i[1], i[2:], r), 0)
+
+        return reduction(SUM, taps, term)
+
+    return define(x.dtype, positions.shape, element, channels_last(x.rank))
 
 
 def average_pool(

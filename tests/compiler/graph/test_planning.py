@@ -15,9 +15,9 @@ from compiler.graph.operators.products import einsum, matmul
 from compiler.graph.operators.reductions import LARGEST, MEAN, TOTAL, cumsum, reduce
 from compiler.graph.operators.views import concatenate, pad, reshape, strided_slice, transpose
 from compiler.graph.operators.windows import conv, pool
-from compiler.graph.scalars import exp
 from compiler.graph.tensors import Kind
 from compiler.ir.dtypes import DType
+from compiler.scalars import exp
 from tests.compiler.onnx.building import bundled
 
 

@@ -1,5 +1,6 @@
 """The bench of this machine's processor."""
 
+import os
 from functools import cached_property
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from tuner.records import Device
 from tuner.targets.cpu.device import local_device
 from tuner.targets.cpu.harness import CpuHarness
 
+_MOST_OBJECTS = 2000
+
 
 class CpuBench(LocalBench):
     harness = CpuHarness
@@ -19,4 +22,13 @@ class CpuBench(LocalBench):
         return local_device(self._folder)
 
     def _build_command(self, code: Generated, output: Path) -> list[str]:
-        return build_command(code.units, output, self.device.machine, output.parent, self._compiler)
+        (objects := self._nursery.folder / "objects").mkdir(exist_ok=True)
+        return build_command(
+            code.units_as_tuned, output, self.device.machine, output.parent, self._compiler, (), objects
+        )
+
+    def _sweep(self) -> None:
+        """A model's link needs the objects of its kernels, but a search makes many more."""
+        if len(objects := list(self._nursery.folder.glob("objects/*"))) > _MOST_OBJECTS:
+            for path in sorted(objects, key=os.path.getmtime)[: _MOST_OBJECTS // 2]:
+                path.unlink()

@@ -9,10 +9,12 @@ from tilewright.bundle import Bundle
 from tilewright.entry import Entry
 from tilewright.sizes import Values
 from tilewright.tensors import Array, TensorSpec, aligned_empty
+from tuner.jobs.onnx_files import is_stored_graph
 from tuner.measure import limits, timing
 from tuner.measure.guarded import GuardedTensor, guarded_input, guarded_run
 from tuner.measure.harness import JUNK, Harness, KernelHarness
 from tuner.measure.instance import Instance
+from tuner.model_check.graph_harness import GraphHarness
 from tuner.records import Cost, KernelTask, Measurement, ModelTask, Task, TrialState
 from tuner.reference import Sample
 
@@ -32,9 +34,11 @@ class CpuHarness(KernelHarness[Entry]):
     def for_task(cls, task: Task, folder: Path) -> Harness:
         if not isinstance(task, ModelTask):
             return super().for_task(task, folder)
-        from tuner.model_check.harness import ModelHarness  # it needs the `onnx` extra
+        if is_stored_graph(task.onnx.model):
+            return GraphHarness(task, folder)
+        from tuner.model_check.onnx_harness import OnnxHarness  # it needs the `onnx` extra
 
-        return ModelHarness(task, folder)
+        return OnnxHarness(task, folder)
 
     def load(self, bundle: Bundle) -> Entry:
         self._scratch = None

@@ -13,6 +13,7 @@ const BLANK = {
 `,
   einsum: "ik,kj->ij",
   params: { operator: "", source: "M=256, N=256, K=256", einsum: "i=256, j=256, k=256" },
+  gradient: "",
   device: "",
   ...Object.fromEntries(NUMBERS.map((name) => [name, ""])),
   rewrites: true,
@@ -32,6 +33,7 @@ export function draftOf(request) {
   const kind = ["source", "einsum", "operator"].find((name) => request[name] != null);
   const draft = { ...BLANK, kind, params: { ...BLANK.params, [kind]: format.params(request.params) } };
   for (const name of [kind, "target", "device", "rewrites", ...NUMBERS]) draft[name] = request[name] ?? draft[name];
+  draft.gradient = request.gradient?.join(" ") ?? "";
   return request.schedule ? { ...draft, steps: scheduleJson(request.schedule) } : draft;
 }
 
@@ -39,6 +41,7 @@ export function requestOf(draft) {
   const { kind, target, device, rewrites, use, steps } = draft;
   const request = { [kind]: draft[kind], params: parseParams(draft.params[kind]), target, rewrites };
   for (const name of NUMBERS) if (draft[name] !== "") request[name] = Number(draft[name]);
+  if (draft.gradient?.trim()) request.gradient = draft.gradient.match(/[^\s,]+/g);
   if (device) request.device = device;
   if (steps.trim()) request[use] = parseSchedule(steps.trim());
   return request;

@@ -19,7 +19,8 @@ async function startingPoint(page, library) {
     throw new Problem({ status: 422, detail: "a model is tuned further by sending its file again" });
   }
   if (job) {
-    const { request, params, threads, device } = job;
+    const { request, threads, device } = job;
+    const { params } = request.gradient ? request : job; // a gradient's job keeps only the ranges
     return { ...request, params, threads, device: device?.kind, trials: request.trials || null, schedule: null };
   }
   if (kernel) return { ...kernel, source: kernel.definition, device: kernel.device.kind };
@@ -133,7 +134,8 @@ export async function newJob(page) {
     const fields = source?.element ?? (kind === "einsum" ? einsum() : operatorFields());
     const oninput = ({ target }) => change(paramsAs(kind, target.value));
     const params = control("input.mono", "params", { value: draft.params[kind], oninput, placeholder: "M=1..512, N=256" });
-    computation.replaceChildren(h(".stack", fields), field("Parameters", params), faults.params, preview);
+    const gradient = field("Gradient of", control("input.mono", "gradient"), "Optional: the names of float inputs.");
+    computation.replaceChildren(h(".stack", fields), field("Parameters", params), faults.params, gradient, preview);
     kinds.replaceChildren(
       ui.segments("Kind of definition", KINDS, kind, (kind) => redraw({ kind }, "[aria-pressed=true]")),
     );

@@ -65,6 +65,7 @@ class Scalar:
 Operand = Scalar | float
 
 maximum, minimum = _binary("max"), _binary("min")
+bitwise_and, bitwise_or, bitwise_xor = map(_binary, "&|^")
 exp, log, sqrt, rsqrt, tanh, erf = map(_unary, ["exp", "log", "sqrt", "rsqrt", "tanh", "erf"])
 sigmoid, sin, cos, floor, ceil, round_to_even = map(_unary, ["sigmoid", "sin", "cos", "floor", "ceil", "round"])
 

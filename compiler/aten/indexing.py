@@ -15,6 +15,7 @@ from compiler.graph.operators.views import replaced, reshape
 from compiler.graph.tensors import Position, define
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Index, flattened
+from compiler.ir.facts import Facts
 from compiler.ir.reducers import MAX, SUM
 from compiler.ir.sizes import capacity
 from compiler.scalars import Scalar, reduction, where
@@ -124,6 +125,11 @@ def _is_at(index: Scalar, position: Index, extent: int) -> Scalar:
     return where(index < 0, index + extent, index).equals(Scalar(position))
 
 
+def _may_pass(position: Position, extent: int, x: Tensor) -> bool:
+    """Whether a position along one of the axes of `x` can lie past the end of a shorter axis of the updates."""
+    return isinstance(position, Index) and extent != 1 and not Facts().over(x.axes).is_inside(position, extent)
+
+
 def _scattered(x: Tensor, values: Tensor, updates: Sequence[int], lookup: Lookup, adds: bool) -> Tensor:
     """`updates` is the shape over which they are numbered. Unless it `adds`, the last update of an element stands."""
     if x.capacity * capacity(prod(updates)) > _MOST_COMPARISONS:
@@ -149,6 +155,8 @@ def _scattered(x: Tensor, values: Tensor, updates: Sequence[int], lookup: Lookup
     def element(i: list[Index]) -> Scalar:
         markers, number = [Index.of(f"update{n}") for n in range(len(updates))], numbers.at(i)
         digits = {marker: number // prod(updates[n + 1 :]) % updates[n] for n, marker in enumerate(markers)}
-        return where(number >= 0, values.at([digits.get(k, k) for k in lookup(i, markers)[1]]), x.at(i))  # type: ignore[arg-type]
+        at = [digits.get(k, k) for k in lookup(i, markers)[1]]
+        short = [n for n, pair in enumerate(zip(at[::-1], values.shape[::-1], strict=False), 1) if _may_pass(*pair, x)]
+        return where(number >= 0, values.at(at, 0, [values.rank - n for n in short]), x.at(i))
 
     return define(x.dtype, x.shape, element)

@@ -7,15 +7,17 @@ import numpy as np
 
 from compiler.aten.table import TRANSLATORS, Result, Unsupported
 from compiler.errors import ModelError
+from compiler.frontend import numbers, varying_numbers
 from compiler.frontend.limits import RANK
 from compiler.frontend.syntax import Refusal
+from compiler.frontend.varying_numbers import Number
 from compiler.graph import Graph, Tensor, given
 from compiler.graph.layouts import order_of
 from compiler.graph.operators.elementwise import as_output
 from compiler.graph.operators.views import transpose
 from compiler.graph.tensors import Shape, held_as, row_major
 from compiler.ir.dtypes import DType
-from compiler.ir.sizes import NeedsFixedSize
+from compiler.ir.sizes import Formula, NeedsFixedSize
 from compiler.network import extent_from, sizes_from
 
 Description = Mapping[str, Any]
@@ -70,10 +72,17 @@ class _Translation:
             case {"tensor": name, "result": position}:
                 return self.values[name][position]
             case {"size": formula}:
-                return extent_from(formula, self.sizes)
+                return self._number(formula)
             case list():
                 return list(map(self.argument, written))
         return written
+
+    def _number(self, formula: Formula) -> Number:
+        match formula:
+            case [str(op), a, b]:
+                x, y = self._number(a), self._number(b)
+                return (varying_numbers if varying_numbers.is_varying(x, y) else numbers).binary(op, x, y)  # type: ignore[no-any-return]
+        return formula if isinstance(formula, float) else extent_from(formula, self.sizes)
 
     def add(self, node: Mapping[str, Any]) -> None:
         if node["op"] not in TRANSLATORS:

@@ -35,8 +35,17 @@ def backend(
         results.append(num_fwd_outputs)
         return min_cut_rematerialization_partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **more)
 
-    def compiler(role: Callable[[], Role]) -> Callable[..., CompiledGraph]:
-        return lambda graph, _: CompiledGraph(graph, role(), fields, is_strict)
+    def compiler(role: Callable[[], Role]) -> Callable[..., Any]:
+        def compile_graph(graph: GraphModule, _: object) -> Callable[[list[Any]], Any]:
+            compiled = CompiledGraph(graph, role(), fields, is_strict)
+
+            def run(arguments: list[Any]) -> Any:
+                return compiled.run(arguments)
+
+            run._boxed_call = True  # type: ignore[attr-defined]  # it takes its arguments as one list
+            return run
+
+        return compile_graph
 
     compiled: Callable[..., Any] = aot_autograd(
         inference_compiler=compiler(lambda: Role("inference", weights=_weights())),

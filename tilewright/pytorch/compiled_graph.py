@@ -40,8 +40,6 @@ class Role:
 
 
 class CompiledGraph:
-    _boxed_call = True  # it takes its arguments as one list
-
     def __init__(self, module: GraphModule, role: Role, fields: Mapping[str, Any], is_strict: bool) -> None:
         self.module, self.role, self.fields, self.is_strict = module, role, fields, is_strict
         for node in module.graph.find_nodes(op="call_function", target=torch.ops.aten._assert_tensor_metadata.default):
@@ -56,7 +54,7 @@ class CompiledGraph:
         self._plans: list[tuple[Box, _Plan]] = []
         self._lock = threading.Lock()
 
-    def __call__(self, arguments: list[Any]) -> Any:
+    def run(self, arguments: list[Any]) -> Any:
         values = self.symbols.values(arguments)
         with torch.no_grad():
             return (self._plan_for(values) or self._new_plan(values)).run(values, arguments)
@@ -81,7 +79,7 @@ class CompiledGraph:
                     break
             *_, box, describer, translated, reasons = min(tried)
             fall_back(
-                (f"{operator_name(node)}: {why}" for node, why in reasons.items() if _counts(node)), self.is_strict
+                (f"{operator_name(node)}: {why}" for node, why in reasons.items()), self.is_strict
             )
             self._plans.append((box, plan := _Plan(self, describer, translated)))
             return plan

@@ -29,6 +29,9 @@ _BROKEN_DOWN = (
     aten.linalg_vector_norm,
     aten.nll_loss2d_forward,
     aten.unfold_backward,
+    aten.upsample_bicubic2d,
+    aten.upsample_bilinear2d,
+    aten.upsample_trilinear3d,
 )
 
 

@@ -103,7 +103,7 @@ class Describer:
             raise Undescribable(f"it has a {value.layout} tensor of {value.dtype} on {value.device}")
         return {"dtype": _TYPES[value.dtype], "shape": list(map(self._formula, value.shape))}
 
-    def _formula(self, number: int | torch.SymInt) -> Any:
+    def _formula(self, number: int | torch.SymInt | torch.SymFloat) -> Any:
         try:
             return formula_of(number, self.formulas)
         except NoFormula as cause:
@@ -118,7 +118,7 @@ class Describer:
                 return {"tensor": whole.name, "result": position}
             case Node():
                 return self._argument(example(value), inputs)
-            case torch.SymInt():
+            case torch.SymInt() | torch.SymFloat():
                 return {"size": self._formula(value)}
             case list() | tuple():
                 return [self._argument(each, inputs) for each in value]

@@ -26,6 +26,7 @@ _OPERATORS = {
     sympy.Min: "min",
     sympy.Max: "max",
 }
+_FLOAT_OPERATORS = {functions.FloatTrueDiv: "/", functions.IntTrueDiv: "/", functions.FloatPow: "**", sympy.Pow: "**"}
 
 
 class NoFormula(Exception):
@@ -72,23 +73,29 @@ class Symbols:
         return {symbol: low if low == high else ["size", next(positions)] for symbol, (low, high) in pairs}
 
 
-def formula_of(number: int | torch.SymInt, symbols: Mapping[sympy.Symbol, Formula]) -> Formula:
-    """As a bundle's manifest writes one. Raises `NoFormula`."""
+def formula_of(number: int | torch.SymInt | torch.SymFloat, symbols: Mapping[sympy.Symbol, Formula]) -> Formula:
+    """As a bundle's manifest writes one. That of a float may also have floats, `/` and `**`. Raises `NoFormula`."""
+    is_float = isinstance(number, torch.SymFloat)
+    operators = _OPERATORS | _FLOAT_OPERATORS if is_float else _OPERATORS
 
     def of(expr: sympy.Expr) -> Formula:
         if expr.is_Integer or expr in symbols:
             return int(expr) if expr.is_Integer else symbols[expr]
+        if is_float and expr.is_Number:
+            return float(expr)
+        if is_float and isinstance(expr, functions.ToFloat | functions.OpaqueUnaryFn_sqrt):
+            return ["**", of(expr.args[0]), 1.0 if isinstance(expr, functions.ToFloat) else 0.5]
         if isinstance(expr, sympy.Pow | functions.PowByNatural) and expr.args[1] in range(1, 9):
             return reduce(lambda a, b: ["*", a, b], [of(expr.args[0])] * int(expr.args[1]))
-        if type(expr) not in _OPERATORS:
+        if type(expr) not in operators:
             raise NoFormula(f"it depends on {expr}, which the sizes of the graph's inputs do not give")
-        return reduce(lambda a, b: [_OPERATORS[type(expr)], a, b], map(of, expr.args))
+        return reduce(lambda a, b: [operators[type(expr)], a, b], map(of, expr.args))
 
     return number if isinstance(number, int) else of(number.node.expr)
 
 
-def _numbers_used(graph: Graph) -> Iterator[torch.SymInt]:
+def _numbers_used(graph: Graph) -> Iterator[torch.SymInt | torch.SymFloat]:
     for node in graph.nodes:
         if tensors := tensors_of(node):
             numbers = [*(n for tensor in tensors for n in tensor.shape), *map(example, node.all_input_nodes)]
-            yield from (number for number in numbers if isinstance(number, torch.SymInt))
+            yield from (number for number in numbers if isinstance(number, torch.SymInt | torch.SymFloat))

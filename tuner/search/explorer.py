@@ -19,7 +19,7 @@ from tuner.cost.learned import LearnedModel
 from tuner.cost.model import LOG_COST, CostModel, Features
 from tuner.records import Cost, Trial
 from tuner.search.ranking import Ranked, Ranker
-from tuner.search.starts import starting_points
+from tuner.search.starts import RESTARTS, starting_points
 from tuner.search.variations import Variations
 from tuner.space.choices import Choices
 from tuner.space.spaces import Space
@@ -92,8 +92,12 @@ class Search:
         return self._since_gain >= _PATIENCE
 
     def first_choices(self) -> Iterator[Proposal]:
-        """The starting points, in order of predicted cost. It is for jobs that do not search."""
-        yield from self._propose(self._starts[n] for n in np.argsort(self._predict(self._starts)[0]))
+        """The starting points, in order of predicted cost. It is for jobs that do not search.
+
+        Random restarts are left out. They double the time, and seldom lower the best predicted cost by even 1%.
+        """
+        starts = self._starting_points(restarts=0)
+        yield from self._propose(starts[n] for n in np.argsort(self._predict(starts)[0]))
 
     def ask(self, count: int) -> list[Proposal]:
         """Gives up to `count` proposals. If there are none several times in a row, the space is exhausted."""
@@ -122,10 +126,13 @@ class Search:
 
     @cached_property
     def _starts(self) -> deque[Ranked]:
+        return self._starting_points(RESTARTS)
+
+    def _starting_points(self, restarts: int) -> deque[Ranked]:
         """The analytic model's favourite, then what won on similar shapes, then the model's other local minima."""
         if self._guidance is Guidance.random:
             return deque()
-        best, *others = starting_points(self._ranker, self._rng)
+        best, *others = starting_points(self._ranker, self._rng, restarts)
         carried = [r for r in map(self._ranker.rank, self._seeds) if r.cost <= _HOPELESS * best.cost]
         return deque(dict.fromkeys([best, *carried, *others]))
 

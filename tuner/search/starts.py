@@ -11,13 +11,13 @@ from tuner.search.ranking import Ranked, Ranker
 from tuner.space.choices import Choices, Design
 
 _EFFORT = 2600  # about half a second
-_RESTARTS = 6
+RESTARTS = 6
 _WORTH_IMPROVING = 5.0  # times the best predicted cost so far
 _WORTH_MEASURING = 1.6
 _MOST = 6
 
 
-def starting_points(ranker: Ranker, rng: Random) -> list[Ranked]:
+def starting_points(ranker: Ranker, rng: Random, restarts: int = RESTARTS) -> list[Ranked]:
     """The local minima of the predicted cost that are worth measuring, best first."""
     limit = ranker.effort + _EFFORT
 
@@ -33,7 +33,7 @@ def starting_points(ranker: Ranker, rng: Random) -> list[Ranked]:
             visited.append(start.design.structural_choices)
             found = sorted([*found, reached := improved(start)], key=lambda ranked: ranked.cost)
             pending.extend(_other_structures(reached.design) if reached is found[0] else ())
-    for _ in range(_RESTARTS):
+    for _ in range(restarts):
         if ranker.effort < limit:
             restart = ranker.rank(found[0].design.structural_choices, rng)
             found = sorted([*found, improved(restart)], key=lambda ranked: ranked.cost)

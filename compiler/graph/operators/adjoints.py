@@ -5,9 +5,9 @@ from operator import add
 
 from compiler.gradients import gradient
 from compiler.graph.operators.elementwise import pointwise
-from compiler.graph.programs import stage_program
+from compiler.graph.programs import stage_program, with_loops_renamed
 from compiler.graph.tensors import Shape, Tensor, define, filled, held_as, reachable, row_major
-from compiler.ir.expr import Axis, Expr, Index, Pad, Read, Reduce, substitute, variables
+from compiler.ir.expr import Axis, Expr, Index, Pad, Read, Reduce, substitute, variables, walk
 from compiler.ir.facts import Facts
 from compiler.ir.folding import value_of
 from compiler.ir.program import Compute
@@ -46,7 +46,10 @@ def _imported(made: Compute, tensors: Mapping[str, Tensor], order: Shape) -> Ten
     """A program's stage as the graph's. Its reads go through `Tensor.at`, and so see through views."""
 
     def element(i: list[Index]) -> Scalar:
-        return at(made.body, made.axes, i, Facts())
+        # The program's loops may have the very names that the graph gives to other loops.
+        reduced = [axis for node in walk(made.body) if isinstance(node, Reduce) for axis in node.axes]
+        names = {axis.name: f"'{axis.name}" for axis in (*made.axes, *reduced)}
+        return at(with_loops_renamed(made.body, names), [Axis(names[a.name], a.extent) for a in made.axes], i, Facts())
 
     def at(expr: Expr, axes: Sequence[Axis], indices: list[Index], facts: Facts) -> Scalar:
         pairs = list(zip(axes, indices, strict=True))

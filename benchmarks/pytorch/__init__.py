@@ -1,0 +1,1 @@
+"""`tilewright.jit` and the `torch.compile` back end, beside eager PyTorch and Inductor."""

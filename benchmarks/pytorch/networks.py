@@ -58,7 +58,9 @@ INFERENCE = {
     "DINOv2-small": Network(_published("facebook/dinov2-small"), _image),
     "MiniLM": Network(_published("sentence-transformers/all-MiniLM-L6-v2"), _tokens),
     "DistilBERT": Network(_published("distilbert/distilbert-base-uncased"), _tokens),
-    "DistilGPT2": Network(_published("distilbert/distilgpt2", transformers.AutoModelForCausalLM, use_cache=False), _tokens),
+    "DistilGPT2": Network(
+        _published("distilbert/distilgpt2", transformers.AutoModelForCausalLM, use_cache=False), _tokens
+    ),
 }
 
 
@@ -83,7 +85,9 @@ TRAINING = {
 }
 
 
-def trainer(module: nn.Module, x: torch.Tensor, compiled: Callable[..., Callable[..., torch.Tensor]]) -> Callable[[], float]:
+def trainer(
+    module: nn.Module, x: torch.Tensor, compiled: Callable[..., Callable[..., torch.Tensor]]
+) -> Callable[[], float]:
     """One step of SGD on a fixed batch with random labels. It gives the loss. The optimiser is not compiled."""
     with torch.no_grad():
         logits = module(x)

@@ -30,7 +30,9 @@ def reshaped(x: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 translates("alias clone detach lift_fresh_copy")(lambda _, x, *__: x)
-translates("view view_copy _unsafe_view squeeze.dim squeeze.dims unsqueeze")(lambda result, x, *_: reshaped(x, result.shape))
+translates("view view_copy _unsafe_view squeeze.dim squeeze.dims unsqueeze")(
+    lambda result, x, *_: reshaped(x, result.shape)
+)
 translates("expand")(lambda result, x, *_: x if x.shape == result.shape else views.expand(x, result.shape))
 translates("permute permute_copy")(lambda _, x, dims: views.transpose(x, [axis_of(x, dim) for dim in dims]))
 translates("flip")(lambda _, x, dims: reduce(views.flip, axes_of(x, dims) if dims else (), x))

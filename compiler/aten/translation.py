@@ -1,5 +1,6 @@
 """Goes through a description's nodes, and calls the translator of each."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -22,6 +23,7 @@ from compiler.network import extent_from, sizes_from
 
 Description = Mapping[str, Any]
 
+_WORDY = re.compile(r"^_?(native_|prims\.|scaled_dot_product_flash_)?|_for_cpu|_with_indices|\..*")  # in a stage's name
 # Operators raise these for arguments that they cannot take.
 _REFUSALS = Unsupported, NeedsFixedSize, ModelError, Refusal, ValueError
 
@@ -98,7 +100,7 @@ class _Translation:
                 tensor and (held_as(tensor.dtype), tensor.shape) == (held_as(wanted.dtype), wanted.shape)
             ):
                 raise Unsupported(f"its result would not be {wanted.dtype.value}{list(wanted.shape)}")
-        _name_after(node["op"].partition(".")[0].strip("_"), [*filter(None, tensors)], newest)
+        _name_after(_WORDY.sub("", node["op"]), [*filter(None, tensors)], newest)
         self.values[node["name"]] = tensors
 
 

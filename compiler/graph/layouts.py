@@ -85,8 +85,14 @@ def order_of(tensor: Tensor) -> Shape:
 
 def inherited_order(operands: Sequence[Tensor], shape: Shape) -> Shape | None:
     """The order of the first operand that is not row-major, so that elementwise work keeps a layout chosen upstream."""
-    orders = (order_of(operand) for operand in operands if operand.shape == shape and not operand.is_weight)
+    whole = (x for x in operands if x.shape == shape and not x.is_weight and not _repeats(x))
+    orders = map(order_of, whole)
     return next((order for order in orders if not is_row_major(order, shape)), None)
+
+
+def _repeats(tensor: Tensor) -> bool:
+    """Whether it is a view that ignores one of its axes, as an expanded tensor does. Its order then means nothing."""
+    return bool(tensor.view) and any(is_long(a.extent) and a.name not in variables(tensor.view) for a in tensor.axes)
 
 
 def is_row_major(order: Shape, shape: Shape) -> bool:

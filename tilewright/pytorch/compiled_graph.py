@@ -78,9 +78,7 @@ class CompiledGraph:
                 if not reasons:
                     break
             *_, box, describer, translated, reasons = min(tried)
-            fall_back(
-                (f"{operator_name(node)}: {why}" for node, why in reasons.items()), self.is_strict
-            )
+            fall_back((f"{operator_name(node)}: {why}" for node, why in reasons.items()), self.is_strict)
             self._plans.append((box, plan := _Plan(self, describer, translated)))
             return plan
 

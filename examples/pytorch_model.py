@@ -1,8 +1,6 @@
-"""From a PyTorch module to a running bundle. It needs `pip install '.[onnx]' torch onnxscript`, and no server."""
+"""A PyTorch module made fast in place, and as a bundle to ship. It needs `pip install '.[onnx,torch]' onnxscript`."""
 
 import argparse
-import subprocess
-import sys
 import timeit
 from pathlib import Path
 
@@ -19,7 +17,7 @@ def separable(channels: int, filters: int, stride: int) -> nn.Module:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", default="30", help="of tuning")
+    parser.add_argument("--seconds", type=float, default=30, help="of tuning")
     parser.add_argument("--out", type=Path, default=Path("build/example"), help="the folder for the model and bundle")
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
@@ -30,14 +28,13 @@ def main() -> None:
     image = torch.randn(1, 3, 128, 128)
     torch.onnx.export(module, (image,), exported, input_names=["image"], output_names=["logits"], verbose=False)
 
-    command = [sys.executable, "-m", "service.cli"]  # `tilewright`, whether or not it is on the PATH
-    subprocess.run([*command, "tune", exported, "--seconds", options.seconds, "--out", bundle], check=True)
-
-    model = tilewright.load(bundle)
+    tilewright.tune(exported, seconds=options.seconds).save(bundle)
+    model, compiled = tilewright.load(bundle), torch.compile(module, backend="tilewright")
     with torch.inference_mode():
         torch.testing.assert_close(torch.from_numpy(model(image=image)["logits"]), module(image), rtol=1e-3, atol=1e-5)
-        print("\nThe bundle agrees with the module.")
-        for name, call in (("Tilewright", model), ("PyTorch", module)):
+        torch.testing.assert_close(compiled(image), module(image), rtol=1e-3, atol=1e-5)
+        print("The bundle and the compiled module agree with the module.")
+        for name, call in (("bundle", model), ("compiled", compiled), ("eager", module)):
             seconds = min(timeit.repeat(lambda call=call: call(image), number=100, repeat=5)) / 100
             print(f"{name:<11}{seconds * 1e3:.3f} ms")
 

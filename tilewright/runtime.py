@@ -143,7 +143,12 @@ def share_openmp_threads(library: str | None) -> None:
     _choose_pools()
 
 
-os.register_at_fork(after_in_child=lambda: _openmp and share_openmp_threads(None))  # its threads do not survive a fork
+def _after_fork() -> None:
+    if _openmp:  # its threads do not survive one
+        share_openmp_threads(None)
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 def _choose_pools() -> None:

@@ -54,7 +54,7 @@ def evaluate(formula: Formula, values: Sequence[int]) -> int:
     if isinstance(formula, int):
         return formula
     if formula[0] == "size":
-        return values[formula[1]]
+        return values[formula[1]]  # type: ignore[no-any-return]
     return _OPERATORS[formula[0]](evaluate(formula[1], values), evaluate(formula[2], values))
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from compiler.codegen import Generated
 from compiler.frontend import parse
+from compiler.graph import stored_form
 from compiler.ir.program import Program
 from compiler.machine import Machine
 from compiler.narrowing import narrowed
@@ -60,10 +61,15 @@ class HashedFile:
         with self.path.open("rb") as file:
             return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if self.size else b"")
 
+    @property
+    def is_stored_graph(self) -> bool:
+        """A model's file is ONNX, or else a graph in its stored form, which the `torch.compile` back end sends."""
+        return stored_form.is_stored_graph(self.mapped())
+
 
 @dataclass(frozen=True)
 class OnnxFiles:
-    """An ONNX file, and its external data by the locations that it names."""
+    """A model's file, and its external data by the locations that it names."""
 
     model: HashedFile
     external: dict[str, HashedFile] = field(default_factory=dict)

@@ -75,7 +75,7 @@ def drift(name: str) -> str:
         losses[who] = [step() for _ in range(_STEPS)]
     worst = max(abs(ours / theirs - 1) for ours, theirs in zip(*losses.values(), strict=True))
     first, *_, last = losses["eager"]
-    return f"{name}: eager's loss goes from {first:.3f} to {last:.3f} in {_STEPS} steps, and ours is within {worst:.1e} of it"
+    return f"{name}: eager's loss goes from {first:.3f} to {last:.3f} in {_STEPS} steps; ours is within {worst:.1e}"
 
 
 def main() -> None:

@@ -65,7 +65,7 @@ _ARITHMETIC: dict[str, Callable[..., Scalar]] = {
     "ceil": scalars.ceil,
     "cos": scalars.cos,
     "cosh": lambda x: exp(x - math.log(2)) + exp(-x - math.log(2)),
-    "elu": lambda x, alpha, scale, input_scale: _times(where(x > 0, x, alpha * expm1(x * input_scale)), scale),  # type: ignore[dict-item,return-value]
+    "elu": lambda x, alpha, scale, input_scale: where(x > 0, x, alpha * expm1(x * input_scale)) * scale,
     "erf": scalars.erf,
     "exp": exp,
     "exp2": lambda x: exp(x * math.log(2)),
@@ -125,7 +125,7 @@ def _division(result: Result, a: Tensor, b: Value, rounding: str | None = None) 
             promoted(a, result.dtype), promoted(b, result.dtype) if isinstance(b, Tensor) else full(b, result)
         )
     formulas = {None: operator.truediv, "floor": operator.floordiv, "trunc": lambda x, y: _truncated(x / y)}
-    return _arithmetic(formulas[rounding], result, a, b)  # type: ignore[arg-type]
+    return _arithmetic(formulas[rounding], result, a, b)
 
 
 @translates("pow.Tensor_Scalar")

@@ -155,7 +155,7 @@ def _scattered(x: Tensor, values: Tensor, updates: Sequence[int], lookup: Lookup
     def element(i: list[Index]) -> Scalar:
         markers, number = [Index.of(f"update{n}") for n in range(len(updates))], numbers.at(i)
         digits = {marker: number // prod(updates[n + 1 :]) % updates[n] for n, marker in enumerate(markers)}
-        at = [digits.get(k, k) for k in lookup(i, markers)[1]]
+        at = [digits.get(k, k) if isinstance(k, Index) else k for k in lookup(i, markers)[1]]
         short = [n for n, pair in enumerate(zip(at[::-1], values.shape[::-1], strict=False), 1) if _may_pass(*pair, x)]
         return where(number >= 0, values.at(at, 0, [values.rank - n for n in short]), x.at(i))
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from math import inf
 from operator import add, mul
-from typing import Literal
+from typing import Any, Literal
 
 from compiler.aten.movement import before_reshaping, reshaped
 from compiler.aten.table import Result, Unsupported, translates
@@ -84,7 +84,7 @@ def _convolution(
 
 @translates("convolution_backward")
 def _convolution_gradients(
-    _: Result, seed: Tensor, x: Tensor, w: Tensor, __: object, *settings: object
+    _: Result, seed: Tensor, x: Tensor, w: Tensor, __: object, *settings: Any
 ) -> list[Tensor | None]:
     """The last setting says which gradients are wanted. Those that nothing reads cost nothing anyway."""
     seed, taps = window_operand(seed), range(2, x.rank)
@@ -92,8 +92,8 @@ def _convolution_gradients(
     for_input = stored(w, (*taps, 0, 1))
     of_input = adjoint(
         lambda v: _convolution(None, v, for_input, None, *settings[:-1]), x.shape, seed, channels_last(x.rank)
-    )  # type: ignore[arg-type,return-value]
-    of_weights = adjoint(lambda v: _convolution(None, x, v, None, *settings[:-1]), w.shape, seed, (*taps, 1, 0))  # type: ignore[arg-type,return-value]
+    )
+    of_weights = adjoint(lambda v: _convolution(None, x, v, None, *settings[:-1]), w.shape, seed, (*taps, 1, 0))
     return [of_input, of_weights, reduce(seed, TOTAL, [0, *taps], keep_axes=False)]
 
 
@@ -136,8 +136,8 @@ def _register_pools(count: int) -> None:
         return pool
 
     @translates(f"max_pool{count}d_with_indices")
-    def maximum_pool(_: Result, x: Tensor, taps: Numbers, strides: Numbers, *rest: object) -> list[Tensor]:
-        window, taps = _window(count, strides or taps, *rest), _each(taps, count)  # type: ignore[arg-type]
+    def maximum_pool(_: Result, x: Tensor, taps: Numbers, strides: Numbers, *rest: Any) -> list[Tensor]:
+        window, taps = _window(count, strides or taps, *rest), _each(taps, count)
         x = window_operand(x) if x.rank > count + 1 else x
         largest = _batched(lambda v: windows.pool(v, LARGEST, taps, **window), count, x)
         return [
@@ -146,9 +146,9 @@ def _register_pools(count: int) -> None:
         ]
 
     @translates(f"max_pool{count}d_with_indices_backward")
-    def maximum_gradient(_: Result, seed: Tensor, x: Tensor, taps: Numbers, strides: Numbers, *rest: object) -> Tensor:
-        window, taps = _window(count, strides or taps, *rest[:-1]), _each(taps, count)  # type: ignore[arg-type]
-        return _pool_adjoint(lambda v, at: windows.picked(v, at, taps, **window), count, seed, x, rest[-1])  # type: ignore[arg-type]
+    def maximum_gradient(_: Result, seed: Tensor, x: Tensor, taps: Numbers, strides: Numbers, *rest: Any) -> Tensor:
+        window, taps = _window(count, strides or taps, *rest[:-1]), _each(taps, count)
+        return _pool_adjoint(lambda v, at: windows.picked(v, at, taps, **window), count, seed, x, rest[-1])
 
     translates(f"avg_pool{count}d")(lambda _, x, *rest: _batched(average(*rest), count, x))
     translates(f"avg_pool{count}d_backward")(lambda _, seed, x, *rest: _pool_adjoint(average(*rest), count, seed, x))

@@ -104,7 +104,7 @@ def _slice_scatter(_: Result, x: Tensor, part: Tensor, dim: int, start: int | No
 @translates("select_scatter")
 def _select_scatter(result: Result, x: Tensor, part: Tensor, dim: int, index: int) -> Tensor:
     axis = axis_of(x, dim)
-    return _slice_scatter(result, x, reshaped(part, replaced(x.shape, axis, 1)), axis, index, None, 1)  # type: ignore[arg-type,return-value]
+    return _slice_scatter(result, x, reshaped(part, (*x.shape[:axis], 1, *x.shape[axis + 1 :])), axis, index, None, 1)
 
 
 def _padded(mode: str, _: Result, x: Tensor, widths: Sequence[int], fill: float = 0) -> Tensor:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from operator import sub
+from typing import Any
 
 from compiler.aten.table import Result, axes_of, axis_of, promoted, translates
 from compiler.graph import Tensor
@@ -58,13 +59,13 @@ for _is_largest, _name in ((True, "max"), (False, "min")):
 
 @translates("var_mean.correction")
 def _variance_and_mean(result: Result, x: Tensor, dims: Dims, correction: float | None, _: bool) -> list[Tensor]:
-    lost = 1 if correction is None else int(correction) if correction == int(correction) else correction
+    lost: Any = 1 if correction is None else int(correction) if correction == int(correction) else correction
     mean = reduce(x, MEAN, axes_of(x, dims))
-    spread = Statistic(SUM, lambda value: value**2, lambda total, count: total / larger(count - lost, 0))  # type: ignore[arg-type]
+    spread = Statistic(SUM, lambda value: value**2, lambda total, count: total / larger(count - lost, 0))
     return [reshape(each, result.shape) for each in (reduce(pointwise(sub, x, mean), spread, axes_of(x, dims)), mean)]
 
 
-translates("var.correction")(lambda *arguments: _variance_and_mean(*arguments)[0])  # type: ignore[index]
+translates("var.correction")(lambda *arguments: _variance_and_mean(*arguments)[0])
 
 
 @translates("cumsum")

@@ -1,7 +1,7 @@
 """The table of translators. Each takes the result that PyTorch declares, and then the arguments in ATen's order."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from compiler.graph import Tensor
 from compiler.graph.operators.elementwise import cast
@@ -10,6 +10,7 @@ from compiler.ir.dtypes import DType
 
 Made = Tensor | Sequence[Tensor | None]
 Translator = Callable[..., Made]
+_Translator = TypeVar("_Translator", bound=Translator)
 
 TRANSLATORS: dict[str, Translator] = {}
 
@@ -25,10 +26,10 @@ class Result(NamedTuple):
     shape: Shape
 
 
-def translates(names: str) -> Callable[[Translator], Translator]:
+def translates(names: str) -> Callable[[_Translator], _Translator]:
     """`names` are overloads with spaces between them, as in "add.Tensor add.Scalar". A default one goes by itself."""
 
-    def register(translator: Translator) -> Translator:
+    def register(translator: _Translator) -> _Translator:
         TRANSLATORS.update(dict.fromkeys(names.split(), translator))
         return translator
 

@@ -53,7 +53,7 @@ class Generated:
 
     @property
     def units_as_tuned(self) -> dict[str, str]:
-        """The same, with a model's kernels under their own symbols. A library may then link their objects as they are."""
+        """The same, with a model's kernels under their own symbols, so that their objects can be linked as they are."""
         if not self.kernel_symbols:
             return self.units
         pattern = re.compile("|".join(self.kernel_symbols))

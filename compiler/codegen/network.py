@@ -100,8 +100,10 @@ def link(
         weights=WEIGHTS_FILE,
         **network.manifest(list(units)),
     )
-    own = {symbol.replace(SYMBOL, code.symbol): kernel.symbol for symbol, kernel in zip(symbols, kernels, strict=True)}
-    return replace(code, kernel_symbols=own)
+    tuned = {
+        symbol.replace(SYMBOL, code.symbol): kernel.symbol for symbol, kernel in zip(symbols, kernels, strict=True)
+    }
+    return replace(code, kernel_symbols=tuned)
 
 
 def _call(function: str, pointer_type: str, pointers: str, more_arguments: str) -> str:

@@ -92,7 +92,8 @@ def inherited_order(operands: Sequence[Tensor], shape: Shape) -> Shape | None:
 
 def _repeats(tensor: Tensor) -> bool:
     """Whether it is a view that ignores one of its axes, as an expanded tensor does. Its order then means nothing."""
-    return bool(tensor.view) and any(is_long(a.extent) and a.name not in variables(tensor.view) for a in tensor.axes)
+    read = tensor.view
+    return read is not None and any(is_long(a.extent) and a.name not in variables(read) for a in tensor.axes)
 
 
 def is_row_major(order: Shape, shape: Shape) -> bool:

@@ -69,9 +69,10 @@ def open_signature(content: memoryview, params: Params) -> Signature:
     def extent(dimension: int | str) -> Formula:
         if isinstance(dimension, int):
             return dimension
-        if dimension not in known and (found := formula_of(ast.parse(dimension, mode="eval").body, known)) is None:
+        found = known[dimension] if dimension in known else formula_of(ast.parse(dimension, mode="eval").body, known)
+        if found is None:
             raise ModelError(f"dimension {dimension} cannot be worked backwards from a shape; give it in `params`")
-        return known[dimension] if dimension in known else found
+        return found
 
     inputs = [
         {"name": name, "dtype": dtype.value, "shape": list(map(extent, shape)), "const": False, "layout": None}

@@ -18,13 +18,13 @@ from service.params import in_call_order, normalised
 from service.schemas import ModelRequest, signature
 from tuner.jobs.budget import Part
 from tuner.jobs.model import kernel_tasks
-from tuner.jobs.onnx_files import import_network, is_stored_graph, require_onnx
+from tuner.jobs.onnx_files import import_network, require_onnx
 from tuner.records import HashedFile, OnnxFiles, Task
 
 
 def locations_in(onnx: HashedFile) -> list[str]:
     """The files of external data that a model names. They are a user's text, and not to be trusted as paths."""
-    if is_stored_graph(onnx):
+    if onnx.is_stored_graph:
         return []
     require_onnx()
     from compiler.onnx import external_locations

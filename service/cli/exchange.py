@@ -15,6 +15,8 @@ from service.cli.connecting import connect
 from service.errors import Refusal
 from service.settings import Settings
 from tilewright.client import JobFailed, Record, ServiceError
+from tilewright.definitions import read_text
+from tilewright.figures import cost_of
 from tilewright.files import replace_file
 
 FORMAT = 1
@@ -42,9 +44,7 @@ def import_records(arguments: Namespace, settings: Settings) -> int:
                 job = client.wait(client.submit(**fields | {"threads": arguments.threads or fields["threads"]}))
                 if job.state != "succeeded":
                     raise JobFailed(job)
-                print(
-                    f"{job.name} {display.shapes(job)}: kernel {job.kernel_id}, {display.cost_of(job.best)}", flush=True
-                )
+                print(f"{job.name} {display.shapes(job)}: kernel {job.kernel_id}, {cost_of(job.best)}", flush=True)
             except ServiceError as error:
                 if error.status != 422 and not isinstance(error, JobFailed):
                     raise
@@ -67,7 +67,7 @@ def _record(kernel: Record) -> dict[str, Any]:
 def _read(path: Path) -> dict[str, dict[str, Any]]:
     """The whole file is read first, so that a damaged one imports nothing."""
     records = {}
-    for number, line in enumerate(files.read_text(path).split("\n"), 1):
+    for number, line in enumerate(read_text(path).split("\n"), 1):
         if not line.strip():
             continue
         place = f"{path}, line {number}"

@@ -8,10 +8,11 @@ from pathlib import Path
 
 from service.cli import display, files
 from service.cli.connecting import connect
-from service.cli.display import cost, cost_of, figure, moment, shapes
+from service.cli.display import moment, shapes
 from service.errors import Refusal
 from service.settings import Settings
 from tilewright.client import Client, Record
+from tilewright.figures import cost, cost_of, figure
 
 
 def jobs(arguments: Namespace, settings: Settings) -> None:

@@ -4,12 +4,12 @@ It needs `pip install expecttest`. Each result is compared with the operator's o
 """
 
 import argparse
-import logging
 import random
 import sys
 import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from copy import deepcopy
 from functools import partial
 from multiprocessing import get_context
 from unittest import mock
@@ -24,11 +24,16 @@ FAULTS = "wrong", "failed its check", "could not be built", "raised"
 _UNDEFINED = ("empty", "new_empty", "resize")  # their elements are whatever the memory held
 
 
+def _copy(tensor):
+    """With the same strides, and the same storage around it."""
+    return deepcopy(tensor) if tensor.layout is torch.strided else tensor.clone()
+
+
 def verdict(operator, sample):
     """How the sample ran, and the details."""
 
     def call(function):
-        copy = partial(pytree.tree_map_only, torch.Tensor, torch.clone)
+        copy = partial(pytree.tree_map_only, torch.Tensor, _copy)
         torch.compiler.reset()
         torch.manual_seed(0)
         return function(copy(sample.input), *copy(sample.args), **copy(sample.kwargs))
@@ -60,7 +65,7 @@ def verdict(operator, sample):
         return ("fails under aot_eager too", "") if is_pytorchs else fault
     reasons = "; ".join(sorted(fallbacks._logged))
     for failure in FAULTS[1:3]:
-        if failure in reasons:
+        if failure in reasons and "cannot be checked" not in reasons:  # as for a variance of one element
             return failure, reasons
     if reasons:
         return "partly compiled" if kernels.called else "falls back", reasons
@@ -69,17 +74,18 @@ def verdict(operator, sample):
 
 def verdicts(position, count):
     operator = op_db[position]
-    warnings.simplefilter("ignore")
-    logging.disable()
     torch.manual_seed(0)
     samples = list(operator.sample_inputs("cpu", torch.float32))
     chosen = random.Random(0).sample(samples, min(count, len(samples)))
-    return [(f"{operator.name}.{operator.variant_test_name}".rstrip("."), *verdict(operator, each)) for each in chosen]
+    with warnings.catch_warnings(action="ignore"), mock.patch.object(fallbacks, "log"):
+        return [
+            (f"{operator.name}.{operator.variant_test_name}".rstrip("."), *verdict(operator, each)) for each in chosen
+        ]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--samples", type=int, default=2, help="of each operator, drawn at random")
+    parser.add_argument("--samples", type=int, default=3, help="of each operator, drawn at random")
     parser.add_argument("--processes", type=int, default=2)
     parser.add_argument("names", nargs="*", help="of operators; the default is all that take f32 on a CPU")
     options = parser.parse_args()

@@ -16,8 +16,9 @@ from torch.fx import GraphModule
 from tilewright import helper
 from tilewright.building import with_budget
 from tilewright.cores import available_cores
-from tilewright.pytorch.compiled_graph import CompiledGraph, Role
+from tilewright.pytorch.compiled_graph import CompiledGraph
 from tilewright.pytorch.decompositions import decompositions
+from tilewright.pytorch.plan import Role
 
 
 def backend(
@@ -48,9 +49,9 @@ def backend(
         return compile_graph
 
     compiled: Callable[..., Any] = aot_autograd(
-        inference_compiler=compiler(lambda: Role("inference", weights=_weights())),
-        fw_compiler=compiler(lambda: Role("forward", first_saved=results[-1] if results else None)),
-        bw_compiler=compiler(lambda: Role("backward")),
+        inference_compiler=compiler(lambda: Role(weights=_weights())),
+        fw_compiler=compiler(lambda: Role(first_saved=results[-1] if results else None)),
+        bw_compiler=compiler(lambda: Role(is_backward=True)),
         partition_fn=partition,
         decompositions=decompositions(),
         keep_inference_input_mutations=False,

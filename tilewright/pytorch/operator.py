@@ -2,32 +2,29 @@
 
 import re
 import threading
-from collections.abc import Mapping, Sequence
-from functools import cache, partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
 from torch.autograd import forward_ad
 
-from tilewright.just_in_time import KNOWN, Jit
-from tilewright.kernel import Kernel
-from tilewright.pytorch.watching import Watch, WhileUnchanged
+from tilewright.pytorch.calls import run, torch_type
 from tilewright.signature import in_order
 from tilewright.sizes import bare_size, evaluate
+from tilewright.specialising import KNOWN, Specialiser
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _LIBRARY = torch.library.Library("tilewright", "FRAGMENT")
 
 _registering = threading.Lock()
 _names: dict[str, str] = {}  # of the operators, by the keys of their `Jit`s
-_packings: WeakKeyDictionary[Kernel, WhileUnchanged[list[Kernel]]] = WeakKeyDictionary()
 
 
-def call(jit: Jit, inputs: tuple[Any, ...], named: Mapping[str, Any]) -> Any:
+def call(jit: Specialiser, inputs: tuple[Any, ...], named: Mapping[str, Any]) -> Any:
     """Dynamo traces this, and takes what `_description` gives as constants."""
     if not named and not torch.compiler.is_compiling() and _is_unobserved(inputs) and not jit.is_model:
-        return _run(jit, *inputs)
+        return run(jit, *inputs)
     key = jit.key
     if named:
         title, names = _description(key)[1:3]
@@ -57,7 +54,7 @@ def _description(key: str, count: int | None = None) -> tuple[Any, ...]:
     signature = KNOWN[key].signature
     if count is not None:
         signature.check_count(count)
-    names, dtypes = zip(*((spec.name, _dtype(spec.dtype)) for spec in signature.inputs), strict=True)
+    names, dtypes = zip(*((spec.name, torch_type(spec.dtype)) for spec in signature.inputs), strict=True)
     return _names[key], signature.name, names, dtypes, tuple(signature.outputs)
 
 
@@ -80,53 +77,21 @@ def _is_unobserved(inputs: Sequence[Any]) -> bool:
     )
 
 
-@cache
-def _dtype(dtype: Any) -> torch.dtype:
-    found: torch.dtype = getattr(torch, dtype.name)
-    return found
-
-
 def _as_tuple(results: Any) -> tuple[Any, ...]:
     return tuple(results) if isinstance(results, tuple | list) else (results,)
 
 
-def _run(jit: Jit, *inputs: torch.Tensor) -> Any:
-    built = jit.built_for(inputs)
-    outputs = [inputs[0].new_empty(spec.shape, dtype=_dtype(spec.dtype)) for spec in built.outputs]
-    kernel, out = built.kernel, outputs[0] if len(outputs) == 1 else tuple(outputs)
-    if jit.is_model:
-        kernel(*inputs, out={spec.name: output for spec, output in zip(built.outputs, outputs, strict=True)})
-    elif kernel.packs:
-        _run_packed(kernel, inputs, out)
-    else:
-        kernel(*inputs, out=out)
-    return out
-
-
-def _run_packed(kernel: Kernel, inputs: Sequence[torch.Tensor], out: Any) -> None:
-    """Const inputs are packed in every call, until they have been seen twice and are sure not to have changed."""
-    consts = {spec.name: x for spec, x in zip(kernel._inputs, inputs, strict=True) if spec.const}
-    tensors, packings = [*consts.values()], _packings.setdefault(kernel, WhileUnchanged())
-    is_dense = all(x.is_contiguous() and x.is_cpu for x in tensors)
-    if not is_dense or (bound := packings.get(tensors)) is None:
-        kernel(*inputs, out=out)
-        is_learning = any(x.grad is not None for x in tensors if x.is_leaf)  # a watch would cost each step a copy
-        if is_dense and not is_learning and (watch := Watch(tensors)).is_exact:
-            packings.put(tensors, watch, [])
-        return
-    if not bound:
-        bound.append(kernel._bound_to(consts, shares=True))
-    bound[0](*[x for spec, x in zip(kernel._inputs, inputs, strict=True) if not spec.const], out=out)
-
-
-def _register(jit: Jit) -> str:
-    signature = jit.signature
+def _register(jit: Specialiser) -> str:
+    signature, key = jit.signature, jit.key
     name = f"{re.sub(r'[^A-Za-z0-9]+', '_', signature.name).strip('_0123456789') or 'op'}_{jit.key}"
     arguments = [f"Tensor input{n}" for n in range(len(signature.inputs))] + ["Tensor[] gradients"] * jit.is_gradient
     _LIBRARY.define(f"{name}({', '.join(arguments)}) -> ({', '.join(['Tensor'] * len(signature.outputs))})")
 
-    def flat(function: Any) -> Any:
-        return (lambda *inputs: function(jit, *inputs[:-1], *inputs[-1])) if jit.is_gradient else partial(function, jit)
+    def flat(function: Callable[..., Any]) -> Callable[..., Any]:
+        """The latest `Jit` with the key serves, since it may have found a better kernel."""
+        if jit.is_gradient:
+            return lambda *inputs: function(KNOWN[key], *inputs[:-1], *inputs[-1])
+        return lambda *inputs: function(KNOWN[key], *inputs)
 
     _LIBRARY.impl(name, flat(_run_untracked), "CompositeExplicitAutograd")
     torch.library.register_fake(f"tilewright::{name}", flat(_fake), lib=_LIBRARY)
@@ -134,17 +99,17 @@ def _register(jit: Jit) -> str:
     return name
 
 
-def _run_untracked(jit: Jit, *inputs: torch.Tensor) -> Any:
+def _run_untracked(jit: Specialiser, *inputs: torch.Tensor) -> Any:
     with torch.no_grad():
-        return _run(jit, *inputs)
+        return run(jit, *inputs)
 
 
-def _fake(jit: Jit, *inputs: torch.Tensor) -> Any:
+def _fake(jit: Specialiser, *inputs: torch.Tensor) -> Any:
     """The outputs' types come from the kernel for the example's sizes. Their shapes stay symbolic where they can."""
     signature, hint = jit.signature, torch.fx.experimental.symbolic_shapes.optimization_hint
     examples = [_Example(tuple(map(hint, x.shape)), x.dtype) for x in inputs]
     for spec, example in zip(signature.inputs, examples, strict=False):
-        if example.dtype != _dtype(spec.dtype):
+        if example.dtype != torch_type(spec.dtype):
             raise TypeError(f"input {spec.name} must have dtype {spec.dtype}, got {example.dtype}")
     built, axes = (
         jit.built_for(examples),
@@ -160,7 +125,7 @@ def _fake(jit: Jit, *inputs: torch.Tensor) -> Any:
         values = [symbols[position] for position in range(len(signature.sizes))]
         shapes = [tuple(evaluate(extent, values) for extent in shape or ()) for shape in formulas]
     outputs = [
-        inputs[0].new_empty(shape, dtype=_dtype(s.dtype)) for shape, s in zip(shapes, built.outputs, strict=True)
+        inputs[0].new_empty(shape, dtype=torch_type(s.dtype)) for shape, s in zip(shapes, built.outputs, strict=True)
     ]
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
@@ -179,7 +144,7 @@ def _save(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
     ctx.is_float = [y.is_floating_point() for y in _as_tuple(output)]
 
 
-def _backward(jit: Jit, ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+def _backward(jit: Specialiser, ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
     if jit.is_model or jit.is_gradient:
         raise RuntimeError(f"Tilewright derives no gradient of {'an ONNX model' if jit.is_model else 'a gradient'}")
     names = [spec.name for spec in jit.signature.inputs]

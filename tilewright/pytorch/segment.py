@@ -29,7 +29,7 @@ _NAMED_OPERATORS = 3
 
 
 class Segment:
-    """`consts` are the inputs that stay the same while the weights do. `free` outputs may lie in memory in any order."""
+    """`consts` are the inputs that stay the same while the weights do. `free` outputs may have any layout."""
 
     def __init__(
         self,
@@ -113,7 +113,7 @@ class Segment:
         if (model := bound.get(self)) is None:
             consts = {f"input{k}": self._dense(inputs, n) for k, n in enumerate(self._consts, len(self._varying))}
             model = bound[self] = self._model._bound_to(consts, shares=True)
-        results, memories = [], {}
+        results, memories = [], dict[str, torch.Tensor]()
         for (formulas, dtype), order in zip(self._results, self._output_orders, strict=True):
             shape = [evaluate(formula, sizes) for formula in formulas]
             y = (

@@ -37,10 +37,11 @@ class Watch:
         self._words = np.concatenate([np.empty(0, np.intp), *(_sampled_words(tensors[n]) for n in self._sampled)])
         self._marks, self._sample = self._marks_of(tensors), _MEMORY[self._words].tobytes()
 
-    @property
-    def is_exact(self) -> bool:
-        """Whether it is sure to notice every write."""
-        return not self._sampled
+    @staticmethod
+    def exact(tensors: Sequence[torch.Tensor]) -> "Watch | None":
+        """A watch, if one can be had that is sure to notice every write."""
+        watch = Watch(tensors) if all(x.untyped_storage().resizable() for x in tensors) else None
+        return watch if watch and not watch._sampled else None
 
     def holds(self, tensors: Sequence[torch.Tensor]) -> bool:
         return self._marks_of(tensors) == self._marks and (

@@ -6,12 +6,7 @@ from compiler.errors import ModelError
 from compiler.graph import plan, stored_form
 from compiler.network import Network, ranges
 from compiler.ranges import Params, ranges_of
-from tuner.records import HashedFile, OnnxFiles
-
-
-def is_stored_graph(file: HashedFile) -> bool:
-    """A model's file is in ONNX's format, or is a graph in its stored form, as the `torch.compile` back end sends."""
-    return stored_form.is_stored_graph(file.mapped())
+from tuner.records import OnnxFiles
 
 
 def require_onnx() -> None:
@@ -21,7 +16,7 @@ def require_onnx() -> None:
 
 def import_network(files: OnnxFiles, params: Params, name: str) -> Network:
     """The network's weights are views of the mapped files wherever they can be. Raises `ModelError`."""
-    if is_stored_graph(files.model):
+    if files.model.is_stored_graph:
         graph = stored_form.loads(bytes(files.model.mapped()))
         given = {size: {"min": each.low, "max": each.high} for size, each in ranges_of(params).items()}
         if given != ranges(graph.sizes) or len(given) < len(params):

@@ -66,7 +66,7 @@ class LocalBench(ABC):
     def prepare(self, work: Iterable[tuple[KernelTask, Candidate]], stop: Stop) -> None:
         """Builds each candidate and works out its reference, on every core. A fault is left for `measure` to meet."""
         _ = self.device
-        abandoned, futures, runners = threading.Event(), [], SimpleQueue[Runner]()
+        abandoned, futures, runners = threading.Event(), list[Future[None]](), SimpleQueue[Runner]()
         for number in range(self.width):
             runners.put(Runner(self._nursery.folder, self.harness, f"reference-{number}"))
 

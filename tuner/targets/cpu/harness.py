@@ -9,7 +9,6 @@ from tilewright.bundle import Bundle
 from tilewright.entry import Entry
 from tilewright.sizes import Values
 from tilewright.tensors import Array, TensorSpec, aligned_empty
-from tuner.jobs.onnx_files import is_stored_graph
 from tuner.measure import limits, timing
 from tuner.measure.guarded import GuardedTensor, guarded_input, guarded_run
 from tuner.measure.harness import JUNK, Harness, KernelHarness
@@ -34,7 +33,7 @@ class CpuHarness(KernelHarness[Entry]):
     def for_task(cls, task: Task, folder: Path) -> Harness:
         if not isinstance(task, ModelTask):
             return super().for_task(task, folder)
-        if is_stored_graph(task.onnx.model):
+        if task.onnx.model.is_stored_graph:
             return GraphHarness(task, folder)
         from tuner.model_check.onnx_harness import OnnxHarness  # it needs the `onnx` extra
 

@@ -55,16 +55,17 @@ def _solutions(sizes: Sequence[Size], start: Box, equations: Sequence[Evidence])
     """Halve the box until each equation holds in all of a part, or one holds nowhere in it."""
     pending = [start]
     for _ in range(_MOST_BOXES):
-        box, undecided = pending.pop(), set[int]()
+        box, undecided = pending.pop(), list[list[int]]()
         for formula, value, _ in equations:
             low, high = bounds(formula, box)
             if not low <= value <= high:
                 break
             if low < high:
-                undecided |= sizes_in(formula)
+                undecided.append([n for n in sizes_in(formula) if box[n][0] < box[n][1]])
         else:
             if undecided:
-                n = max(undecided, key=lambda n: box[n][1] - box[n][0])
+                # The equation with the fewest unknowns goes first, so that a chain of them is solved one at a time.
+                n = max(min(undecided, key=len), key=lambda n: box[n][1] - box[n][0])
                 middle = sum(box[n]) // 2
                 pending += [(*box[:n], half, *box[n + 1 :]) for half in ((middle + 1, box[n][1]), (box[n][0], middle))]
             else:

@@ -54,7 +54,7 @@ def overhead(name: str, *inputs: torch.Tensor) -> str:
     calls = partial(op, *inputs), partial(bound, *(x for spec, x in pairs if not spec["const"]), out=output)
     times = [[timeit.timeit(call, number=2000) / 2000 for call in calls] for _ in range(21)]
     ours, plain = (statistics.median(column) * 1e6 for column in zip(*times, strict=True))
-    return f"A call of {name} with tensors takes {ours:.1f} µs, which is {ours - plain:.1f} µs more than its bound kernel's"
+    return f"A call of {name} with tensors takes {ours:.1f} µs, and one of its bound kernel {plain:.1f} µs"
 
 
 def main() -> None:

@@ -50,7 +50,10 @@ def verdict(operator, sample):
             return " ".join(str(difference).split())[:200]
         return None
 
-    wanted = call(applied)
+    try:
+        wanted = call(applied)
+    except Exception:  # a few need a GPU
+        return "fails in eager mode", ""
     fallbacks._logged.clear()
     with mock.patch.object(segment.Segment, "_run", autospec=True, side_effect=segment.Segment._run) as kernels:
         try:

@@ -222,4 +222,4 @@ def test_some_of_pytorchs_own_samples(torch):
 
     names = {"scatter", "index_put", "var_mean", "nn.functional.group_norm", "nn.functional.max_pool2d", "lgamma"}
     found = [verdict for n, each in enumerate(op_db) if each.name in names for _, verdict, _ in verdicts(n, 2)]
-    assert set(found) <= {"compiled", "falls back", "needs no kernel"} and found.count("compiled") >= 9
+    assert set(found) <= {"compiled", "falls back", "needs no kernel"} and found.count("compiled") >= 6

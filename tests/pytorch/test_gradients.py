@@ -87,7 +87,7 @@ def assert_agrees(torch, name, **fields):
     torch.testing.assert_close(found if isinstance(found, tuple) else (found,), wanted, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", filter(has_gradient, operators()))
+@pytest.mark.parametrize("name", [name for name in operators() if has_gradient(name)])
 def test_every_float_operator_has_pytorchs_gradient(torch, name):
     assert_agrees(torch, name)
 

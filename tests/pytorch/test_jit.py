@@ -14,7 +14,7 @@ LAYER = """def layer(X: f64[M, K], W: const[f64[K, N]], keep: bool[M], scale: f6
     Z[i:M, j:N] = tanh(sum[k:K](X[i, k] * W[k, j]) * scale[()]) if keep[i] else 0
     best[i:M] = argmax[j:N](Z[i, j])
     total[j:N - 1] = sum[i:M](Z[i, j + 1])
-    return Z, best, total
+    return Z, total, best
 """
 
 
@@ -30,24 +30,20 @@ def test_it_passes_opcheck_and_gradcheck(torch):
     assert torch.autograd.gradcheck(op, (inputs[0], inputs[1].detach(), inputs[2], 0.5))
 
 
-def test_it_is_traced_whole_with_symbolic_sizes_from_its_very_first_call(torch):
-    op, graphs = tilewright.jit(LAYER.replace("layer", "traced"), {"M": range(1, 9)}), []
+def test_it_is_traced_whole_with_symbolic_sizes_from_its_very_first_call(torch, monkeypatch):
+    op = tilewright.jit(LAYER.replace("layer", "traced"), {"M": range(1, 9)})
 
     def loss(x, w, keep, scale):
-        z, _, total = op(x.sin(), w, scale=scale, keep=keep)
+        z, total, _ = op(x.sin(), w, scale=scale, keep=keep)
         return z.sum() + total.square().sum()
 
-    def backend(graph, examples):
-        graphs.append(graph)
-        return torch._dynamo.lookup_backend("aot_eager")(graph, examples)
-
-    compiled = torch.compile(loss, fullgraph=True, backend=backend, dynamic=True)
+    monkeypatch.setattr("torch._dynamo.config.error_on_recompile", True)
+    compiled = torch.compile(loss, fullgraph=True, backend="aot_eager", dynamic=True)
     for rows in 4, 7:
         x, w, keep, scale = inputs = layer_inputs(torch, rows)
         z = (x.sin() @ w * scale).tanh() * keep[:, None]
         wanted = torch.autograd.grad(z.sum() + z[:, 1:].sum(0).square().sum(), (x, w, scale))
         torch.testing.assert_close(torch.autograd.grad(compiled(*inputs), (x, w, scale)), wanted)
-    assert len(graphs) == 1
 
 
 CHANGES = {

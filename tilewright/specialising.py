@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, Self
 
 from tilewright import shortcuts
@@ -17,6 +18,7 @@ from tilewright.signature import Signature
 from tilewright.tensors import TensorSpec
 
 _MOST_SHAPES = 4096  # that one operator remembers; a range may have far more, and its kernel stays loaded
+_shape_of = attrgetter("shape")
 
 KNOWN: dict[str, "Specialiser"] = {}  # the latest with each key, for PyTorch's registry of operators
 
@@ -71,7 +73,7 @@ class Specialiser:
 
     def built_for(self, inputs: Sequence[Any]) -> Built:
         try:
-            return self._by_shapes[tuple([x.shape for x in inputs])]
+            return self._by_shapes[tuple(map(_shape_of, inputs))]
         except (AttributeError, KeyError):
             return self._build(inputs)
 

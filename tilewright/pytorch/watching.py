@@ -49,7 +49,8 @@ class Watch:
         )
 
     def _marks_of(self, tensors: Sequence[torch.Tensor]) -> list[int]:
-        return [x.const_data_ptr() for x in tensors] + [tensors[n]._version for n in self._counted]
+        addresses = [*map(torch.Tensor.const_data_ptr, tensors)]
+        return addresses + [tensors[n]._version for n in self._counted] if self._counted else addresses
 
 
 class WhileUnchanged(Generic[T]):

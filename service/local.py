@@ -13,6 +13,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError, validate_call
 
+from db.jobs import unfinished_among
 from db.tables import UNFINISHED
 from service import logs
 from service.errors import Refusal, explain
@@ -21,6 +22,7 @@ from service.operations.catalog import Catalog
 from service.operations.jobs import Jobs
 from service.operations.kernels import Kernels
 from service.operations.lookup import Lookup
+from service.operations.rows import is_row_id
 from service.operations.service import EXPECTED_ERRORS, Service, as_refusal, open_service
 from service.operations.table import routes
 from service.schemas import Job, JobRequest, ModelRequest
@@ -116,10 +118,14 @@ class LocalClient(Client):
         deadline = time.monotonic() + wait
         while True:
             self._ending.clear()
-            job = self._jobs.get_job(id)
-            if job.state not in UNFINISHED or (left := deadline - time.monotonic()) <= 0:
-                return job
+            if (left := deadline - time.monotonic()) <= 0 or not self._is_unfinished(id):
+                return self._jobs.get_job(id)
             self._ending.wait(min(left, _POLL_SECONDS))
+
+    def _is_unfinished(self, id: str) -> bool:
+        """Far cheaper than reading the whole job, which would take time from its builds."""
+        with self._service.database.read() as session:
+            return is_row_id(id) and bool(unfinished_among(session, [int(id)]))
 
 
 def _record(answer: BaseModel | None) -> Record:

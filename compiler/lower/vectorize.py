@@ -78,6 +78,7 @@ class _Vectorizer:
     ) -> None:
         self.lane, self.lanes, self.active, self.around, self.machine = lane, lanes, active, around, machine
         self.facts, self.length = around.within(lane, 0, active - 1), length
+        self._variation: dict[int, tuple[Expr, bool]] = {}  # it holds each node, so that no id is used again
         self.count: int | Index = active
         if length is not None:
             self.facts = self.facts.given(length - 1 - Index.of(lane))
@@ -264,9 +265,10 @@ class _Vectorizer:
         return FALSE
 
     def _varies(self, expr: Expr) -> bool:
-        if isinstance(expr, Local) or (isinstance(expr, Index) and expr.coefficient(self.lane)):
-            return True
-        return any(map(self._varies, expr.children()))
+        if id(expr) not in self._variation:
+            is_lane = isinstance(expr, Local) or (isinstance(expr, Index) and expr.coefficient(self.lane))
+            self._variation[id(expr)] = expr, bool(is_lane) or any(map(self._varies, expr.children()))
+        return self._variation[id(expr)][1]
 
     def _is_safe(self, expr: Expr) -> bool:
         """Whether lanes that would not have evaluated `expr` may do so."""

@@ -20,8 +20,12 @@ PageToken = Annotated[str, Field(pattern=r"^[0-9]{0,18}$", description="The last
 Filter = Annotated[str | None, Field(max_length=200)]
 
 
+def is_row_id(id: str) -> bool:
+    return id.isascii() and id.isdigit() and len(id) <= 18
+
+
 def fetch(session: Session, table: type[Row], id: str) -> Row:
-    row = session.get(table, int(id)) if id.isascii() and id.isdigit() and len(id) <= 18 else None
+    row = session.get(table, int(id)) if is_row_id(id) else None
     if row is None:
         raise Refusal(404, f"there is no {table.__name__.lower()} {id:.40}")
     return row

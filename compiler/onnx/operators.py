@@ -22,7 +22,7 @@ from compiler.graph.operators import (
 )
 from compiler.graph.operators.elementwise import cast, divide, pointwise, power, truncated_remainder
 from compiler.graph.operators.extents import agreed, broadcast, rounded_up
-from compiler.graph.operators.resize import ALIGNMENTS, ROUNDINGS, by_scale, resize, to_length
+from compiler.graph.operators.resize import ALIGNMENTS, ROUNDINGS, Cubic, by_scale, resize, to_length
 from compiler.graph.tensors import filled
 from compiler.ir.dtypes import DType
 from compiler.ir.reducers import MAX, MIN, PROD, SUM
@@ -246,7 +246,7 @@ def _scatter(node: Node) -> Tensor:
 
 @translates("Resize", "Upsample")
 def _resize(node: Node) -> Tensor:
-    is_nearest = node.choice("mode", {"nearest": True, "linear": False})
+    mode = node.require("mode", "nearest", "linear", "cubic")
     node.require("antialias", 0)
     node.require("keep_aspect_ratio_policy", "stretch")
     alignment = node.require("coordinate_transformation_mode", "asymmetric", *ALIGNMENTS)
@@ -260,7 +260,10 @@ def _resize(node: Node) -> Tensor:
         targets = {axis: by_scale(x.shape[axis], np.float32(s)) for axis, s in zip(axes, scales, strict=True)}
     # Before opset 11 there is no `nearest_mode`, and the rounding depends on whether the axis shrinks.
     roundings = {axis: rounding or ("ceil" if p < q else "floor") for axis, (_, p, q) in targets.items()}
-    return resize(x, targets, alignment, roundings if is_nearest else None)
+    if mode == "cubic":
+        cubic = Cubic(node.attributes.get("cubic_coeff_a", -0.75), bool(node.attributes.get("exclude_outside")))
+        return resize(x, targets, alignment, cubic=cubic)
+    return resize(x, targets, alignment, roundings if mode == "nearest" else None)
 
 
 # Reductions and normalisations

@@ -7,6 +7,8 @@ from typing import Any
 
 from tilewright.figures import cost, cost_of, figure
 
+_MOST_SHAPES = 8  # a graph from PyTorch may have hundreds of inputs
+
 
 def moment(stamp: str) -> str:
     return datetime.fromisoformat(stamp).astimezone().strftime("%Y-%m-%d %H:%M:%S")
@@ -17,6 +19,8 @@ def shapes(record: Mapping[str, Any]) -> str:
     types = [
         f"{tensor['dtype']}[{','.join(map(str, tensor['shape']))}]".replace(" ", "") for tensor in record["inputs"]
     ]
+    if len(types) > _MOST_SHAPES:
+        types[_MOST_SHAPES - 1 :] = [f"and {len(types) - _MOST_SHAPES + 1} more"]
     ranges = {name: value for name, value in record["params"].items() if isinstance(value, Mapping)}
     return " ".join(types + [f"{name}={value['min']}..{value['max']}" for name, value in ranges.items()])
 

@@ -232,7 +232,7 @@ def _pool(g, op):
 
 @rule("Resize Upsample")
 def _resize(g, op):
-    x, mode = g.value("fu", (2, 3, 4, 4, 4, 5)), g.rng.choice(["nearest", "linear"])
+    x, mode = g.value("fu", (2, 3, 4, 4, 4, 5)), g.rng.choice(["nearest", "linear", "cubic"])
     shape = g.shape(x)
     axes = list(range(2 * (len(shape) > 2), len(shape)))
     is_listed = g.opset >= 18 and g.chance(0.3)
@@ -248,6 +248,7 @@ def _resize(g, op):
         "coordinate_transformation_mode": maybe(g, *ways),
         "nearest_mode": maybe(g, "floor", "ceil", "round_prefer_floor", "round_prefer_ceil"),
         "roi": np.float32([]) if g.opset < 13 else None,
+        "exclude_outside": maybe(g, 0, 1) if mode == "cubic" else None,
     }
     g.node(op, [x], mode=mode, axes=axes if is_listed else None, **amounts, **fields)
 

@@ -1,7 +1,9 @@
 """Resizing. Source positions are worked out as exact fractions, since rounding would pick the wrong pixel at a tie."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add, mul, truediv
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,10 +65,26 @@ def by_scale(old: int, scale: np.float32) -> Target:
     return Target(new, *simplest_fraction(scale).as_integer_ratio())
 
 
+class Cubic(NamedTuple):
+    """Keys's cubic convolution over four pixels. Those outside the image repeat its edge, unless they are left out."""
+
+    slope: float  # at a distance of one pixel
+    excludes_outside: bool
+
+    def weight(self, distance: Scalar, is_near: bool) -> Scalar:
+        if is_near:
+            return (distance * (self.slope + 2) - (self.slope + 3)) * distance * distance + 1
+        return (((distance - 5) * distance + 8) * distance - 4) * self.slope
+
+
 def resize(
-    x: Tensor, targets: Mapping[int, Target], alignment: str, roundings: Mapping[int, str] | None = None
+    x: Tensor,
+    targets: Mapping[int, Target],
+    alignment: str,
+    roundings: Mapping[int, str] | None = None,
+    cubic: Cubic | None = None,
 ) -> Tensor:
-    """Takes the nearest pixel if `roundings` names one of `ROUNDINGS` for each axis, and otherwise blends linearly."""
+    """Takes the nearest pixel if `roundings` names one of `ROUNDINGS` for each axis, and otherwise blends pixels."""
     shape = tuple(targets[axis].length if axis in targets else old for axis, old in enumerate(x.shape))
     if shape == x.shape:
         return x  # whatever the scales, as in PyTorch and ONNX Runtime
@@ -79,6 +97,9 @@ def resize(
         places = _Places(x.shape[axis], new, *ALIGNMENTS[alignment](x.shape[axis], new, *scale))
         if roundings:
             nearest[axis] = places.rounded(roundings[axis])
+            continue
+        if cubic:
+            x = _cubic_blend(x, axis, places, cubic, blended)
             continue
         low, shares = take(x, {axis: places.rounded("floor")}), places.shares(blended)
         if shares.data is None or shares.data.any():
@@ -109,6 +130,7 @@ class _Places:
     step: int
     start: int
     denominator: int
+    is_clamped: bool = True  # positions outside the old axis are moved to its ends
 
     def __post_init__(self) -> None:
         require_table(capacity(self.new), _LONGEST_AXIS)
@@ -118,6 +140,10 @@ class _Places:
     def rounded(self, rounding: str) -> Tensor:
         return self._each(ROUNDINGS[rounding], DType.i64)
 
+    def neighbours(self, offset: int) -> Tensor:
+        """The old pixel that is `offset` past the one below each position. It may lie outside the axis."""
+        return self._each(lambda n, d: n // d + offset, DType.i64)
+
     def shares(self, dtype: DType) -> Tensor:
         """How far each pixel is past the old one below it."""
         if varies(self.old, self.new):
@@ -125,17 +151,36 @@ class _Places:
         return self._each(lambda n, d: n % d / d, dtype)
 
     def _each(self, rule: Callable[[Any, Any], Any], dtype: DType) -> Tensor:
-        """`rule(numerator, denominator)` for each position, once that is moved into the old axis."""
+        """`rule(numerator, denominator)` for each position."""
         end = (self.old - 1) * self.denominator
         if not varies(self.old, self.new):
             numerators = np.arange(self.new, dtype=object) * self.step + self.start
-            return constant(rule(numerators.clip(0, end), self.denominator), dtype)
+            return constant(rule(numerators.clip(0, end) if self.is_clamped else numerators, self.denominator), dtype)
 
         def element(i: list[Index]) -> Scalar:
-            numerator = minimum(maximum(Scalar(i[0] * self.step + self.start), 0), end)
+            numerator = Scalar(i[0] * self.step + self.start)
+            numerator = minimum(maximum(numerator, 0), end) if self.is_clamped else numerator
             return rule(numerator, literal(larger(self.denominator, 1), DType.i64))  # type: ignore[no-any-return]
 
         return define(dtype, [self.new], element)
+
+
+def _cubic_blend(x: Tensor, axis: int, places: _Places, cubic: Cubic, dtype: DType) -> Tensor:
+    places, last = replace(places, is_clamped=False), literal(places.old - 1, DType.i64)
+    shares, pixels, weights = places.shares(dtype), [], []
+    for offset in range(-1, 3):
+
+        def weight(share: Scalar, place: Scalar, offset: int = offset) -> Scalar:
+            value = cubic.weight(offset - share if offset > 0 else share - offset, is_near=offset in (0, 1))
+            return where((place >= 0) & (place <= last), value, 0) if cubic.excludes_outside else value
+
+        neighbours = places.neighbours(offset)
+        pixels.append(take(x, {axis: pointwise(lambda place: minimum(maximum(place, 0), last), neighbours)}))
+        weights.append(reshape(pointwise(weight, shares, neighbours), (places.new, *[1] * (x.rank - 1 - axis))))
+    if cubic.excludes_outside:
+        total = pointwise(lambda *each: reduce(add, each), *weights)
+        weights = [pointwise(truediv, each, total) for each in weights]
+    return pointwise(lambda *each: reduce(add, map(mul, each[:4], each[4:])), *pixels, *weights, dtype=dtype)
 
 
 def _blend(low: Scalar, high: Scalar, share: Scalar) -> Scalar:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from tests.compiler.onnx.building import loaded, written
+from tests.tools import require_module
 
 SMALL = -np.geomspace(1e-12, 60, 64)
 
@@ -61,3 +62,18 @@ def test_half_attention_keeps_scores_that_are_past_the_range_of_f16():
     scores = q.astype("f8") @ k.astype("f8").T / np.sqrt(8)
     assert scores.max() > np.finfo("f2").max
     np.testing.assert_array_equal(loaded(model)(*(x[None, None] for x in (q, k, v)))["y"][0, 0], v[scores.argmax(1)])
+
+
+@pytest.mark.parametrize("alignment", ["half_pixel", "align_corners"])
+@pytest.mark.parametrize(("old", "new"), [((5, 7), (11, 3)), ((1, 2), (4, 9)), ((37, 37), (16, 16))])
+def test_a_cubic_resize_agrees_with_pytorch(old, new, alignment):
+    require_module("torch")
+    import torch
+
+    node = f'Resize<mode = "cubic", coordinate_transformation_mode = "{alignment}">(x, , , sizes)'
+    model = written(f"net (float{[1, 2, *old]} x) => (float{[1, 2, *new]} y) {{ y = {node} }}", sizes=[1, 2, *new])
+    x = np.random.default_rng(0).standard_normal((1, 2, *old))
+    wanted = torch.nn.functional.interpolate(
+        torch.tensor(x), new, mode="bicubic", align_corners=alignment == "align_corners"
+    )
+    np.testing.assert_allclose(loaded(model)(x.astype("f4"))["y"], wanted, atol=1e-5)

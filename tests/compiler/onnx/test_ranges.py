@@ -58,6 +58,7 @@ class Pyramid(nn.Module):
     def forward(self, x):
         half = self.down(x).relu()
         deep = nn.functional.interpolate(self.deep(half), size=half.shape[2:], mode="bilinear")
+        deep = deep + nn.functional.interpolate(x[:, :1], size=half.shape[2:], mode="bicubic")
         joined = self.out(torch.cat([half, deep * deep.mean((2, 3), keepdim=True)], 1))
         return nn.functional.max_pool2d(nn.functional.interpolate(joined, scale_factor=2.0), 3, 2, 1).flatten(1)
 

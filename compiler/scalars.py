@@ -64,26 +64,16 @@ class Scalar:
 
 Operand = Scalar | float
 
-maximum, minimum = _binary("max"), _binary("min")
+maximum, minimum, atan2 = map(_binary, ["max", "min", "atan2"])
 bitwise_and, bitwise_or, bitwise_xor = map(_binary, "&|^")
-exp, log, sqrt, rsqrt, tanh, erf = map(_unary, ["exp", "log", "sqrt", "rsqrt", "tanh", "erf"])
+exp, expm1, log, log1p = map(_unary, ["exp", "expm1", "log", "log1p"])
+sqrt, rsqrt, tanh, erf = map(_unary, ["sqrt", "rsqrt", "tanh", "erf"])
 sigmoid, sin, cos, floor, ceil, round_to_even = map(_unary, ["sigmoid", "sin", "cos", "floor", "ceil", "round"])
 
 
 def where(condition: Scalar, then: Operand, otherwise: Operand) -> Scalar:
     """Only the chosen branch is read."""
     return _built(Operations.select, condition, then, otherwise)
-
-
-def log1p(x: Scalar) -> Scalar:
-    """`log(1 + x)` for a finite `x >= 0`. The quotient undoes the rounding of `1 + x`, to keep a tiny `x`."""
-    return where(1 + x > 1, log(1 + x) * x / (1 + x - 1), x)
-
-
-def expm1(x: Scalar) -> Scalar:
-    """`exp(x) - 1`. Near 0 the subtraction would cancel, so the series takes over there."""
-    series = x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24))))
-    return where(abs(x) < (2**-12 if x.expr.dtype is DType.f64 else 2**-5), series, exp(x) - 1)
 
 
 def literal(value: float, dtype: DType) -> Scalar:

@@ -8,10 +8,9 @@ from tuner.reference import expect
 
 VALUES = [0.0, 1, -1, 2.5, -300, 1e30, np.inf, -np.inf, np.nan]
 FORMULAS = [
-    *(
-        f"{name}(A[i])"
-        for name in ("exp", "log", "tanh", "erf", "sigmoid", "sqrt", "round", "floor", "abs", "i8", "i32")
-    ),
+    *(f"{name}(A[i])" for name in ("exp", "expm1", "log", "log1p", "tanh", "erf", "sigmoid", "sin", "cos", "sqrt")),
+    *(f"{name}(A[i])" for name in ("round", "floor", "abs", "i8", "i32")),
+    *("atan2(A[i], B[i])", "A[i] ** B[i]"),
     *("max(A[i], B[i])", "min(A[i], B[i])", "max(A[i], 0)", "min(A[i], 6)", "f16(A[i])", "bf16(A[i])"),
     *("A[i] if A[i] > B[i] else B[i]", "A[i] if A[i] <= B[i] else B[i]", "max[j:N](A[j] if j == i else B[i])"),
 ]

@@ -14,7 +14,7 @@ from compiler.graph.operators.views import expand
 from compiler.graph.tensors import define
 from compiler.ir.dtypes import DType
 from compiler.ir.sizes import varies
-from compiler.scalars import Operand, Scalar, exp, expm1, literal, log, maximum, minimum, where
+from compiler.scalars import Operand, Scalar, atan2, exp, expm1, literal, log, log1p, maximum, minimum, where
 
 Value = Tensor | float
 
@@ -44,10 +44,16 @@ def _truth(x: Scalar) -> Scalar:
     return x.cast(DType.bool)
 
 
-def _log1p(x: Scalar) -> Scalar:
-    """Near 0 the sum would round `x` away, so the series takes over there."""
-    series = x * (1 + x * (-1 / 2 + x * (1 / 3 + x * (-1 / 4 + x * (1 / 5)))))
-    return where(abs(x) < (2**-10 if x.expr.dtype is DType.f64 else 2**-5), series, log(1 + x))
+def _asinh(x: Scalar) -> Scalar:
+    """Where the square would overflow, 1 is nothing beside it."""
+    size = abs(x)
+    value = where(size > 1e9, log(size) + math.log(2), log1p(size + size**2 / (1 + scalars.sqrt(1 + size**2))))
+    return where(x < 0, -value, value)
+
+
+def _acosh(x: Scalar) -> Scalar:
+    value = where(x > 1e9, log(x) + math.log(2), log1p(x - 1 + scalars.sqrt((x - 1) * (x + 1))))
+    return where(x < 1, math.nan, value)
 
 
 def _truncated(x: Scalar) -> Scalar:
@@ -56,8 +62,14 @@ def _truncated(x: Scalar) -> Scalar:
 
 _ARITHMETIC: dict[str, Callable[..., Scalar]] = {
     "abs": abs,
+    "acos": lambda x: atan2(scalars.sqrt((1 - x) * (1 + x)), x),
+    "acosh": _acosh,
     "add.Tensor add.Scalar": lambda a, b, alpha: a + _times(b, alpha),
-    "atanh": lambda x: 0.5 * (_log1p(x) - _log1p(-x)),
+    "asin": lambda x: atan2(x, scalars.sqrt((1 - x) * (1 + x))),
+    "asinh": _asinh,
+    "atan": lambda x: atan2(x, 1),
+    "atan2": atan2,
+    "atanh": lambda x: 0.5 * (log1p(x) - log1p(-x)),
     "bitwise_and.Tensor bitwise_and.Scalar": scalars.bitwise_and,
     "bitwise_not": lambda x: ~x if x.expr.dtype is DType.bool else -x - 1,
     "bitwise_or.Tensor bitwise_or.Scalar": scalars.bitwise_or,
@@ -76,7 +88,7 @@ _ARITHMETIC: dict[str, Callable[..., Scalar]] = {
     "leaky_relu": activations.leaky_relu,
     "log": log,
     "log10": lambda x: log(x) * (1 / math.log(10)),
-    "log1p": _log1p,
+    "log1p": log1p,
     "log2": lambda x: log(x) / math.log(2),
     "maximum": maximum,
     "minimum": minimum,

@@ -48,7 +48,8 @@ _FLOAT_WORDS = {
     "f32": {"letter": "f", "float": "float", "bits": "uint"},
     "f64": {"letter": "d", "float": "double", "bits": "ulong"},
 }
-_LIBRARY = {"round": "rint"} | {name: name for name in ("floor", "ceil", "exp", "log", "tanh", "erf")}
+_UNARY_LIBRARY = ("floor", "ceil", "exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos")
+_LIBRARY = {"round": "rint"} | {name: name for name in _UNARY_LIBRARY}
 
 
 @dataclass(frozen=True)
@@ -128,6 +129,8 @@ def _helper(language: GpuLanguage, name: str, type: Type) -> Helper | None:
             return Helper("$T x", language.to_f16, "$f16")
         case "max" | "min", "f32" | "f64":
             return Helper("$T a, $T b", f"return (a != a) | (a {'>' if name == 'max' else '<'} b) ? a : b;")
+        case "pow" | "atan2", "f32" | "f64":
+            return Helper("$T a, $T b", f"return $math_{name}(a, b);")
         case "sigmoid", _:
             return Helper("$T x", "$T e = $exp(-$abs(x));\nreturn (x < 0 ? e : 1) / (e + 1);")
         case "rounded", element:

@@ -90,7 +90,9 @@ def _x86(machine: Machine, name: str, type: Type) -> list[Variant]:
         case "round" | "floor" | "ceil" if avx:
             return [Variant(test, f"return __builtin_ia32_round{packed}{size}(x, {_ROUNDING_MODES[name]});")]
         case "scale" if widest:
-            return [Variant(test, f"return __builtin_ia32_scalefps512_mask(x, n, x, -1, {_CURRENT_ROUNDING});")]
+            return [Variant(test, f"return __builtin_ia32_scalef{packed}512_mask(x, n, x, -1, {_CURRENT_ROUNDING});")]
+        case "any" if not widest:
+            return [Variant(test, f"return __builtin_ia32_movmsk{packed}{size}(($T)mask);")]
         case "stream":
             store = f'__asm__("{"v" if avx else ""}movntps %1, %0" : "=m"(*($T *)p) : "x"(x));'
             return [Variant(test, f"if (($u64x1)p % {type.bytes}) *($T *)p = x;\nelse {store}")]

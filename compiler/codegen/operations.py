@@ -25,7 +25,7 @@ from compiler.codegen.value_types import TRUTH, Type, type_of
 from compiler.ir.dtypes import DType
 
 ARITHMETIC = {"+": SUM, "-": SUM, "*": PRODUCT, "/": PRODUCT}
-_HELPERS = {"//": "floordiv", "%": "mod", "**": "pow", "max": "max", "min": "min"}
+_HELPERS = {"//": "floordiv", "%": "mod", "**": "pow", "max": "max", "min": "min", "atan2": "atan2"}
 
 
 class Operations:

@@ -51,7 +51,7 @@ class Prelude:
 
     def _resized(self, name: str, type: Type, helper: Helper) -> str | None:
         """A body that works at a width for which the processor has an instruction, if that is the better way."""
-        if name.startswith(("load", "masked")) or name in ("pin", "accumulate"):
+        if name.startswith(("load", "masked")) or name in ("pin", "accumulate", "any"):
             return None
         native = [lanes for lanes in _VECTOR_LANES if self.dialect.intrinsics(name, type.times(lanes))]
         if native and type.lanes > native[-1]:

@@ -223,13 +223,18 @@ class Scope:
                 if any(isinstance(value, Expr) for value in values):
                     values = [typed(value, dtype) for dtype in [kept_type(*values)] for value in values]
                 return reduce(lambda a, b: self.build.binary(name, a, b), values)
+            case "atan2", [y, x]:
+                return self.build.binary(name, self.value(y), self.value(x))
+            case "atan2", _:
+                raise Refusal(f"`atan2` takes two arguments, as in `atan2(y, x)`, not {len(arguments)}")
             case _ if name in REDUCERS:
                 pair = f", or takes two values, as in `{name}(a, b)`" if name in ("max", "min") else ""
                 raise Refusal(f"`{name}` names its axes, as in `{name}[k:K](X[k])`{pair}")
             case _ if name not in _FUNCTIONS and name not in TYPES:
                 if name in self.names.tensors:
                     raise Refusal(f"`{name}` is a tensor; read it with square brackets, as `{name}[…]`")
-                raise Refusal(f"unknown function `{name}`{suggest_type_or(name, [*_FUNCTIONS, *REDUCERS, 'pad'])}")
+                known = [*_FUNCTIONS, *REDUCERS, "atan2", "pad"]
+                raise Refusal(f"unknown function `{name}`{suggest_type_or(name, known)}")
             case _, [argument]:
                 value = self.value(argument)
                 return self.build.cast(value, TYPES[name]) if name in TYPES else self.build.unary(name, value)

@@ -6,14 +6,15 @@ from compiler.ir.dtypes import DType
 from compiler.ir.folding import EXACT_INTEGER, float_binary, float_unary
 
 BITWISE = ("&", "|", "^", "<<", ">>")
-FRACTIONAL = ("exp", "log", "sqrt", "rsqrt", "tanh", "erf", "sigmoid", "sin", "cos")
+FRACTIONAL = ("exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "tanh", "erf", "sigmoid", "sin", "cos")
+FRACTIONAL_PAIRS = ("/", "atan2")  # like those functions, these give a float for integers too
 ROUNDING = ("floor", "ceil", "round")
 
 _TOO_LARGE = f"this arithmetic gives an integer past the limit of {limits.NUMBER_BITS} bits"
 
 
 def binary(op: str, a: float, b: float) -> float:
-    if not isinstance(a, int) or not isinstance(b, int) or op == "/" or (op == "**" and b < 0):
+    if not isinstance(a, int) or not isinstance(b, int) or op in FRACTIONAL_PAIRS or (op == "**" and b < 0):
         return float_binary(op, float(a), float(b), DType.f64)
     if op in ("<<", ">>") and not 0 <= b < 64:
         raise Refusal(f"a shift by {b} is past the limit: in a size or a derived number, the count is from 0 to 63")

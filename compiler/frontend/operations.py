@@ -50,7 +50,8 @@ class Operations:
             if isinstance(a, VaryingFloat) or isinstance(b, VaryingFloat) or is_varying(a, b):
                 return self._metered(varying_numbers.binary(op, a, b))
             return numbers.binary(op, a, b)
-        dtype = kept_type(a, b) if op in ("max", "min") else arithmetic_type(a, b, fractional=op == "/")
+        is_fractional = op in numbers.FRACTIONAL_PAIRS
+        dtype = kept_type(a, b) if op in ("max", "min") else arithmetic_type(a, b, fractional=is_fractional)
         left, right = typed(a, dtype), typed(b, dtype)
         node = fold(Binary(op, left, right))
         if not isinstance(node, Binary):

@@ -49,7 +49,7 @@ def untyped(value: Expr) -> Number:
 
 
 def binary(op: str, a: Number, b: Number) -> Number:
-    if isinstance(a, float | VaryingFloat) or isinstance(b, float | VaryingFloat) or op == "/":
+    if isinstance(a, float | VaryingFloat) or isinstance(b, float | VaryingFloat) or op in numbers.FRACTIONAL_PAIRS:
         return VaryingFloat(Binary(op, as_expr(a, DType.f64), as_expr(b, DType.f64)))
     match op:
         case "+" | "-":

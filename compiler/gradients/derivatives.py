@@ -15,7 +15,9 @@ _UNARY: dict[str, Callable[[Scalar, Scalar, Scalar], Scalar]] = {
     "neg": lambda g, x, y: -g,
     "abs": lambda g, x, y: where(x > 0, g, where(x < 0, -g, 0)),
     "exp": lambda g, x, y: g * y,
+    "expm1": lambda g, x, y: g * exp(x),
     "log": lambda g, x, y: g / x,
+    "log1p": lambda g, x, y: g / (1 + x),
     "sqrt": lambda g, x, y: 0.5 * g / y,
     "rsqrt": lambda g, x, y: -0.5 * g * y**3,
     "tanh": lambda g, x, y: g * (1 - y**2),
@@ -30,6 +32,7 @@ _BINARY: dict[str, Callable[[Scalar, Scalar, Scalar, Scalar], tuple[Scalar, Scal
     "*": lambda g, a, b, y: (g * b, g * a),
     "/": lambda g, a, b, y: (g / b, -g * y / b),
     "%": lambda g, a, b, y: (g, -g * (a // b)),
+    "atan2": lambda g, a, b, y: (g * _over_squares(b, a), -g * _over_squares(a, b)),
     "**": lambda g, a, b, y: (
         where(b.equals(0), 0, g * b * a ** (b - 1)),
         where(a.equals(0) & (b >= 0), 0, g * y * log(a)),
@@ -99,6 +102,11 @@ def _shares(
         case Binary(op, a, b):
             for operand, amount in zip((a, b), _BINARY[op](gradient, Scalar(a), Scalar(b), result), strict=True):
                 yield from passed(operand, amount)
+
+
+def _over_squares(a: Scalar, b: Scalar) -> Scalar:
+    """`a / (a**2 + b**2)`, which is taken to be 0 at the origin."""
+    return where((a**2 + b**2).equals(0), 0, a / (a**2 + b**2))
 
 
 def _operands(expr: Expr, op: str) -> list[Expr]:

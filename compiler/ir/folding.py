@@ -44,6 +44,7 @@ _FLOAT_BINARY: dict[str, Callable[[Any, Any], Any]] = {
     "**": np.power,
     "max": np.maximum,
     "min": np.minimum,
+    "atan2": np.arctan2,
 }
 _FLOAT_UNARY: dict[str, Callable[[Any], Any]] = {
     "neg": np.negative,
@@ -52,7 +53,9 @@ _FLOAT_UNARY: dict[str, Callable[[Any], Any]] = {
     "ceil": np.ceil,
     "round": np.rint,
     "exp": np.exp,
+    "expm1": np.expm1,
     "log": np.log,
+    "log1p": np.log1p,
     "sqrt": np.sqrt,
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "tanh": np.tanh,
@@ -122,7 +125,7 @@ def float_unary(op: str, value: float) -> float:
 
 
 def float_binary(op: str, a: float, b: float, dtype: DType) -> float:
-    kind = np.float64 if dtype is DType.f64 or op == "**" else np.float32
+    kind = np.float64 if dtype is DType.f64 or op in ("**", "atan2") else np.float32
     with np.errstate(all="ignore"):
         return float(_FLOAT_BINARY[op](kind(a), kind(b)))
 

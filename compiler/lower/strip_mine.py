@@ -13,8 +13,8 @@ from compiler.schedule.loop_steps import summed_factors
 from compiler.schedule.state import Loop, Split, Stage, State
 
 _CHAINS = 4
-# The functions that are long chains of dependent steps in f32, and the most values that each keeps live at once.
-_LIVE_VALUES = {"exp": 3, "sigmoid": 4, "tanh": 4, "log": 4, "erf": 5}
+# The functions that are long chains of dependent steps, and the most values that each keeps live at once.
+_LIVE_VALUES = {"exp": 3, "sigmoid": 4, "tanh": 4, "log": 4, "erf": 5, "expm1": 4, "log1p": 5}
 
 
 def strip_mine(state: State, machine: Machine) -> State:
@@ -69,7 +69,7 @@ def _interleaves(stage: Stage, machine: Machine) -> bool:
 
 
 def _live_inside(node: Expr) -> int:
-    return _LIVE_VALUES.get(node.op, 0) if isinstance(node, Unary) and node.dtype is DType.f32 else 0
+    return _LIVE_VALUES.get(node.op, 0) if isinstance(node, Unary) else 0
 
 
 def _live_values(expr: Expr) -> int:

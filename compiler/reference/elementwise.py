@@ -33,7 +33,9 @@ def _erf(x: Array) -> Array:
 _STEPS = {"floor": np.floor, "ceil": np.ceil, "round": np.rint}
 _SMOOTH: dict[str, Callable[[Array], Array]] = {
     "exp": np.exp,
+    "expm1": np.expm1,
     "log": np.log,
+    "log1p": np.log1p,
     "sqrt": np.sqrt,
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "tanh": np.tanh,
@@ -97,6 +99,8 @@ def binary(op: str, a: Estimate, b: Estimate, dtype: DType) -> Estimate:
             return rounded(_quotient(a, b), dtype, 2)
         case "//" | "%":
             return _floored(op, a, b, dtype)
+        case "atan2":
+            return _angle(a, b, dtype)
     return _power(a, b, dtype)
 
 
@@ -238,6 +242,12 @@ def _floored(op: str, a: Estimate, b: Estimate, dtype: DType) -> Estimate:
         error += 2 * limits.unit * size
     error = np.where(simple, 0, np.nan_to_num(error, nan=np.inf, posinf=np.inf))
     return unknown_where(b.value == 0, rounded(Estimate(value, error), dtype, spared=simple))
+
+
+def _angle(y: Estimate, x: Estimate, dtype: DType) -> Estimate:
+    """It jumps across the negative x axis, where the sign of a zero decides. That sign is never promised."""
+    on_the_cut = (np.abs(y.value) <= y.error) & (x.value <= x.error)
+    return unknown_where(on_the_cut, rounded(monotone(np.arctan2, y, x), dtype, FUNCTION_ROUNDINGS))
 
 
 def _power(a: Estimate, b: Estimate, dtype: DType) -> Estimate:

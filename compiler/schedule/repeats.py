@@ -36,6 +36,7 @@ from compiler.ir.reducers import SUM
 from compiler.schedule.state import Stage, State, Total
 
 _PRODUCTS = frozenset(["*", "/", "**", "exp", "log", "rsqrt", "tanh", "erf", "sigmoid", "sin", "cos"])
+_PRODUCTS |= {"expm1", "log1p", "atan2"}
 
 Box = tuple[tuple[int, int], ...]  # the least and greatest value of some indices
 

@@ -223,3 +223,14 @@ def test_some_of_pytorchs_own_samples(torch):
     names = {"scatter", "index_put", "var_mean", "nn.functional.group_norm", "nn.functional.max_pool2d", "lgamma"}
     found = [verdict for n, each in enumerate(op_db) if each.name in names for _, verdict, _ in verdicts(n, 2)]
     assert set(found) <= {"compiled", "falls back", "needs no kernel"} and found.count("compiled") >= 6
+
+
+def test_inverse_functions_keep_their_accuracy_at_both_ends(torch, compiled):
+    names = "asin", "acos", "atan", "asinh", "acosh", "atanh", "log1p", "expm1"
+    sizes = torch.tensor([0, 1e-30, 1e-4, 0.5, 1 - 2**-20, 1, 1 + 2**-20, 3, 1e10, 1e30, torch.inf, torch.nan])
+    x = torch.cat([sizes, -sizes])
+
+    def function(x):
+        return [getattr(x, name)() for name in names] + [x.atan2(x[:, None])]
+
+    torch.testing.assert_close(compiled(function)(x), function(x), rtol=2e-6, atol=0, equal_nan=True)

@@ -92,6 +92,15 @@ def test_every_float_operator_has_pytorchs_gradient(torch, name):
     assert_agrees(torch, name)
 
 
+@pytest.mark.parametrize("dtype", ["f32", "f64"])
+def test_functions_for_small_values_and_angles_have_pytorchs_values_and_gradients(torch, dtype):
+    formula = "Y[i:N] = atan2(A[i], B[i]) + log1p(abs(A[i])) * expm1(B[i])"
+    op = tilewright.jit(f"def f(A: {dtype}[N], B: {dtype}[N]):\n    {formula}\n    return Y")
+    a, b = (torch.randn(37, dtype=getattr(torch, f"float{dtype[1:]}"), requires_grad=True) for _ in "ab")
+    found, wanted = op(a, b), a.atan2(b) + a.abs().log1p() * b.expm1()
+    torch.testing.assert_close(*([y, *torch.autograd.grad(y.sum(), (a, b))] for y in (found, wanted)))
+
+
 def test_a_gradient_is_tuned_like_any_other_kernel(torch):
     assert_agrees(torch, "conv2d_bias_relu", trials=4)
 

@@ -20,7 +20,8 @@ def random_definition(rng, integers=False, ranged=False):
         if integers:
             narrow = {wide: rng.choice(("u8", "i8", "i16", "i32")) for wide in ("f16", "bf16", "f32", "f64", "i64")}
             source = re.sub(r"\b(b?f16|f32|f64|i64)\b", lambda match, narrow=narrow: narrow[match[0]], source)
-            source = re.sub(r"\b(exp|log|r?sqrt|tanh|erf|sigmoid|sin|cos)\(", "abs(", source).replace(" / ", " // ")
+            source = re.sub(r"\b(exp|expm1|log|log1p|r?sqrt|tanh|erf|sigmoid|sin|cos)\(", "abs(", source)
+            source = source.replace("atan2(", "max(").replace(" / ", " // ")
             source = re.sub(r"(\d+)\.\d+|\binf\b", lambda match: match[1] or "100", source)
         try:
             if parse(source, params).sizes or not ranged:

@@ -21,6 +21,7 @@ _FLOAT_FORMS = (
     *("({f} // 0.75)", "({f} % 1.5)", "({f} // {f})", "({f} % {f})", "((abs({f}) + 0.5) ** tanh({f}))"),
     *("exp(min({f}, 4))", "exp({f})", "log(abs({f}) + 0.5)", "log({f})", "sqrt(abs({f}))", "rsqrt(abs({f}) + 1)"),
     *("tanh({f})", "erf({f})", "sigmoid({f})", "sin({f})", "cos({f})", "abs({f})", "sqrt(abs({i}))"),
+    *("expm1(min({f}, 4))", "log1p(abs({f}))", "log1p({f})", "atan2({f}, {f})", "atan2({i}, abs({f}) + 1)"),
     *("floor({f})", "ceil({f})", "round({f} * 2.5)", "max({f}, {f}, {f})", "({f} and {f})"),
     *("f32({i})", "f64({i})", "f16({i})", "bf16({i})", "f16({f})", "bf16({f})", "f32({f})", "f64({f})"),
 )

@@ -38,7 +38,8 @@ _UNBOUNDED = 1 << 62
 
 # The issue slots that each operation takes for one vector. Any that is not listed takes one.
 _OPERATION_COSTS = {"max": 1.5, "min": 1.5, "/": 7, "sqrt": 10, "rsqrt": 17, "exp": 12, "log": 20, "tanh": 20}
-_OPERATION_COSTS |= {"erf": 20, "sigmoid": 20} | dict.fromkeys(("sin", "cos", "**", "//", "%"), 200)
+_OPERATION_COSTS |= {"erf": 20, "sigmoid": 20, "expm1": 20, "log1p": 32, "sin": 36, "cos": 36, "atan2": 32, "**": 120}
+_OPERATION_COSTS |= dict.fromkeys(("//", "%"), 200)
 
 
 @dataclass(frozen=True)

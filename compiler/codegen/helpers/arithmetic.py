@@ -100,6 +100,4 @@ def _float_helper(name: str, type: Type) -> Helper | None:
             return lane_by_lane(name, type, _TWO, _FLOAT_FLOORDIV)
         case "mod":
             return lane_by_lane(name, type, _TWO, _FLOAT_MOD)
-        case "pow":
-            return lane_by_lane(name, type, _TWO, "return $math_pow(a, b);")
     return None

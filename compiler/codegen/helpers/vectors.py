@@ -13,6 +13,8 @@ def vector_helper(name: str, type: Type) -> Helper | None:
             return Helper("int condition, $T a, $T b", "return condition ? a : b;")
         case "select":
             return Helper("$I mask, $T a, $T b", "return ($T)((mask & ($I)a) | (~mask & ($I)b));")
+        case "any":
+            return Helper("$I mask", _any(type), "int")
         case "load":
             return Helper("const $S *p", _partial_load(type, int(name.removeprefix(stem))))
         case "store":
@@ -30,6 +32,13 @@ def vector_helper(name: str, type: Type) -> Helper | None:
         case "fence":  # orders streaming stores before later ones
             return Helper("void", "", "void")
     return None
+
+
+def _any(type: Type) -> str:
+    if type.lanes == 2:
+        return "return (mask[0] | mask[1]) != 0;"
+    lower, upper = (half("mask", type.lanes, part) for part in (False, True))
+    return f"return $any@{type.times(type.lanes // 2)}({lower} | {upper});"
 
 
 def _partial_load(type: Type, active: int) -> str:

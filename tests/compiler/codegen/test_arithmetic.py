@@ -71,7 +71,7 @@ def binary_references(dtype):
     if dtype in INTEGERS + FLOATS:
         references |= {"+": np.add, "-": np.subtract, "*": np.multiply, "//": np.floor_divide, "%": np.mod}
     if dtype in FLOATS:
-        references |= {"/": np.divide, "**": np.power}
+        references |= {"/": np.divide, "**": np.power, "atan2": np.arctan2}
     if dtype in INTEGERS:
         references |= {"&": np.bitwise_and, "|": np.bitwise_or, "^": np.bitwise_xor, "**": integer_power}
         references |= {"<<": lambda a, b: a << (b % dtype.bits), ">>": lambda a, b: a >> (b % dtype.bits)}
@@ -121,7 +121,7 @@ def agrees(label, actual, expected):
     same_bits = actual.view(f"u{dtype.bytes}") == expected.view(f"u{dtype.bytes}")
     if not dtype.is_float:
         return same_bits
-    if op in ("**", "sin", "cos", "exp", "log", "tanh", "erf", "sigmoid"):
+    if op in ("**", "atan2", "sin", "cos", "exp", "expm1", "log", "log1p", "tanh", "erf", "sigmoid"):
         return ulps(actual, expected) <= (2 if op == "**" else 7)
     either_zero = (op in ("max", "min")) & (actual == expected)
     return same_bits | either_zero | (np.isnan(actual) & np.isnan(expected))
@@ -161,7 +161,7 @@ def test_constant_operands(setup):
 def test_unary_operators(setup):
     signs = {"neg": np.negative, "abs": np.abs}
     exact = {"floor": np.floor, "ceil": np.ceil, "round": np.rint, "sqrt": np.sqrt, "rsqrt": lambda x: 1 / np.sqrt(x)}
-    functions = {name: getattr(np, name) for name in ("exp", "log", "tanh", "sin", "cos")}
+    functions = {name: getattr(np, name) for name in ("exp", "expm1", "log", "log1p", "tanh", "sin", "cos")}
     functions |= {"erf": np.vectorize(math.erf), "sigmoid": lambda x: 1 / (1 + np.exp(-x))}
     rounded = {name: lambda x, f=f: f(x.astype(np.float64)).astype(x.dtype) for name, f in functions.items()}
     references = dict.fromkeys(INTEGERS, signs | {"invert": np.invert}) | dict.fromkeys(FLOATS, signs | exact | rounded)

@@ -65,9 +65,10 @@ def test_helpers_become_the_instructions_of_the_machine_and_call_nothing(name, c
     for dtype in (DType.f32, DType.f64):
         lanes = machine.lanes(dtype)
         x, y = Load(operands[dtype], ZERO, None, lanes), Load(operands[dtype], ZERO + 32, None, lanes, lanes - 1)
-        functions = ("exp", "log", "tanh", "erf", "sigmoid") if dtype is DType.f32 else ()
+        functions = ("exp", "expm1", "log", "log1p", "tanh", "erf", "sigmoid")
         values = [Unary(op, x) for op in ("sqrt", "floor", "ceil", "round", *functions)]
-        values += [Binary("max", x, y), Binary("min", x, y), *(Cast(x, other) for other in DType)]
+        values += [Binary("max", x, y), Binary("min", x, y), Binary("atan2", x, y)]
+        values += [Binary("**", x, y)] * (dtype is DType.f32) + [Cast(x, other) for other in DType]
         values += [Cast(Load(buffer, ZERO, None, lanes), dtype) for buffer in operands.values()]
         kernel = storing(kernel, values, lanes, streaming=True)
     assembly = assemble(kernel, machine, compiler)

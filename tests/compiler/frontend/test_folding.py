@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from compiler.frontend import fold, parse
+from compiler.frontend.numbers import FRACTIONAL, ROUNDING
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Binary, Cast, Compare, Const, Index, Read, Unary, constant
 from compiler.ir.folding import converted, value_of
@@ -79,7 +80,7 @@ def test_operators_agree_with_the_reference(dtype):
 
 def test_functions_agree_with_the_reference():
     singles = [(value,) for value in samples(DType.f64)]
-    for op in ("abs", "floor", "ceil", "round", "exp", "log", "sqrt", "rsqrt", "tanh", "erf", "sigmoid", "sin", "cos"):
+    for op in ("abs", *ROUNDING, *FRACTIONAL):
         agrees_with_reference(f"{op}(A[i])", DType.f64, singles, lambda a, op=op: Unary(op, a))
 
 

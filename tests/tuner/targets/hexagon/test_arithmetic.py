@@ -46,7 +46,7 @@ def test_f64_functions_are_good_to_a_few_ulp():
     a = np.concatenate([SPECIAL[:-2], rng.normal(0, 2, 300), rng.normal(0, 200, 100), rng.normal(0, 1e-5, 20)])
     b = np.resize([*SPECIAL, 1.5, -2, 0.3], a.size)
     functions = {"exp": np.exp, "log": np.log, "tanh": np.tanh, "sin": np.sin, "cos": np.cos}
-    functions["erf"] = np.vectorize(math.erf)
+    functions |= {"erf": np.vectorize(math.erf), "expm1": np.expm1, "log1p": np.log1p}
     *found, power = outputs_of([*(f"{name}(A[i])" for name in functions), "A[i] ** B[i]"], "f64", a, b)
     for (name, function), result in zip(functions.items(), found, strict=True):
         np.testing.assert_allclose(result, function(a), rtol=9e-16, atol=1e-323, err_msg=name)

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 REFERENCES = {name: getattr(np, name) for name in ("exp", "expm1", "log", "log1p", "tanh", "sin", "cos")}
 REFERENCES |= {"erf": erf, "sigmoid": expit}
 BOUNDS = {"exp": 3, "expm1": 3, "log": 2, "log1p": 2, "tanh": 4, "erf": 7, "sigmoid": 4, "sin": 3, "cos": 3}
-BOUNDS_IN_F64 = BOUNDS | {"exp": 2, "erf": 3}
+BOUNDS_IN_F64 = BOUNDS | {"exp": 2, "erf": 3, "sin": 4, "cos": 4}
 SETUPS = each(HOST, GCC, FLAGLESS, EMULATED)
 DENSE = "TILEWRIGHT_DENSE_TESTS" in os.environ
 

@@ -60,4 +60,8 @@ class Generated:
         names = {
             pattern.sub(lambda found: self.kernel_symbols[found[0]], text): name for name, text in self.units.items()
         }
-        return {name: text for text, name in names.items()}
+        # An object records the name of its source, so that too must be as it was.
+        return {
+            f"{name.removesuffix('.c')}/kernel.c" if name in self.kernel_sources else name: text
+            for text, name in names.items()
+        }

@@ -157,6 +157,7 @@ def test_processes_share_a_database_and_the_next_one_takes_a_better_kernel_with_
 
 def test_ctrl_c_cancels_the_job_and_leaves_no_process(tmp_path):
     script = (
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"  # a background shell ignores it
         "try: tilewright.tune('matmul', seconds=600)\n"
         "except KeyboardInterrupt: print(tilewright.jit('ij->ji')(ones(1, 2)).shape)"
     )

@@ -30,6 +30,7 @@ def test_tensors_are_not_copied():
     [lambda t: t, torch.nn.Parameter, lambda t: t.T.contiguous().T, lambda t: torch._neg_view(-t)],
     ids=["plain", "parameter", "column-major", "lazily negated"],
 )
+@torch.no_grad()
 def test_tensors_mix_with_arrays(kernel, change):
     x, w, b = affine_inputs()
     for out in torch.zeros(4, 6), torch.zeros(6, 4).T:

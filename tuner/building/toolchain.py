@@ -105,7 +105,7 @@ def build_command(
     """
     output = output.absolute()
     for name, text in sources.items():
-        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, encoding="utf-8")
     units = [f"./{name}" for name in sources if name.endswith(".c")]
     if compiler:

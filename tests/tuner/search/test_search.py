@@ -62,7 +62,8 @@ def test_a_trial_with_unnamed_features_is_not_learned_from_but_still_counts_as_m
     [first] = new_search().ask(1)
     old = Trial(first.schedule, "", TrialState.succeeded, Cost(1.0), None, None, first.choices, [0.5] * 48)
     search = new_search(training=[old] * 40)
-    assert next(search.first_choices()).predicted == first.predicted
+    assert search.ask(1)[0].predicted == first.predicted
+    assert next(search.first_choices()).predicted == next(new_search().first_choices()).predicted
     search = new_search()
     search.tell(old, old.cost)
     assert first.schedule not in [proposal.schedule for proposal in search.ask(4)]

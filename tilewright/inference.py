@@ -65,7 +65,8 @@ def _solutions(sizes: Sequence[Size], start: Box, equations: Sequence[Evidence])
         else:
             if undecided:
                 # The equation with the fewest unknowns goes first, so that a chain of them is solved one at a time.
-                n = max(min(undecided, key=len), key=lambda n: box[n][1] - box[n][0])
+                unknowns = min(undecided, key=len)
+                n = max(unknowns, key=lambda n: box[n][1] - box[n][0])
                 middle = sum(box[n]) // 2
                 pending += [(*box[:n], half, *box[n + 1 :]) for half in ((middle + 1, box[n][1]), (box[n][0], middle))]
             else:

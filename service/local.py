@@ -14,7 +14,6 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError, validate_call
 
 from db.jobs import unfinished_among
-from db.tables import UNFINISHED
 from service import logs
 from service.errors import Refusal, explain
 from service.jobs.fleet import open_fleet
@@ -76,7 +75,7 @@ class LocalClient(Client):
         """Cancels its jobs that have not ended, since nobody else would finish them."""
         for job_id in self._service.supervisor.reserved if self._service.supervisor else ():
             with suppress(*EXPECTED_ERRORS):
-                if self._jobs.get_job(str(job_id)).state in UNFINISHED:
+                if self._is_unfinished(str(job_id)):
                     self._jobs.cancel_job(str(job_id))
 
     def _call(

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import torch
 
-from tilewright.kernel import Kernel
+from tilewright.kernel import Kernel, as_sequence
 from tilewright.pytorch.watching import Watch, WhileUnchanged
 from tilewright.specialising import Built, Specialiser
 
@@ -43,12 +43,10 @@ class _Call:
         self._packings = _packings.setdefault(kernel, WhileUnchanged()) if kernel.packs else None
 
     def __call__(self, inputs: Sequence[torch.Tensor]) -> Any:
-        if self._output_names:
-            outputs = tuple(allocate() for allocate in self._allocators)
-            self._kernel(*inputs, out=dict(zip(self._output_names, outputs, strict=True)))
-            return outputs[0] if len(outputs) == 1 else outputs
         out = self._allocators[0]() if len(self._allocators) == 1 else tuple([make() for make in self._allocators])
-        if self._packings is None:
+        if self._output_names:
+            self._kernel(*inputs, out=dict(zip(self._output_names, as_sequence(out) or (), strict=True)))
+        elif self._packings is None:
             self._kernel(*inputs, out=out)
         else:
             self._with_packing(self._packings, inputs, out)

@@ -122,10 +122,9 @@ class KernelJob:
         `first` is that choice, if it has been made already.
         """
         choices = first_choices(self.task, self.bench.device, self.plan.seed, self.history.seeds)
+        stored_source = self.history.incumbent and unbundled(self.history.incumbent.bundle).code.source
         for lowered in chain([first], islice(choices, 1, None)) if first else choices:
-            if (stored := self.history.incumbent) and unbundled(
-                stored.bundle
-            ).code.source == lowered.candidate.code.source:
+            if lowered.candidate.code.source == stored_source:
                 return Outcome(None, False, None, "single")
             for result in self._measure([lowered]):
                 self._admit(*result)

@@ -15,20 +15,22 @@ TOLERANCE = 2e-4
 
 @dataclass(frozen=True)
 class Case:
-    """A library operator with its inputs and its right answer."""
+    """A library operator or a named formula, with its inputs and its right answer."""
 
     operator: str
     params: dict[str, int | float]
     inputs: list[Array]
     expected: Array
+    tolerance: float = TOLERANCE
 
     def is_right(self, result: Array) -> bool:
         if result.shape != self.expected.shape:
             return False
-        if self.expected.dtype.kind != "f":
+        if self.expected.dtype.kind in "iub" and self.tolerance == TOLERANCE:
             return bool(np.array_equal(result, self.expected))
-        typical = float(np.sqrt(np.mean(np.square(self.expected))))
-        return bool(np.all(np.abs(result - self.expected) <= TOLERANCE * (np.abs(self.expected) + typical)))
+        found, expected = result.astype(np.float64), self.expected.astype(np.float64)
+        typical = float(np.sqrt(np.mean(np.square(expected))))
+        return bool(np.all(np.abs(found - expected) <= self.tolerance * (np.abs(expected) + typical)))
 
 
 @dataclass(frozen=True)

@@ -98,7 +98,7 @@ def _mapped(program: Program, body: Callable[[Expr], Expr], extent: Callable[[in
         return replace(old, shape=tuple(map(extent, old.shape)))
 
     stages = (
-        Compute(tensor(stage.tensor), _axes(stage.axes, extent), body(stage.body))
+        Compute(tensor(stage.tensor), _axes(stage.axes, extent), body(stage.body), stage.recurrence)
         if isinstance(stage, Compute)
         else stage
         for stage in program.stages

@@ -32,7 +32,7 @@ from compiler.ir.expr import (
     walk,
 )
 from compiler.ir.folding import converted, value_of
-from compiler.ir.program import Compute, Layout, Program, Tensor, fresh
+from compiler.ir.program import Compute, Layout, Program, Tensor, by_recurrence, fresh
 from compiler.ir.sizes import larger
 
 # How tightly each form binds, as in Python.
@@ -180,10 +180,11 @@ class _DefinitionWriter:
 
     def text(self) -> str:
         program, lines = self._program, []
-        for stage in program.stages:
-            if isinstance(stage, Compute):
-                body = self._printer.text(self._as_written(self._with_allowed_loops(stage.body)))
-                lines.append(f"{self._name(stage.tensor.name)}[{_ranges(self._axes(stage.axes))}] = {body}")
+        for stage in by_recurrence(program.stages):
+            if isinstance(stage, list):
+                lines += self._block(stage)
+            elif isinstance(stage, Compute):
+                lines.append(self._stage(stage, _ranges(self._axes(stage.axes)), stage.body))
             else:
                 results = self._names(tensor.name for tensor in stage.outputs)
                 lines += map(self._declaration, stage.outputs)
@@ -191,6 +192,23 @@ class _DefinitionWriter:
         lines += [f"layout({self._name(n)}, {self._layout(t.layout)})" for n, t in program.tensors.items() if t.layout]
         header = f"def {identifier(program.name)}({', '.join(map(self._declaration, program.inputs))}):"
         return "\n    ".join([header, *lines, f"return {self._names(program.outputs)}\n"])
+
+    def _stage(self, stage: Compute, axes: str, body: Expr) -> str:
+        formula = self._printer.text(self._as_written(self._with_allowed_loops(body)))
+        return f"{self._name(stage.tensor.name)}[{axes}] = {formula}"
+
+    def _block(self, stages: list[Compute]) -> list[str]:
+        times = [stage.axes[stage.step_position] for stage in stages]
+        loops = ({a.name for a in s.axes} | variables(s.body) for s in stages)
+        taken = {name for own, time in zip(loops, times, strict=True) for name in own - {time.name}}
+        variable, steps = fresh(self._name(times[0].name), taken), f"range({times[0].extent})"
+        is_reversed = any(stage.recurrence and stage.recurrence.is_reversed for stage in stages)
+        lines = [self._declaration(stage.tensor) for stage in stages]
+        lines.append(f"for {variable} in {f'reversed({steps})' if is_reversed else steps}:")
+        for stage, time in zip(stages, times, strict=True):
+            axes = listed(variable if axis == time else _ranges(self._axes([axis])) for axis in stage.axes)
+            lines.append(f"    {self._stage(stage, axes, substitute(stage.body, {time.name: Index.of(variable)}))}")
+        return lines
 
     def _name(self, name: str) -> str:
         if identifier(name) != name and name not in self._replaced:

@@ -1,6 +1,6 @@
 """Shows a scheduled program's stages and its loop nests to people. Unlike a definition, this text is never parsed."""
 
-from compiler.ir.expr import Compare, Expr, Index
+from compiler.ir.expr import ZERO, Compare, Expr, Index
 from compiler.ir.loops import (
     Allocate,
     Body,
@@ -34,9 +34,13 @@ def format_stages(state: State) -> str:
             lines.append(f"stage {outputs} = extern.{stage.function}({', '.join(stage.inputs)})")
             continue
         place = f", at {stage.attached[1]} of {stage.attached[0]}" if stage.attached else ""
+        if steps := stage.recurrence:
+            place = f", step by step {'back ' * steps.is_reversed}along {steps.axis}"
+            place += "".join(f", {size} of {axis} at a time" for axis, size in stage.batches)
         lines += [f"stage {outputs}{place}", f"    {_formula(stage)}"]
         for loop in stage.loops:
             notes = ["reduction" * loop.reduces, loop.kind.value * (loop.kind is not LoopKind.serial), loop.binding]
+            notes.append("narrowed" * loop.narrowed)
             lines.append(
                 "    " + ", ".join(filter(None, [f"loop {loop.name}: {nests[stage.name].stops[loop.name]}", *notes]))
             )
@@ -47,9 +51,10 @@ def format_body(body: Body, depth: int = 1) -> str:
     indent, text = "    " * depth, ""
     for stmt in body:
         match stmt:
-            case For(variable, _, stop, inner, kind):
+            case For(variable, start, stop, inner, kind):
                 word = "range" if kind is LoopKind.serial else kind.value
-                text += f"{indent}for {variable} in {word}({format_expr(stop)}):\n{format_body(inner, depth + 1)}"
+                ends = ", ".join(map(format_expr, [stop] if start == ZERO else [start, stop]))
+                text += f"{indent}for {variable} in {word}({ends}):\n{format_body(inner, depth + 1)}"
             case If(condition, then, otherwise):
                 text += f"{indent}if {format_expr(condition)}:\n{format_body(then, depth + 1)}"
                 text += f"{indent}else:\n{format_body(otherwise, depth + 1)}" if otherwise else ""

@@ -28,6 +28,7 @@ _X86 = {
     "avx512bw": (7, 0, _EBX, 30, _ZMM),
     "avx512vl": (7, 0, _EBX, 31, _ZMM),
     "avx512vnni": (7, 0, _ECX, 11, _ZMM),
+    "avx512bf16": (7, 1, _EAX, 5, _ZMM),
 }
 _AT_HWCAP, _AT_HWCAP2 = 16, 26
 # Linux's auxiliary vector entry and bit, and macOS's sysctl.
@@ -35,6 +36,7 @@ _ARM = {
     "neon": (_AT_HWCAP, 1, "hw.optional.neon"),
     "dotprod": (_AT_HWCAP, 20, "hw.optional.arm.FEAT_DotProd"),
     "i8mm": (_AT_HWCAP2, 13, "hw.optional.arm.FEAT_I8MM"),
+    "bf16": (_AT_HWCAP2, 14, "hw.optional.arm.FEAT_BF16"),
 }
 
 

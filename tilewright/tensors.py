@@ -18,8 +18,8 @@ Array = NDArray[Any]
 
 ALIGNMENT = 64
 
-_DTYPE_NAMES = {"f16": "float16", "f32": "float32", "f64": "float64", "bool": "bool", "u8": "uint8"} | {
-    f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)
+_DTYPE_NAMES = {"f16": "float16", "f32": "float32", "f64": "float64", "bool": "bool"} | {
+    f"{kind[0]}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)
 }
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,

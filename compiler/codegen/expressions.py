@@ -293,7 +293,8 @@ class ExpressionPrinter:
 
         def words(load: Load) -> Code:
             if load.lanes == dot.terms:
-                return self.operations.splat(self.operations.recast(self._load(load), type.times(1)), type.lanes)
+                word = self.operations.splat(self.operations.recast(self._load(load), I32), type.lanes)
+                return word if word.type is type else self.operations.recast(word, type)
             return self.operations.recast(self._load(load), type)
 
         return self.operations.call(dot.name, type, total, words(node.a), words(node.b))

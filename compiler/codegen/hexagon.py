@@ -27,7 +27,7 @@ def hexagon_dialect(machine: Machine) -> Dialect:
     def typedef(type: Type) -> str:
         if not is_register(type):
             return c.typedef(type)
-        is_unsigned = type.element[0] == "u" and type.bits == lane_bits(type)
+        is_unsigned = type.is_unsigned and type.bits == lane_bits(type)
         lane = f"{'unsigned' if is_unsigned or type.is_half or type.is_float else 'signed'} {_LANES[lane_bits(type)]}"
         return f"typedef {lane} {type.name} __attribute__((vector_size({REGISTER_BYTES})));"
 
@@ -56,7 +56,8 @@ class _HvxOperations(Operations):
         value = self.recast(value, type)
         if source.is_mask or type.is_mask or type.bits == lane_bits(type):
             return value
-        return value if source.bits < type.bits else self.call("wrap", type, value)
+        fits = source.bits < type.bits and (source.is_unsigned or not type.is_unsigned)
+        return value if fits else self.call("wrap", type, value)
 
 
 class HvxPrinter(ExpressionPrinter):

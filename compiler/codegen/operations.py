@@ -58,7 +58,8 @@ class Operations:
         if type.is_half:
             return Code(half_literal(value, type.element), ATOM, type)
         if not type.is_float:
-            return number(integer_literal(int(value), type.bits, self.words["suffix64"] * (type.bits == 64)), type)
+            suffix = "U" * (type.is_unsigned and type.bits >= 32) + self.words["suffix64"] * (type.bits == 64)
+            return number(integer_literal(int(value), type.bits, suffix), type)
         if math.isfinite(value):
             return number(float_literal(value, type.bits), type)
         special = number(self.words["nan"] if math.isnan(value) else "-" * (value < 0) + self.words["inf"], type)
@@ -103,7 +104,7 @@ class Operations:
         target = source.of(dtype.name)
         if target.is_half:
             # Every integer that f16 does not overflow on is exact in f32.
-            if source.element == "f64" or (dtype is DType.bf16 and source.element in ("i32", "i64")):
+            if source.element == "f64" or (dtype is DType.bf16 and source.bits >= 32 and not source.is_float):
                 value = self.call("to_odd", source.of("f64"), self.cast(value, DType.f64), result=source.of("f32"))
             return self.call(f"to_{target.element}", source.of("f32"), self.cast(value, DType.f32), result=target)
         if source.is_float and not target.is_float:
@@ -114,7 +115,7 @@ class Operations:
         type = value.type
         match op:
             case "neg":
-                return self.negate(value) if type.is_float else self._signed(self.negate(self._unsigned(value)))
+                return self.negate(value) if type.is_float else self._back(self.negate(self._unsigned(value)), type)
             case "not" | "invert":
                 return Code(f"{'!' if type is TRUTH else '~'}{value.at(PREFIX)}", PREFIX, type)
         return self.call("rounded" if op == "hidden" else op, type, value)
@@ -125,7 +126,7 @@ class Operations:
         if op in ARITHMETIC:
             if type.is_float:
                 return infix(a, op, b, ARITHMETIC[op], type)
-            return self._signed(infix(self._unsigned(a), op, self._unsigned(b), ARITHMETIC[op], type.unsigned))
+            return self._back(infix(self._unsigned(a), op, self._unsigned(b), ARITHMETIC[op], type.unsigned), type)
         if type.is_mask:
             both = op in ("and", "min")
             if type is TRUTH:
@@ -147,6 +148,8 @@ class Operations:
             return self.call("at_least" if op == "max" else "at_most", type, a, bound)
         if op in ("<<", ">>"):
             return self.shift(op, a, number(str(int(b) % type.bits), type))
+        if op in ("//", "%") and type.is_unsigned and b > 0:
+            return infix(a, op[0], self.constant(b, DType(type.element)), PRODUCT, type)
         if op in ("//", "%") and not type.is_float and b > 0:
             return self.divide(op, a, int(b))
         return None
@@ -154,7 +157,7 @@ class Operations:
     def shift(self, op: str, value: Code, count: Code) -> Code:
         if op == ">>":
             return infix(value, op, count, SHIFT, value.type)
-        return self._signed(infix(self._unsigned(value), op, count, SHIFT, value.type.unsigned))
+        return self._back(infix(self._unsigned(value), op, count, SHIFT, value.type.unsigned), value.type)
 
     def divide(self, op: str, value: Code, divisor: int, greatest: int | None = None) -> Code:
         """`//` or `%` by a positive constant. If `greatest` is given, the value lies between 0 and that."""
@@ -171,9 +174,12 @@ class Operations:
         )
 
     def _unsigned(self, value: Code) -> Code:
-        return value.unsigned or self.recast(value, value.type.unsigned)
+        return value if value.type.is_unsigned else value.unsigned or self.recast(value, value.type.unsigned)
 
-    def _signed(self, unsigned: Code) -> Code:
+    def _back(self, unsigned: Code, type: Type) -> Code:
+        """The result of wrapping arithmetic, in its operands' type."""
+        if type.is_unsigned:
+            return unsigned
         value = self.recast(unsigned, unsigned.type.signed)
         value.unsigned = unsigned
         return value

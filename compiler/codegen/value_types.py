@@ -15,7 +15,7 @@ class Type:
     are 0 or -1 and as wide as whatever was compared.
     """
 
-    __slots__ = ("bits", "bytes", "element", "is_float", "is_half", "is_mask", "lanes", "name")
+    __slots__ = ("bits", "bytes", "element", "is_float", "is_half", "is_mask", "is_unsigned", "lanes", "name")
 
     def __init__(self, element: str, lanes: int) -> None:
         self.element, self.lanes = element, lanes
@@ -25,6 +25,7 @@ class Type:
         self.is_float = element in ("f32", "f64")
         self.is_half = element in ("f16", "bf16")
         self.is_mask = element.startswith("mask")
+        self.is_unsigned = element[0] == "u"
 
     def __repr__(self) -> str:
         return self.name

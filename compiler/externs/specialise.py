@@ -16,11 +16,7 @@ _C_TYPES = {
     DType.bf16: "__UINT16_TYPE__",
     DType.f32: "float",
     DType.f64: "double",
-    DType.i8: "__INT8_TYPE__",
-    DType.u8: "__UINT8_TYPE__",
-    DType.i16: "__INT16_TYPE__",
-    DType.i32: "__INT32_TYPE__",
-    DType.i64: "__INT64_TYPE__",
+    **{dtype: f"__{dtype.numpy_name.upper()}_TYPE__" for dtype in DType if dtype.is_integer},
     DType.bool: "__UINT8_TYPE__",
 }
 _HALVES = (DType.f16, DType.bf16)

@@ -1,12 +1,11 @@
-"""The last step of parsing: drop the stages that no output needs, and attach layouts to their tensors."""
+"""The last step of parsing: drop the stages that no output needs, order the others, and attach layouts."""
 
 from dataclasses import replace
 
 from compiler.externs.dense import with_dense_operands
-from compiler.ir.expr import Index, accesses
-from compiler.ir.program import Compute, ExternCall, Layout, Program, Tensor
-
-Stage = Compute | ExternCall
+from compiler.ir.expr import Index
+from compiler.ir.ordering import Stage, live_stages, with_least_recurrences
+from compiler.ir.program import Compute, Layout, Program, Tensor
 
 
 def assemble(
@@ -17,7 +16,7 @@ def assemble(
         for tensor, layout in layouts.items()
         if layout.table or layout.block != tuple(map(Index.of, layout.axes))
     }
-    plain = Program(name, tuple(inputs), _live_stages(stages, outputs), tuple(outputs))
+    plain = Program(name, tuple(inputs), with_least_recurrences(live_stages(stages, outputs)), tuple(outputs))
     laid_out = {tensor: replace(plain.tensors[tensor], layout=layout) for tensor, layout in layouts.items()}
     program = replace(
         plain,
@@ -25,15 +24,6 @@ def assemble(
         stages=tuple(_with_layouts(stage, laid_out) for stage in plain.stages),
     )
     return replace(program, stages=tuple(with_dense_operands(program, "i")))
-
-
-def _live_stages(stages: list[Stage], outputs: list[str]) -> tuple[Stage, ...]:
-    wanted, kept = set(outputs), []
-    for stage in reversed(stages):
-        if any(tensor.name in wanted for tensor in stage.outputs):
-            kept.append(stage)
-            wanted.update(stage.inputs if isinstance(stage, ExternCall) else [a.tensor for a in accesses(stage.body)])
-    return tuple(reversed(kept))
 
 
 def _with_layouts(stage: Stage, laid_out: dict[str, Tensor]) -> Stage:

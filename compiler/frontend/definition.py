@@ -7,16 +7,20 @@ from pathlib import Path
 
 from compiler import externs
 from compiler.frontend import limits
-from compiler.frontend.assembly import Stage, assemble
+from compiler.frontend.assembly import assemble
 from compiler.frontend.expressions import TYPES, Scope, suggest_type_or
 from compiler.frontend.layouts import read_layout
 from compiler.frontend.names import Names
 from compiler.frontend.promotion import typed
+from compiler.frontend.recurrences import ForBlock, heading, step_positions
 from compiler.frontend.syntax import Refusal, at, items, plain_arguments, quote, suggest
 from compiler.frontend.text import reading
 from compiler.frontend.work import evaluations
-from compiler.ir.program import Compute, Layout, Program, Tensor
+from compiler.ir.expr import Axis
+from compiler.ir.ordering import Stage
+from compiler.ir.program import Compute, Layout, Program, Recurrence, Tensor
 from compiler.ir.sizes import capacities, varies
+from compiler.printer import declaration
 from compiler.ranges import Params
 
 
@@ -64,14 +68,13 @@ class _Reader:
                 break
             with at(statement):
                 self._statement(statement)
-                limits.require(len(self.stages), limits.STAGES, "stages")
         else:
             raise Refusal("the definition must end by naming its outputs, as in `return Y`", function.body[-1])
         if statement is not body[-1]:
             raise Refusal("nothing can follow `return`", body[body.index(statement) + 1])
-        for name, declaration in self.declarations.items():
+        for name, line in self.declarations.items():
             if name in self.names.declared:
-                raise Refusal(f"`{name}` is declared but never assigned, as in `{name} = extern.sort(A)`", declaration)
+                raise Refusal(f"`{name}` is declared but never assigned, as in `{name} = extern.sort(A)`", line)
         outputs = self._outputs(statement, inputs)
         for name, (_, place) in self.layouts.items():
             if name not in outputs and self.names.tensors[name] not in inputs:
@@ -123,7 +126,7 @@ class _Reader:
                 self.names.derive(name, self.scope.number(value))
             case ast.AnnAssign(ast.Name(name) as target, annotation, assigned):
                 if assigned and not isinstance(assigned, ast.Call):
-                    raise Refusal(f"only an extern call's outputs are declared; write a stage as `{name}[i:N] = …`")
+                    raise Refusal(f"only an extern call's outputs are declared so; write a stage as `{name}[i:N] = …`")
                 self.names.require_new(name)
                 if name in self.declarations:
                     raise Refusal(f"`{name}` is already declared")
@@ -138,21 +141,41 @@ class _Reader:
                 self.layouts[name] = read_layout(description, tensor, self.scope), statement
             case ast.Expr(ast.Call(ast.Name("layout"))):
                 raise Refusal('`layout` takes a tensor and a name or a lambda, as in `layout(X, "nc-1024-2d")`')
+            case ast.For():
+                self._block(statement)
             case ast.AugAssign():
                 raise Refusal("each name is assigned once; accumulate with a reduction, as in `sum[k:K](…)`")
             case _:
                 raise Refusal(
                     f"{quote(statement)} is not part of the language; a statement is a stage (`Y[i:N] = …`), a "
-                    "derived number, a declaration, an extern call, a `layout` or the `return`"
+                    "derived number, a declaration, an extern call, a `for` block, a `layout` or the `return`"
                 )
+        limits.require(len(self.stages), limits.STAGES, "stages")
+
+    def _block(self, block: ast.For) -> None:
+        variable, steps, is_reversed = heading(block)
+        recurrence, outside = Recurrence(len(self.stages), variable, is_reversed), self.scope
+        found = ForBlock(recurrence, Axis(variable, outside.size(steps)), step_positions(block, variable))
+        self.scope = replace(outside, block=found)
+        for statement in _without_strings(block.body):
+            with at(statement):
+                self._statement(statement)
+        self.scope = outside
 
     def _stage(self, name: str, subscript: ast.expr, value: ast.expr) -> None:
         self.names.require_new(name)
-        if name in self.names.declared:
-            raise Refusal(f"`{name}` is declared for an extern call; a stage needs no declaration")
+        block, declared = self.scope.block, self.names.declared.get(name)
+        if declared and not block:
+            raise Refusal(
+                f"`{name}` is declared for an extern call; a stage needs no declaration outside a `for` block"
+            )
         axes = self.scope.axes(subscript)
         body = typed(self.scope.over(axes).value(value))
-        stage = Compute(self._define(Tensor(name, body.dtype, tuple(axis.extent for axis in axes))), axes, body)
+        tensor = Tensor(name, body.dtype, tuple(axis.extent for axis in axes))
+        if declared and self.names.declared.pop(name) != tensor:
+            advice = "" if declared.dtype is body.dtype else f"; cast it, as in `{declared.dtype.name}(…)`"
+            raise Refusal(f"the declaration is `{declaration(declared)}`, but this is `{declaration(tensor)}`{advice}")
+        stage = Compute(self._define(tensor), axes, body, block.recurrence if block else None)
         self.names.meter.spend(self.names.meter.complexity(body).nodes)
         self.operations += evaluations(stage)
         limits.require(self.operations, limits.OPERATIONS, "operations in one call")

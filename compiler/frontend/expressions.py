@@ -8,9 +8,10 @@ from functools import reduce
 
 from compiler.frontend import limits, numbers
 from compiler.frontend.names import Names
-from compiler.frontend.operations import Operations, clamped, logical, padded, reduction
+from compiler.frontend.operations import Operations, as_position, clamped, logical, padded, reduction
 from compiler.frontend.promotion import Value, kept_type, typed
 from compiler.frontend.proof import range_if_unsafe
+from compiler.frontend.recurrences import ForBlock
 from compiler.frontend.syntax import Refusal, at, counted, items, quote, suggest
 from compiler.frontend.varying_numbers import Number, VaryingFloat, untyped
 from compiler.ir.dtypes import DType
@@ -57,6 +58,7 @@ class Scope:
     facts: Facts = field(default_factory=Facts)
     assumed: tuple[Condition, ...] = ()
     in_stage: bool = False  # false within a size or a derived number
+    block: ForBlock | None = None
 
     @property
     def build(self) -> Operations:
@@ -69,7 +71,7 @@ class Scope:
         facts = self.facts.over(Axis(axis.name, axis.extent or 1) for axis in axes)
         for axis in axes:
             facts = facts.entered(Index.of(axis.extent))
-        inner = Scope(self.names, loops, facts, self.assumed, in_stage=True)
+        inner = replace(self, loops=loops, facts=facts, in_stage=True)
         return inner if all(axis.extent for axis in axes) else inner.assuming(FALSE)
 
     def assuming(self, condition: Expr, truth: bool = True) -> Scope:
@@ -114,9 +116,11 @@ class Scope:
         for item in items(node):
             match item:
                 case ast.Slice(ast.Name(name), ast.expr() as extent, None):
-                    if name in axes or name in self.loops:
+                    if name in axes or name in self.loops or (self.block and name == self.block.steps.name):
                         raise Refusal(f"`{name}` already names a loop here; choose another name", item)
                     axes[name] = Axis(name, self.size(extent))
+                case ast.Name(name) if self.block and name == self.block.steps.name and not self.loops:
+                    axes[name] = self.block.steps
                 case _:
                     raise Refusal(f"write each axis as `name:size`, such as `i:M`, not {quote(item)}", item)
         return tuple(axes.values())
@@ -260,7 +264,7 @@ class Scope:
             self.axes(node.slice)
             raise Refusal(f"{quote(node)} needs its expression in parentheses after it", node)
         with at(node):
-            tensor = self.names.tensor(node.value.id)
+            tensor = self._tensor(node.value.id)
         if len(given := items(node.slice)) != len(tensor.shape):
             axes, indices = counted(len(tensor.shape), "axis", "axes"), counted(len(given), "index", "indices")
             raise Refusal(f"`{tensor.name}` has {axes}, but {quote(node)} gives {indices}", node)
@@ -270,8 +274,24 @@ class Scope:
                 value = typed(self.value(item))
             if value.dtype.is_float:
                 raise Refusal(f"the index {quote(item)} is a float; use `//` to divide, or `i64(…)` to truncate", item)
-            values.append(typed(value, DType.i64))
+            values.append(as_position(value))
         return tensor, values
+
+    def _tensor(self, name: str) -> Tensor:
+        if not self.block or name not in self.block.positions or name in self.names.tensors:
+            return self.names.tensor(name)
+        if name not in self.names.declared:
+            raise Refusal(f"`{name}` is read before it is assigned, so declare it above, as in `{name}: f32[T, N]`")
+        if len(self.names.declared[name].shape) <= self.block.positions[name]:
+            raise Refusal(f"`{name}` is declared with fewer axes than its stage has")
+        return self.names.declared[name]
+
+    def _require_computed(self, node: ast.expr, tensor: Tensor, indices: list[Index]) -> None:
+        if self.block and tensor.name in self.block.positions:
+            is_above = tensor.name in self.names.tensors
+            lag = self.block.lag(tensor.name, indices) - (not is_above)
+            if range_if_unsafe(lag, 1 << 63, self.facts, self.assumed, self.names.meter):
+                raise self.block.too_late(node, tensor.name, is_above)
 
     def _read(self, node: ast.Subscript) -> Expr:
         tensor, values = self._subscripts(node)
@@ -286,12 +306,14 @@ class Scope:
                     f"axis {axis}, {inside}; guard the read with `if`, or use `pad`"
                 )
             indices.append(index)
+        self._require_computed(node, tensor, indices)
         return Read(tensor.name, tuple(indices), tensor.dtype)
 
     def _pad(self, node: ast.Subscript, fill: Value) -> Expr:
         tensor, values = self._subscripts(node)
         # An unbounded index is clamped to one place outside the axis, so that the bounds test cannot overflow.
         indices = [self.build.as_index(v) or clamped(v, -1, n) for v, n in zip(values, tensor.shape, strict=True)]
+        self._require_computed(node, tensor, indices)
         return padded(tensor, indices, fill)
 
 

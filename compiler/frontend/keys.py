@@ -67,6 +67,8 @@ class _Writer:
     def stage(self, stage: Compute | ExternCall) -> str:
         outputs = ",".join(map(self.tensor, stage.outputs))
         if isinstance(stage, Compute):
+            if stage.recurrence:
+                outputs += f" {'back along' if stage.recurrence.is_reversed else 'along'} {stage.step_position}"
             return f"{outputs}={self.expr(stage.body, tuple(axis.name for axis in stage.axes))}"
         source = stage.source.replace(stage.symbol, "") if self.exact else stage.function
         return f"{outputs}=extern{[self.tensors[name] for name in stage.inputs]}{source!r}"

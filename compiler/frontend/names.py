@@ -19,7 +19,7 @@ from compiler.ranges import MOST_RANGES, Params, Range
 class Names:
     def __init__(self, tree: ast.AST, params: Params) -> None:
         self.tensors: dict[str, Tensor] = {}
-        self.declared: dict[str, Tensor] = {}  # outputs of extern calls that are declared but not yet assigned
+        self.declared: dict[str, Tensor] = {}  # those that are declared but not yet assigned
         self.sizes: dict[str, Size] = {}  # the parameters that are ranges, in order of first use
         self.meter = Meter()
         self._tree = tree

@@ -200,6 +200,13 @@ def clamped(value: Expr, low: int, high: int) -> Index:
     return Index.of(fold(Binary("min", fold(Binary("max", value, Index.of(low))), Index.of(high))))
 
 
+def as_position(value: Expr) -> Expr:
+    """An integer as an `i64`. A `u64` that is too large for one stays past the end of any axis."""
+    if value.dtype is DType.u64:
+        value = fold(Binary("min", value, Const(DType.i64.limits[1], DType.u64)))
+    return typed(value, DType.i64)
+
+
 def _is_float(value: Value) -> bool:
     return value.dtype.is_float if isinstance(value, Expr) else is_float(value)
 

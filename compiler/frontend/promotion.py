@@ -20,7 +20,7 @@ def common(a: DType, b: DType) -> DType:
     if a.is_float != b.is_float:
         return a if a.is_float else b
     if a.bits == b.bits:
-        return DType.f32 if a.is_float else DType.i16
+        return DType.f32 if a.is_float else DType.u64 if a.bits == 64 else DType(f"i{2 * a.bits}")
     return a if a.bits > b.bits else b
 
 
@@ -36,8 +36,8 @@ def kept_type(*values: Value) -> DType:
 
 
 def arithmetic_type(*values: Value, fractional: bool = False) -> DType:
-    types = [widened(value.dtype) for value in values if isinstance(value, Expr)]
-    dtype = reduce(common, types) if types else DType.i64
+    types = [value.dtype for value in values if isinstance(value, Expr)]
+    dtype = widened(reduce(common, types)) if types else DType.i64
     return _with_numbers(DType.f32 if fractional and not dtype.is_float else dtype, values)
 
 
@@ -68,9 +68,10 @@ def _holding(value: int, dtype: DType) -> DType:
         return DType.f32 if dtype is DType.f16 and abs(value) > _GREATEST_F16 else dtype
     wider = (DType.i32, DType.i64) if dtype is DType.bool else (DType.i16, DType.i32, DType.i64)
     for candidate in (dtype, *wider):
-        if candidate.limits[0] <= value <= candidate.limits[1]:
+        if candidate.holds(dtype) and candidate.limits[0] <= value <= candidate.limits[1]:
             return candidate
-    raise Refusal(f"{value} is past the limit of i64; write it as a float, or as `i64(…)` to wrap it")
+    widest = "u64" if dtype is DType.u64 else "i64"
+    raise Refusal(f"{value} is past the limit of {widest}; write it as a float, or as `{widest}(…)` to wrap it")
 
 
 def typed(value: Value, dtype: DType | None = None) -> Expr:

@@ -8,6 +8,7 @@ from compiler.frontend.definition import parse
 from compiler.frontend.expressions import BINARY, TYPES, Scope
 from compiler.frontend.limits import EXTENT
 from compiler.frontend.names import Names
+from compiler.frontend.recurrences import heading
 from compiler.frontend.syntax import Refusal, at, items, quote
 from compiler.frontend.text import reading
 from compiler.ir.sizes import Formula
@@ -81,7 +82,7 @@ class _Reader:
                     inputs.append({"name": name, "dtype": dtype, "shape": shape, "const": is_const, "layout": None})
                 case _:
                     return None
-        for statement in self._function.body:
+        for statement in _without_blocks(self._function.body):
             match statement:
                 case ast.Assign([ast.Subscript(ast.Name(name), axes)]) | ast.AnnAssign(
                     ast.Name(name), ast.Subscript(_, axes)
@@ -110,6 +111,21 @@ class _Reader:
         extents = [axis.upper or axis if isinstance(axis, ast.Slice) else axis for axis in items(axes)] if axes else []
         shape = [formula_of(extent, self._known) for extent in extents]
         return None if axes is None or None in shape else shape
+
+
+def _without_blocks(body: list[ast.stmt]) -> Iterator[ast.stmt]:
+    """The statements, with the number of steps written in place of each `for` block's variable."""
+    for outer in body:
+        if not isinstance(outer, ast.For):
+            yield outer
+            continue
+        with at(outer):
+            _, steps, _ = heading(outer)
+        for inner in outer.body:
+            match inner:
+                case ast.Assign([ast.Subscript(_, axes) as target]):
+                    target.slice = ast.Tuple([steps if isinstance(axis, ast.Name) else axis for axis in items(axes)])
+            yield inner
 
 
 def _unwrapped(annotation: ast.expr | None) -> tuple[ast.expr | None, bool]:

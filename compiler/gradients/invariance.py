@@ -35,6 +35,8 @@ _Known = dict[str, tuple[Compute, _Response] | None]  # `None` for a tensor whos
 def cancels_out(moved: Compute, later: Sequence[Compute | ExternCall], outputs: Sequence[str]) -> bool:
     known: _Known = {moved.tensor.name: (moved, _Response(1, False, tuple(Index.of(a.name) for a in moved.axes)))}
     for stage in later:
+        if stage.recurrence:
+            return False
         if isinstance(stage, ExternCall):
             known |= {tensor.name: None for tensor in stage.outputs if known.keys() & set(stage.inputs)}
             continue

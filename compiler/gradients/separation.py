@@ -25,6 +25,7 @@ from compiler.ir.expr import (
     variables,
 )
 from compiler.ir.facts import Facts
+from compiler.ir.guards import sparsity
 from compiler.ir.program import Compute
 from compiler.ir.reducers import SUM
 from compiler.simplify import reads_stay_inside
@@ -33,7 +34,10 @@ from compiler.simplify import reads_stay_inside
 def add_separated(stage: Compute, stages: Stages) -> None:
     axes, body = _renamed(stage.axes, stage.body, (), stages)
     place = _Place(stages, stage.tensor.name, axes)
-    stages.add(Compute(stage.tensor, axes, place.whole(body) if isinstance(body, Reduce) else place.part(body)))
+    stages.recurrence = stage.recurrence and replace(stage.recurrence, axis=axes[stage.step_position].name)
+    body = place.whole(body) if isinstance(body, Reduce) else place.part(body)
+    stages.add(Compute(stage.tensor, axes, body, stages.recurrence))
+    stages.recurrence = None
 
 
 def factors(expr: Expr) -> Iterator[Expr]:
@@ -64,9 +68,13 @@ class _Place:
         axes, body = _renamed(reduction.axes, reduction.body, self.loops, self.stages)
         inner = replace(self, loops=self.loops + axes)
         body = inner.part(body)
-        if body.dtype.is_float and reduction.reducer != SUM and not isinstance(body, Read | Pad):
+        if body.dtype.is_float and reduction.reducer != SUM:
             # Its derivative compares the terms with the result, and a term that was worked out twice might differ.
-            body = self.stages.define(self.stages.name(f"{self.name}_terms"), inner._used_by(body), body)
+            sparse = sparsity(reduction.reducer, body, inner.loops)
+            if sparse and inner._is_safe_everywhere(sparse.term.value):
+                body = replace(sparse.term, value=inner._stored(sparse.term.value)).under(sparse.term.guards)
+            else:
+                body = inner._stored(body)
         return Reduce(reduction.reducer, axes, body)
 
     def part(self, expr: Expr) -> Expr:
@@ -87,12 +95,23 @@ class _Place:
         return replace(self, conditions=(*self.conditions, condition))
 
     def _used_by(self, expr: Expr) -> tuple[Axis, ...]:
-        return tuple(axis for axis in self.loops if axis.name in variables(expr))
+        steps = self.stages.recurrence and self.stages.recurrence.axis
+        return tuple(axis for axis in self.loops if axis.name in variables(expr) or axis.name == steps)
+
+    def _stored(self, terms: Expr) -> Expr:
+        if isinstance(terms, Read | Pad):
+            return terms
+        return self.stages.define(self.stages.name(f"{self.name}_terms"), self._used_by(terms), terms)
+
+    def _is_safe_everywhere(self, expr: Expr, axes: tuple[Axis, ...] = ()) -> bool:
+        """In a recurrence, a condition may be what keeps a read to the steps that are computed."""
+        facts = Facts().over(self.loops + axes)
+        return not self.stages.recurrence and reads_stay_inside(expr, facts, self.stages.tensors)
 
     def _stage_for(self, reduction: Reduce) -> Read:
         """The conditions move inside, unless the terms are safe to work out everywhere."""
-        body, facts = reduction.body, Facts().over(self.loops + reduction.axes)
-        if self.conditions and not (is_plain_product(body) and reads_stay_inside(body, facts, self.stages.tensors)):
+        body = reduction.body
+        if self.conditions and not (is_plain_product(body) and self._is_safe_everywhere(body, reduction.axes)):
             reduction = replace(reduction, body=Select(all_of([*self.conditions]), body, constant(0, body.dtype)))
         own = _Place(self.stages, self.name, self._used_by(reduction))
         whole = own.whole(reduction)

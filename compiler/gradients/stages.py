@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Sequence
 
 from compiler.ir.expr import Axis, Expr, Index, Read
-from compiler.ir.program import Compute, ExternCall, Program, Tensor, fresh
+from compiler.ir.program import Compute, ExternCall, Program, Recurrence, Tensor, fresh
 
 
 class Stages:
     def __init__(self, program: Program) -> None:
         self.written: list[Compute | ExternCall] = []
+        self.recurrence: Recurrence | None = None  # the one that new stages belong to, if they have its axis
         self.tensors = dict(program.tensors)
         self._taken = {*program.tensors, *(size.name for size in program.sizes)}
         self._size_names = {size.name for size in program.sizes}
@@ -28,7 +29,8 @@ class Stages:
     def define(self, name: str, axes: Sequence[Axis], body: Expr) -> Read:
         """Adds a stage, and gives a read of it at its own axes."""
         tensor = Tensor(name, body.dtype, tuple(axis.extent for axis in axes))
-        self.add(Compute(tensor, tuple(axes), body))
+        is_member = self.recurrence and any(axis.name == self.recurrence.axis for axis in axes)
+        self.add(Compute(tensor, tuple(axes), body, self.recurrence if is_member else None))
         return element(tensor, axes)
 
 

@@ -145,7 +145,9 @@ def _zero_outside(amount: Expr, system: _System, stages: Stages) -> set[str]:
 
     That gives a convolution's gradient the form of a convolution.
     """
-    reads = [factor for factor in factors(amount) if isinstance(factor, Read)] if is_plain_product(amount) else []
+    if stages.recurrence or not is_plain_product(amount):  # a recurrence needs the tests, to read only past steps
+        return set()
+    reads = [factor for factor in factors(amount) if isinstance(factor, Read)]
     whole = {pair for read in reads for pair in zip(read.indices, stages.tensors[read.tensor].shape, strict=True)}
     return {name for name, extent in system.extents.items() if (Index.of(name), extent) in whole}
 

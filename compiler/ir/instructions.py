@@ -27,10 +27,14 @@ class Instruction:
         """What a schedule calls it."""
         return f"{self.feature}.{self.name}"
 
+    @property
+    def total_type(self) -> DType:
+        return DType.f32 if self.a.is_float else DType.i32
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class DotInstruction(Instruction):
-    """Adds an exact integer dot product to each i32 lane of a vector.
+    """Adds a dot product to each lane of a vector. That of integers is exact.
 
     The spelling takes the vectors `total`, `a` and `b`. Each lane of `a` and `b` holds `terms` adjacent elements.
     """
@@ -74,10 +78,6 @@ class MatrixInstruction(Instruction):
         """How many results each thread holds."""
         return len(self.row_offsets) * self.column_run
 
-    @property
-    def total_type(self) -> DType:
-        return DType.f32 if self.a.is_float else DType.i32
-
 
 def narrow_factors(term: Expr) -> tuple[Expr, Expr] | None:
     """The two factors, if `term` multiplies in 32 bits two narrower numbers of the same kind, integer or float."""
@@ -106,6 +106,12 @@ def _pmaddwd(feature: str, lanes: int, guard: str, spelling: str) -> DotInstruct
 def _arm_dot(feature: str, name: str, a: DType, b: DType, macro: str) -> DotInstruction:
     spelling = _assembly(f"{name} %0.4s, %1.16b, %2.16b", "w")
     return DotInstruction(feature, name, a, b, 4, spelling, lanes=4, guard=f"defined(__ARM_FEATURE_{macro})")
+
+
+def _bf16_dot(feature: str, name: str, lanes: int, macro: str, code: str, register: str) -> DotInstruction:
+    """Both take subnormal numbers for 0."""
+    spelling = _assembly(code, register)
+    return DotInstruction(feature, name, DType.bf16, DType.bf16, 2, spelling, lanes=lanes, guard=f"defined({macro})")
 
 
 def _vrmpy(name: str, a: DType, b: DType, has_word_form: bool) -> DotInstruction:
@@ -168,6 +174,8 @@ INSTRUCTIONS: list[Instruction] = [
     _arm_dot("dotprod", "sdot", DType.i8, DType.i8, "DOTPROD"),
     _arm_dot("dotprod", "udot", DType.u8, DType.u8, "DOTPROD"),
     DotInstruction("neon", "smlal", DType.i16, DType.i16, 2, _SMLAL, lanes=4, guard="defined(__aarch64__)"),
+    _bf16_dot("avx512bf16", "vdpbf16ps", 16, "__AVX512BF16__", "vdpbf16ps %2, %1, %0", "v"),
+    _bf16_dot("bf16", "bfdot", 4, "__ARM_FEATURE_BF16_VECTOR_ARITHMETIC", "bfdot %0.4s, %1.8h, %2.8h", "w"),
     _vrmpy("vrmpyub", DType.u8, DType.u8, has_word_form=True),
     _vrmpy("vrmpybus", DType.u8, DType.i8, has_word_form=True),
     _vrmpy("vrmpyb", DType.i8, DType.i8, has_word_form=False),

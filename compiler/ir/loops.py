@@ -133,7 +133,7 @@ class Dot(Expr):
 
     @property
     def dtype(self) -> DType:
-        return DType.i32
+        return self.instruction.total_type
 
     def children(self) -> tuple[Expr, ...]:
         return self.total, self.a, self.b

@@ -1,10 +1,11 @@
 """A program: what is computed, with nothing said about how."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import groupby
 from math import prod
-from typing import Any
+from typing import Any, ClassVar
 
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Atom, Axis, Expr, Index, Remainder, Size
@@ -52,16 +53,36 @@ class Tensor:
 
 
 @dataclass(frozen=True)
+class Recurrence:
+    """Stages with one `number` take turns to compute a step each. `axis` is the stage's own name for the steps."""
+
+    number: int
+    axis: str
+    is_reversed: bool = False
+
+    def lag(self, step: Index) -> Index:
+        """How many steps before the present one this one is."""
+        return (Index.of(self.axis) - step) * (-1 if self.is_reversed else 1)
+
+
+@dataclass(frozen=True)
 class Compute:
     """`tensor[axes] = body`."""
 
     tensor: Tensor
     axes: tuple[Axis, ...]
     body: Expr
+    recurrence: Recurrence | None = None
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:
         return (self.tensor,)
+
+    @property
+    def step_position(self) -> int:
+        """Which of its axes counts the steps of its recurrence."""
+        assert self.recurrence
+        return [axis.name for axis in self.axes].index(self.recurrence.axis)
 
 
 @dataclass(frozen=True)
@@ -79,11 +100,12 @@ class ExternCall:
     source: str
     scratch_bytes: int
     reference: Callable[..., tuple[Any, ...]] = field(compare=False, repr=False)
+    recurrence: ClassVar[None] = None
 
 
 @dataclass(frozen=True)
 class Program:
-    """Stages come after those that they read. Outputs are distinct tensors made by stages."""
+    """Stages come after those that they read, except in a recurrence. Outputs are distinct tensors made by stages."""
 
     name: str
     inputs: tuple[Tensor, ...]
@@ -94,6 +116,13 @@ class Program:
     @cached_property
     def tensors(self) -> dict[str, Tensor]:
         return {t.name: t for t in (*self.inputs, *(t for stage in self.stages for t in stage.outputs))}
+
+
+def by_recurrence(stages: Sequence[Compute | ExternCall]) -> Iterator[Compute | ExternCall | list[Compute]]:
+    """The stages in order, with those of each recurrence gathered in a list."""
+    for number, run in groupby(stages, key=lambda stage: stage.recurrence and stage.recurrence.number):
+        together = list(run)
+        yield from together if number is None else [[stage for stage in together if isinstance(stage, Compute)]]
 
 
 def fresh(wanted: str, taken: set[str]) -> str:

@@ -10,11 +10,12 @@ from compiler.ir.program import Tensor
 from compiler.ir.sizes import capacities, least
 from compiler.lower.addresses import place
 from compiler.lower.grid.teams import Team
-from compiler.lower.sum_blocks import block_sizes, cut, longest_chain, longest_chain_in_registers
+from compiler.lower.narrow_loops import Narrowing
+from compiler.lower.sum_blocks import block_sizes, cut, longest_chain, longest_chain_in_registers, sparse_block_sizes
 from compiler.lower.totals import Totals, has_own_totals
 from compiler.machine import Machine
 from compiler.schedule.bounds import Nest, variable
-from compiler.schedule.state import Loop, Reduction, Stage
+from compiler.schedule.state import Loop, Stage
 
 Wrapper = Callable[[Body], Body]
 
@@ -28,16 +29,21 @@ class Accumulation:
     """
 
     def __init__(
-        self, stage: Stage, reduction: Reduction, nest: Nest, outputs: tuple[Load, ...], machine: Machine
+        self, stage: Stage, nest: Nest, outputs: tuple[Load, ...], narrowing: Narrowing, machine: Machine
     ) -> None:
-        self.stage, self.reducer, self.nest, self.machine = stage, reduction.reducer, nest, machine
+        assert stage.reduction
+        self.stage, self.reducer, self.nest, self.machine = stage, stage.reduction.reducer, nest, machine
+        self.narrowing = narrowing
         outer, inner = stage.loops[: stage.accumulator_depth], stage.loops[stage.accumulator_depth :]
         self.team = Team.of(stage, nest, inner, machine)
         self.totals = Totals("total", stage, nest, inner, machine)
-        self.cuts = block_sizes(
-            {loop.name: nest.extents[loop.name] for loop in inner if not has_own_totals(loop)},
-            longest_chain_in_registers(stage, self.totals.slots[0].buffer.size, machine),
-        )
+        adding = [loop for loop in inner if not has_own_totals(loop) and narrowing.only_iteration(loop) is None]
+        extents = {loop.name: nest.extents[loop.name] for loop in adding}
+        if stage.sparsity and narrowing.follows_data:
+            self.cuts = sparse_block_sizes(stage, extents, {o.name for o in adding if narrowing.is_narrowed(o)})
+        else:
+            held = self.totals.slots[0].buffer.size
+            self.cuts = block_sizes(extents, longest_chain_in_registers(stage, held, machine))
         self.levels = (
             [  # terms are added to the first, and each is added to the next
                 Totals(f"block{level}", stage, nest, stage.loops[stage.position(name) :], machine)
@@ -52,11 +58,11 @@ class Accumulation:
             (size, self._tensors(f"passes{level}"))
             for level, (_, size) in enumerate(block_sizes({"": self.pass_count}, longest_chain(stage)))
         ]
-        self.in_place = [output.dtype for output in outputs] == [term.dtype for term in reduction.terms]
+        self.in_place = [output.dtype for output in outputs] == [term.dtype for term in stage.terms]
         self.partials = outputs if self.in_place else self._tensors("partial")
 
     def with_partials(self, body: Body) -> Body:
-        if self.machine.has_grid and not self.stage.attached:
+        if self.machine.has_grid and not self.stage.attached and not self.stage.recurrence:
             return body  # they stay in the workspace, since a block's shared memory could not hold a whole tensor
         partials = [*self.partials] if self.pass_count > 1 and not self.in_place else []
         for partial in partials + [partial for _, held in self.pass_blocks for partial in held]:
@@ -70,14 +76,20 @@ class Accumulation:
             terms = self._named(lets, terms, "term")
         return (*lets, *self._stored(slots, self.reducer.merge(slots, terms)))
 
-    def in_blocks(self, loop: Loop, built: For, each_element: Wrapper) -> For:
-        """The loop, cut into blocks if its sum is too long. `each_element` wraps a body in the spatial loops inside."""
+    def updating(self, loop: Loop, built: For, each_element: Wrapper) -> Body:
+        """The loop, narrowed, and cut into blocks if its sum is too long.
+
+        `each_element` wraps a body in the spatial loops inside.
+        """
+        if (value := self.narrowing.only_iteration(loop)) is not None:
+            return self.narrowing.single(loop, built, value)
+        built = self.narrowing.narrowed(loop, built)
         for (name, size), block, total in zip(self.cuts, self.levels, self.levels[1:], strict=False):
             if name == loop.name:
                 built, terms = cut(built, size)
                 body = (*each_element(block.start()), *terms, *each_element(total.add(block)))
                 built = replace(built, body=block.around(body))
-        return built
+        return (built,)
 
     def finish(self, each_element: Wrapper, results: Callable[[Values], Body]) -> Body:
         lets: list[Stmt] = []

@@ -5,9 +5,12 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from compiler.ir.expr import ZERO, Expr, Index, Pad, Read, Remainder, flattened, substitute, transform
+from compiler.ir.facts import Facts
 from compiler.ir.loops import Buffer, Load
 from compiler.ir.program import Layout, Tensor
 from compiler.ir.sizes import capacities
+from compiler.lower.recurrence_loops import Retention, retention
+from compiler.machine import Machine
 from compiler.schedule.bounds import Nest, variable
 from compiler.schedule.state import Stage, State
 
@@ -23,10 +26,14 @@ class Placement:
     block_shape: tuple[int, ...]
     rotation: Index = ZERO  # with double buffering, the offset of the copy that is now in use
     is_local: bool = False  # allocated inside a loop
+    kept_steps: tuple[int, int] | None = None  # an axis along which it holds only so many elements, in rotation
 
     def element(self, indices: Sequence[Index]) -> Load:
         block = [index - first for index, first in zip(indices, self.origin, strict=True)]
         table = []
+        if self.kept_steps:
+            axis, count = self.kept_steps
+            block[axis] = Facts().mod(block[axis], count)
         if self.layout:
             values = dict(zip(self.layout.axes, block, strict=True))
             table, block = (
@@ -37,12 +44,17 @@ class Placement:
 
 
 class Addresses:
-    def __init__(self, state: State, nests: dict[str, Nest]) -> None:
+    def __init__(self, state: State, nests: dict[str, Nest], machine: Machine) -> None:
         self.placements = {name: place(tensor) for name, tensor in state.tensors.items()}
         for stage in state.scheduled.values():
             if stage.name not in state.program.outputs:
+                nest = nests[stage.name]
                 for tensor in stage.outputs:
-                    self.placements[tensor.name] = _place_intermediate(state, stage, nests[stage.name], tensor)
+                    self.placements[tensor.name] = (
+                        _place_member(state, stage, nest, tensor, retention(state, stage, machine))
+                        if stage.recurrence
+                        else _place_intermediate(state, stage, nest, tensor)
+                    )
 
     def resolve(self, expr: Expr) -> Expr:
         """Turn every read into a load."""
@@ -62,6 +74,15 @@ def place(tensor: Tensor, shape: tuple[int, ...] | None = None, origin: tuple[In
     return Placement(
         Buffer(tensor.name, tensor.dtype, prod(block)), origin or (ZERO,) * len(shape), tensor.layout, table, block
     )
+
+
+def _place_member(state: State, stage: Stage, nest: Nest, tensor: Tensor, kept: Retention) -> Placement:
+    at = stage.step_position
+    origin = list(nest.origin) if kept.is_per_batch else [ZERO] * len(nest.shape)
+    shape = list(nest.shape if kept.is_per_batch else tensor.shape)
+    origin[at], shape[at] = ZERO, kept.steps or tensor.shape[at]
+    whole = _place_intermediate(state, stage, replace(nest, origin=tuple(origin), shape=tuple(shape)), tensor)
+    return replace(whole, is_local=kept.is_per_batch, kept_steps=(at, kept.steps) if kept.steps else None)
 
 
 def _place_intermediate(state: State, stage: Stage, nest: Nest, tensor: Tensor) -> Placement:

@@ -11,8 +11,10 @@ from compiler.ir.program import ExternCall
 from compiler.lower.accumulators import Accumulation
 from compiler.lower.addresses import Addresses
 from compiler.lower.grid.spare_results import update_guards
+from compiler.lower.narrow_loops import Narrowing
 from compiler.lower.packing import prepared_tensors
 from compiler.lower.prefetches import prefetches
+from compiler.lower.recurrence_loops import recurrence_loops
 from compiler.machine import Machine
 from compiler.schedule.bounds import Nest, infer_nests, separate, variable
 from compiler.schedule.state import Loop, Stage, State, Total
@@ -21,14 +23,15 @@ from compiler.schedule.state import Loop, Stage, State, Total
 def build_loops(state: State, machine: Machine, threads: int) -> tuple[Body, Body]:
     """The bodies of `prepare` and `run`."""
     nests = infer_nests(state)
-    addresses = Addresses(state, nests)
+    addresses = Addresses(state, nests, machine)
     prepared = prepared_tensors(state)
     prepare: Body = ()
     run: Body = ()
     for stage in state.stages:
-        if isinstance(stage, ExternCall) or not stage.attached:
+        # A recurrence runs where its last member stands, since copies that it reads may stand among the members.
+        if isinstance(stage, ExternCall) or not (stage.attached or stage in state.members(stage)[:-1]):
             early = stage.outputs[0].name in prepared
-            body = _Builder(state, nests, addresses, machine, threaded=threads > 1 and not early).stage(stage)
+            body = _Builder(state, nests, addresses, machine, threaded=threads > 1 and not early).root(stage)
             if machine.has_grid and not isinstance(stage, ExternCall):
                 body = (Launch(0, 0, body),)  # `distribute` gives it its size
             prepare, run = (prepare + body, run) if early else (prepare, run + body)
@@ -42,6 +45,15 @@ class _Builder:
     addresses: Addresses
     machine: Machine
     threaded: bool
+
+    def root(self, stage: Stage | ExternCall) -> Body:
+        if isinstance(stage, ExternCall) or not stage.recurrence:
+            return self.stage(stage)
+        members = self.state.members(stage)
+        places = [self.addresses.placements[tensor.name] for member in members for tensor in member.outputs]
+        step = tuple(stmt for member in members for stmt in self.stage(member))
+        private = [place.buffer for place in places if place.is_local]
+        return recurrence_loops(stage, step, private, self.machine, self.threaded and bool(stage.batches))
 
     def stage(self, stage: Stage | ExternCall) -> Body:
         if isinstance(stage, ExternCall):
@@ -61,9 +73,10 @@ class _Builder:
         def value(expr: Expr) -> Expr:
             return self.addresses.resolve(nest.bind(expr))
 
-        held = Accumulation(stage, stage.reduction, nest, self._places(stage), self.machine)
+        narrowing = Narrowing(self.state, stage, nest, self.addresses)
+        held = Accumulation(stage, nest, self._places(stage), narrowing, self.machine)
         outer, inner = stage.loops[: stage.accumulator_depth], stage.loops[stage.accumulator_depth :]
-        terms = held.update(tuple(map(value, stage.terms)))
+        terms = held.update(tuple(map(value, narrowing.terms)))
         guards = update_guards(self.state, stage, self.nests, self.machine) + nest.term_guards
         update = self._loops(stage, inner, (), guards, terms, held=held)
         needed = [Index.of(nest.bind(index)) for index in stage.reduction.needed]
@@ -105,7 +118,7 @@ class _Builder:
     ) -> Body:
         """Wrap `body`, which has the loops `within`, in `loops`. Bare loops have no attached stages and no prefetches.
 
-        Given the accumulators that `body` updates, a loop that would add too much to one of them is cut into blocks.
+        Given the accumulators that `body` updates, the loops are narrowed and cut into blocks as their sum needs.
         """
         nest = self.nests[stage.name]
         for position, loop in reversed(list(enumerate(loops))):
@@ -118,7 +131,7 @@ class _Builder:
             kind = LoopKind.serial if loop.kind is LoopKind.parallel and not self.threaded else loop.kind
             stop = Index.of(nest.stops[loop.name])
             built = For(name, ZERO, stop, body, kind, loop.partitioned and not bare, loop.stride)
-            body = (held.in_blocks(loop, built, partial(self._each_element, stage, later)) if held else built,)
+            body = held.updating(loop, built, partial(self._each_element, stage, later)) if held else (built,)
         return self._guarded(stage, guards, [*loops, *within], body)
 
     def _guarded(self, stage: Stage, guards: Sequence[Index], within: Sequence[Loop], body: Body) -> Body:

@@ -9,6 +9,7 @@ from compiler.ir.expr import Axis, Expr, Index, Pad, Read, Unary, transform, wal
 from compiler.ir.facts import Facts
 from compiler.ir.reducers import PROD
 from compiler.schedule.bounds import Nest, infer_nests, variable
+from compiler.schedule.recurrences import loops_around
 from compiler.schedule.repeats import (
     at_ends,
     is_one_to_one,
@@ -45,7 +46,10 @@ def pin_roundings(state: State) -> State:
 
 def _is_recomputed(state: State, stage: Stage, nest: Nest) -> bool:
     """Whether different iterations of the loops around it may compute some of the same elements."""
+    if stage.recurrence:
+        return False
     around = [variable(host, loop.name) for host, position in state.hosts(stage) for loop in host.loops[: position + 1]]
+    around += [axis.name for axis in loops_around(root)] if (root := state.root_of(stage)).recurrence else []
     box = Facts({name: nest.ranges.ranges[name] for name in around}, limits=nest.ranges.limits).over(
         Axis(axis.name, extent) for axis, extent in zip(stage.axes, nest.shape, strict=True)
     )

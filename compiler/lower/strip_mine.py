@@ -63,9 +63,13 @@ def _interleaves(stage: Stage, machine: Machine) -> bool:
     registers are taken by its accumulators. A quarter of the registers are left for the functions' constants.
     """
     result = stage.results[0]
-    if stage.reduction or not any(map(_live_inside, walk(result))):
+    if stage.reduction or not any(map(is_long_function, walk(result))):
         return False
     return _CHAINS * _live_values(result) <= machine.vector_registers * 3 // 4
+
+
+def is_long_function(node: Expr) -> bool:
+    return _live_inside(node) > 0
 
 
 def _live_inside(node: Expr) -> int:

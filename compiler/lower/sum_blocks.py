@@ -6,12 +6,13 @@ block is therefore summed from zero, and so is each block of blocks. The check r
 
 import sys
 from dataclasses import replace
-from math import prod
+from math import isqrt, prod
 
-from compiler.ir.expr import ZERO, Binary, Expr, Index, accesses, variables, walk
+from compiler.ir.expr import ZERO, Binary, Expr, Index, accesses, is_of_sizes, variables, walk
+from compiler.ir.facts import Facts
 from compiler.ir.loops import Body, For, LoopKind
 from compiler.ir.reducers import SUM
-from compiler.ir.sizes import extent_of
+from compiler.ir.sizes import capacity, extent_of
 from compiler.machine import Machine
 from compiler.schedule.state import Stage
 
@@ -54,15 +55,33 @@ def block_sizes(extents: dict[str, int], longest: int) -> list[tuple[str, int]]:
     return cuts
 
 
+def sparse_block_sizes(stage: Stage, extents: dict[str, int], narrowed: set[str]) -> list[tuple[str, int]]:
+    """The same for a scatter or a segment, which is cut only once.
+
+    Most segments are far shorter than their axis. And each block of a scatter adds up all of its totals, so it needs
+    many more terms than there are places.
+    """
+    assert stage.sparsity
+    terms = max([prod(n for name, n in extents.items() if name not in narrowed), *extents.values()])
+    places = prod(capacity(axis.extent) for axis in stage.axes if axis.name in stage.sparsity.bounded)
+    longest = max(longest_chain(stage), PRODUCT_CHAIN, CHAIN * places, isqrt(terms))
+    outermost = [(name, extent) for name, extent in extents.items() if extent > 1][:1]
+    return [(name, -(-extent * longest // terms)) for name, extent in outermost if terms > longest]
+
+
 def cut(loop: For, size: int) -> tuple[For, Body]:
     """The loop over blocks, and the loop over one block. The latter keeps the variable, so the body is unchanged."""
     kind = LoopKind.unrolled if loop.kind is LoopKind.tensorized else loop.kind
     if size == 1:
         return replace(loop, kind=kind), loop.body
-    length = extent_of(loop.stop)
-    blocks = For(loop.variable + _BLOCK, ZERO, Index.of(-(-length // size)), (), kind)
-    start = Index.of(blocks.variable) * size
-    stop = Index.of(Binary("min", start + size, loop.stop)) if length % size else start + size
+    length = loop.stop - loop.start
+    if length.terms and not is_of_sizes(length):  # it is narrowed
+        count, is_ragged = Facts().floordiv(length + (size - 1), size), True
+    else:
+        count, is_ragged = Index.of(-(-extent_of(length) // size)), bool(extent_of(length) % size)
+    blocks = For(loop.variable + _BLOCK, ZERO, count, (), kind)
+    start = loop.start + Index.of(blocks.variable) * size
+    stop = Index.of(Binary("min", start + size, loop.stop)) if is_ragged else start + size
     return blocks, (replace(loop, start=start, stop=stop, kind=kind),)
 
 

@@ -11,6 +11,7 @@ from compiler.ir.expr import (
     Binary,
     Cast,
     Compare,
+    Const,
     Expr,
     Index,
     Select,
@@ -24,7 +25,7 @@ from compiler.ir.expr import (
     variables,
     walk,
 )
-from compiler.ir.facts import Facts, implied
+from compiler.ir.facts import Facts, conjuncts, implied
 from compiler.ir.loops import (
     Body,
     Broadcast,
@@ -41,6 +42,7 @@ from compiler.ir.loops import (
     change_load,
 )
 from compiler.lower.simplify_loops import NO_FACTS, descend, simplify_loops
+from compiler.lower.strip_mine import is_long_function
 from compiler.machine import Machine
 from compiler.simplify import simplify
 
@@ -181,7 +183,7 @@ class _Vectorizer:
         if isinstance(condition, Binary) and condition.op == "and" and not self._varies(condition.a):
             return self._branch(Select(condition.a, Select(condition.b, then, otherwise), otherwise))
         if self._is_safe(then) and self._is_safe(otherwise):
-            return select.map(self._vector)
+            return self._unless_masked_whole(select, select.map(self._vector))
         result: Expr = self._lane_by_lane(select)
         for truth, branch in ((False, otherwise), (True, then)):
             uniform = self._in_every_lane(condition, truth)
@@ -190,6 +192,14 @@ class _Vectorizer:
                     uniform, self._narrowed(self.active, self.around.assuming(uniform))._vector(branch), result
                 )
         return result
+
+    def _unless_masked_whole(self, select: Select, vector: Expr) -> Expr:
+        """A vector that a condition on indices rules out in every lane skips the functions of its other branch."""
+        if isinstance(select.otherwise, Const) and any(map(is_long_function, walk(select.then))):
+            for part, holds in conjuncts(select.condition):
+                if (fails := self._in_every_lane(part, not holds)) != FALSE:
+                    vector = Select(fails, self._vector(select.otherwise), vector)
+        return vector
 
     def _branch(self, select: Select) -> Expr:
         """Vectorize a selection whose condition is the same in every lane."""

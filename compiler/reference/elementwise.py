@@ -135,11 +135,12 @@ def convert(x: Estimate, source: DType, target: DType) -> Estimate:
     real = Estimate(x.value.astype(np.float64, copy=False), x.error)
     if source.bits < target.bits:
         return real
-    if source is DType.i64 and target is DType.f32 and x.exact:
+    is_long = source in (DType.i64, DType.u64)
+    if is_long and target is DType.f32 and x.exact:
         return Estimate(narrowed(x.value, target))
-    if source is DType.i64 and not x.exact:
+    if is_long and not x.exact:
         real = rounded(real, DType.f64, spared=x.error == 0)
-    if target.bits == 16 and source in (DType.f64, DType.i32, DType.i64):  # may round twice, by way of f32
+    if target.bits == 16 and source.bits >= 32 and source is not DType.f32:  # may round twice, by way of f32
         real = rounded(real, DType.f32, spared=(real.error == 0) & (narrowed(real.value, DType.f32) == real.value))
     return monotone(partial(narrowed, dtype=target), real)
 
@@ -156,8 +157,8 @@ def wrapped(x: Estimate, dtype: DType) -> Estimate:
 def _saturated(value: Array, dtype: DType) -> Array:
     least, greatest = dtype.limits
     above = value >= float(greatest)
-    inside = np.where(above | np.isnan(value), 0, np.maximum(value, float(least))).astype(np.int64)
-    return np.where(above, greatest, inside).astype(numpy_type(dtype))
+    inside = np.where(above | np.isnan(value), 0, np.maximum(value, float(least))).astype(numpy_type(dtype))
+    return np.where(above, np.array(greatest, inside.dtype), inside)
 
 
 def _logical(op: str, a: Estimate, b: Estimate) -> Estimate:

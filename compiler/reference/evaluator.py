@@ -1,7 +1,7 @@
 """Evaluates a program stage by stage and block by block."""
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from math import prod
 
@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import (
+    Axis,
     Binary,
     Cast,
     Compare,
@@ -27,7 +28,8 @@ from compiler.ir.expr import (
     accesses,
     walk,
 )
-from compiler.ir.program import Compute, Program
+from compiler.ir.guards import sparsity
+from compiler.ir.program import Compute, Program, by_recurrence
 from compiler.reference import elementwise, reductions
 from compiler.reference.blocks import ELEMENTWISE_BLOCK, PRODUCT_BLOCK, Block, span_of, spans_in, split_product
 from compiler.reference.estimate import (
@@ -41,6 +43,8 @@ from compiler.reference.estimate import (
     working_type,
 )
 from compiler.reference.externs import call_extern
+from compiler.reference.recurrences import run_recurrence
+from compiler.reference.sparse import FEWEST_TERMS, reduce_sparsely
 
 
 class Evaluator:
@@ -64,7 +68,10 @@ class Evaluator:
     def run(self) -> tuple[Estimate, ...]:
         """The outputs, in their declared types."""
         with np.errstate(all="ignore"):
-            for stage in self._program.stages:
+            for stage in by_recurrence(self._program.stages):
+                if isinstance(stage, list):
+                    self._recur(stage)
+                    continue
                 if not any(tensor.size for tensor in stage.outputs):
                     results = [Estimate(np.empty(t.shape, numpy_type(t.dtype))) for t in stage.outputs]
                 elif isinstance(stage, Compute):
@@ -78,18 +85,54 @@ class Evaluator:
         """To save memory, values are stored in the stage's own type, and an array of errors only if there are any."""
         if self._has_product(stage.body):
             self._products.add(stage.tensor.name)
-        dtype = stage.tensor.dtype
-        values: Array = np.empty(stage.tensor.shape, numpy_type(dtype))
+        return self._over(stage.axes, stage.body, numpy_type(stage.tensor.dtype))
+
+    def _recur(self, stages: list[Compute]) -> None:
+        self._products.update(stage.tensor.name for stage in stages if self._has_product(stage.body))
+        run_recurrence(stages, self._tensors, self._unrounded)
+        for stage in stages:
+            whole = Read(stage.tensor.name, tuple(Index.of(axis.name) for axis in stage.axes), stage.tensor.dtype)
+            self._tensors[whole.tensor] = self._over(stage.axes, whole, numpy_type(whole.dtype))
+
+    def _unrounded(self, axes: tuple[Axis, ...], expr: Expr, tables: Mapping[str, Array] | None = None) -> Estimate:
+        self._tensors.update({name: Estimate(array) for name, array in (tables or {}).items()})
+        return self._over(axes, expr, working_type(expr.dtype))
+
+    def _over(self, axes: tuple[Axis, ...], expr: Expr, kind: Array) -> Estimate:
+        values: Array = np.empty([axis.extent for axis in axes], kind)
         errors: Array = NO_ERROR
-        for block in Block().cut(stage.axes, *spans_in(stage.body, stage.axes)):
+        if not values.size:
+            return Estimate(values)
+        known, expr = len(self._tensors), self._with_sparse_parts_stored(expr, axes)
+        for block in Block().cut(axes, *spans_in(expr, axes)):
             place = (*(slice(steps.start, steps.stop) for steps in block.ranges.values()), ...)
-            result = self._evaluate(stage.body, block)
+            result = self._evaluate(expr, block)
             values[place] = result.value
             if not result.exact:
                 if errors is NO_ERROR:
-                    errors = np.zeros(values.shape, np.float64 if dtype is DType.f64 else np.float32)
-                errors[place] = result.error + distance(values[place].astype(working_type(dtype)), result.value)
+                    errors = np.zeros(values.shape, np.float64 if values.itemsize == 8 else np.float32)
+                is_rounded = values.dtype != result.value.dtype
+                moved = distance(values[place].astype(result.value.dtype), result.value) if is_rounded else 0
+                errors[place] = result.error + moved
+        while len(self._tensors) > known:
+            self._tensors.popitem()
         return Estimate(values, errors)
+
+    def _with_sparse_parts_stored(self, expr: Expr, scope: tuple[Axis, ...]) -> Expr:
+        """Each large scatter or segment is worked out whole, since every block of it would look at all the terms."""
+        inner = (*scope, *expr.axes) if isinstance(expr, Reduce) else scope
+        if not any(isinstance(node, Reduce) for node in walk(expr)) or not all(axis.extent for axis in inner):
+            return expr
+        expr = expr.map(lambda child: self._with_sparse_parts_stored(child, inner))
+        if not isinstance(expr, Reduce) or not (found := sparsity(expr.reducer, expr.body, inner)):
+            return expr
+        axes = tuple(axis for axis in scope if axis in span_of(expr, scope))
+        if prod(axis.extent for axis in axes + expr.axes) < FEWEST_TERMS:
+            return expr
+        result = reduce_sparsely(expr, axes, found, self._unrounded)
+        read = Read(f"'sparse{len(self._tensors)}", tuple(Index.of(axis.name) for axis in axes), expr.dtype)
+        self._tensors[read.tensor] = result
+        return read
 
     def _evaluate(self, expr: Expr, block: Block) -> Estimate:
         match expr:
@@ -189,7 +232,9 @@ class Evaluator:
             case "sum":
                 sums = (reductions.sum_terms(part, rank) for part in self._parts(node, block))
                 total = self._sum_products(node, block, count) or reduce(operator.add, sums)
-                return total.finish(count, dtype, self._extra_roundings if rank > 1 else 0, self._has_product(node))
+                is_sparse = sparsity(node.reducer, node.body, (*block.ranges, *node.axes))
+                most = None if is_sparse else reductions.blocked_roundings(count, self._has_product(node))
+                return total.finish(count, dtype, self._extra_roundings if rank > 1 else 0, most)
             case "prod":
                 return reductions.product(self._parts(node, block), rank, count, dtype)
             case "max" | "min":

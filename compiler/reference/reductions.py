@@ -5,7 +5,7 @@ Each takes its terms in parts. The first `rank` axes of a part are the reduced o
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from math import log, prod, sqrt
+from math import log, prod
 
 import numpy as np
 
@@ -48,18 +48,21 @@ class Sum:
             self.whole and other.whole,
         )
 
-    def finish(self, count: int, dtype: DType, extra_roundings: float, of_products: bool) -> Estimate:
-        """`extra_roundings` allows that many more roundings of the largest magnitude nearby."""
+    def finish(self, count: Array, dtype: DType, extra_roundings: float, most_roundings: float | None) -> Estimate:
+        """`extra_roundings` allows that many more roundings of the largest magnitude nearby.
+
+        `most_roundings` is given if kernels add the terms in short blocks.
+        """
         if not dtype.is_float:
             return wrapped(estimate(self.total.astype(numpy_type(dtype)), self.inherited), dtype)
         limits = precision(dtype)
         finite = np.isfinite(self.magnitude)
         # Roundings mostly cancel, and grow as the root of their number. But terms of one sign can round the same way
         # each time, so the part of the sum that does not cancel gets the worst case.
-        roundings = min(count, 2 * sqrt(count)) + 4
+        roundings = np.minimum(count, 2 * np.sqrt(count)) + 4
         error = roundings * (self.magnitude + self.inherited) + count / 2 * np.abs(self.total)
-        if dtype is not DType.f64:  # in f64 the reference's own sum may drift past this tighter bound
-            error = np.minimum(error, _most_roundings(count, of_products) * (self.magnitude + self.inherited))
+        if most_roundings and dtype is not DType.f64:  # in f64 the reference's own sum may drift past this bound
+            error = np.minimum(error, most_roundings * (self.magnitude + self.inherited))
         if extra_roundings:
             error = error + extra_roundings * np.max(np.where(finite, self.magnitude, 0))
         error = self.inherited + error * limits.unit + count * limits.tiny
@@ -70,7 +73,7 @@ class Sum:
         return unknown_where(overflows, estimate(self.total, error))
 
 
-def _most_roundings(count: int, of_products: bool) -> float:
+def blocked_roundings(count: int, of_products: bool) -> float:
     """The most additions that one term can go through in a blocked sum. The extra level allows for partial blocks."""
     return _BLOCK * (log(count, _BLOCK) + 1) + _PRODUCT_BLOCKS * of_products
 

@@ -7,6 +7,10 @@ from typing import Any
 
 from compiler.errors import ScheduleError
 from compiler.ir.program import Program
+from compiler.ir.reducers import MAX, MIN
+from compiler.rewrites.extremes import sparse_extreme
+from compiler.rewrites.masks import spread_masks
+from compiler.rewrites.online import is_long, online_softmax
 from compiler.rewrites.phases import split_into_phases
 from compiler.rewrites.sums import replace_sum
 from compiler.rewrites.transforms import FOUR_BY_THREE, TWO_BY_THREE, Algorithm
@@ -27,6 +31,8 @@ class Rewrite:
     exact: bool  # an inexact rewrite holds only for finite inputs, and `"rewrites": false` forbids it
     extra_roundings: int = 0
     targets: tuple[str, ...] | None = None  # where the search tries it, if not everywhere
+    is_default: bool = False  # the default schedules and the search apply it wherever it fits
+    may_pay: Callable[[Program, str], bool] = field(default=lambda *_: True, repr=False)  # or the search skips it
 
     def applies(self, program: Program, stage_name: str) -> bool:
         return self.attempt(program, stage_name) is not None
@@ -52,6 +58,9 @@ REWRITES = {
         # It multiplies by zeros that the definition skips, and 0 × inf is NaN.
         Rewrite("phases", partial(replace_sum, split_into_phases), exact=False),
         Rewrite("unsigned", partial(replace_sum, unsigned_weights), exact=True, targets=("hexagon-sim",)),
+        Rewrite("extremes", partial(replace_sum, sparse_extreme, reducers=(MAX, MIN)), exact=True, is_default=True),
+        Rewrite("masks", spread_masks, exact=False, targets=("cpu",)),
+        Rewrite("online", online_softmax, exact=False, targets=("cpu",), may_pay=is_long),
     )
 }
 

@@ -1,9 +1,9 @@
 """What the rewrites of sums share: finding a sum in a stage, and putting new stages in its place."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from compiler.ir.expr import Axis, Expr, Index, Read, Reduce, substitute, transform
+from compiler.ir.expr import Axis, Expr, Index, Read, Reduce, Reducer, substitute, transform
 from compiler.ir.facts import Facts
 from compiler.ir.program import Compute, Program, Tensor
 from compiler.ir.reducers import SUM
@@ -43,12 +43,17 @@ def at(expr: Expr, values: Mapping[Axis, Index | int]) -> Expr:
     return substitute(expr, {axis.name: Index.of(value) for axis, value in values.items()})
 
 
-def replace_sum(replacement: Callable[[SumSite], Expr | None], program: Program, stage_name: str) -> Program | None:
-    """Rewrite the first sum in the stage for which `replacement` gives a value."""
+def replace_sum(
+    replacement: Callable[[SumSite], Expr | None],
+    program: Program,
+    stage_name: str,
+    reducers: Sequence[Reducer] = (SUM,),
+) -> Program | None:
+    """Rewrite the first sum in the stage, or other such reduction, for which `replacement` gives a value."""
     for position, stage in enumerate(program.stages):
         if not isinstance(stage, Compute) or stage.tensor.name != stage_name or not stage.tensor.size:
             continue
-        for total in _outermost_sums(stage.body):
+        for total in () if stage.recurrence else _outermost_sums(stage.body, reducers):
             site = SumSite(program, stage, total)
             if (value := replacement(site)) is not None:
                 changed = (*site.made, replace(stage, body=_replaced(stage.body, total, value)))
@@ -56,11 +61,11 @@ def replace_sum(replacement: Callable[[SumSite], Expr | None], program: Program,
     return None
 
 
-def _outermost_sums(expr: Expr) -> Iterator[Reduce]:
+def _outermost_sums(expr: Expr, reducers: Sequence[Reducer]) -> Iterator[Reduce]:
     if not isinstance(expr, Reduce):
         for child in expr.children():
-            yield from _outermost_sums(child)
-    elif expr.reducer == SUM and all(axis.extent for axis in expr.axes):
+            yield from _outermost_sums(child, reducers)
+    elif expr.reducer in reducers and all(axis.extent for axis in expr.axes):
         yield expr
 
 

@@ -46,7 +46,8 @@ def rfactor(state: State, stage: str, loop: str) -> State:
             spatial |= {relation.outer, relation.inner} if isinstance(relation, Split) else {relation.fused}
     loops = with_reduction_loops(tuple(other for other in target.loops if not other.reduces), [loop])
     merged = replace(target, reduction=final, loops=loops, relations=tuple(relations), prefetches=())
-    return state.replacing(target, Stage.plain(name, outputs, axes, totals, partial), merged)
+    parts = Stage.plain(name, outputs, axes, totals, partial)
+    return state.replacing(target, replace(parts, recurrence=target.recurrence, batches=target.batches), merged)
 
 
 def rewrite(state: State, stage: str, rule: str) -> State:

@@ -6,7 +6,6 @@ from math import prod
 
 from compiler.errors import DefinitionError, ScheduleError
 from compiler.frontend import parse_layout
-from compiler.frontend.promotion import common
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Cast, Expr, Pad, Read, cast, transform
 from compiler.ir.folding import value_of
@@ -36,6 +35,8 @@ def cache_read(
     reader = state.extern_making(stage) or state.stage(stage)
     if tensor not in reader.inputs:
         raise ScheduleError(f"stage {stage} does not read {tensor!r}", reader.inputs)
+    if isinstance(reader, Stage) and any(t.name == tensor for each in state.members(reader) for t in each.outputs):
+        raise ScheduleError(f"{tensor} changes with each step of the recurrence, so {stage} reads it in place")
     name = state.fresh_name(f"{tensor}.cache") if name is None else name
     require_name(name)
     if state.fresh_name(name) != name:
@@ -151,8 +152,7 @@ def _border(
 def _copy(
     source: Tensor, name: str, dtype: str | None, start: tuple[int, ...], shape: tuple[int, ...], fill: Expr | None
 ) -> Stage:
-    kind = source.dtype.is_float, source.dtype.is_integer
-    types = {t.name: t for t in DType if (t.is_float, t.is_integer) == kind and common(source.dtype, t) is t}
+    types = {t.name: t for t in DType if t.holds(source.dtype) and t.is_integer == source.dtype.is_integer}
     if dtype is not None and dtype not in types:
         raise ScheduleError(f"{dtype!r} is not a type that holds every {source.dtype.name}", types)
     kept = types[dtype or source.dtype.name]

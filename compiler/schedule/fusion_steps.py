@@ -7,6 +7,7 @@ from compiler.ir.expr import Axis, Expr, Index, Pad, Read, accesses, substitute,
 from compiler.ir.loops import LoopKind
 from compiler.ir.program import ExternCall, fresh
 from compiler.schedule.legality import check_attachment
+from compiler.schedule.recurrences import is_momentary
 from compiler.schedule.repeats import is_copied_by_inlining, is_shared, marked_as_recomputed, marked_as_shared
 from compiler.schedule.state import Loop, Reduction, Stage, State
 from compiler.simplify import reads_stay_inside
@@ -22,6 +23,8 @@ def inline(state: State, stage: str) -> State:
     readers = _scheduled_readers(state, producer)
     if state.attached_to(producer) or len(producer.outputs) > 1:
         raise ScheduleError(f"stage {stage} has several outputs, or other stages are computed at its loops")
+    if producer.recurrence and not is_momentary(state, producer):
+        raise ScheduleError(f"stage {stage} is read in a later step of its recurrence, or after the last")
     formula = producer
     if is_shared(state, producer):
         formula = (marked_as_recomputed if is_copied_by_inlining(state, producer) else marked_as_shared)(producer)
@@ -37,6 +40,8 @@ def compute_at(state: State, stage: str, host: str, loop: str, scope: str | None
     """In each iteration of the host's loop, compute just the part of the stage that the iteration reads."""
     producer = state.stage(stage)
     _scheduled_readers(state, producer)
+    if producer.recurrence:
+        raise ScheduleError(f"stage {stage} is computed in the steps of its recurrence")
     later = list(state.scheduled)[list(state.scheduled).index(stage) + 1 :]
     state.stage(host).position(loop)
     storage = replace(producer.storage, scope=require_scope(scope or producer.storage.scope))

@@ -17,6 +17,7 @@ from compiler.ir.expr import (
     Reduce,
     Select,
     Unary,
+    accesses,
     all_of,
     nonnegative,
     transform,
@@ -24,7 +25,7 @@ from compiler.ir.expr import (
     walk,
 )
 from compiler.ir.facts import Facts, implied
-from compiler.ir.program import ExternCall, Program, Tensor
+from compiler.ir.program import ExternCall, Program, Recurrence, Tensor
 from compiler.ir.sizes import least, varies
 from compiler.schedule.repeats import mark_repeated_formulas
 from compiler.schedule.state import Reduction, Stage, State, Total
@@ -33,26 +34,28 @@ from compiler.simplify import reads_stay_inside
 
 def initial_state(program: Program) -> State:
     plain = replace(program, stages=tuple(with_dense_operands(program, "d")))  # a step may have set a layout
-    splitter = _ReductionSplitter(dict(plain.tensors))
+    splitter = _ReductionSplitter(plain)
     for stage in plain.stages:
         if isinstance(stage, ExternCall):
             splitter.stages.append(stage)
         else:
-            splitter.add(stage.tensor, stage.axes, transform(stage.body, _without_empty_reduction), stage.tensor.name)
+            body = transform(stage.body, _without_empty_reduction)
+            splitter.add(stage.tensor, stage.axes, body, stage.tensor.name, stage.recurrence)
     return mark_repeated_formulas(State(program, tuple(splitter.stages)))
 
 
 class _ReductionSplitter:
     """A stage keeps its last outermost reduction. Each other one becomes a stage `NAME.r1`, `NAME.r2`…"""
 
-    def __init__(self, tensors: dict[str, Tensor]) -> None:
-        self.tensors = tensors
+    def __init__(self, program: Program) -> None:
+        self.tensors = dict(program.tensors)
+        self.recurrences = {stage.outputs[0].name: stage.recurrence for stage in program.stages if stage.recurrence}
         self.stages: list[Stage | ExternCall] = []
 
-    def add(self, tensor: Tensor, axes: tuple[Axis, ...], body: Expr, owner: str) -> None:
+    def add(self, tensor: Tensor, axes: tuple[Axis, ...], body: Expr, owner: str, within: Recurrence | None) -> None:
         outermost = _outermost_reductions(body, ())
         if not outermost:
-            self.stages.append(Stage.plain(tensor.name, (tensor,), axes, (body,)))
+            self.stages.append(replace(Stage.plain(tensor.name, (tensor,), axes, (body,)), recurrence=within))
             return
         kept, path = outermost[-1]
         total = Total(len(kept.reducer.terms(kept.body, kept.axes)) - 1, kept.dtype)
@@ -60,7 +63,7 @@ class _ReductionSplitter:
         term = self._hoist(self._guarded(kept, axes, path).body, axes + kept.axes, (), owner, {})
         terms = kept.reducer.terms(term, kept.axes)
         reduction = Reduction(kept.reducer, kept.axes, terms, needed=tuple(implied(all_of(list(path)))))
-        self.stages.append(Stage.plain(tensor.name, (tensor,), axes, (result,), reduction))
+        self.stages.append(replace(Stage.plain(tensor.name, (tensor,), axes, (result,), reduction), recurrence=within))
 
     def _hoist(
         self,
@@ -77,7 +80,8 @@ class _ReductionSplitter:
             # The front end's proofs hold inside the loops, and so may rely on each having an iteration.
             entered = (nonnegative(Index.of(a.extent - 1)) for a in scope if varies(a.extent) and least(a.extent) < 1)
             guarded = self._guarded(expr, scope, (*entered, *path))
-            used = variables(guarded)
+            within = self._recurrence_of(guarded, owner)
+            used = variables(guarded) | ({within.axis} if within else set())
             axes = tuple(axis for axis in scope if axis.name in used)
             name = next(
                 n for number in range(1, len(self.tensors) + 2) if (n := f"{owner}.r{number}") not in self.tensors
@@ -85,9 +89,14 @@ class _ReductionSplitter:
             self.tensors[name] = Tensor(name, expr.dtype, tuple(axis.extent for axis in axes))
             # Inside an empty loop the reduction never runs, so its reads are unproven and must not run here either.
             unreachable = any(not axis.extent for axis in scope)
-            self.add(self.tensors[name], axes, _empty_result(expr) if unreachable else guarded, owner)
+            self.add(self.tensors[name], axes, _empty_result(expr) if unreachable else guarded, owner, within)
             done[expr, path] = Read(name, tuple(Index.of(axis.name) for axis in axes), expr.dtype)
         return done[expr, path]
+
+    def _recurrence_of(self, part: Expr, owner: str) -> Recurrence | None:
+        """A part of a stage stays in the stage's recurrence only if it reads one of the members."""
+        own, read = self.recurrences.get(owner), (self.recurrences.get(each.tensor) for each in accesses(part))
+        return own if own and any(other and other.number == own.number for other in read) else None
 
     def _guarded(self, reduce: Reduce, scope: tuple[Axis, ...], path: tuple[Expr, ...]) -> Reduce:
         """A reduction that is moved out of a branch takes the branch's condition along, if its reads rely on it."""

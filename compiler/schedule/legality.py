@@ -24,6 +24,10 @@ def check_state(state: State) -> None:
         else:
             _check_loops(stage)
             check_attachment(state, stage)
+            if any(loop.kind is LoopKind.parallel for loop in stage.loops) and state.root_of(stage).batches:
+                raise ScheduleError(
+                    f"threads share the batches of a recurrence, so no loop of {stage.name} is parallel"
+                )
 
 
 def check_attachment(state: State, stage: Stage) -> None:

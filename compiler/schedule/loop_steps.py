@@ -122,6 +122,15 @@ def partition(state: State, stage: str, loop: str) -> State:
     return state.replacing(target, target.with_loop(replace(target.loop(loop), partitioned=True)))
 
 
+def narrow(state: State, stage: str, loop: str) -> State:
+    """Run only those iterations of the loop in which the conditions on the reduction's term can hold."""
+    target = state.stage(stage)
+    if not target.guarded_term:
+        choices = (name for name, other in state.scheduled.items() if other.guarded_term)
+        raise ScheduleError(f"stage {stage} has no term whose conditions bound its loops", choices)
+    return state.replacing(target, target.with_loop(replace(target.loop(loop), narrowed=True)))
+
+
 def prefetch(state: State, stage: str, tensor: str, loop: str, distance: int = 1) -> State:
     """Begin each iteration by prefetching the part of `tensor` that the iteration `distance` later will touch."""
     target = state.stage(stage)
@@ -154,7 +163,7 @@ def injective(state: State, stage: str) -> State:
             split(state, stage, spatial[-1], INJECTIVE_LANES, [rows, inner]), stage, [*spatial[:-1], rows], outer
         )
     state = vectorize(reorder(state, stage, [*reducing, inner]), stage, inner)
-    return state if target.attached else parallel(state, stage, outer)
+    return state if target.attached or target.batches else parallel(state, stage, outer)
 
 
 def require_untouched(state: State, stage: Stage, names: list[str]) -> None:

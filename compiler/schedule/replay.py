@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from compiler.errors import ScheduleError
 from compiler.ir.program import Program
-from compiler.schedule import algebra_steps, cache_steps, fusion_steps, loop_steps
+from compiler.schedule import algebra_steps, cache_steps, fusion_steps, hoisting, loop_steps, recurrence_steps
 from compiler.schedule.initial import initial_state
 from compiler.schedule.legality import check_sizes, check_state
 from compiler.schedule.state import State
@@ -26,11 +26,15 @@ _FUNCTIONS: tuple[Callable[..., State], ...] = (
     loop_steps.unroll,
     loop_steps.bind,
     loop_steps.partition,
+    loop_steps.narrow,
     loop_steps.tensorize,
     loop_steps.prefetch,
     loop_steps.injective,
     fusion_steps.inline,
     fusion_steps.compute_at,
+    hoisting.hoist,
+    recurrence_steps.batch,
+    recurrence_steps.join,
     cache_steps.cache_read,
     cache_steps.cache_write,
     cache_steps.set_layout,

@@ -10,8 +10,9 @@ from compiler.errors import ScheduleError
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Axis, Change, Expr, Index, Pad, Read, Reducer, accesses, substitute
 from compiler.ir.facts import Facts
+from compiler.ir.guards import GuardedTerm, Sparsity, guarded_term, sparsity
 from compiler.ir.loops import LoopKind
-from compiler.ir.program import ExternCall, Program, Tensor, fresh
+from compiler.ir.program import ExternCall, Program, Recurrence, Tensor, fresh
 
 GRID_KINDS = (LoopKind.block, LoopKind.thread)
 TILE_KINDS = (LoopKind.unrolled, LoopKind.vectorized, LoopKind.tensorized)
@@ -53,6 +54,7 @@ class Loop:
     private: bool = False  # a reduction loop whose iterations each have their own accumulators
     stride: int = 1  # for a loop over blocks or threads: how far one iteration advances the block's or thread's number
     instruction: str | None = None  # the full name of the one that a tensorized loop is meant for
+    narrowed: bool = False
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,8 @@ class Stage:
     accumulators: Accumulators | None = None
     prefetches: tuple[PrefetchPlan, ...] = ()
     streaming: bool = False
+    recurrence: Recurrence | None = None
+    batches: tuple[tuple[str, int], ...] = ()  # the axes along which its recurrence is cut, each with a batch's extent
 
     @staticmethod
     def plain(
@@ -136,6 +140,25 @@ class Stage:
     @cached_property
     def inputs(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(read.tensor for read in self.reads))
+
+    @cached_property
+    def guarded_term(self) -> GuardedTerm | None:
+        if not self.reduction or len(self.terms) > 1:
+            return None
+        return guarded_term(self.reduction.reducer, self.terms[0], self.domain)
+
+    @cached_property
+    def sparsity(self) -> Sparsity | None:
+        """What makes it a scatter or a sum over segments, if it is one."""
+        if not self.reduction or not self.guarded_term:
+            return None
+        return sparsity(self.reduction.reducer, self.terms[0], self.all_axes)
+
+    @property
+    def step_position(self) -> int:
+        """Which of its axes counts the steps of its recurrence."""
+        assert self.recurrence
+        return [axis.name for axis in self.axes].index(self.recurrence.axis)
 
     @property
     def names_in_use(self) -> set[str]:
@@ -202,6 +225,15 @@ class State:
     def readers(self, stage: Stage) -> list[Stage | ExternCall]:
         made = {tensor.name for tensor in stage.outputs}
         return [other for other in self.stages if not made.isdisjoint(other.inputs)]
+
+    def members(self, stage: Stage) -> list[Stage]:
+        """The stages of its recurrence, if it is part of one."""
+        own = stage.recurrence
+        return [s for s in self.scheduled.values() if own and s.recurrence and s.recurrence.number == own.number]
+
+    def root_of(self, stage: Stage) -> Stage:
+        """The outermost stage around it, or itself."""
+        return [stage, *(host for host, _ in self.hosts(stage))][-1]
 
     def attached_to(self, host: Stage, loop: str | None = None) -> list[Stage]:
         """The stages computed at one of the host's loops, or at the given one."""

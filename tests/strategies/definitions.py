@@ -19,7 +19,8 @@ def random_definition(rng, integers=False, ranged=False):
         source, params = (_library_operator if rng.random() < 0.15 else _write)(rng, ranged)
         if integers:
             narrow = {wide: rng.choice(("u8", "i8", "i16", "i32")) for wide in ("f16", "bf16", "f32", "f64", "i64")}
-            source = re.sub(r"\b(b?f16|f32|f64|i64)\b", lambda match, narrow=narrow: narrow[match[0]], source)
+            narrow["u64"] = rng.choice(("u16", "u32"))
+            source = re.sub(r"\b(b?f16|f32|f64|[iu]64)\b", lambda match, narrow=narrow: narrow[match[0]], source)
             source = re.sub(r"\b(exp|expm1|log|log1p|r?sqrt|tanh|erf|sigmoid|sin|cos)\(", "abs(", source)
             source = source.replace("atan2(", "max(").replace(" / ", " // ")
             source = re.sub(r"(\d+)\.\d+|\binf\b", lambda match: match[1] or "100", source)
@@ -83,8 +84,9 @@ def _with_ranges(rng, params):
 def _write(rng, ranged):
     draft = Draft(rng, rng.choice((1, 2, 2, 3, 4)) if ranged else 0)
     makers = (_free,) * 6 + (_reducing,) * 3 + (_matmul,) * 3 + (_convolution,) * 2 + (_epilogue,) * 3
+    new_forms = (_sparse, _recurrence) * 3 + (_attention,)
     for _ in range(rng.choice((1, 1, 2, 2, 2, 3, 3, 4))):
-        rng.choice((*makers, _normalisation, _normalisation, _stencil, _stencil, _extern))(draft)
+        rng.choice((*makers, _normalisation, _normalisation, _stencil, _stencil, _extern, *new_forms))(draft)
     outputs = [s for s in draft.stages if s in draft.unread or s is draft.stages[-1] or draft.chance(0.08)]
     rng.shuffle(outputs)
     for tensor in draft.inputs + outputs:
@@ -210,6 +212,120 @@ def _normalisation(draft):
         mean = stage(rows, f"sum{over}({x}) / {operand(scope[along])}")
         variance = stage(rows, f"sum{over}(({x} - {mean}) ** 2) / {operand(scope[along])}")
         draft.add_stage("float", scope, f"({x} - {mean}) * rsqrt({variance} + 0.001)")
+
+
+def _attention(draft):
+    """A softmax of products or of an input, often masked, and sums that it weighs."""
+    rng, rows, length, width = draft.rng, draft.size(19), draft.size(37), draft.size(9)
+    scope, row = {"i": rows, "j": length}, {"i": rows}
+
+    def operand_at(**extents):
+        return draft.at(draft.new_input("float", extents.values(), "f32"), extents)
+
+    def stage(place, body):
+        return draft.at(draft.add_stage("float", place, body), place)
+
+    score = f"sum[r:{width}]({operand_at(i=rows, r=width)} * {operand_at(j=length, r=width)})"
+    score = score if draft.chance(0.6) else operand_at(**scope)
+    mask = rng.choice(("", "j <= i", "j <= i + 2", "i - 3 < j <= i", "j > i", "2 * j >= i"))
+    x = stage(scope, f"{score} if {mask} else -inf" if mask else score)
+    top = stage(row, f"max[j:{length}]({x})")
+    e = stage(scope, rng.choice(("exp({})", "exp({})", "exp(({}) * 0.5)")).format(f"{x} - {top}"))
+    total, values = stage(row, f"sum[j:{length}]({e})"), operand_at(j=length, k=width)
+    form = rng.choice(("outside", "inside", "log"))
+    if form == "log":
+        stage(row, f"{top} + log({total})")
+    elif form == "inside":
+        stage(row | {"k": width}, f"sum[j:{length}]({stage(scope, f'{e} / {total}')} * {values})")
+    else:
+        stage(row | {"k": width}, f"sum[j:{length}]({e} * {values}) / {total}")
+
+
+def _sparse(draft):
+    """A scatter, a sum over segments, or one inside the other."""
+    rng, kind, scope = draft.rng, _kind(draft), _scope(draft.shape(draft.rng.choice((1, 1, 2, 2, 3)), 150))
+    own, terms = rng.choice(list(scope)), {"n": draft.size(37)}
+    others = [name for name in scope if name != own and draft.chance(0.25)]
+
+    def data(names, extra=0):
+        shape = [(scope | terms)[name] + extra * (name == names[-1]) for name in names]
+        return draft.new_input("int", shape, rng.choice(("i64", "i64", "i32", "u8", "u32", "u64")), const=0.1)
+
+    def key(target):
+        names = rng.sample([*others, "n"], len(others) + 1)
+        return rng.choice(("{} == {}", "{} == {}", "{1} == {0} // 2")).format(draft.at(data(names), names), target)
+
+    def segment(along):
+        names = [*others, along]
+        if draft.chance(0.7):
+            ends = data(names, 1)
+            return f"{draft.at(ends, names)} <= n < {draft.at(ends, [*others, f'{along} + 1'])}"
+        start = draft.at(data(names), names)
+        return f"n >= {start} and n < {rng.choice(('', f'{start} + '))}{draft.at(data(names), names)}"
+
+    style = rng.choice(("scatter", "scatter", "segment", "segment", "both", "pair"))
+    if style == "both":
+        terms["m"] = draft.size(5)
+    condition = segment(own) if style == "segment" else key(own)
+    if style == "both":
+        condition = f"{segment('m')} and {condition}"
+    elif style == "pair":
+        condition += f" and {key(rng.choice(list(scope)))}"
+    if draft.chance(0.15):
+        condition += f" and {draft.condition(scope | terms, 0)}"
+    reducer = rng.choice(("sum", "sum", "sum", "max", "min"))
+    identity = {"sum": "0", "max": "-inf", "min": "inf"}[reducer]
+    otherwise = identity if reducer == "sum" or (kind == "float" and draft.chance(0.6)) else "0"
+    value = draft.value(kind, scope | terms, rng.randint(0, 1))
+    draft.add_stage(kind, scope, f"{reducer}[{axes(terms)}]({value} if {condition} else {otherwise})")
+
+
+def _recurrence(draft):
+    """A block of up to three stages, the last of which is read before it is assigned. Often a stage reads it after."""
+    rng, kind, steps = draft.rng, _kind(draft), draft.size(24)
+    dtype = rng.choice(("f32", "f32", "f32", "f64", "f16") if kind == "float" else ("i32", "i32", "u32", "u64", "u8"))
+    scope = list(_scope(draft.shape(rng.choice((0, 1, 1, 2, 2)), 80)).items())
+    scope.insert(rng.randint(0, len(scope)), ("t", steps))
+    scope, sign = dict(scope), rng.choice("--+")
+    state = Named(f"R{len(draft.stages)}", kind, tuple(scope.values()))
+    head = ", ".join(name if name == "t" else f"{name}:{extent}" for name, extent in scope.items())
+    spatial, half = [name for name in scope if name != "t"], " * 0.5" if kind == "float" else ""
+
+    def read(name, **changed):
+        return f"{name}[{listed(changed.get(axis, axis) for axis in scope)}]"
+
+    def earlier(name):
+        lag, style, along = rng.choice((1, 1, 1, 2, 3)), rng.random(), rng.choice(spatial or ["t"])
+        past = {"t": f"t {sign} {lag}"}
+        if style < 0.15:
+            return f"({read(name, **past)} if {f't >= {lag}' if sign == '-' else f't + {lag} < {steps}'} else 1)"
+        if style < 0.25:
+            return f"sum[r:2](pad({read(name, t=f't {sign} 1 {sign} r')}, 0){half})"
+        if style < 0.32:
+            return f"max[r:{steps}]({read(name, t='r')} if r {'<' if sign == '-' else '>'} t else 0)"
+        if style < 0.5 and spatial:
+            weights = draft.at(draft.new_input(kind, [scope[along]] * 2, const=0.5), ["r", along])
+            total = f"sum[r:{scope[along]}](pad({read(name, **past, **{along: 'r'})}, 0) * {weights})"
+            return f"tanh({total})" if half else total
+        shifted = {along: f"{along} + 1"} if style < 0.6 and spatial else {}
+        return f"pad({read(name, **past, **shifted)}, {rng.choice(('0', '0', draft.read(kind, scope)))})"
+
+    lines, carried = [], earlier(state.name)
+    for name in (f"{state.name}_{n}" for n in range(rng.choice((0, 0, 1, 2)))):
+        lines.append(f"    {name}[{head}] = {carried}{half} + {draft.value(kind, scope, 1)}")
+        carried = (
+            f"({read(name)} - {earlier(rng.choice((name, state.name)))}{half})" if draft.chance(0.4) else read(name)
+        )
+    lines.append(f"    {state.name}[{head}] = {dtype}({carried}{half} + {draft.value(kind, scope, 1)})")
+    heading = f"for t in {'range({})' if sign == '-' else 'reversed(range({}))'}:".format(steps)
+    draft.lines += [f"{state.name}: {dtype}[{listed(state.shape)}]", heading, *lines]
+    draft.stages.append(state)
+    draft.unread.append(state)
+    kept = {name: extent for name, extent in scope.items() if name != rng.choice(list(scope))}
+    if draft.chance(0.5) and (gone := {name: extent for name, extent in scope.items() if name not in kept}):
+        element, last = draft.at(state, scope), read(state.name, t=f"{steps} - 1" if sign == "-" else "0")
+        is_last = list(gone) == ["t"] and draft.chance(0.7)
+        draft.add_stage(kind, kept, f"pad({last}, 0)" if is_last else f"sum[{axes(gone)}]({element})")
 
 
 def _extern(draft):

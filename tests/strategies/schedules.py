@@ -10,6 +10,8 @@ from compiler.rewrites import REWRITES
 from compiler.schedule import STEPS, apply_schedule, apply_step, initial_state
 from compiler.schedule.bounds import infer_nests
 from compiler.schedule.cases import Case, joined
+from compiler.schedule.script import Script
+from compiler.schedule.sparse_loops import sparse_loops
 from tests.strategies.definitions import random_layout
 
 _FACTORS = (1, 2, 2, 3, 3, 4, 4, 5, 6, 8, 8, 16, 24, 32)
@@ -81,6 +83,10 @@ class _Writer:
         for name in list(self.state.scheduled):
             if self.chance(0.25):
                 self.attempt("inline", stage=name)
+        for op, share in (("hoist", 0.5), ("join", 0.6), ("batch", 0.5)):
+            for name in list(self.state.scheduled):
+                if self.chance(share):
+                    self.step(op, name)
         # Readers first, so that a stage can be placed in loops that already have their shape.
         for name in reversed(list(self.state.scheduled)):
             if name in self.state.scheduled:
@@ -89,12 +95,20 @@ class _Writer:
             self.step(self.rng.choice(list(STEPS)), self.rng.choice(list(self.state.scheduled)))
 
     def schedule_stage(self, name):
+        if self.state.stage(name).sparsity and self.chance(0.5):
+            return self.sparsely(name)
         if self.chance(0.65):
             any(self.step("compute_at", name) for _ in range(4))
         before = set(self.state.scheduled)
         self.rng.choice((self.tile, self.tile, self.tile, self.scramble, self.scramble, self.plainly))(name)
         for made in [other for other in self.state.scheduled if other not in before]:
             self.rng.choice((self.scramble, self.plainly, self.plainly))(made)
+
+    def sparsely(self, name):
+        script, rng = Script(self.state, list(self.steps)), self.rng
+        with suppress(ScheduleError):
+            sparse_loops(script, name, rng.choice((4, 20, 999)), rng.choice((1, 8, 16)), rng.choice(("cores", "grid")))
+            self.state, self.steps = script.state, script.steps
 
     def plainly(self, name):
         self.step(self.rng.choice(("injective", "vectorize", "vectorize", "unroll", "stream")), name)
@@ -147,6 +161,9 @@ class _Writer:
         for op in ("vectorize", "cache_write", "unroll", "parallel"):
             if self.chance(share):
                 self.step(op, name)
+        for loop in self.loops(name) if self.state.stage(name).guarded_term else ():
+            if self.chance(0.7):
+                self.attempt("narrow", stage=name, loop=loop)
         extras = {
             "partition": 0.4,
             "cache_read": 0.45,
@@ -179,7 +196,12 @@ class _Writer:
                 return {"stage": name, "loop": loops[-1] if op == "vectorize" else loops[-2:][0]}
             case "rfactor":
                 return {"stage": name, "loop": rng.choice(self.loops(name, reduces=True) or loops)}
-            case "parallel" | "unroll" | "partition":
+            case "batch":
+                axis = rng.choice([axis.name for axis in stage.axes] or [""])
+                return {"stage": name, "axis": axis, "factor": rng.choice(_FACTORS)}
+            case "join":
+                return {"stage": name, "host": tensor}
+            case "parallel" | "unroll" | "partition" | "narrow":
                 return {"stage": name, "loop": loop}
             case "bind":
                 return {"stage": name, "loop": loop, "to": f"{rng.choice(('block', 'thread'))}.{rng.choice('xyz')}"}
@@ -202,7 +224,7 @@ class _Writer:
                 return {"tensor": tensor} | self.storage(tensor, 0.9, table=self.chance(0.15))
             case "rewrite":
                 return {"stage": name, "rule": rng.choice(list(REWRITES))}
-        assert op in ("inline", "injective", "stream"), f"nothing proposes the step {op}"
+        assert op in ("inline", "injective", "stream", "hoist"), f"nothing proposes the step {op}"
         return {"stage": name}
 
     def storage(self, tensor, share, table=False):

@@ -13,6 +13,7 @@ _LOOP_INSTRUCTIONS = 3
 # These two are in units of one aligned vector load.
 _TRANSPOSED_LOAD = 3.0
 _STRADDLING_LOAD = 2.0
+_EDGE = 1.1  # tiles on the edge of a mask are computed whole
 
 
 class TileModel:
@@ -33,6 +34,7 @@ class TileModel:
             prod(-(-extents[a] // tile.width) if a == tile.vector else extents[a] for a in profile.reducing)
             / tile.group
         )
+        self.steps *= min(profile.share * _EDGE, 1)
         self.passes = -(-extents[tiling.depth[0]] // tiling.depth[1]) if tiling and tiling.depth else 1
         short = {axis: extents[axis] for axis in profile.reducing[-1:] if extents[axis] <= 8 and axis != tile.vector}
         self.unrolled = dict(tiling.unrolled) if tiling else short
@@ -64,7 +66,7 @@ class TileModel:
         counts, vectors, results, partial = self._shape(sizes)
         stores = results * (1 if self.reduces_lanes else self._price(profile.output, counts)) * (1 + partial / 2)
         loads = sum(self._loads(access, counts) for access in profile.accesses[:-1] if not access.in_term)
-        operations = results * profile.result_operations
+        operations = results * profile.result_operations * min(profile.result_share * _EDGE, 1)
         finish = max(operations / (machine.arithmetic_ports + 0.5), loads / machine.load_ports, stores)
         finish += 0.1 * (operations + loads + stores) + self.calibration.tile_cycles
         if not profile.reducing:

@@ -1,16 +1,18 @@
 """The features of a tiled design, from which the trees learn."""
 
+from collections.abc import Sequence
 from math import log, log2, prod
 
 from tuner.cost.model import LOG_COST, Features, combined
+from tuner.cost.sparse import SparseCost
 from tuner.cost.stage import StageCost
 from tuner.space.tiling import CopyLevel, Role
 
 
-def tiled_features(costs: list[StageCost], predicted: float) -> Features:
-    total = sum(cost.cycles for cost in costs)
+def tiled_features(stages: Sequence[StageCost | SparseCost], predicted: float) -> Features:
+    costs, total = [cost for cost in stages if isinstance(cost, StageCost)], sum(cost.cycles for cost in stages)
     fused = sum(cost.tiling.site.role is not Role.root for cost in costs)
-    whole = {LOG_COST: log(predicted), "stages": len(costs), "fused_stages": fused}
+    whole = {LOG_COST: log(predicted), "stages": len(stages), "fused_stages": fused}
     return combined(whole, [_of_stage(cost) for cost in costs], [cost.cycles / total for cost in costs])
 
 

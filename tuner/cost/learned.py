@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import chain
 from math import log
-from operator import itemgetter
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -28,17 +28,20 @@ class LearnedModel:
         self._others, self._seed = others, seed
         self._general: dict[tuple[str, ...], ExtraTreesRegressor | None] = {}
         self._own: ExtraTreesRegressor | None = None
+        self._names: tuple[str, ...] = ()  # of the features that it was fitted on
 
     def fit(self, own: Sequence[Row]) -> None:
         if len(own) >= _FEWEST_ROWS:
             rows = [features for features, _ in own]
-            table = _table(rows, tuple(rows[0]))
-            self._own = self._forest(table, np.log([cost for _, cost in own]) - self._prior(table, tuple(rows[0])))
+            self._names = _names_in(rows)
+            table = _table(rows, self._names)
+            self._own = self._forest(table, np.log([cost for _, cost in own]) - self._prior(table, self._names))
 
     def predict(self, rows: Sequence[Features]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """The logarithm of each cost, and how far the trees disagree about it."""
-        table = _table(rows, tuple(rows[0]))
-        prior = self._prior(table, tuple(rows[0]))
+        names = self._names or _names_in(rows)
+        table = _table(rows, names)
+        prior = self._prior(table, names)
         if self._own is None:
             return prior, np.zeros(len(rows))
         narrow = table.astype(np.float32)
@@ -66,5 +69,10 @@ class LearnedModel:
         ).fit(table, errors)
 
 
+def _names_in(rows: Sequence[Features]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(chain.from_iterable(rows)))
+
+
 def _table(rows: Sequence[Features], names: tuple[str, ...]) -> NDArray[np.float64]:
-    return np.array(list(map(itemgetter(*names), rows)), np.float64)
+    """A design in which no stage has tiles lacks the features of tiles."""
+    return np.array([[row.get(name, 0) for name in names] for row in rows], np.float64)

@@ -1,11 +1,12 @@
 """Which cache each stage finds its tensors in, when the kernel is called again and again."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from math import prod
 
 from tuner.cost.memory import IN_REGISTERS, Caches
 from tuner.space.fusion import block_box
+from tuner.space.profile import Access, Profile
 from tuner.space.spaces import TiledDesign
 from tuner.space.tiling import Role, Tiling
 
@@ -47,6 +48,29 @@ def residences(design: TiledDesign, caches: Caches, threads: int) -> Iterator[tu
         blocks = prod(dim.extent / min(dim.block, dim.extent) for dim in root.dims) / (threads if root.threaded else 1)
         for tiling, box in reversed(boxes or [(root, {})]):
             found = tuple(homes[access.tensor] for access in tiling.profile.accesses)
+            if tiling.profile.step_axis:
+                found = _homes_in_a_step(tiling.profile, tilings.values(), caches, threads, far)
             residence = Residence(found, (), 1) if tiling is root else Residence(found, tuple(box.items()), blocks)
             yield tiling, root, residence
             homes |= {access.tensor: near for access in tiling.profile.accesses if access.tensor in whole}
+
+
+def _homes_in_a_step(
+    profile: Profile, tilings: Iterable[Tiling], caches: Caches, threads: int, far: int
+) -> tuple[int, ...]:
+    """What one step of a recurrence shares with the next stays near. The rest streams past."""
+
+    def stays(access: Access) -> bool:
+        is_kept_whole = access.written and profile.is_output
+        return abs(access.strides.get(profile.step_axis or "", 0) or 0) <= 1 or (
+            access.is_carried and not is_kept_whole
+        )
+
+    touched = {
+        access.tensor: caches.footprint(access, tiling.profile.extents, 1).held / (threads if tiling.threaded else 1)
+        for tiling in tilings
+        if tiling.profile.step_axis
+        for access in tiling.profile.accesses
+    }
+    near = min(caches.level_for(sum(touched.values()), threads), far)
+    return tuple(near if stays(access) else far for access in profile.accesses)

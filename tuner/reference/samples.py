@@ -1,7 +1,7 @@
 """Inputs on which a program can be checked, with the outputs that they must give."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
@@ -12,6 +12,7 @@ from compiler.ir.program import Compute, Program, Tensor
 from compiler.ir.reducers import SUM
 from compiler.reference.estimate import Array, Estimate, distance, numpy_type, working_type
 from compiler.reference.evaluator import Evaluator
+from tuner.reference.positions import Position, Role, positions_in, segment_array
 
 _PERIOD = 1_000_003  # larger inputs repeat; a prime, so that no wrong stride lands on the same values
 _CHUNK = 1 << 16
@@ -57,6 +58,7 @@ class _Draw:
     integers: int | None = None  # the greatest magnitude of an integer input; `None` leaves it to the type
     whole: bool = False
     sparse: bool = False  # sums have few terms that are not zero, so tolerances grow slowly along a chain of them
+    damped: bool = False  # a recurrence's weights are so small that each step shrinks the one before
 
 
 _DRAWS = (
@@ -70,6 +72,7 @@ _DRAWS = (
     _Draw("tiny random inputs", 0, 0.001, integers=1),
     _Draw("negative random inputs", 0, -1, positive=True, integers=10),
 )
+_DAMPED = _Draw("damped random inputs", 0, 0.3, damped=True)
 _FLAT = _Draw("flat inputs", 0.7, 0, positive=True, integers=100)  # equal terms round the same way each time
 
 
@@ -82,7 +85,8 @@ def first_sample(program: Program, extra_roundings: int) -> Sample:
 def _best_sample(program: Program, rng: np.random.Generator) -> tuple[Sample, list[float]]:
     """Each kind of input is scored by the share of outputs that get a tight tolerance. The best has its shares."""
     best: tuple[float, Sample, list[float]] | None = None
-    for draw in _DRAWS if program.inputs else _DRAWS[:1]:
+    draws = (_DAMPED, *_DRAWS) if any(stage.recurrence for stage in program.stages) else _DRAWS
+    for draw in draws if program.inputs else draws[:1]:
         sample, in_range = _sample(program, draw, rng)
         shares = _checked_shares(program, sample)
         score = (min(shares) + sum(shares) / len(shares)) / 2 * (1 + in_range) / 2
@@ -125,9 +129,9 @@ def widened(program: Program, sample: Sample, extra_roundings: int) -> Sample:
 
 def _with_varied_outputs(program: Program, sample: Sample, rng: np.random.Generator) -> Sample:
     """Fixed-point code shifts small integers away to nothing, so each wide input is tried over all of 32 bits."""
-    gathered, tried = _gathered_extents(program), [sample]
+    positions, tried = positions_in(program), [sample]
     for position, tensor in enumerate(program.inputs):
-        if tensor.dtype in (DType.i32, DType.i64) and tensor.name not in gathered and _liveliness(sample) < _LIVELY:
+        if tensor.dtype in (DType.i32, DType.i64) and tensor.name not in positions and _liveliness(sample) < _LIVELY:
             inputs = list(sample.inputs)
             inputs[position] = _array(tensor, _Draw("", 0, 1, integers=1 << 31), None, rng)
             wider = Sample(sample.description, tuple(inputs), Evaluator(program, inputs).run())
@@ -142,27 +146,36 @@ def _liveliness(sample: Sample) -> float:
 
 
 def _sample(program: Program, draw: _Draw, rng: np.random.Generator) -> tuple[Sample, float]:
-    gathered = _gathered_extents(program)
-    inputs = tuple(_array(tensor, draw, gathered.get(tensor.name), rng) for tensor in program.inputs)
+    positions, seed = positions_in(program), rng.bit_generator.state["state"]["state"]
+    weights = _recurrent_weights(program) if draw.damped else {}
+
+    def drawn(tensor: Tensor) -> Array:
+        position = positions.get(tensor.name)
+        if position and position.role is not Role.index and tensor.dtype.is_integer:
+            return segment_array(tensor, position, seed, draw.whole).astype(numpy_type(tensor.dtype))
+        own = replace(draw, scale=0.6 / weights[tensor.name]) if tensor.name in weights else draw
+        return _array(tensor, own, position, rng)
+
+    inputs = tuple(map(drawn, program.inputs))
     if draw.sparse:
         density = _SPARSE_TERMS / max(_reduction_lengths(program), default=1)
-        for array in inputs:
-            if array.ndim > 1:
+        for tensor, array in zip(program.inputs, inputs, strict=True):
+            if array.ndim > 1 and tensor.name not in positions:
                 array[np.resize(rng.random(min(array.size, _PERIOD)) > density, array.shape)] = 0
     evaluator = Evaluator(program, inputs)
     return Sample(draw.description, inputs, evaluator.run()), evaluator.gathers_in_range
 
 
-def _array(tensor: Tensor, draw: _Draw, extent: int | None, rng: np.random.Generator) -> Array:
+def _array(tensor: Tensor, draw: _Draw, position: Position | None, rng: np.random.Generator) -> Array:
     count, dtype = min(tensor.size, _PERIOD), tensor.dtype
     values: Array
     if dtype is DType.bool:
         values = rng.integers(0, 2, count)
-    elif dtype.is_integer and extent is not None and (draw.whole or draw.integers is None):
-        margin = extent // 16 + 1  # a few fall outside, to try the clamp
+    elif dtype.is_integer and position and (draw.whole or draw.integers is None):
+        extent, margin = position.extent, position.extent // 16 + 1  # a few fall outside, to try the clamp
         values = rng.integers(max(-margin, dtype.limits[0]), min(extent + margin, dtype.limits[1]), count)
     elif draw.whole:
-        choices = [n for n in range(-int(draw.scale), int(draw.scale) + 1) if n > 0 or (n and dtype is not DType.u8)]
+        choices = [n for n in range(-int(draw.scale), int(draw.scale) + 1) if n > 0 or (n and not dtype.is_unsigned)]
         values = np.array(choices, np.int8)[rng.integers(0, len(choices), count, np.uint8)]
     elif dtype.is_float:
         values = rng.standard_normal(count, np.float64 if dtype is DType.f64 else np.float32)
@@ -174,17 +187,13 @@ def _array(tensor: Tensor, draw: _Draw, extent: int | None, rng: np.random.Gener
     return np.resize(values.astype(numpy_type(dtype)), tensor.shape)
 
 
-def _gathered_extents(program: Program) -> dict[str, int]:
-    """For each tensor that an index is computed from, the length of the longest axis that it indexes."""
-    extents: dict[str, int] = {}
-    for stage in reversed(program.stages):
-        if isinstance(stage, Compute):
-            for read in accesses(stage.body):
-                if stage.tensor.name in extents:
-                    extents.setdefault(read.tensor, extents[stage.tensor.name])
-                for index, size in zip(read.indices, program.tensors[read.tensor].shape, strict=True):
-                    extents |= {source.tensor: max(size, extents.get(source.tensor, 0)) for source in accesses(index)}
-    return extents
+def _recurrent_weights(program: Program) -> dict[str, int]:
+    """The tensors that a recurrence's sums multiply its earlier steps by, each with the number of terms."""
+    members = [stage for stage in program.stages if isinstance(stage, Compute) and stage.recurrence]
+    carried = {stage.tensor.name for stage in members}
+    sums = (node for stage in members for node in walk(stage.body) if isinstance(node, Reduce) and node.reducer == SUM)
+    reads = [({read.tensor for read in accesses(node)}, prod(axis.extent for axis in node.axes)) for node in sums]
+    return {name: max(terms, 1) for names, terms in reads if names & carried for name in names}
 
 
 def _reductions(program: Program) -> list[Reduce]:

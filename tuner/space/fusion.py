@@ -107,6 +107,7 @@ def only_group(structure: Structure, profile: Profile, group_of: dict[str | None
     return (
         found[0]
         if profile.prepared == host.prepared
+        and not any(stage.is_sparse or stage.step_axis for stage in (profile, host))
         and host.spatial
         and all(profile.extents.values())
         and all(host.extents.values())

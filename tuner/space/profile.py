@@ -31,7 +31,9 @@ from compiler.lower.strip_mine import vector_lanes
 from compiler.machine import Machine
 from compiler.schedule import Stage, State
 from compiler.schedule.loop_steps import summed_factors
+from compiler.schedule.recurrences import loops_around, step_box
 from compiler.simplify import simplify, simplify_index
+from tuner.space.shares import skipped_terms, varied_results
 
 MAX_PERIOD = 8
 _UNBOUNDED = 1 << 62
@@ -83,6 +85,7 @@ class Access:
     padded_axes: frozenset[str] = frozenset()  # the axes along which it can fall outside the tensor
     is_laid_out: bool = False
     written: bool = False
+    is_carried: bool = False  # the stage's recurrence makes it, so it cannot be copied
 
     @property
     def elements(self) -> int:
@@ -116,6 +119,21 @@ class Profile:
     factors: tuple[str, ...]  # the two tensors, if the stage sums narrow products of their elements
     prepared: bool  # it runs in `prepare`
     is_output: bool
+    guarded_axes: frozenset[str] = frozenset()  # along which conditions on the term rule out many terms
+    share: float = 1  # of the terms, that count or that some result needs
+    result_share: float = 1  # of the results, that are not a constant
+    is_sparse: bool = False  # it is a scatter or a sum over segments
+    # In a recurrence, `extents` are those of one step of one batch.
+    step_axis: str | None = None
+    steps: int = 1
+    batches: int = 1
+
+    @property
+    def terms(self) -> float:
+        return prod(self.extents.values()) * self.share
+
+    def runs_on_a_core(self, threads: int) -> int:
+        return self.steps * -(-self.batches // threads)
 
     @property
     def output(self) -> Access:
@@ -133,7 +151,9 @@ class Profile:
     def reads_of(self, tensor: str) -> float:
         """How many loads of the tensor the whole stage makes."""
         elements, terms = (prod(self.extents[axis] for axis in axes) for axes in (self.spatial, self.reducing))
-        return sum(a.count * elements * (terms if a.in_term else 1) for a in self.accesses[:-1] if a.tensor == tensor)
+        counted = terms * self.share if self.is_sparse else terms
+        each = sum(a.count * (counted if a.in_term else 1) for a in self.accesses[:-1] if a.tensor == tensor)
+        return round(each * elements * self.steps * self.batches)
 
 
 def profile_stage(state: State, stage: Stage, prepared: Container[str], machine: Machine) -> Profile:
@@ -155,17 +175,22 @@ def _profile(state: State, stage: Stage, prepared: Container[str], lanes: int) -
     facts = stage.domain
     extents = {axis.name: axis.extent for axis in stage.all_axes}
     terms, results = _Census(extents), _Census(extents)
-    for census, exprs in ((terms, stage.terms), (results, stage.results)):
+    guarded_axes, share = skipped_terms(stage)
+    terms.tested |= guarded_axes
+    counted = (stage.guarded_term.value,) if guarded_axes and stage.guarded_term else stage.terms
+    step_axis = stage.recurrence.axis if stage.recurrence else None
+    carried = {tensor.name for member in state.members(stage) for tensor in member.outputs}
+    for census, exprs in ((terms, counted), (results, stage.results)):
         for expr in exprs:
             census.visit(expr if facts.impossible else _normalised(expr, facts), 1.0)
-    terms.operations += _merge_operations(stage)
+    terms.operations += _merge_operations(stage, counted)
 
     def describe(reads: dict[Read | Pad, float], in_term: bool) -> Access:
         first = next(iter(reads))
         tensor = state.tensors[first.tensor]
         offsets = [[read.indices[n].offset for read in reads] for n in range(len(first.indices))]
         subscripts = [
-            _subscript(i, size, max(o) - min(o))
+            _subscript(i.without(step_axis or ""), size, max(o) - min(o))
             for i, size, o in zip(first.indices, tensor.shape, offsets, strict=True)
         ]
         overhanging = [
@@ -173,6 +198,7 @@ def _profile(state: State, stage: Stage, prepared: Container[str], lanes: int) -
             for read in reads
             for index, size in zip(read.indices, tensor.shape, strict=True)
             if isinstance(read, Pad) and (facts.bounds(index)[0] < 0 or facts.bounds(index)[1] >= size)
+            if step_axis not in variables(index)  # only the first steps meet that border
         ]
         element = place(tensor).element(first.indices)
         address = element.offset + (element.block or Index()) * (1 << 20)
@@ -188,11 +214,12 @@ def _profile(state: State, stage: Stage, prepared: Container[str], lanes: int) -
             tensor.name in prepared,
             padded,
             bool(tensor.layout),
+            is_carried=tensor.name in carried,
         )
 
     accesses = [describe(reads, census is terms) for census in (terms, results) for reads in census.reads.values()]
     written = Read(stage.name, tuple(Index.of(axis.name) for axis in stage.axes), stage.outputs[0].dtype)
-    return Profile(
+    profile = Profile(
         stage.name,
         tuple(axis.name for axis in stage.axes),
         tuple(axis.name for axis in stage.all_axes[len(stage.axes) :]),
@@ -206,14 +233,23 @@ def _profile(state: State, stage: Stage, prepared: Container[str], lanes: int) -
         _factors(stage),
         stage.name in prepared,
         stage.name in state.program.outputs,
+        guarded_axes,
+        share,
+        varied_results(stage),
+        stage.sparsity is not None,
     )
+    if not stage.recurrence:
+        return profile
+    (batches, steps), shape = loops_around(stage), step_box(stage)[1]
+    box = extents | dict(zip(profile.spatial, shape if steps.extent else [0] * len(shape), strict=True))
+    return replace(profile, extents=box, step_axis=step_axis, steps=steps.extent, batches=batches.extent)
 
 
-def _merge_operations(stage: Stage) -> float:
+def _merge_operations(stage: Stage, counted: tuple[Expr, ...]) -> float:
     """The issue slots that merging one term into its total takes. An add is free, if it fuses with a multiplication."""
     if not stage.reduction:
         return 0
-    if stage.reduction.reducer == SUM and isinstance(stage.terms[0], Binary) and stage.terms[0].op == "*":
+    if stage.reduction.reducer == SUM and isinstance(counted[0], Binary) and counted[0].op == "*":
         return 0
     totals, terms = (tuple(Local(f"{name}{n}", t.dtype) for n, t in enumerate(stage.terms)) for name in "ab")
     nodes = {node for value in stage.reduction.reducer.merge(totals, terms) for node in walk(value) if node.children()}

@@ -14,6 +14,8 @@ from compiler.schedule import Step
 from tuner.space.choices import Answer, Ask, Choices, Chooser, Design, by_stage
 from tuner.space.fusion import choose_groups, site_of
 from tuner.space.profile import Profile
+from tuner.space.recurrences import in_batches, with_readers_joined
+from tuner.space.sparse import SparsePlan, choose_sparse_plan
 from tuner.space.steps import schedule_of
 from tuner.space.structure import Structure, choose_structure
 from tuner.space.tiling import Site, Tiling
@@ -56,12 +58,13 @@ class Space(ABC, Generic[_Design]):
 class TiledDesign(Design):
     structure: Structure
     tilings: dict[str, Tiling]  # readers first
+    sparse: tuple[SparsePlan, ...] = ()
 
 
 class TiledSpace(Space[TiledDesign]):
     """Each stage gets a `Tiling`, which the target's subclass chooses."""
 
-    fuses_blocks: ClassVar[bool]  # whether a producer may be computed inside its reader's loop over blocks
+    fuses_blocks: ClassVar[bool]  # whether it has caches, so that producers are fused and recurrences are batched
 
     def __init__(self, program: Program, machine: Machine, threads: int, rewrites: bool = True) -> None:
         super().__init__(program, machine, threads, rewrites)
@@ -73,20 +76,26 @@ class TiledSpace(Space[TiledDesign]):
     def design(self, given: Mapping[str, Answer], rng: Random | None = None) -> TiledDesign:
         chooser, given_by_stage = Chooser(given, rng), by_stage(given)
         structure = self._choose_structure(chooser)
+        if self.fuses_blocks:
+            structure = in_batches(with_readers_joined(structure, chooser), chooser, self.threads)
         self.effort += 1 + len(structure.profiles) // 2
         tilings: dict[str, Tiling] = {}
+        sparse: list[SparsePlan] = []
         for group in choose_groups(structure, chooser, self.threads, self.fuses_blocks):
             for name in group.members:
                 profile, label = structure.profiles[name], structure.labels[name]
-                if all(profile.extents.values()):
+                if all(profile.extents.values()) and profile.is_sparse:
+                    stage, ask = structure.state.stage(name), chooser.about(label, not profile.prepared)
+                    sparse.append(choose_sparse_plan(stage, profile, self.threads, ask))
+                elif all(profile.extents.values()):
                     site = site_of(structure, group, name, tilings)
                     tilings[name], asked = self._tiling(profile, site, label, given_by_stage.get(label, {}), rng)
                     chooser.choices |= asked.choices
                     chooser.questions |= asked.questions
-        return TiledDesign(chooser.choices, chooser.questions, structure, tilings)
+        return TiledDesign(chooser.choices, chooser.questions, structure, tilings, tuple(sparse))
 
     def schedule(self, design: TiledDesign) -> list[Step]:
-        return schedule_of(design.structure, design.tilings, self.threads)
+        return schedule_of(design.structure, design.tilings, design.sparse, self.threads)
 
     def _tiling(
         self, profile: Profile, site: Site, label: str, given: Choices, rng: Random | None

@@ -12,6 +12,8 @@ from compiler.lower.packing import prepared_tensors
 from compiler.machine import Machine
 from compiler.rewrites import REWRITES
 from compiler.schedule import Stage, State, Step, apply_step, initial_state
+from compiler.schedule.recurrences import is_momentary
+from compiler.schedule.sparse_loops import is_scatter
 from tuner.space.choices import Chooser
 from tuner.space.profile import Profile, profile_stage
 
@@ -76,7 +78,8 @@ def choose_structure(root: Structure, chooser: Chooser, threads: int, rewrites: 
     structure = root
     for name in root.state.scheduled:
         rules = [rule for rule in _fitting_rules(root, name) if rule in rewrites]
-        rule = chooser.about(root.labels[name])("rewrite", ["none", *rules], structural=True)
+        options = [rule for rule in rules if REWRITES[rule].is_default] or ["none", *rules]
+        rule = chooser.about(root.labels[name])("rewrite", options, structural=True)
         if rule != "none":
             structure = structure.after({"op": "rewrite", "stage": name, "rule": rule}) or structure
     # Readers come first, so that a stage is judged by the readers that it will end up with.
@@ -84,6 +87,10 @@ def choose_structure(root: Structure, chooser: Chooser, threads: int, rewrites: 
         ask = chooser.about(structure.labels[name])
         if ask("inline", _inlining_options(structure, name), structural=True) == "yes":
             structure = structure.after({"op": "inline", "stage": name}) or structure
+    for name in structure.state.scheduled:
+        hoisted = None if structure.profiles[name].prepared else structure.after({"op": "hoist", "stage": name})
+        if hoisted and chooser.about(structure.labels[name])("hoist", ["yes", "no"], structural=True) == "yes":
+            structure = hoisted
     for profile in structure.profiles.values():
         structure = _share_reduction(structure, profile, chooser, threads)
     return structure
@@ -92,7 +99,8 @@ def choose_structure(root: Structure, chooser: Chooser, threads: int, rewrites: 
 @lru_cache(maxsize=1024)
 def _fitting_rules(root: Structure, name: str) -> list[str]:
     program = root.state.program
-    return [rule for rule in REWRITES if name in program.tensors and REWRITES[rule].applies(program, name)]
+    rules = REWRITES.values() if name in program.tensors else ()
+    return [rule.name for rule in rules if rule.applies(program, name) and rule.may_pay(program, name)]
 
 
 @lru_cache(maxsize=4096)
@@ -101,13 +109,15 @@ def _inlining_options(structure: Structure, name: str) -> list[str]:
     readers = [structure.profiles[reader] for reader in structure.readers[name] if reader]
     if profile.is_output or len(readers) < len(structure.readers[name]):
         return ["no"]
+    if profile.step_axis and not is_momentary(state, state.stage(name)):
+        return ["no"]
     if profile.prepared and not all(reader.prepared for reader in readers):
         return ["no"] if profile.reducing or profile.result_operations or len(profile.accesses) > 1 else ["yes", "no"]
     if profile.reducing:
         return ["yes"] if len(readers) == 1 and _is_epilogue(state.stage(readers[0].name), name) else ["no"]
     if sum(reader.reads_of(name) for reader in readers) <= state.tensors[name].size:
         return ["yes", "no"] if any(reader.reducing for reader in readers) else ["yes"]
-    if profile.periods:
+    if profile.periods and not all(access.prepared for access in profile.operands):
         return ["no"]
     return ["no", "yes"] if profile.result_operations or any(a.padded_axes for a in profile.accesses) else ["yes", "no"]
 
@@ -123,11 +133,17 @@ def _is_epilogue(reader: Stage, reduction: str) -> bool:
 
 def _share_reduction(structure: Structure, profile: Profile, chooser: Chooser, threads: int) -> Structure:
     """Cut a long reduction into parts, if it has too few results to keep every thread busy."""
-    elements, terms = (prod(profile.extents[axis] for axis in axes) for axes in (profile.spatial, profile.reducing))
-    axis = next((axis for axis in profile.reducing if profile.extents[axis] >= 2 * threads), None)
-    if threads == 1 or profile.prepared or not axis or elements * terms < _WORTH_THREADS or elements > 32 * threads:
+    elements, terms = (prod(profile.extents[axis] for axis in own) for own in (profile.spatial, profile.reducing))
+    stage, counts, most = structure.state.stage(profile.name), [4 * threads, threads, 1], 32 * threads
+    axes = [axis for axis in profile.reducing if profile.extents[axis] >= 2 * threads]
+    if stage.sparsity:  # each part of a scatter is a private copy of its results, which spares scanning keys twice
+        axes = [axis for axis in axes if axis not in stage.sparsity.bounded and is_scatter(stage)]
+        terms, counts, most = round(terms * profile.share) or 1, [threads, 1], round(profile.terms) // threads
+    if threads == 1 or profile.prepared or profile.step_axis or not axes:
         return structure
-    parts = chooser.about(structure.labels[profile.name])("parts", [4 * threads, threads, 1], structural=True)
+    if elements * terms < _WORTH_THREADS or elements > most:
+        return structure
+    axis, parts = axes[0], chooser.about(structure.labels[profile.name])("parts", counts, structural=True)
     if parts == 1:
         return structure
     factor = -(-profile.extents[axis] // parts)

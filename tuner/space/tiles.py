@@ -50,7 +50,7 @@ def choose_unrolling(
 
 def packed_dim(profile: Profile, tile: Tile, access: Access) -> int | None:
     """The dim by whose tiles a copy of the operand would be laid out, if such a copy could pay."""
-    if not access.in_term or tile.vector in profile.reducing or tile.column is None:
+    if not access.in_term or access.is_carried or tile.vector in profile.reducing or tile.column is None:
         return None
     is_reused = access.prepared or any(
         dim.extent > 1 and access.strides.keys().isdisjoint(dim.axes) for dim in tile.dims
@@ -74,19 +74,25 @@ def _tile_options(profile: Profile, site: Site, machine: Machine, estimate: Tile
         axis for axis in axes if extents[axis] > 1 and any(a.strides.get(axis) == 1 for a in profile.accesses)
     ]
     fallback = [axis for axis in profile.spatial if extents[axis] > 1][-1:]
-    ranked = []
+    ranked, scalar = [], Tile(_dims(profile, site), None, None)
+    if profile.step_axis and profile.lanes > 1:  # the lanes may have to be gathered, since the steps are contiguous
+        ranked.append((estimate(profile, extents, scalar, machine), "none", {"scalar": scalar}))
     for axis in dict.fromkeys(fallback if site.role is Role.tile else contiguous + fallback):
         shapes = (
             _reducing_tiles(profile, site, axis)
             if axis in profile.reducing
             else _spatial_tiles(profile, site, axis, machine)
         )
-        costs = {name: estimate(profile, extents, tile, machine) for name, tile in shapes.items()}
-        best = sorted(shapes, key=costs.__getitem__)[: _KEPT if profile.reducing else _KEPT // 2 + 1]
-        ranked.append((costs[best[0]], f"axis {axes.index(axis)}", {name: shapes[name] for name in best}))
+        forms = {f"axis {axes.index(axis)}": shapes}
+        if any(tile.dot and tile.dot.instruction.a.is_float for tile in shapes.values()):  # some cores run those slowly
+            forms[f"axis {axes.index(axis)}, no dot"] = {name: replace(t, dot=None) for name, t in shapes.items()}
+        for form, tiles in forms.items():
+            costs = {name: estimate(profile, extents, tile, machine) for name, tile in tiles.items()}
+            best = sorted(tiles, key=costs.__getitem__)[: _KEPT if profile.reducing else _KEPT // 2 + 1]
+            ranked.append((costs[best[0]], form, {name: tiles[name] for name in best}))
     ranked.sort(key=lambda entry: entry[0])
     options = {name: shapes for cost, name, shapes in ranked[:_KEPT_AXES] if cost <= 4 * ranked[0][0]}
-    return options or {"none": {"scalar": Tile(_dims(profile, site), None, None)}}
+    return options or {"none": {"scalar": scalar}}
 
 
 def reuse_dims(profile: Profile, tile: Tile) -> list[int]:
@@ -104,7 +110,7 @@ def reuse_dims(profile: Profile, tile: Tile) -> list[int]:
 
 def _dot_for(profile: Profile, vector: str, columns: int, machine: Machine) -> DotUse | None:
     """The best dot-product instruction that fits, once the operands have been packed and widened for it."""
-    if not profile.sums_narrow_integers or len(profile.operands) != 2:
+    if not profile.factors or len(profile.operands) != 2 or any(access.is_carried for access in profile.operands):
         return None
     if min(profile.lanes, machine.lanes_for(columns)) < machine.lanes(DType.i32):
         return None  # the instructions work only on whole vectors
@@ -118,13 +124,9 @@ def _dot_for(profile: Profile, vector: str, columns: int, machine: Machine) -> D
         return None
     for dot in machine.dots:
         for a, b in ((shared, packed), (packed, shared)):
-            if _holds(dot.a, a.dtype) and _holds(dot.b, b.dtype) and profile.extents[last] >= dot.terms:
+            if dot.a.holds(a.dtype) and dot.b.holds(b.dtype) and profile.extents[last] >= dot.terms:
                 return DotUse(dot, a.tensor)
     return None
-
-
-def _holds(wide: DType, narrow: DType) -> bool:
-    return wide.limits[0] <= narrow.limits[0] and narrow.limits[1] <= wide.limits[1]
 
 
 def _dims(profile: Profile, site: Site, vector: str | None = None) -> tuple[Dim, ...]:
@@ -176,7 +178,8 @@ def _spatial_tiles(profile: Profile, site: Site, vector: str, machine: Machine) 
         rows = rows or [n for n, dim in enumerate(dims) if n != column and dim.extent > 1 and dim.tile == 1][-1:]
         counts = list(range(2, machine.vector_registers - 1))
         arrangements += [(f"{n}:", plain, n, counts) for n in rows]
-        if len(rows) == 2 and rows[1] == rows[0] + 1 and not site.ragged and site.whole_axes is None:
+        may_merge = not site.ragged and site.whole_axes is None and not profile.guarded_axes
+        if len(rows) == 2 and rows[1] == rows[0] + 1 and may_merge:
             merged = (*dims[: rows[0]], _fused(*dims[rows[0] : rows[1] + 1]), *dims[rows[1] + 1 :])
             arrangements.append(
                 (

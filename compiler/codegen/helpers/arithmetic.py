@@ -14,12 +14,13 @@ if (b == 0 || b == -1) return 0;
 $T r = a % b;
 return r != 0 && (r ^ b) < 0 ? r + b : r;"""
 
-_INTEGER_POWER = """\
-if (b < 0 && a != 1 && a != -1) return 0;
+_UNSIGNED_POWER = """\
 $U r = 1, square = ($U)a;
 for ($U n = ($U)b; n; n >>= 1, square *= square)
   if (n & 1) r *= square;
 return ($T)r;"""
+
+_INTEGER_POWER = f"if (b < 0 && a != 1 && a != -1) return 0;\n{_UNSIGNED_POWER}"
 
 # Flooring `a / b` would be wrong where the division rounds up to a whole number.
 _FLOAT_FLOORDIV = """\
@@ -43,7 +44,7 @@ def arithmetic_helper(name: str, type: Type) -> Helper | None:
         if type.is_float:
             return Helper("$T y", f"return {product};")
         return Helper(_ONE, f"$U y = ($U)x;\nreturn ($T)({product});")
-    return _float_helper(name, type) if type.is_float else _integer_helper(name, type)
+    return (_float_helper if type.is_float else _unsigned_helper if type.is_unsigned else _signed_helper)(name, type)
 
 
 def _extreme(name: str, type: Type) -> Helper:
@@ -56,7 +57,14 @@ def _extreme(name: str, type: Type) -> Helper:
     return Helper(_TWO, f"return ($T)(($I)${bounded}(a, b) | (b != b));", vectors_only=True)  # a scalar would branch
 
 
-def _integer_helper(name: str, type: Type) -> Helper | None:
+def _unsigned_helper(name: str, type: Type) -> Helper | None:
+    bodies = {"floordiv": "return b ? a / b : 0;", "mod": "return b ? a % b : 0;", "pow": _UNSIGNED_POWER}
+    if name in bodies:
+        return lane_by_lane(name, type, _TWO, bodies[name])
+    return Helper(_ONE, "return x;") if name == "abs" else None
+
+
+def _signed_helper(name: str, type: Type) -> Helper | None:
     sign = f"$T sign = x >> {type.bits - 1};\n"
     match name:
         case "abs":

@@ -58,7 +58,8 @@ def _saturate(type: Type, target: DType) -> Helper:
         body = f"return x != x ? 0 : x >= {limit} ? {high} : x <= {low} ? {minimum} : ({result})x;"
     elif target.bits < type.bits:  # then the float holds both limits exactly
         clamped = f"$at_most($at_least(x, $splat({low})), $splat({greatest}))"
-        body = f"return $convert($convert(($T)(($I){clamped} & (x == x)), $i32), {result});"
+        word = result if target is DType.u32 else "$i32"
+        body = f"return $convert($convert(($T)(($I){clamped} & (x == x)), {word}), {result});"
     else:
         body = (
             f"$T inside = ($T)(($I)$at_least(x, $splat({low})) & (x < {limit}));\n"

@@ -20,6 +20,10 @@ def instruction_helper(machine: Machine, name: str, type: Type) -> Helper | None
 
 
 def _portable_dot(dot: DotInstruction) -> str:
+    if dot.a.is_float:  # a bf16 is the upper half of an f32
+        even, odd = (f"($T)(($U)a {move}) * ($T)(($U)b {move})" for move in ("<< 16", "& 0xffff0000"))
+        return f"return total + {even} + {odd};"
+
     def element(word: str, position: int, signed: bool) -> str:
         raised = f"($U){word} << {32 - dot.a.bits * (position + 1)}"
         return f"($U)(($T)({raised}) >> {32 - dot.a.bits})" if signed else f"({raised} >> {32 - dot.a.bits})"

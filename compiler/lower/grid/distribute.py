@@ -7,6 +7,7 @@ from math import prod
 
 from compiler.ir.expr import Index, nonnegative
 from compiler.ir.loops import THREAD, Allocate, Body, For, If, Launch, LoopKind, Stmt, map_bodies, statements
+from compiler.ir.sizes import extent_of
 from compiler.schedule.bounds import infer_nests, variable
 from compiler.schedule.state import State
 
@@ -27,7 +28,8 @@ def _block_counts(state: State) -> dict[str, int]:
 
 
 def _sized(launch: Launch, block_counts: dict[str, int]) -> Launch:
-    blocks = next((block_counts[loop.variable] for loop in _loops(launch.body, LoopKind.block)), 1)
+    outermost = next(_loops(launch.body, LoopKind.block), None)  # a recurrence's belongs to no stage
+    blocks = block_counts.get(outermost.variable, extent_of(outermost.stop)) if outermost else 1
     threads = _threads(launch.body)
     return Launch(blocks, threads, _block_level(launch.body, threads))
 

@@ -26,14 +26,18 @@ def _mapped(state: State, stage: Stage) -> Stage:
 
     blocks = bound("block") or [loop for loop in stage.loops if loop.kind is LoopKind.parallel]
     around = (loop for host, at in state.hosts(stage) for loop in host.loops[: at + 1])
-    threads = [] if any(loop.kind is LoopKind.thread for loop in around) else bound("thread")
+    has_its_thread = state.root_of(stage).recurrence or any(loop.kind is LoopKind.thread for loop in around)
+    threads = [] if has_its_thread else bound("thread")
     team = next((loop for loop in threads if loop.reduces), None)
     gathered = team and _with_accumulators_around(state, stage, min(stage.position(loop.name) for loop in threads))
     threads = [loop for loop in threads if not loop.reduces or (gathered and loop is team)]
     stage = gathered or stage
 
     changed = {loop.name: replace(loop, kind=LoopKind.serial) for loop in stage.loops if loop.kind is LoopKind.parallel}
-    for kind, loops in ((LoopKind.block, [] if stage.attached else blocks), (LoopKind.thread, threads)):
+    for kind, loops in (
+        (LoopKind.block, [] if stage.attached or stage.recurrence else blocks),
+        (LoopKind.thread, threads),
+    ):
         changed |= {loop.name: replace(loop, kind=kind) for loop in loops}
     return replace(
         stage,

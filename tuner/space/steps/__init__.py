@@ -1,7 +1,11 @@
 """Write a design out as schedule steps."""
 
+from collections.abc import Sequence
+
 from compiler.schedule import Step
 from compiler.schedule.script import Script
+from compiler.schedule.sparse_loops import sparse_loops
+from tuner.space.sparse import SparsePlan
 from tuner.space.steps.copies import copy_operand
 from tuner.space.steps.hints import add_hints
 from tuner.space.steps.loops import Landmarks, shape_loops
@@ -11,8 +15,12 @@ from tuner.space.tiling import Role, Tiling
 __all__ = ["schedule_of"]
 
 
-def schedule_of(structure: Structure, tilings: dict[str, Tiling], threads: int) -> list[Step]:
+def schedule_of(
+    structure: Structure, tilings: dict[str, Tiling], sparse: Sequence[SparsePlan], threads: int
+) -> list[Step]:
     script = Script(structure.state, list(structure.steps))
+    for plan in sparse:
+        sparse_loops(script, plan.profile.name, plan.held, plan.width, "cores" if plan.threaded else None)
     nests: dict[str, Landmarks] = {}
     for name, tiling in tilings.items():
         loops = nests[name] = shape_loops(script, tiling)

@@ -1,6 +1,7 @@
 """The steps that give a stage the loops of its tiling."""
 
 from dataclasses import dataclass, field
+from itertools import product
 from math import prod
 
 from compiler.schedule.script import Script
@@ -31,6 +32,7 @@ class _Pieces:
     tiles: dict[int, list[str]] = field(default_factory=dict)
     passes: list[str] = field(default_factory=list)
     terms: list[str] = field(default_factory=list)
+    guarded_terms: list[str] = field(default_factory=list)  # those of `terms` that conditions bound
     unrolled_terms: list[str] = field(default_factory=list)
     unrolled: list[str] = field(default_factory=list)
     tensorized: list[str] = field(default_factory=list)
@@ -59,6 +61,8 @@ def shape_loops(script: Script, tiling: Tiling) -> Landmarks:
         script.add("cache_write", stage, loop=landmarks.innermost)
     if tiling.threaded and prod(dim.blocks for dim in tiling.dims) > 1:
         script.add("parallel", stage, loop=block)
+    for op, loop in product(("narrow", "partition"), pieces.guarded_terms):
+        script.add(op, stage, loop=loop)
     padded = tiling.partitioned_axes
     borders = (tiles.get(n, block) for n, dim in enumerate(tiling.dims) if not padded.isdisjoint(dim.axes))
     for loop in filter(None, dict.fromkeys(borders)):
@@ -101,3 +105,4 @@ def _cut_reduction(script: Script, tiling: Tiling, pieces: _Pieces) -> None:
         if loops and tiling.depth and axis == tiling.depth[0]:
             pieces.passes, loops = script.cut(stage, loops[0], -(-extent // unit), max(tiling.depth[1] // unit, 1))
         pieces.terms += loops
+        pieces.guarded_terms += loops if axis in tiling.profile.guarded_axes else []

@@ -12,6 +12,7 @@ from tuner.cost.features import tiled_features
 from tuner.cost.memory import Caches
 from tuner.cost.model import CostModel, Features
 from tuner.cost.residence import Residence, residences
+from tuner.cost.sparse import SparseCost, sparse_cost
 from tuner.cost.stage import StageCost, statements_in
 from tuner.records import Device
 from tuner.space.spaces import TiledDesign
@@ -25,7 +26,7 @@ def cycles_per_second(peak_flops: float, machine: Machine) -> float:
     return peak_flops / (2 * machine.arithmetic_ports * machine.lanes(DType.f32))
 
 
-class CpuCostModel(CostModel[TiledDesign, StageCost]):
+class CpuCostModel(CostModel[TiledDesign, StageCost | SparseCost]):
     def __init__(self, device: Device, threads: int) -> None:
         super().__init__(device, threads)
         self.hertz = cycles_per_second(device.peak_flops, self.machine)
@@ -36,15 +37,17 @@ class CpuCostModel(CostModel[TiledDesign, StageCost]):
         # Neighbouring designs share most of their stages.
         self._stage: Callable[[Tiling, Residence, float], StageCost] = lru_cache(4096)(self._stage_cost)
 
-    def cost(self, stages: list[StageCost]) -> float:
+    def cost(self, stages: list[StageCost | SparseCost]) -> float:
         return (sum(stage.cycles for stage in stages) + self.calibration.block_cycles) / self.hertz
 
-    def features(self, stages: list[StageCost]) -> Features:
+    def features(self, stages: list[StageCost | SparseCost]) -> Features:
         return tiled_features(stages, self.cost(stages))
 
-    def stages(self, design: TiledDesign) -> list[StageCost]:
+    def stages(self, design: TiledDesign) -> list[StageCost | SparseCost]:
         placed = residences(design, self._caches, self.threads)
-        return [self._stage(tiling, residence, self._imbalance(root)) for tiling, root, residence in placed]
+        tiled = (self._stage(tiling, residence, self._imbalance(root)) for tiling, root, residence in placed)
+        plans = (plan for plan in design.sparse if not plan.profile.prepared)
+        return [*tiled, *(sparse_cost(plan, self.machine, self.calibration, self.threads) for plan in plans)]
 
     def _stage_cost(self, tiling: Tiling, residence: Residence, imbalance: float) -> StageCost:
         profile, site = tiling.profile, tiling.site
@@ -63,20 +66,24 @@ class CpuCostModel(CostModel[TiledDesign, StageCost]):
         # A line from further out passes through the nearer caches, and those transfers partly overlap.
         waits = sorted(size * price for size, price in zip(moved.into, self._cycles_a_byte, strict=True))
         memory = (waits[2] + 0.3 * waits[1]) * residence.blocks
-        copying, launches = 0.0, int(tiling.threaded)
+        runs = profile.runs_on_a_core(self.threads)
+        if profile.step_axis:  # each step waits for the one before
+            arithmetic = max(arithmetic, self.machine.arithmetic_latency * (2 + profile.result_operations / 2))
+        copying, launches = 0.0, tiling.threaded * runs + (profile.batches > 1 and self.threads > 1)
         for operand in tiling.operands:
             if operand.is_copied and not operand.access.prepared:
                 cycles = self._copy_cycles(blockwise, operand, homes[operand.access.tensor])
                 is_whole = operand.copy_level is CopyLevel.root
-                copying += cycles / self.threads if is_whole else cycles * residence.blocks / threads
+                copying += cycles / self.threads if is_whole else cycles * residence.blocks * runs / threads
                 launches += is_whole and self.threads > 1
         blocks = prod(dim.blocks for dim in tiling.dims) * (site.role is not Role.tile)
         overhead = launches * self.calibration.fork_join_cycles
-        overhead += blocks * repeats * self.calibration.block_cycles / threads
+        overhead += (blocks - bool(profile.step_axis)) * runs * repeats * self.calibration.block_cycles / threads
         # Only measurement can tell whether a hint helps. A small charge keeps it from being chosen before then.
         hints = 1 + 0.003 * (tiling.prefetch != "none") + 0.003 * tiling.streaming
         hints += statements_in(tiling) / _LONG_CODE
-        return StageCost(tiling, arithmetic * repeats * hints, memory * hints, copying, overhead, imbalance, moved)
+        scale = runs * hints
+        return StageCost(tiling, arithmetic * repeats * scale, memory * scale, copying, overhead, imbalance, moved)
 
     def _copy_cycles(self, tiling: Tiling, operand: Operand, home: int) -> float:
         access, line = operand.access, self.machine.line_bytes
@@ -90,6 +97,8 @@ class CpuCostModel(CostModel[TiledDesign, StageCost]):
             box = tiling.box(sizes) | dict([tiling.depth] if tiling.depth else [])
             copies = prod(extent / box[axis] for axis, extent in tiling.site.extents)
         spans = [subscript.span(box) for subscript in access.subscripts]
+        if operand.copy_level is CopyLevel.root and tiling.profile.step_axis:  # the box is only that of one step
+            spans = [subscript.size for subscript in access.subscripts]
         width, price = spans[-1], 1.3
         if operand.packed_dim is not None:
             dim = tiling.dims[operand.packed_dim]

@@ -12,7 +12,7 @@ from tilewright.processor import architecture
 from tuner.building.packaging import cpu_features
 
 # The known machines, best first, and the further features that each can use.
-_EXTRAS = {NEON: ("dotprod", "i8mm"), AVX512: ("avx512vnni",), AVX2: ("avxvnni",), SSE2: ()}
+_EXTRAS = {NEON: ("dotprod", "i8mm", "bf16"), AVX512: ("avx512vnni", "avx512bf16"), AVX2: ("avxvnni",), SSE2: ()}
 
 
 @cache

@@ -30,7 +30,7 @@ def _choose_tiling(profile: Profile, site: Site, machine: Machine, threads: int,
     tile = choose_tile(profile, site, machine, TileModel.estimate, ask)
     extents = dict(site.extents)
     is_big = prod(extents.values()) >= _WORTH_THREADS or site.whole_axes is not None
-    threaded = site.role is Role.root and threads > 1 and not profile.prepared and is_big
+    threaded = site.role is Role.root and threads > 1 and not profile.prepared and profile.batches == 1 and is_big
     if threaded and site.whole_axes is None and prod(extents.values()) < 256 * _WORTH_THREADS:
         threaded = ask("threads", ["yes", "no"]) == "yes"
 
@@ -119,7 +119,7 @@ def _choose_operands(
         packed = packed_dim(profile, tile, access)
         dtype = dot.dtype_of(access.tensor) if dot else access.dtype
         levels = []
-        if packed is not None or access.padded_axes or dtype is not access.dtype:
+        if not access.is_carried and (packed is not None or access.padded_axes or dtype is not access.dtype):
             is_alone = sum(other.tensor == access.tensor for other in profile.accesses) == 1
             levels += [CopyLevel.block] * (is_alone and not access.prepared and bool(profile.spatial))
             levels += [CopyLevel.panel] * (bool(levels) and has_panels and packed == tile.column)
@@ -127,7 +127,7 @@ def _choose_operands(
         if not (dot and levels):
             levels.append(in_place(access, site))
         level = CopyLevel(ask(f"operand {number}", [level.value for level in levels]))
-        if dtype in (DType.f16, DType.bf16) and level in (CopyLevel.block, CopyLevel.panel):
+        if not dot and dtype in (DType.f16, DType.bf16) and level in (CopyLevel.block, CopyLevel.panel):
             dtype = DType.f32
         operand = Operand(access, level)
         if operand.is_copied:
@@ -158,5 +158,5 @@ def _choose_hints(tiling: Tiling, machine: Machine, ask: Ask) -> Tiling:
         has_stream = any(operand.access.tensor not in tiling.site.local_inputs for operand in tiling.operands)
         return replace(tiling, prefetch=ask("prefetch", ["none", "operands"])) if has_stream else tiling
     prefetch = ask("prefetch", ["none", "operands", "output", "both"])
-    may_stream = profile.is_output and not tiling.depth and sizes[-1] >= 4 * machine.l2_bytes
+    may_stream = profile.is_output and not tiling.depth and not profile.step_axis and sizes[-1] >= 4 * machine.l2_bytes
     return replace(tiling, prefetch=prefetch, streaming=may_stream and ask("stream", ["no", "yes"]) == "yes")

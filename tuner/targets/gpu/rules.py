@@ -8,6 +8,7 @@ from random import Random
 from compiler.ir.instructions import MatrixInstruction
 from compiler.machine import Machine
 from compiler.schedule import Step
+from compiler.schedule.defaults import across_grid
 from compiler.schedule.script import Script
 from tuner.space.choices import Answer, Ask, Chooser
 from tuner.space.fusion import Group, dependence_on, only_group, wants_fusion
@@ -33,7 +34,14 @@ class GpuSpace(Space[GpuDesign]):
         script = Script(design.structure.state, list(design.structure.steps))
         for plan in design.plans:
             write_plan(script, plan)
+        for name in (name for name, profile in design.structure.profiles.items() if _has_no_plan(profile)):
+            across_grid(script, name)
         return script.steps
+
+
+def _has_no_plan(profile: Profile) -> bool:
+    """Recurrences, scatters and segments take the default schedule."""
+    return profile.is_sparse or profile.step_axis is not None
 
 
 def _choose_plans(structure: Structure, chooser: Chooser) -> Iterator[LaunchPlan]:
@@ -43,7 +51,7 @@ def _choose_plans(structure: Structure, chooser: Chooser) -> Iterator[LaunchPlan
     machine = structure.machine
     for group in _choose_groups(structure, chooser):
         profile, ask = structure.profiles[group.host], asker(group.host)
-        if not all(profile.extents.values()):
+        if not all(profile.extents.values()) or _has_no_plan(profile):
             continue
         if (axes := _product_axes(profile)) and ask("form", ["product", "plain"], structural=True) == "product":
             yield _choose_product(profile, axes, machine, ask)

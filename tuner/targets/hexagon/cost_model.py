@@ -10,6 +10,7 @@ from tuner.cost.arithmetic import TileModel
 from tuner.cost.features import tiled_features
 from tuner.cost.memory import Traffic
 from tuner.cost.model import CostModel, Features
+from tuner.cost.sparse import SparseCost, sparse_cost
 from tuner.cost.stage import StageCost, statements_in
 from tuner.records import Device
 from tuner.space.profile import Access
@@ -101,24 +102,26 @@ class PacketTileModel(TileModel):
         return bool(dot.word_spelling) and shared == [dot.b]
 
 
-class HexagonCostModel(CostModel[TiledDesign, StageCost]):
+class HexagonCostModel(CostModel[TiledDesign, StageCost | SparseCost]):
     def __init__(self, device: Device, threads: int) -> None:
         super().__init__(device, threads)
         self._stage: Callable[[Tiling], StageCost] = lru_cache(4096)(self._stage_cost)
 
-    def stages(self, design: TiledDesign) -> list[StageCost]:
-        return [self._stage(tiling) for tiling in design.tilings.values() if not tiling.profile.prepared]
+    def stages(self, design: TiledDesign) -> list[StageCost | SparseCost]:
+        tiled = (self._stage(tiling) for tiling in design.tilings.values() if not tiling.profile.prepared)
+        plans = (plan for plan in design.sparse if not plan.profile.prepared)
+        return [*tiled, *(sparse_cost(plan, self.machine, self.calibration, 1) for plan in plans)]
 
-    def cost(self, stages: list[StageCost]) -> float:
+    def cost(self, stages: list[StageCost | SparseCost]) -> float:
         return sum(stage.cycles for stage in stages) + 2 * _LOOP_ENTRY
 
-    def features(self, stages: list[StageCost]) -> Features:
+    def features(self, stages: list[StageCost | SparseCost]) -> Features:
         return tiled_features(stages, self.cost(stages))
 
     def _stage_cost(self, tiling: Tiling) -> StageCost:
         profile, extents = tiling.profile, dict(tiling.site.extents)
         repeats = prod(profile.extents.values()) / prod(extents.values()) if tiling.site.role is Role.tile else 1
-        packets = PacketTileModel(profile, extents, tiling.tile, self.machine, tiling).total() * repeats
+        packets = PacketTileModel(profile, extents, tiling.tile, self.machine, tiling).total() * repeats * profile.steps
         copied = [operand for operand in tiling.operands if operand.is_copied and not operand.access.prepared]
         copying = sum(map(self._copy_packets, copied))
         return StageCost(tiling, packets * (1 + statements_in(tiling) / _LONG_CODE), 0, copying, 1, 1, _NO_TRAFFIC)

@@ -45,7 +45,7 @@ def _choose_operand(
 ) -> Operand:
     """It is read in place, or from a copy that is packed, padded, widened to its lanes or has rows of whole words."""
     uncopied = Operand(access, in_place(access, site))
-    if access.tensor in site.local_inputs or not access.subscripts:
+    if access.tensor in site.local_inputs or access.is_carried or not access.subscripts:
         return uncopied
     packed, is_dot = packed_dim(profile, tile, access), bool(tile.dot)
     is_contiguous = packed is None or (not is_dot and access.strides.get(tile.dims[packed].axes[0]) == 1)

@@ -18,7 +18,7 @@ const GRAMMARS = {
     comment: /#.*|"""[^]*?(?:"""|(?![^]))/,
     string: STRING,
     keyword: anyOf("def return for in if else and or not lambda import as const extern True False None"),
-    type: anyOf("f16 bf16 f32 f64 i8 u8 i16 i32 i64 bool"),
+    type: anyOf("f16 bf16 f32 f64 i8 u8 i16 u16 i32 u32 i64 u64 bool"),
     call: /\b(?:sum|prod|max|min|argmax|argmin)(?=\[)|\b[A-Za-z_]\w*(?=\()/,
     number: NUMBER,
   }),

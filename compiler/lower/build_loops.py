@@ -124,9 +124,9 @@ class _Builder:
         for position, loop in reversed(list(enumerate(loops))):
             name, later = variable(stage, loop.name), [*loops[position + 1 :], *within]
             if not bare:
-                body = prefetches(stage, nest, loop, later, self.addresses, self.machine) + self._with_attached(
-                    stage, loop, body
-                )
+                body = prefetches(
+                    self.state, stage, nest, loop, later, self.addresses, self.machine
+                ) + self._with_attached(stage, loop, body)
             body = self._guarded(stage, [guard for guard in guards if name in variables(guard)], later, body)
             kind = LoopKind.serial if loop.kind is LoopKind.parallel and not self.threaded else loop.kind
             stop = Index.of(nest.stops[loop.name])

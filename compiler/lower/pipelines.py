@@ -10,6 +10,7 @@ from compiler.lower.grid.distribute import distribute
 from compiler.lower.grid.map_to_grid import map_to_grid
 from compiler.lower.grid.place_barriers import place_barriers
 from compiler.lower.grid.widen_accesses import widen_accesses
+from compiler.lower.narrow_integers import narrow_integers
 from compiler.lower.order_updates import order_updates
 from compiler.lower.pin_roundings import pin_roundings
 from compiler.lower.plan_memory import plan_memory
@@ -51,7 +52,7 @@ class Pipeline:
 
 
 def _fit(state: State, machine: Machine) -> State:
-    return pin_roundings(strip_mine(state, machine))
+    return pin_roundings(strip_mine(narrow_integers(state), machine))
 
 
 def _vector_passes(state: State, machine: Machine) -> list[Pass]:

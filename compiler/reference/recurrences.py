@@ -72,14 +72,19 @@ class _Steps:
             moved = np.any([self._moved(stage, *old) for stage, old in zip(self._stages, before, strict=True)], 0)
             done += length
             if not moved[done - length :].any():
+                for stage in () if push else self._stages:
+                    value, error = self._by_step(stage)
+                    error[done:][~_fits(value[done:], stage)] = np.inf
                 return self._count
         return done
 
     def _moved(self, stage: Compute, value: Array, error: Array) -> Array:
+        """For each step. Past an overflow nothing is promised, since the sign of an infinity never settles."""
         now, bound = self._by_step(stage)
         dtype = stage.tensor.dtype
         slack = precision(dtype).unit * _typical(now) / 16 if dtype.is_float else 0
         moved = (distance(now, value) > slack) | ((bound > 1.01 * error) & (error < _LOOSE * _typical(now)))
+        moved &= _fits(now, stage) | _fits(value, stage)
         return moved.reshape(len(moved), -1).any(1)
 
     def _by_step(self, stage: Compute) -> tuple[Array, Array]:
@@ -106,6 +111,11 @@ class _Steps:
 
 def _in_order(array: Array, stage: Compute) -> Array:
     return np.moveaxis(array, stage.step_position, 0)[:: -1 if stage.recurrence and stage.recurrence.is_reversed else 1]
+
+
+def _fits(values: Array, stage: Compute) -> Array:
+    dtype = stage.tensor.dtype
+    return np.abs(values, dtype=np.float64) <= (precision(dtype).largest if dtype.is_float else np.inf)
 
 
 def _typical(values: Array) -> float:

@@ -25,7 +25,7 @@ def sparse_extreme(site: SumSite) -> Expr | None:
     term = found.term
     hits = replace(term, value=Index.of(1), otherwise=Index.of(0)).under(term.guards)
     axes = [axis for axis in site.stage.axes if axis.name in variables(hits)]
-    count = site.define("hits", axes, Reduce(SUM, total.axes, hits))
+    count = site.define("hits", axes, Reduce(SUM, total.axes, hits), separator="_")
     skips = Compare("<", count, Index.of(prod(axis.extent for axis in total.axes)))
     kept = replace(total, body=replace(term, otherwise=identity).under(term.guards))
     return total.reducer.merge((kept,), (Select(skips, term.otherwise, identity),))[0]

@@ -7,8 +7,9 @@ from typing import Any
 
 from compiler.errors import ScheduleError
 from compiler.ir.program import Program
-from compiler.ir.reducers import MAX, MIN
+from compiler.ir.reducers import MAX, MIN, REDUCERS
 from compiler.rewrites.extremes import sparse_extreme
+from compiler.rewrites.invariants import invariant_reduction
 from compiler.rewrites.masks import spread_masks
 from compiler.rewrites.online import is_long, online_softmax
 from compiler.rewrites.phases import split_into_phases
@@ -20,7 +21,7 @@ from compiler.rewrites.winograd import winograd
 
 @dataclass(frozen=True)
 class Rewrite:
-    """Computes one stage of a program in another way. The stage keeps its name, and new ones are `STAGE.suffix`.
+    """Computes one stage of a program in another way. The stage keeps its name, and new ones are named after it.
 
     `extra_roundings` is its error bound. An output may be off by that many more roundings than the plain sum, each
     relative to the largest sum of absolute terms among the neighbouring outputs.
@@ -50,6 +51,7 @@ def _winograd(name: str, algorithm: Algorithm) -> Rewrite:
     return Rewrite(name, attempt, exact=False, extra_roundings=1024, targets=("cpu", "hexagon-sim"))
 
 
+_ALL = tuple(REDUCERS.values())
 REWRITES = {
     rewrite.name: rewrite
     for rewrite in (
@@ -59,6 +61,7 @@ REWRITES = {
         Rewrite("phases", partial(replace_sum, split_into_phases), exact=False),
         Rewrite("unsigned", partial(replace_sum, unsigned_weights), exact=True, targets=("hexagon-sim",)),
         Rewrite("extremes", partial(replace_sum, sparse_extreme, reducers=(MAX, MIN)), exact=True, is_default=True),
+        Rewrite("invariants", partial(replace_sum, invariant_reduction, reducers=_ALL), exact=True, is_default=True),
         Rewrite("masks", spread_masks, exact=False, targets=("cpu",)),
         Rewrite("online", online_softmax, exact=False, targets=("cpu",), may_pay=is_long),
     )

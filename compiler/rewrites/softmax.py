@@ -94,7 +94,7 @@ class Softmax:
         return {name for s in stages for name in (*variables(s.body), *(a.name for a in s.axes))} | {self.along.name}
 
     def name(self, suffix: str) -> str:
-        return fresh(f"{self.top.tensor.name}.{suffix}", {*self.program.tensors, *(s.tensor.name for s in self.made)})
+        return fresh(f"{self.top.tensor.name}_{suffix}", {*self.program.tensors, *(s.tensor.name for s in self.made)})
 
     def define(self, name: str, axes: Sequence[Axis], body: Expr) -> Read:
         self.made.append(Compute(Tensor(name, body.dtype, tuple(axis.extent for axis in axes)), tuple(axes), body))

@@ -26,9 +26,12 @@ class SumSite:
         self._loops.add(name)
         return Axis(name, extent)
 
-    def define(self, suffix: str, axes: Iterable[Axis], body: Expr) -> Read:
-        """Make the stage `STAGE.suffix[axes] = body`, and return the read `STAGE.suffix[axes]`."""
-        name, axes = f"{self.stage.tensor.name}.{suffix}", tuple(axes)
+    def define(self, suffix: str, axes: Iterable[Axis], body: Expr, separator: str = ".") -> Read:
+        """Make the stage `STAGE.suffix[axes] = body`, and return the read `STAGE.suffix[axes]`.
+
+        A dot tells `schedule/repeats.py` that the formula is not the user's, so no other stage has a copy of it.
+        """
+        name, axes = f"{self.stage.tensor.name}{separator}{suffix}", tuple(axes)
         while name in self.tensors:
             name += "_"
         self.made.append(Compute(Tensor(name, body.dtype, tuple(axis.extent for axis in axes)), axes, body))

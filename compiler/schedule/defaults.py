@@ -1,6 +1,6 @@
 """The schedules that are offered by name, and work for every program."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
 
 from compiler.errors import ScheduleError
@@ -42,7 +42,7 @@ def across_grid(script: Script, stage: str) -> None:
 
 def naive(program: Program, rule: InjectiveRule) -> list[Step]:
     """The plain loop nest, except that scatters and segments still skip the terms that do not count."""
-    script = _started(program)
+    script = with_default_rewrites(program, ["extremes"])
     for name, stage in script.state.scheduled.items():
         if stage.sparsity:
             sparse_loops(script, name, _THREAD_TOTALS if rule is across_grid else _CORE_TOTALS, 1, None)
@@ -51,7 +51,7 @@ def naive(program: Program, rule: InjectiveRule) -> list[Step]:
 
 def injective(program: Program, rule: InjectiveRule) -> list[Step]:
     """Inline the stages without a reduction wherever that is legal, and apply the target's rule to the others."""
-    script = _started(program)
+    script = with_default_rewrites(program)
     for name, stage in script.state.scheduled.items():
         if not stage.reduction:
             with suppress(ScheduleError):
@@ -61,10 +61,10 @@ def injective(program: Program, rule: InjectiveRule) -> list[Step]:
     return script.steps
 
 
-def _started(program: Program) -> Script:
+def with_default_rewrites(program: Program, among: Container[str] = REWRITES) -> Script:
     script = Script(initial_state(program), [])
-    for rule in (rule for rule in REWRITES.values() if rule.is_default):
-        for name in program.tensors:
+    for rule in (rule for rule in REWRITES.values() if rule.is_default and rule.name in among):
+        for name in script.state.program.tensors:
             while rule.applies(script.state.program, name):
                 script.add("rewrite", name, rule=rule.name)
     return script

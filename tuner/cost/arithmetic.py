@@ -6,13 +6,14 @@ from math import prod
 
 from compiler.machine import Machine
 from tuner.calibration import TYPICAL, Calibration
-from tuner.space.profile import Access, Profile
+from tuner.space.profile import HALVES, Access, Profile
 from tuner.space.tiling import CopyLevel, Tile, Tiling
 
 _LOOP_INSTRUCTIONS = 3
-# These two are in units of one aligned vector load.
+# These three are in units of one aligned vector load.
 _TRANSPOSED_LOAD = 3.0
 _STRADDLING_LOAD = 2.0
+_WIDENING_LOAD = 1.0  # more, to make an f32 of a 16-bit float
 _EDGE = 1.1  # tiles on the edge of a mask are computed whole
 
 
@@ -163,6 +164,9 @@ class TileModel:
             )
         elif stride == 1 and operand and not operand.is_copied and is_reused and self._is_misaligned(access):
             price = _STRADDLING_LOAD
+        if access.dtype in HALVES and not access.written and not self.tile.dot:
+            is_widened = operand.dtype is not None if operand else is_reused and not access.prepared
+            price += 0 if is_widened else _WIDENING_LOAD * (1 if stride else 2)
         if access.padded_axes and operand and not operand.is_copied:
             is_merged = any(len(dim.axes) > 1 and not access.padded_axes.isdisjoint(dim.axes) for dim in self.tile.dims)
             interior = prod(

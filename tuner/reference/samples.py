@@ -147,13 +147,14 @@ def _liveliness(sample: Sample) -> float:
 
 def _sample(program: Program, draw: _Draw, rng: np.random.Generator) -> tuple[Sample, float]:
     positions, seed = positions_in(program), rng.bit_generator.state["state"]["state"]
-    weights = _recurrent_weights(program) if draw.damped else {}
+    weights = _recurrent_weights(program) if draw.damped or draw.whole else {}
 
     def drawn(tensor: Tensor) -> Array:
         position = positions.get(tensor.name)
         if position and position.role is not Role.index and tensor.dtype.is_integer:
             return segment_array(tensor, position, seed, draw.whole).astype(numpy_type(tensor.dtype))
-        own = replace(draw, scale=0.6 / weights[tensor.name]) if tensor.name in weights else draw
+        is_weight = tensor.name in weights and tensor.dtype.is_float
+        own = replace(_DAMPED, scale=0.6 / weights[tensor.name]) if is_weight else draw
         return _array(tensor, own, position, rng)
 
     inputs = tuple(map(drawn, program.inputs))

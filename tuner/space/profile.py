@@ -27,6 +27,7 @@ from compiler.ir.facts import Facts
 from compiler.ir.loops import Local
 from compiler.ir.reducers import SUM
 from compiler.lower.addresses import place
+from compiler.lower.narrow_integers import with_narrow_integers
 from compiler.lower.strip_mine import vector_lanes
 from compiler.machine import Machine
 from compiler.schedule import Stage, State
@@ -36,6 +37,7 @@ from compiler.simplify import simplify, simplify_index
 from tuner.space.shares import skipped_terms, varied_results
 
 MAX_PERIOD = 8
+HALVES = (DType.f16, DType.bf16)
 _UNBOUNDED = 1 << 62
 
 # The issue slots that each operation takes for one vector. Any that is not listed takes one.
@@ -158,6 +160,7 @@ class Profile:
 
 def profile_stage(state: State, stage: Stage, prepared: Container[str], machine: Machine) -> Profile:
     """A machine with whole registers may use fewer lanes, and does where a layout's blocks are too short for more."""
+    stage = with_narrow_integers(stage)
     lanes = vector_lanes(stage, machine) if machine.isa.widest_lane_bytes else machine.lanes(DType.f32)
     profile = _profile(state, stage, prepared, lanes)
     fewest = machine.lanes(DType.i32)
@@ -287,6 +290,8 @@ class _Census:
                 self.tested |= variables(expr)
             case Binary("+" | "-", a, b) if any(isinstance(side, Binary) and side.op == "*" for side in (a, b)):
                 pass  # it fuses with the multiplication
+            case Cast(Read() | Pad() as read, DType.f32) if read.dtype.is_float:
+                pass  # it is priced with the load
             case Unary(op) | Binary(op):
                 self.operations += weight * _OPERATION_COSTS.get(op, 1)
             case Cast() | Compare() | Select():

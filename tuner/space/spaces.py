@@ -86,7 +86,7 @@ class TiledSpace(Space[TiledDesign]):
                 profile, label = structure.profiles[name], structure.labels[name]
                 if all(profile.extents.values()) and profile.is_sparse:
                     stage, ask = structure.state.stage(name), chooser.about(label, not profile.prepared)
-                    sparse.append(choose_sparse_plan(stage, profile, self.threads, ask))
+                    sparse.append(choose_sparse_plan(stage, profile, self.machine, self.threads, ask))
                 elif all(profile.extents.values()):
                     site = site_of(structure, group, name, tilings)
                     tilings[name], asked = self._tiling(profile, site, label, given_by_stage.get(label, {}), rng)

@@ -1,8 +1,9 @@
 """The choices for a scatter or a sum over segments, whose loops follow their data and so have no tiles."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
+from compiler.machine import Machine
 from compiler.schedule import Stage
 from compiler.schedule.legality import MAX_ACCUMULATORS
 from compiler.schedule.sparse_loops import is_scatter, scattered_axes, vector_axis
@@ -23,9 +24,26 @@ class SparsePlan:
     blocks: int  # that threads can share
     scanned: float  # keys that all the blocks look at, or segments that they start
     cuts: int = 1  # the blocks that look at the same keys
+    prefetched: tuple[str, ...] = ()  # the tensors whose rows it gathers, and fetches ahead
+    distance: int = 0
+    streaming: bool = False
 
 
-def choose_sparse_plan(stage: Stage, profile: Profile, threads: int, ask: Ask) -> SparsePlan:
+def choose_sparse_plan(stage: Stage, profile: Profile, machine: Machine, threads: int, ask: Ask) -> SparsePlan:
+    plan = _choose_loops(stage, profile, threads, ask)
+    far = [access for access in profile.accesses if access.elements * access.dtype.bytes > 2 * machine.l2_bytes]
+    if plan.width == 1 or machine.isa.whole_registers:
+        return plan
+    gathered = tuple(a.tensor for a in far if a.in_term and not all(s.is_regular for s in a.subscripts))
+    if gathered and not is_scatter(stage):
+        plan = replace(plan, prefetched=gathered, distance=ask("prefetch", [16, 8, 32, 4, 0]))
+    if profile.is_output and profile.output in far and not profile.step_axis:
+        is_huge = profile.output.elements * profile.output.dtype.bytes > machine.l3_bytes
+        plan = replace(plan, streaming=ask("stream", ["yes", "no"] if is_huge else ["no", "yes"]) == "yes")
+    return plan
+
+
+def _choose_loops(stage: Stage, profile: Profile, threads: int, ask: Ask) -> SparsePlan:
     assert stage.sparsity
     extents, vector = profile.extents, vector_axis(stage) if profile.lanes > 1 else None
     results = prod(extents[axis] for axis in profile.spatial)

@@ -11,7 +11,8 @@ from compiler.ir.program import Program
 from compiler.lower.packing import prepared_tensors
 from compiler.machine import Machine
 from compiler.rewrites import REWRITES
-from compiler.schedule import Stage, State, Step, apply_step, initial_state
+from compiler.schedule import Stage, State, Step, apply_step
+from compiler.schedule.defaults import with_default_rewrites
 from compiler.schedule.recurrences import is_momentary
 from compiler.schedule.sparse_loops import is_scatter
 from tuner.space.choices import Chooser
@@ -33,8 +34,9 @@ class Structure:
 
     @staticmethod
     def of(program: Program, machine: Machine) -> "Structure":
-        state = initial_state(program)
-        return Structure(state, (), machine, {name: str(n) for n, name in enumerate(state.scheduled)})
+        script = with_default_rewrites(program)
+        labels = {name: str(n) for n, name in enumerate(script.state.scheduled)}
+        return Structure(script.state, tuple(script.steps), machine, labels)
 
     @cached_property
     def profiles(self) -> dict[str, Profile]:
@@ -78,8 +80,7 @@ def choose_structure(root: Structure, chooser: Chooser, threads: int, rewrites: 
     structure = root
     for name in root.state.scheduled:
         rules = [rule for rule in _fitting_rules(root, name) if rule in rewrites]
-        options = [rule for rule in rules if REWRITES[rule].is_default] or ["none", *rules]
-        rule = chooser.about(root.labels[name])("rewrite", options, structural=True)
+        rule = chooser.about(root.labels[name])("rewrite", ["none", *rules], structural=True)
         if rule != "none":
             structure = structure.after({"op": "rewrite", "stage": name, "rule": rule}) or structure
     # Readers come first, so that a stage is judged by the readers that it will end up with.

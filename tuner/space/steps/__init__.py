@@ -20,7 +20,13 @@ def schedule_of(
 ) -> list[Step]:
     script = Script(structure.state, list(structure.steps))
     for plan in sparse:
-        sparse_loops(script, plan.profile.name, plan.held, plan.width, "cores" if plan.threaded else None)
+        name = plan.profile.name
+        sparse_loops(script, name, plan.held, plan.width, "cores" if plan.threaded else None)
+        terms = [loop.name for loop in script.state.stage(name).loops if loop.reduces]
+        for tensor in plan.prefetched if plan.distance else ():
+            script.add("prefetch", name, tensor=tensor, loop=terms[-1], distance=plan.distance)
+        if plan.streaming:
+            script.add("stream", name)
     nests: dict[str, Landmarks] = {}
     for name, tiling in tilings.items():
         loops = nests[name] = shape_loops(script, tiling)

@@ -9,7 +9,7 @@ from compiler.ir.dtypes import DType
 from compiler.machine import Machine
 from tuner.cost.arithmetic import TileModel
 from tuner.space.choices import Ask
-from tuner.space.profile import Profile
+from tuner.space.profile import HALVES, Profile
 from tuner.space.spaces import TiledSpace
 from tuner.space.tiles import choose_tile, choose_unrolling, packed_dim, reuse_dims
 from tuner.space.tiling import CopyLevel, Dim, Operand, Role, Site, Tile, Tiling, in_place
@@ -117,7 +117,10 @@ def _choose_operands(
         if access.tensor in operands:
             continue
         packed = packed_dim(profile, tile, access)
-        dtype = dot.dtype_of(access.tensor) if dot else access.dtype
+        is_widened = (
+            access.dtype in HALVES and not access.prepared and profile.reads_of(access.tensor) > 2 * access.elements
+        )
+        dtype = dot.dtype_of(access.tensor) if dot else DType.f32 if is_widened else access.dtype
         levels = []
         if not access.is_carried and (packed is not None or access.padded_axes or dtype is not access.dtype):
             is_alone = sum(other.tensor == access.tensor for other in profile.accesses) == 1
@@ -127,8 +130,6 @@ def _choose_operands(
         if not (dot and levels):
             levels.append(in_place(access, site))
         level = CopyLevel(ask(f"operand {number}", [level.value for level in levels]))
-        if not dot and dtype in (DType.f16, DType.bf16) and level in (CopyLevel.block, CopyLevel.panel):
-            dtype = DType.f32
         operand = Operand(access, level)
         if operand.is_copied:
             operand = Operand(access, level, packed, None if dtype is access.dtype else dtype)

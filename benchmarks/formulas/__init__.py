@@ -1,0 +1,1 @@
+"""Formulas from real work, beside PyTorch and SciPy."""

@@ -1,6 +1,7 @@
 """The compiler's entry points. A schedule is a list of steps, or the name of a default."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from compiler.codegen import Generated
 from compiler.errors import ScheduleError
@@ -9,6 +10,7 @@ from compiler.ir.program import Program
 from compiler.lower.join_cases import join_cases
 from compiler.machine import Machine
 from compiler.narrowing import narrowed
+from compiler.remarks import remarks
 from compiler.rewrites import REWRITES
 from compiler.schedule import DEFAULT_SCHEDULES, State, Step, apply_schedule
 from compiler.schedule.cases import WHEN, Case, cases_of
@@ -23,8 +25,11 @@ Schedule = list[Step] | str
 
 
 def generate(program: Program, schedule: Schedule, machine: Machine, threads: int) -> Generated:
-    kernels = [lower(state, machine, threads) for _, state in _applied(program, schedule, machine.target)]
-    return emit(kernels[0] if len(kernels) == 1 else join_cases(program, kernels), machine)
+    states = [state for _, state in _applied(program, schedule, machine.target)]
+    kernels = [lower(state, machine, threads) for state in states]
+    code = emit(kernels[0] if len(kernels) == 1 else join_cases(program, kernels), machine)
+    found = {(r["stage"], r["kind"]): r for state in states for r in remarks(state, machine, kernels[0].threads)}
+    return replace(code, manifest=code.manifest | {"remarks": list(found.values())})
 
 
 def lower(state: State, machine: Machine, threads: int) -> Kernel:

@@ -222,6 +222,15 @@ class Approximation(BaseModel):
     kernel: str | None = Field(description="For a model: the name of the kernel that has the stage.")
 
 
+class Remark(BaseModel):
+    """A reason why a kernel may be slow."""
+
+    stage: str
+    kind: Literal["scalar", "serial", "recomputed"] = Field(description="`serial` means on one thread.")
+    reason: str
+    kernel: str | None = Field(None, description="For a model: the name of the kernel that has the stage.")
+
+
 class Part(BaseModel):
     """One of a model's distinct kernels. Costs are in seconds, for one call."""
 
@@ -267,6 +276,7 @@ class Job(Subject, Placed):
     gflops: float | None
     kernel_id: Id | None
     approximations: list[Approximation] | None = Field(description="Those of `kernel_id`, once the job has one.")
+    remarks: list[Remark] | None = Field(description="Likewise. A list of jobs leaves them out.")
     own_kernel_id: Id | None = Field(description="The best that this job built, even if a stored one is better.")
     stopped: str | None = Field(description="trials, seconds, exhausted, converged, cancelled or single.")
     waiting_for: str | None

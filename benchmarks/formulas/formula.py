@@ -1,4 +1,4 @@
-"""What the benchmark knows of one formula. Its right answer is PyTorch's in `f64`, and owes nothing to our reference."""
+"""What the benchmark knows of one formula. Its right answer is PyTorch's in `f64`, and not our reference's."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field

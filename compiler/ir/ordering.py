@@ -1,9 +1,9 @@
-"""Which stages a program needs, and in what order they run."""
+"""How stages depend on each other: which are needed, in what order they run, and along which axes they can be cut."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from compiler.ir.expr import accesses
+from compiler.ir.expr import Axis, Index, Pad, Read, accesses
 from compiler.ir.program import Compute, ExternCall
 
 Stage = Compute | ExternCall
@@ -42,6 +42,29 @@ def with_least_recurrences(stages: Sequence[Stage]) -> tuple[Stage, ...]:
     for stage in stages:
         place(stage)
     return tuple(placed.values())
+
+
+def matching_axes(
+    axes: Mapping[str, Sequence[Axis]], reads: Sequence[tuple[str, str, Read | Pad]], first: str, axis: Axis
+) -> dict[str, Axis]:
+    """Follows an axis of the first stage through the `reads`, each of which comes with its reader and its source.
+
+    If every read has the axis, unchanged, as a whole index, this gives it in each stage. Otherwise it gives nothing.
+    """
+    found = {first: axis}
+    for _ in axes:
+        for reader, source, read in (each for each in reads if each[0] in found or each[1] in found):
+            pairs = [
+                (own, theirs)
+                for theirs, index in zip(axes[source], read.indices, strict=True)
+                for own in axes[reader]
+                if index == Index.of(own.name) and own.extent == theirs.extent and (source != reader or own == theirs)
+                if found.get(reader, own) == own and found.get(source, theirs) == theirs
+            ]
+            if not pairs:
+                return {}
+            found[reader], found[source] = pairs[0]
+    return found if len(found) == len(axes) else {}
 
 
 def reachable(starts: Iterable[str], edges: Mapping[str, Iterable[str]]) -> set[str]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Const, Expr, Index, Pad, Read, Select, Unary, is_of_sizes, walk
+from compiler.ir.expr import Compare, Const, Expr, Index, Pad, Read, Select, Unary, is_of_sizes, walk
 from compiler.ir.loops import LoopKind
 from compiler.lower.fraction_products import with_fraction_products
 from compiler.machine import Machine
@@ -37,17 +37,22 @@ def vector_lanes(stage: Stage, machine: Machine) -> int:
     if summed_factors(stage) and stage.terms[0].dtype.is_integer:
         # A dot product needs totals that fill a register, so wider values after the sum take two registers each.
         return machine.lanes(DType.i32)
+    # A test of 64-bit keys is mostly the same in every lane, so it does not halve the lanes of what it chooses.
+    chosen = (value for expr in stage.terms + stage.results for value in _values(expr, with_keys=False))
+    widest = max(
+        min(widest, DType.i32.bytes), *(value.dtype.bytes for value in (*chosen, *stage.terms, *stage.results))
+    )
     return machine.vector_bytes // widest
 
 
-def _values(expr: Expr) -> Iterator[Expr]:
-    """The nodes that are computed in lanes. Indices are left out, since most are the same in every lane."""
+def _values(expr: Expr, with_keys: bool = True) -> Iterator[Expr]:
+    """The nodes that are computed in lanes. Indices and sizes are left out, since most are the same in every lane."""
     if not isinstance(expr, Index):
         yield expr
-        if is_of_sizes(expr):  # it is worked out as a scalar
+        if is_of_sizes(expr) or (not with_keys and isinstance(expr, Compare) and expr.a.dtype.is_integer):
             return
         for child in (expr.fill,) if isinstance(expr, Pad) else () if isinstance(expr, Read) else expr.children():
-            yield from _values(child)
+            yield from _values(child, with_keys)
 
 
 def _computes_floats(node: Expr) -> bool:

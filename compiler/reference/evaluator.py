@@ -29,7 +29,7 @@ from compiler.ir.expr import (
     walk,
 )
 from compiler.ir.guards import sparsity
-from compiler.ir.program import Compute, Program, by_recurrence
+from compiler.ir.program import Compute, ExternCall, Program
 from compiler.reference import elementwise, reductions
 from compiler.reference.blocks import ELEMENTWISE_BLOCK, PRODUCT_BLOCK, Block, span_of, spans_in, split_product
 from compiler.reference.estimate import (
@@ -44,6 +44,7 @@ from compiler.reference.estimate import (
 )
 from compiler.reference.externs import call_extern
 from compiler.reference.recurrences import run_recurrence
+from compiler.reference.slabs import Slabs, in_slabs
 from compiler.reference.sparse import FEWEST_TERMS, reduce_sparsely
 
 
@@ -68,18 +69,24 @@ class Evaluator:
     def run(self) -> tuple[Estimate, ...]:
         """The outputs, in their declared types."""
         with np.errstate(all="ignore"):
-            for stage in by_recurrence(self._program.stages):
-                if isinstance(stage, list):
-                    self._recur(stage)
-                    continue
-                if not any(tensor.size for tensor in stage.outputs):
-                    results = [Estimate(np.empty(t.shape, numpy_type(t.dtype))) for t in stage.outputs]
-                elif isinstance(stage, Compute):
-                    results = [self._compute(stage)]
-                else:
-                    results = call_extern(stage, [self._tensors[name] for name in stage.inputs])
-                self._tensors.update(zip((tensor.name for tensor in stage.outputs), results, strict=True))
+            for part in in_slabs(self._program):
+                match part:
+                    case list():
+                        self._recur(part)
+                    case Slabs():
+                        part.run(self._tensors, self._compute)
+                    case Compute():
+                        self._tensors[part.tensor.name] = self._compute(part)
+                    case _:
+                        self._call(part)
         return tuple(self._tensors[name] for name in self._program.outputs)
+
+    def _call(self, call: ExternCall) -> None:
+        if any(tensor.size for tensor in call.outputs):
+            results = call_extern(call, [self._tensors[name] for name in call.inputs])
+        else:
+            results = [Estimate(np.empty(tensor.shape, numpy_type(tensor.dtype))) for tensor in call.outputs]
+        self._tensors.update(zip((tensor.name for tensor in call.outputs), results, strict=True))
 
     def _compute(self, stage: Compute) -> Estimate:
         """To save memory, values are stored in the stage's own type, and an array of errors only if there are any."""

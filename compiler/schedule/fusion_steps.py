@@ -1,11 +1,13 @@
 """Steps that decide where a stage is computed."""
 
 from dataclasses import replace
+from math import prod
 
 from compiler.errors import ScheduleError
 from compiler.ir.expr import Axis, Expr, Index, Pad, Read, accesses, substitute, transform, walk
 from compiler.ir.loops import LoopKind
 from compiler.ir.program import ExternCall, fresh
+from compiler.ir.sizes import capacity
 from compiler.schedule.legality import check_attachment
 from compiler.schedule.recurrences import is_momentary
 from compiler.schedule.repeats import is_copied_by_inlining, is_shared, marked_as_recomputed, marked_as_shared
@@ -25,6 +27,8 @@ def inline(state: State, stage: str) -> State:
         raise ScheduleError(f"stage {stage} has several outputs, or other stages are computed at its loops")
     if producer.recurrence and not is_momentary(state, producer):
         raise ScheduleError(f"stage {stage} is read in a later step of its recurrence, or after the last")
+    if producer.reduction or not isinstance(producer.results[0], Read | Pad):
+        state = replace(state, inlined=(*state.inlined, (stage, _reads_of_each(producer, readers))))
     formula = producer
     if is_shared(state, producer):
         formula = (marked_as_recomputed if is_copied_by_inlining(state, producer) else marked_as_shared)(producer)
@@ -82,6 +86,18 @@ def _scheduled_readers(state: State, producer: Stage) -> list[Stage]:
         choices = (name for name, stage in state.scheduled.items() if not is_whole(stage))
         raise ScheduleError(f"{producer.name} is an output or feeds an extern stage, so it is computed whole", choices)
     return [reader for reader in state.readers(producer) if isinstance(reader, Stage)]
+
+
+def _reads_of_each(producer: Stage, readers: list[Stage]) -> float:
+    def points(axes: tuple[Axis, ...]) -> int:
+        return prod(capacity(axis.extent) for axis in axes)
+
+    total = 0.0
+    for reader in readers:
+        terms = points(reader.all_axes) * (reader.sparsity.share if reader.sparsity else 1)
+        for exprs, count in ((reader.results, points(reader.axes)), (reader.terms, terms)):
+            total += count * len({read for expr in exprs for read in accesses(expr) if read.tensor == producer.name})
+    return total / max(points(producer.axes), 1)
 
 
 def _absorb(reader: Stage, producer: Stage) -> Stage:

@@ -12,6 +12,7 @@ from math import prod
 
 from compiler.ir.expr import ZERO, Axis, Index, Pad, Read
 from compiler.ir.facts import Facts
+from compiler.ir.ordering import matching_axes
 from compiler.ir.sizes import capacity
 from compiler.schedule.state import Stage, State
 
@@ -52,10 +53,18 @@ def carried_reads(state: State, member: Stage) -> Iterator[tuple[Stage, Stage, R
 
 def independent_axes(state: State, member: Stage) -> dict[str, dict[str, str]]:
     """The member's axes along which the recurrence can be cut into batches, each with its name in every member."""
-    assert member.recurrence
-    taken = {member.recurrence.axis, *dict(member.batches)}
-    found = {axis.name: _matching_axes(state, member, axis) for axis in member.axes if axis.name not in taken}
-    return {name: matching for name, matching in found.items() if matching}
+    members = state.members(member)
+    axes, reads = (
+        {m.name: m.axes for m in members},
+        [(a.name, b.name, read) for a, b, read in carried_reads(state, member)],
+    )
+    free = (axis for axis in member.axes if axis.name not in dict(member.batches))
+    return {
+        axis.name: {name: own.name for name, own in found.items()}
+        for axis in free
+        if (found := matching_axes(axes, reads, member.name, axis))
+        and all(found[each.name] != each.axes[each.step_position] for each in members)
+    }
 
 
 def is_momentary(state: State, member: Stage) -> bool:
@@ -73,25 +82,3 @@ def is_momentary(state: State, member: Stage) -> bool:
 def _batch_counts(member: Stage) -> dict[str, int]:
     extents = {axis.name: axis.extent for axis in member.axes}
     return {name: -(-extents[name] // size) for name, size in member.batches if size < capacity(extents[name])}
-
-
-def _matching_axes(state: State, first: Stage, axis: Axis) -> dict[str, str]:
-    """Follows the axis from read to read. It is independent if every read has it, unchanged, as a whole index."""
-    found, reads = {first.name: axis}, list(carried_reads(state, first))
-    for _ in state.members(first):
-        for reader, source, read in reads:
-            pairs = [
-                (own, theirs)
-                for theirs, index in zip(source.axes, read.indices, strict=True)
-                for own in reader.axes
-                if index == Index.of(own.name) and own.extent == theirs.extent
-                if found.get(reader.name, own) == own and found.get(source.name, theirs) == theirs
-                if source is not reader or own == theirs
-            ]
-            if reader.name in found or source.name in found:
-                if not pairs:
-                    return {}
-                found[reader.name], found[source.name] = pairs[0]
-    members = state.members(first)
-    is_whole = all(each.name in found and found[each.name] != each.axes[each.step_position] for each in members)
-    return {name: own.name for name, own in found.items()} if is_whole else {}

@@ -202,6 +202,7 @@ class Stage:
 class State:
     program: Program  # after rewrites, and with the layouts that the schedule gave its inputs
     stages: tuple[Stage | ExternCall, ...]  # producers first
+    inlined: tuple[tuple[str, float], ...] = ()  # each inlined stage that computes, and how often an element is read
 
     @cached_property
     def tensors(self) -> dict[str, Tensor]:

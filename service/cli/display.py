@@ -63,6 +63,13 @@ def print_approximations(record: Mapping[str, Any]) -> None:
         print_facts({"": "Tune with --no-rewrites to turn that off."})
 
 
+def print_remarks(job: Mapping[str, Any]) -> None:
+    """Say why an operator's kernel may be slow. A model has too many remarks for a summary."""
+    verbs = {"scalar": "runs scalar", "serial": "runs on one thread", "recomputed": "is recomputed"}
+    for position, remark in enumerate(() if job["parts"] else job.get("remarks") or ()):
+        print_facts({"" if position else "remarks": f"{remark['stage']} {verbs[remark['kind']]}: {remark['reason']}"})
+
+
 def print_job(job: Mapping[str, Any]) -> None:
     stopped = {"trials": "out of trials", "seconds": "out of time", "exhausted": "the space is exhausted"}
     why = stopped.get(job["stopped"], job["stopped"] if job["stopped"] == "converged" else None)
@@ -79,6 +86,7 @@ def print_job(job: Mapping[str, Any]) -> None:
         }
     )
     print_approximations(job)
+    print_remarks(job)
     if job["parts"]:
         print()
         print_table("NAME CALLS COST SHARE GAIN TRIALS KERNEL", _part_rows(job["parts"]))

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 from sqlalchemy.orm import Session
@@ -23,6 +23,7 @@ from service.operations import views
 from service.operations.rows import PAGE_SIZE, Filter, PageSize, PageToken, fetch, paged, window
 from service.operations.service import Service
 from service.schemas import Job, JobRequest, ModelRequest, Page, Pruned, Series, State, TargetName, Trial
+from tilewright.bundle import Bundle
 from tuner.records import OnnxFiles, TrialState
 from tuner.targets.table import TARGETS
 
@@ -39,6 +40,7 @@ class Jobs:
         self._service, self._database = service, service.database
         # Lists of jobs are polled, a model's schedule is long, and a kernel's id is never reused.
         self._approximations = lru_cache(_REMEMBERED_KERNELS)(self._read_approximations)
+        self._remarks = lru_cache(_REMEMBERED_KERNELS)(self._read_remarks)
 
     def submit_job(self, request: JobRequest, idempotency_key: str | None = None) -> Job:
         analysis = self._service.analyse(request)
@@ -84,7 +86,7 @@ class Jobs:
         with self._database.read() as session:
             rows = jobs.find(session, window(page_size, page_token), words, device_kind=device, **filters)
             online = workers.online(session)
-        return paged(rows, lambda row: self._view(row, online))
+        return paged(rows, lambda row: self._view(row, online, with_remarks=False))
 
     def get_job(self, id: str) -> Job:
         with self._database.read() as session:
@@ -143,9 +145,18 @@ class Jobs:
         more = len(columns["number"]) == SERIES_SIZE
         return Series.model_validate({"unit": TARGETS[job.target].unit, "more": more, **columns})
 
-    def _view(self, row: tables.Job, online: Sequence[tables.Worker]) -> Job:
+    def _view(self, row: tables.Job, online: Sequence[tables.Worker], with_remarks: bool = True) -> Job:
         """This may read the database, so call it with no session open."""
-        return views.job(row, online, None if row.kernel_id is None else self._approximations(row.kernel_id))
+        if row.kernel_id is None:
+            return views.job(row, online)
+        own = {None: row.kernel_id} if row.parts is None else {p["name"]: p["kernel_id"] for p in row.parts}
+        remarks = (each | {"kernel": name} for name, id in own.items() if id for each in self._remarks(int(id)))
+        return views.job(row, online, self._approximations(row.kernel_id), list(remarks) if with_remarks else None)
+
+    def _read_remarks(self, kernel_id: int) -> list[dict[str, Any]]:
+        with self._database.read() as session:
+            kernel = session.get(tables.Kernel, kernel_id)
+            return list(Bundle.read(kernel.bundle).manifest.fields.get("remarks", ())) if kernel else []
 
     def _read_approximations(self, kernel_id: int) -> list[Approximation] | None:
         with self._database.read() as session:

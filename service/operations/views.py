@@ -29,7 +29,10 @@ def _speed(row: tables.Job | tables.Kernel, cost: dict[str, Any] | None) -> dict
 
 
 def job(
-    row: tables.Job, online: Sequence[tables.Worker], delivered: Sequence[Approximation] | None = None
+    row: tables.Job,
+    online: Sequence[tables.Worker],
+    delivered: Sequence[Approximation] | None = None,
+    remarks: Sequence[dict[str, Any]] | None = None,
 ) -> schemas.Job:
     """`delivered` lists the approximations of the kernel that the job answers with."""
     spent = max(row.trials_done / max(row.max_trials, 1), row.seconds_used / row.max_seconds)
@@ -44,6 +47,7 @@ def job(
         best=row.best and speeds.cost(row, row.best),
         parts=_parts(row),
         approximations=delivered,
+        remarks=remarks,
         waiting_for=availability.waiting_for(online, row.target, row.device_kind)
         if row.state in tables.UNFINISHED
         else None,

@@ -7,7 +7,7 @@ from compiler.machine import Machine
 from tuner.calibration import Calibration
 from tuner.space.sparse import SparsePlan
 
-_KEY_CYCLES = 2.5  # to test one key, or to find one segment's ends
+_KEY_CYCLES = 1  # to test one key, or to find one segment's ends
 _MISPREDICTION_CYCLES = 16
 
 
@@ -29,7 +29,7 @@ def sparse_cost(plan: SparsePlan, machine: Machine, calibration: Calibration, th
     work = profile.terms * (each_term / lanes + totals) + results * (2 / profile.lanes + 3 * totals)
     # A key that may or may not fall in the block is a branch that no processor predicts.
     keys = min(plan.scanned / plan.cuts, plan.scanned - plan.scanned / plan.cuts)
-    work += plan.scanned * _KEY_CYCLES + keys * _MISPREDICTION_CYCLES
+    work += plan.scanned * (_KEY_CYCLES + profile.key_operations / 2) + keys * _MISPREDICTION_CYCLES
     if plan.threaded:
         work = work / plan.blocks * -(-plan.blocks // threads) + calibration.fork_join_cycles
     return SparseCost(plan, work * profile.runs_on_a_core(threads))

@@ -41,7 +41,10 @@ def choose_groups(structure: Structure, chooser: Chooser, threads: int, fuses_bl
             elif (
                 fuses_blocks
                 and prod(host.extents[axis] for axis in shared) >= max(threads, 2)
-                and (_is_oversized(structure, name) or wants_fusion(structure, name, chooser))
+                and (
+                    any(_is_oversized(structure, a.tensor) for a in profile.accesses)
+                    or wants_fusion(structure, name, chooser)
+                )
             ):
                 group.members[name], group.roles[name], group.shared = dependence, Role.block, shared
         if not group or name not in group.members:
@@ -134,7 +137,7 @@ def dependence_on(profile: Profile, readers: list[Profile], group: Group) -> Dep
 
 
 def _is_oversized(structure: Structure, name: str) -> bool:
-    """Whether it is larger than both the L2 cache and every argument. Such a stage is fused whenever it can be."""
+    """Whether it is larger than both the L2 cache and every argument. Its stage and its readers are always fused."""
     program, sizes = structure.state.program, structure.tensor_bytes
     arguments = [*(tensor.name for tensor in program.inputs), *program.outputs]
     return sizes[name] > max(structure.machine.l2_bytes, *(sizes[argument] for argument in arguments))

@@ -125,6 +125,7 @@ class Profile:
     share: float = 1  # of the terms, that count or that some result needs
     result_share: float = 1  # of the results, that are not a constant
     is_sparse: bool = False  # it is a scatter or a sum over segments
+    key_operations: float = 0  # that it then takes to tell where a term goes
     # In a recurrence, `extents` are those of one step of one batch.
     step_axis: str | None = None
     steps: int = 1
@@ -186,6 +187,9 @@ def _profile(state: State, stage: Stage, prepared: Container[str], lanes: int) -
     for census, exprs in ((terms, counted), (results, stage.results)):
         for expr in exprs:
             census.visit(expr if facts.impossible else _normalised(expr, facts), 1.0)
+    keys = _Census(extents)
+    for guard in stage.sparsity.term.guards if stage.sparsity else ():
+        keys.visit(guard.condition, 1.0)
     terms.operations += _merge_operations(stage, counted)
 
     def describe(reads: dict[Read | Pad, float], in_term: bool) -> Access:
@@ -240,6 +244,7 @@ def _profile(state: State, stage: Stage, prepared: Container[str], lanes: int) -
         share,
         varied_results(stage),
         stage.sparsity is not None,
+        keys.operations,
     )
     if not stage.recurrence:
         return profile
@@ -268,8 +273,13 @@ class _Census:
         self.reads: dict[object, dict[Read | Pad, float]] = {}
         self.periods: dict[str, int] = {}
         self.tested: set[str] = set()
+        self._seen: set[Expr] = set()  # the C compiler works out only once what a formula repeats
 
     def visit(self, expr: Expr, weight: float) -> None:
+        if weight == 1 and isinstance(expr, Unary | Binary):
+            if expr in self._seen:
+                return
+            self._seen.add(expr)
         match expr:
             case Read(tensor, indices) | Pad(tensor, indices):
                 alike = self.reads.setdefault((tensor, *(index.terms for index in indices)), {})

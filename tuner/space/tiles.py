@@ -14,6 +14,7 @@ from tuner.space.tiling import Dim, DotUse, Role, Site, Tile
 
 _KEPT = 10  # tiles for each vector axis
 _KEPT_AXES = 3
+_LONG_SUM = 64
 _MAX_PERIODIC_COPIES = 64
 
 TileCost = Callable[[Profile, Mapping[str, int], Tile, Machine], float]  # of a whole stage with these extents
@@ -73,6 +74,11 @@ def _tile_options(profile: Profile, site: Site, machine: Machine, estimate: Tile
     contiguous = [
         axis for axis in axes if extents[axis] > 1 and any(a.strides.get(axis) == 1 for a in profile.accesses)
     ]
+    # Weights can be packed along any axis, and a long sum pays for storing its results one by one.
+    if prod(extents[axis] for axis in profile.reducing) >= _LONG_SUM:
+        weights = [access for access in profile.operands if access.prepared]
+        long = (axis for axis in profile.spatial if extents[axis] >= profile.lanes)
+        contiguous += [axis for axis in long if any(access.subscript_of(axis) is not None for access in weights)]
     fallback = [axis for axis in profile.spatial if extents[axis] > 1][-1:]
     ranked, scalar = [], Tile(_dims(profile, site), None, None)
     if profile.step_axis and profile.lanes > 1:  # the lanes may have to be gathered, since the steps are contiguous

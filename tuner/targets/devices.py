@@ -13,6 +13,9 @@ from tilewright.files import replace_file
 from tuner.calibration import TYPICAL
 from tuner.records import Device
 
+# Stored trials are found by their device's kind, which was named before these were detected.
+_UNNAMED_FEATURES = {"avx512bf16", "bf16"}
+
 
 @dataclass(frozen=True)
 class Measurements:
@@ -24,7 +27,8 @@ class Measurements:
 def device_kind(name: str, machine: Machine, cores: int) -> str:
     """A readable name, and a hash of all else that makes timings differ."""
     words = re.findall(r"[a-z0-9]+", re.sub(r"\((r|tm)\)|@.*|\bcpu\b|\bprocessor\b", "", name.lower()))
-    facts = [name, machine.architecture, sorted(machine.features), machine.l1_bytes, machine.l2_bytes, machine.l3_bytes]
+    features = sorted(set(machine.features) - _UNNAMED_FEATURES)
+    facts = [name, machine.architecture, features, machine.l1_bytes, machine.l2_bytes, machine.l3_bytes]
     return "-".join([*words[:5], f"{cores}c", hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:8]])
 
 

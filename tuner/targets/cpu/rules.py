@@ -44,8 +44,8 @@ def _choose_tiling(profile: Profile, site: Site, machine: Machine, threads: int,
     dims = list(tile.dims)
     matters = two_dimensional or threaded or site.whole_axes is not None
     _cut(dims, batch, site, min)
-    _cut(dims, rows, site, partial(ask, "rows") if matters else max)
-    _cut(dims, columns, site, partial(ask, "columns") if matters else max)
+    for question, group in (("rows", rows), ("columns", columns)):
+        _cut(dims, group, site, partial(_choose_size, ask, question, profile.batches > 1) if matters else max)
 
     def order(question: str, count: Callable[[Dim], int]) -> tuple[int, ...]:
         differs = two_dimensional and all(prod(count(dims[n]) for n in group) > 1 for group in (rows, columns))
@@ -73,6 +73,11 @@ def _choose_tiling(profile: Profile, site: Site, machine: Machine, threads: int,
         threaded,
     )
     return _choose_hints(tiling, machine, ask)
+
+
+def _choose_size(ask: Ask, question: str, is_batched: bool, sizes: list[int]) -> int:
+    """One step of one batch is already a block, so its usual choice is to stay whole."""
+    return ask(question, sorted(sizes, reverse=True) if is_batched else sizes)
 
 
 def _cut(dims: list[Dim], group: list[int], site: Site, choose: Callable[[list[int]], int]) -> None:
@@ -127,6 +132,7 @@ def _choose_operands(
             levels += [CopyLevel.block] * (is_alone and not access.prepared and bool(profile.spatial))
             levels += [CopyLevel.panel] * (bool(levels) and has_panels and packed == tile.column)
             levels += [CopyLevel.root] * (access.tensor not in site.local_inputs)
+            levels = levels[::-1] if profile.step_axis else levels  # any other copy is made again in every step
         if not (dot and levels):
             levels.append(in_place(access, site))
         level = CopyLevel(ask(f"operand {number}", [level.value for level in levels]))

@@ -2,6 +2,7 @@
 import { approximateNotice } from "../lib/approximate.js";
 import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
+import { remarksCard } from "../lib/remarks.js";
 import { downloadButton } from "../lib/usage.js";
 import * as ui from "../lib/widgets.js";
 
@@ -19,6 +20,7 @@ export const jobSummary = (page, job, series, cancel) => [
   figures(job, series),
   remark(job),
   approximateNotice(job),
+  remarksCard(job.remarks),
 ];
 
 function header(page, job, cancel) {

@@ -6,6 +6,7 @@ import { approximateNotice } from "../lib/approximate.js";
 import { code } from "../lib/code.js";
 import { h, update } from "../lib/dom.js";
 import * as format from "../lib/format.js";
+import { remarksCard } from "../lib/remarks.js";
 import { scheduleView } from "../lib/schedule.js";
 import { cCommands, cUsage, downloadButton, pythonUsage } from "../lib/usage.js";
 import * as ui from "../lib/widgets.js";
@@ -13,6 +14,7 @@ import * as ui from "../lib/widgets.js";
 export async function kernel(page, id) {
   const kernel = await page.api.get(`/kernels/${encodeURIComponent(id)}`);
   const path = `/kernels/${kernel.id}`;
+  const manifest = await page.api.get(`${path}/manifest`);
   const plain = { numbered: false };
   const loops = ["Loop nest", async () => code("the loop nest", await page.api.text(`${path}/loops`), "python")];
   const [implementation, usage] = await Promise.all([
@@ -22,17 +24,10 @@ export async function kernel(page, id) {
       source: ["Source", async () => code("the source", await page.api.text(`${path}/source`), "c")],
     }),
     tabs(page, "Use it", "use", {
-      python: [
-        "Python",
-        async () => {
-          const manifest = kernel.sizes.length ? await page.api.get(`${path}/manifest`) : undefined;
-          return code("the Python program", pythonUsage(kernel, manifest), "python", plain);
-        },
-      ],
+      python: ["Python", () => code("the Python program", pythonUsage(kernel, kernel.sizes.length ? manifest : undefined), "python", plain)],
       c: [
         "C",
-        async () => {
-          const manifest = await page.api.get(`${path}/manifest`);
+        () => {
           if (!manifest.runtime) return ui.notice("plain", "In the bundle, kernel.h says how to call this kernel.");
           const commands = code("the build commands", cCommands(kernel, manifest), "shell", plain);
           return [code("the C program", cUsage(manifest), "c", plain), commands];
@@ -47,6 +42,7 @@ export async function kernel(page, id) {
     header(page, kernel),
     figures(kernel),
     approximateNotice(kernel),
+    remarksCard(manifest.remarks),
     kernel.curve && sizeCard(page, kernel),
     h(".columns.uneven", h(".stack", definition, implementation), h(".stack", roofline(page, kernel), usage)),
   );

@@ -21,8 +21,6 @@ import compiler
 from benchmarks.rows import ROWS
 from compiler.errors import ScheduleError
 from compiler.library import operators
-from compiler.machine import Machine
-from tuner.calibration import Calibration
 from tuner.cost.learned import LearnedModel
 from tuner.records import Candidate, Device, KernelTask
 from tuner.search.ranking import Ranked, Ranker
@@ -98,9 +96,9 @@ def correlations(records: list[Record], device: Device) -> list[dict[str, float]
     return found
 
 
-def stored_device(fields: dict[str, Any]) -> Device:
-    machine = Machine(**fields["machine"] | {"features": tuple(fields["machine"]["features"])})
-    return Device(**fields | {"machine": machine, "calibration": Calibration(**fields["calibration"])})
+def stored(path: Path) -> tuple[Device, list[Record]]:
+    fields, *records = map(json.loads, path.read_text().splitlines())
+    return Device.from_json(fields), records
 
 
 def table(records: list[Record], found: list[dict[str, float]]) -> str:
@@ -121,8 +119,7 @@ def main() -> None:
     parser.add_argument("--load", type=Path, help="take the trials from such a file, and measure nothing")
     options = parser.parse_args()
     if options.load:
-        fields, *records = map(json.loads, options.load.read_text().splitlines())
-        device = stored_device(fields)
+        device, records = stored(options.load)
     else:
         subjects = [*((row.operator, row.params) for row in ROWS if row.starred), *UNSEEN.items()]
         with tempfile.TemporaryDirectory() as home, CpuBench(folder=Path(home)) as bench:

@@ -17,10 +17,7 @@ from compiler.ir.dtypes import DType
 from compiler.ir.expr import Index, flattened
 from compiler.ir.facts import Facts
 from compiler.ir.reducers import MAX, SUM
-from compiler.ir.sizes import capacity
 from compiler.scalars import Scalar, reduction, where
-
-_MOST_COMPARISONS = 1 << 30  # each element of a scatter's result looks at every update that might be its own
 
 # Given an element of the result and the number of an update: whether that update is for it, and where its value is.
 Lookup = Callable[[list[Index], list[Index]], tuple[Scalar, Sequence[Position]]]
@@ -132,8 +129,6 @@ def _may_pass(position: Position, extent: int, x: Tensor) -> bool:
 
 def _scattered(x: Tensor, values: Tensor, updates: Sequence[int], lookup: Lookup, adds: bool) -> Tensor:
     """`updates` is the shape over which they are numbered. Unless it `adds`, the last update of an element stands."""
-    if x.capacity * capacity(prod(updates)) > _MOST_COMPARISONS:
-        raise Unsupported(f"a scatter of this size would take over {_MOST_COMPARISONS:,} comparisons")
     values = promoted(values, x.dtype)
 
     def chosen(i: list[Index], n: list[Index], otherwise: Scalar | int) -> Scalar:

@@ -3,12 +3,13 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import tilewright
 from compiler.frontend import parse
 from compiler.library import operators
-from tests.compiler.library.test_library import SIZES
+from tests.compiler.library.test_library import OWN_SIZES, SIZES, drawn
 from tests.service.processes import CHECKOUT
 from tests.tools import require
 
@@ -25,6 +26,18 @@ def counterparts(torch):
 
     def depthwise(x, f):
         return conv(2, groups=f.shape[-1])(x, f.unsqueeze(2))
+
+    def bags(table, tokens, starts, weights=None):
+        tokens = tokens.long().clamp(0, len(table) - 1)
+        return F.embedding_bag(tokens, table, starts[:-1].long(), mode="sum", per_sample_weights=weights)
+
+    def iir_filter(x, forward, back):
+        def lagged(taps):
+            return sum(tap * torch.ones(x.shape[1] - lag).diag(lag) for lag, tap in enumerate(taps))
+
+        return torch.linalg.solve_triangular(lagged([1, *back]), x @ lagged(forward), upper=True, left=False)
+
+    from benchmarks.formulas.layers import LAYERS
 
     return {
         "attention": F.scaled_dot_product_attention,
@@ -49,20 +62,25 @@ def counterparts(torch):
         "dense_relu": lambda x, w, b: (x @ w + b).relu(),
         "dense_silu": lambda x, w, b: F.silu(x @ w + b),
         "embedding": lambda table, tokens: F.embedding(tokens.clamp(0, len(table) - 1), table),
+        "embedding_bag": bags,
         "global_avg_pool": lambda x: x.mean((1, 2)),
+        "iir_filter": iir_filter,
         "layer_norm": lambda x, g, b: F.layer_norm(x, g.shape, g, b, 0.25),
+        "lstm": LAYERS["lstm"].function,
         "matmul": torch.matmul,
         "matvec": torch.matmul,
         "max_pool2d": channels_last(lambda x: F.max_pool2d(x, (3, 4), 2, 1)),
         "norm": torch.linalg.norm,
         "rms_norm": lambda x, g: F.rms_norm(x, g.shape, g, 0.25),
+        "selective_scan": LAYERS["selective-scan"].function,
         "softmax": lambda x: x.softmax(1),
+        "sparse_matvec": lambda values, columns, starts, x: bags(x[:, None], columns, starts, values)[:, 0],
         "transpose": torch.t,
     }
 
 
 def small(name):
-    sizes = SIZES | {"conv1d": {"D": 2}, "conv2d_dilated": {"D": 2}}.get(name, {"N": 3})
+    sizes = SIZES | OWN_SIZES.get(name, {"N": 3})
     return {key: sizes[key] for key in operators()[name].defaults}
 
 
@@ -72,13 +90,15 @@ def has_gradient(name):
 
 
 def assert_agrees(torch, name, **fields):
-    def drawn(tensor):
+    def argument(tensor):
+        if tensor.name == "starts":
+            return torch.from_numpy(drawn(tensor, np.random.default_rng(0)).astype(tensor.dtype.numpy_name))
         if not tensor.dtype.is_float:
-            return torch.randint(-2, 12, tensor.shape)
+            return torch.randint(-2, 12, tensor.shape, dtype=getattr(torch, tensor.dtype.numpy_name))
         return torch.randn(tensor.shape, dtype=getattr(torch, tensor.dtype.numpy_name), requires_grad=True)
 
     program = parse(operators()[name].source, small(name))
-    inputs = list(map(drawn, program.inputs))
+    inputs = list(map(argument, program.inputs))
     floats = {tensor.name: x for tensor, x in zip(program.inputs, inputs, strict=True) if x.requires_grad}
     result = counterparts(torch)[name](*inputs)
     wanted = torch.autograd.grad(result, [*floats.values()], seed := torch.randn_like(result))

@@ -22,8 +22,8 @@ from tests.tools import require
 from tuner.building.toolchain import build_library
 from tuner.targets.cpu.host import host_machine
 
-FULL_NEON = replace(NEON, features=("neon", "dotprod", "i8mm"))
-FULL_AVX512 = replace(AVX512, features=(*AVX512.features, "avx512vnni"))
+FULL_NEON = replace(NEON, features=("neon", "dotprod", "i8mm", "bf16"))
+FULL_AVX512 = replace(AVX512, features=(*AVX512.features, "avx512vnni", "avx512bf16"))
 BASELINE = SSE2 if platform.machine() == "x86_64" else NEON
 WARNINGS = ("-Wall", "-Werror")
 TRAP_UNDEFINED = (

@@ -27,8 +27,9 @@ MACHINES = {
 EXPECTED = {
     "sse2": "maxps minpd sqrtps pmaddwd movntps sfence",
     "avx2": "vmaxps vminpd vsqrtpd vroundps vcvtph2ps vcvtps2ph vmaskmovps vpmaddwd vpdpbusd vmovntps sfence",
-    "avx512": "vmaxps vminpd vsqrtpd vrndscaleps vscalefps vcvtph2ps vcvtps2ph vmovdqu8 vpmaddwd vpdpbusd vmovntps",
-    "neon": "fmax fmin fsqrt frintn frintm frintp fcvtl fcvtn smlal sdot udot usdot",
+    "avx512": "vmaxps vminpd vsqrtpd vrndscaleps vscalefps vcvtph2ps vcvtps2ph vmovdqu8 vpmaddwd vpdpbusd vmovntps"
+    " vdpbf16ps",
+    "neon": "fmax fmin fsqrt frintn frintm frintp fcvtl fcvtn smlal sdot udot usdot bfdot",
 }
 BUILDS = [(name, "clang") for name in MACHINES]
 BUILDS += [(name, "gcc") for name, machine in MACHINES.items() if machine.architecture == platform.machine()]

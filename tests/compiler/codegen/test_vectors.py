@@ -142,14 +142,14 @@ def dot_kernel(machine):
     for dot in machine.dots:
         inputs += [Buffer(f"{dot.name}.{n}", dtype, 16 * dot.terms) for n, dtype in enumerate((dot.a, dot.b))]
         for shared in (None, 0, 1):
-            outputs.append(Buffer(f"{dot.name}.sum.{shared}", DType.i32, 16))
+            outputs.append(Buffer(f"{dot.name}.sum.{shared}", dot.total_type, 16))
             operands = [
                 Load(buffer, ZERO, None, dot.terms)
                 if side == shared
                 else Load(buffer, Index.of("i") * (lanes * dot.terms), None, lanes * dot.terms)
                 for side, buffer in enumerate(inputs[-2:])
             ]
-            total = Broadcast(Cast(Index.of(7), DType.i32), lanes)
+            total = Broadcast(Cast(Index.of(7), dot.total_type), lanes)
             place = Load(outputs[-1], Index.of("i") * lanes, None, lanes)
             run.append(loop("i", 16 // lanes, Store(place, Dot(dot, total, *operands))))
     return make_kernel(inputs, outputs, run)
@@ -159,9 +159,10 @@ def dot_kernel(machine):
 def test_dot_products_are_exact(setup):
     kernel, random, arrays, expected = dot_kernel(setup.machine), np.random.default_rng(0), [], []
     for dot in setup.machine.dots:
-        a, b = (random.integers(*dtype.limits, (16, dot.terms), endpoint=True) for dtype in (dot.a, dot.b))
+        limits = [(-255, 255) if dtype.is_float else dtype.limits for dtype in (dot.a, dot.b)]  # bf16 holds these
+        a, b = (random.integers(*each, (16, dot.terms), endpoint=True) for each in limits)
         for n, (i, j) in enumerate([(0, 0), (0, 1), (1, 0), (1, 1)], 1):  # where a saturating instruction would fail
-            a[n], b[n] = dot.a.limits[i], dot.b.limits[j]
+            a[n], b[n] = limits[0][i], limits[1][j]
         arrays += [a.astype(dot.a.numpy_name).ravel(), b.astype(dot.b.numpy_name).ravel()]
         expected += [((x * y).sum(1) + 7).astype(np.int32).tolist() for x, y in [(a, b), (a[0], b), (a, b[0])]]
     assert [result.tolist() for result in setup.run(kernel, arrays)] == expected

@@ -3,6 +3,7 @@ from itertools import product
 
 import numpy as np
 import pytest
+from scipy import signal, sparse, special
 
 from compiler.frontend import parse
 from compiler.library import operators
@@ -26,7 +27,9 @@ SIZES = {
     "V": 9,
     "W": 11,
 }
-SIZES |= {"P": 1, "T": 2, "epsilon": 0.25}
+SIZES |= {"P": 1, "T": 2, "NNZ": 12, "epsilon": 0.25, "low": -1.0, "high": 2.0}
+OWN_SIZES = {"conv1d": {"D": 2}, "conv2d_dilated": {"D": 2}, "embedding_bag": {"N": 12}, "histogram": {"N": 90, "B": 5}}
+OWN_SIZES |= {name: {"T": 8} for name in ("iir_filter", "lstm", "selective_scan")}
 SIZES |= {"Z": 90, "ZA": 100, "ZB": 120, "ZX": 110, "ZY": 130, "SA": 50, "SB": 70, "SHIFT": 8, "LOW": 20, "HIGH": 200}
 
 
@@ -62,6 +65,25 @@ def requantised(total, scale=2**31):
     return np.clip(np.floor(np.floor(total * (scale / 2**31) + 0.5) / 2**8 + 0.5) + 130, 0, 255)
 
 
+def lstm(xs, w, u, bias):
+    h = cell = np.zeros((xs.shape[1], u.shape[1]))
+    for x in xs:
+        i, f, g, o = np.split(x @ w.T + h @ u.T + bias, 4, -1)
+        cell = special.expit(f) * cell + special.expit(i) * np.tanh(g)
+        yield (h := special.expit(o) * np.tanh(cell))
+
+
+def selective_scan(x, delta, a, into, out):
+    """In closed form: what step `s` added has decayed by the deltas since."""
+    since = delta.cumsum(1)[:, :, None] - delta.cumsum(1)[:, None]
+    decay = np.exp(since[..., None] * a) * np.tri(x.shape[1])[..., None, None]
+    return np.einsum("btsdn,bsd,bsn,btn->btd", decay, delta * x, into, out)
+
+
+def compressed_rows(values, columns, starts, width):
+    return sparse.csr_array((values, columns.clip(0, width - 1), starts), (len(starts) - 1, width))
+
+
 EXPECTED = {
     "argmax": lambda x: x.argmax(1),
     "attention": lambda q, k, v: softmax(q @ k.mT / 2) @ v,
@@ -87,8 +109,12 @@ EXPECTED = {
     "dense_relu": lambda x, w, b: np.maximum(x @ w + b, 0),
     "dense_silu": lambda x, w, b: (x @ w + b) / (1 + np.exp(-(x @ w + b))),
     "embedding": lambda table, tokens: table.take(tokens, 0, mode="clip"),
+    "embedding_bag": lambda table, tokens, starts: compressed_rows(np.ones(12), tokens, starts, len(table)) @ table,
     "global_avg_pool": lambda x: x.mean((1, 2)),
+    "histogram": lambda x: np.histogram(x, 5, (-1, 2))[0],
+    "iir_filter": lambda x, forward, back: signal.lfilter(forward, [1, *back], x),
     "layer_norm": lambda x, g, b: (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 0.25) * g + b,
+    "lstm": lambda *inputs: np.stack(list(lstm(*inputs))),
     "matmul": np.matmul,
     "matmul_int8": np.matmul,
     "matvec": np.matmul,
@@ -105,26 +131,27 @@ EXPECTED = {
     "quantised_max_pool2d": lambda x: windows(x, (3, 4)).max((-1, -2)),
     "quantised_relu": lambda x: np.maximum(x, 90),
     "rms_norm": lambda x, g: x / np.sqrt((x**2).mean(1, keepdims=True) + 0.25) * g,
+    "selective_scan": selective_scan,
     "softmax": softmax,
+    "sparse_matvec": lambda values, columns, starts, x: compressed_rows(values, columns, starts, len(x)) @ x,
     "transpose": np.transpose,
 }
+
+
+def drawn(tensor, rng):
+    if tensor.name == "starts":
+        return np.sort([0, 12, *rng.integers(0, 12, tensor.size - 2)])
+    if tensor.dtype.is_float:
+        return rng.standard_normal(tensor.shape)
+    return rng.integers(-99, 99, tensor.shape) << 24 * (tensor.name == "scale")
 
 
 @pytest.mark.parametrize("name", OPERATORS)
 def test_against_numpy(name):
     operator, rng = OPERATORS[name], np.random.default_rng(0)
-    sizes = SIZES | {"conv1d": {"D": 2}, "conv2d_dilated": {"D": 2}, "embedding": {"N": 200}}.get(name, {})
+    sizes = SIZES | (OWN_SIZES | {"embedding": {"N": 200}}).get(name, {})
     program = parse(operator.source, {key: sizes[key] for key in operator.defaults})
-    arrays = [
-        (rng.standard_normal(t.shape) if t.dtype.is_float else rng.integers(-99, 99, t.shape)).astype(
-            t.dtype.numpy_name
-        )
-        for t in program.inputs
-    ]
-    arrays = [
-        array << 24 if t.name == "scale" and t.dtype.is_integer else array
-        for t, array in zip(program.inputs, arrays, strict=True)
-    ]
+    arrays = [drawn(tensor, rng).astype(tensor.dtype.numpy_name) for tensor in program.inputs]
     [result] = evaluate(program, arrays)
     expected = EXPECTED[name](*(array.astype("float64" if array.dtype.kind == "f" else "int64") for array in arrays))
     assert result.shape == expected.shape

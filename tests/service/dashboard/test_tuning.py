@@ -68,3 +68,10 @@ def test_a_job_goes_from_the_form_to_a_kernel_that_runs(page, server, tmp_path, 
     page.get_by_role("link", name="Tune further").click()
     expect(page.get_by_label("Parameters")).to_have_value(re.compile("N=40"))
     assert hosts == {server.url.removeprefix("http://")}
+
+
+def test_a_job_and_its_kernel_say_why_it_may_be_slow(page, server):
+    job = server.client.wait(server.client.submit(operator="matvec", params={"N": 8, "K": 40}, schedule="naive"))
+    for path in (f"jobs/{job.id}", f"kernels/{job.kernel_id}"):
+        page.goto(f"{server.url}/{path}")
+        expect(card(page, "What may slow it")).to_contain_text("y runs scalar: its schedule has no vector loop.")

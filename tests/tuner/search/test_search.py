@@ -1,4 +1,4 @@
-"""The search against recorded costs: a fixed function of each schedule stands in for the machine."""
+"""The search's logic, with made-up costs. tests/tuner/cost/test_measured.py holds the model to real ones."""
 
 import json
 import zlib
@@ -18,7 +18,7 @@ def new_search(program=PROGRAM, **options):
     return Search(CpuSpace(program, AVX2, 2), CpuCostModel(imagined_device(AVX2), 2), **options)
 
 
-def recorded(proposal):
+def made_up(proposal):
     """The analytic time, with a little noise and two effects that the model knows nothing of."""
     noise = 1 + zlib.crc32(json.dumps(proposal.schedule).encode()) % 100 / 10_000
     hidden = (0.7 if proposal.choices["0 prefetch"] == "both" else 1) * (
@@ -31,7 +31,7 @@ def explore(search, trials):
     seen = []
     while len(seen) < trials and (proposals := search.ask(4)):
         for proposal in proposals:
-            search.tell(proposal, recorded(proposal))
+            search.tell(proposal, made_up(proposal))
         seen += proposals
     return seen
 
@@ -43,15 +43,15 @@ def test_the_same_seed_makes_the_same_choices_and_never_the_same_twice():
 
 def test_measurements_lead_to_what_the_analytic_model_cannot_see():
     best = {
-        guidance: min(recorded(p).value for p in explore(new_search(guidance=guidance), 48)) for guidance in Guidance
+        guidance: min(made_up(p).value for p in explore(new_search(guidance=guidance), 48)) for guidance in Guidance
     }
     assert best[Guidance.full] < min(best[Guidance.random], best[Guidance.analytic])
 
 
 def test_what_won_on_a_similar_shape_is_tried_at_once():
-    winner = min(explore(new_search(), 48), key=lambda proposal: recorded(proposal).value)
+    winner = min(explore(new_search(), 48), key=lambda proposal: made_up(proposal).value)
     seed = Trial(
-        winner.schedule, "", TrialState.succeeded, recorded(winner), None, None, winner.choices, winner.features
+        winner.schedule, "", TrialState.succeeded, made_up(winner), None, None, winner.choices, winner.features
     )
     search = new_search(parse(MATMUL, dict.fromkeys("MKN", 600)), seeds=[seed])
     hints = [(p.choices["0 prefetch"], p.choices["0 unroll"]) for p in search.ask(2)]

@@ -2,6 +2,6 @@
 
 from benchmarks.formulas.layers import LAYERS
 from benchmarks.formulas.science import SCIENCE
+from benchmarks.formulas.unseen import UNSEEN
 
-UNSEEN = {}
 FORMULAS = LAYERS | SCIENCE | UNSEEN

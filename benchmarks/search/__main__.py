@@ -11,8 +11,10 @@ from typing import Any
 from scipy.stats import spearmanr
 
 from benchmarks.rows import Row, select
+from benchmarks.search.correlation import UNSEEN
 from benchmarks.search.runs import Run, from_nothing, on_a_server, ranked_a_second, resident_megabytes, task_of
 from benchmarks.turns import BUNDLE, Contender, take_turns
+from compiler.library import operators
 from tuner.cost.learned import LearnedModel
 from tuner.cost.model import LOG_COST
 from tuner.records import Plan
@@ -21,6 +23,10 @@ from tuner.targets.cpu.bench import CpuBench
 
 _BUDGETS = (10, 30)
 _SECONDS_A_KERNEL = 0.3  # in the closing comparison
+
+
+def named(name: str) -> list[Row]:
+    return [Row(name, name, name, operators()[name].defaults | UNSEEN[name])] if name in UNSEEN else select([name])
 
 
 def study(row: Row, runs: dict[str, Run], bench: CpuBench, options: argparse.Namespace) -> dict[str, Any]:
@@ -73,7 +79,7 @@ def table(results: dict[str, dict[str, float]]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.search", description=__doc__)
-    parser.add_argument("--rows", nargs="+", default=["starred"])
+    parser.add_argument("--rows", nargs="+", default=["starred"], help=f"the benchmark's, or {', '.join(UNSEEN)}")
     parser.add_argument(
         "--long", type=float, default=180, help="seconds for the search that the others are held against"
     )
@@ -82,7 +88,8 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("build/benchmarks"))
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
-    rows, results, samples, memory, trials = select(options.rows), {}, {}, {}, 0
+    rows = [row for name in options.rows for row in named(name)]
+    results, samples, memory, trials = {}, {}, {}, 0
     with tempfile.TemporaryDirectory() as home, CpuBench(folder=Path(home)) as bench:
         guesses, transfers = on_a_server(rows, Path(home))
         for row in rows:

@@ -7,7 +7,7 @@ from typing import Any
 
 from compiler.errors import ScheduleError
 from compiler.ir.program import Program
-from compiler.ir.reducers import MAX, MIN, REDUCERS
+from compiler.ir.reducers import MAX, MIN, REDUCERS, SUM
 from compiler.rewrites.extremes import sparse_extreme
 from compiler.rewrites.invariants import invariant_reduction
 from compiler.rewrites.masks import spread_masks
@@ -16,6 +16,7 @@ from compiler.rewrites.phases import split_into_phases
 from compiler.rewrites.sums import replace_sum
 from compiler.rewrites.transforms import FOUR_BY_THREE, TWO_BY_THREE, Algorithm
 from compiler.rewrites.unsigned import unsigned_weights
+from compiler.rewrites.windows import shared_rows
 from compiler.rewrites.winograd import winograd
 
 
@@ -33,6 +34,7 @@ class Rewrite:
     extra_roundings: int = 0
     targets: tuple[str, ...] | None = None  # where the search tries it, if not everywhere
     is_default: bool = False  # the default schedules and the search apply it wherever it fits
+    is_usual: bool = False  # the search starts with it, and then tries without
     may_pay: Callable[[Program, str], bool] = field(default=lambda *_: True, repr=False)  # or the search skips it
 
     def applies(self, program: Program, stage_name: str) -> bool:
@@ -52,6 +54,7 @@ def _winograd(name: str, algorithm: Algorithm) -> Rewrite:
 
 
 _ALL = tuple(REDUCERS.values())
+_shared_rows = partial(replace_sum, shared_rows, reducers=(SUM, MAX, MIN))
 REWRITES = {
     rewrite.name: rewrite
     for rewrite in (
@@ -62,6 +65,7 @@ REWRITES = {
         Rewrite("unsigned", partial(replace_sum, unsigned_weights), exact=True, targets=("hexagon-sim",)),
         Rewrite("extremes", partial(replace_sum, sparse_extreme, reducers=(MAX, MIN)), exact=True, is_default=True),
         Rewrite("invariants", partial(replace_sum, invariant_reduction, reducers=_ALL), exact=True, is_default=True),
+        Rewrite("windows", _shared_rows, exact=True, targets=("cpu",), is_usual=True),
         Rewrite("masks", spread_masks, exact=False, targets=("cpu",)),
         Rewrite("online", online_softmax, exact=False, targets=("cpu",), may_pay=is_long),
     )

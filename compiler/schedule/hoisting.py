@@ -13,6 +13,7 @@ from compiler.simplify import reads_stay_inside
 
 _CHEAP = frozenset(["+", "-", "*", "neg", "abs", "max", "min", "floor", "ceil", "round"])
 _FEWEST_USES = 4  # of each value
+_FEWEST_USES_IF_CHEAP = 32  # as of a factor in a matrix product, whose tile has no registers to spare
 _TABLE_BYTES = 16 << 20  # a larger table may be no larger than some input or output
 
 
@@ -60,8 +61,10 @@ class _Hoister:
             return False
         nodes, tensors = list(walk(expr)), self._state.tensors
         sources = [tensors[read.tensor] for read in accesses(expr)]
+        operations = {node.op for node in nodes if isinstance(node, Unary | Binary) and node.dtype.is_float}
+        is_factor = size * _FEWEST_USES_IF_CHEAP <= whole and not set(axes) <= set(stage.axes)
         return (
-            any(isinstance(n, Unary | Binary) and n.dtype.is_float and n.op not in _CHEAP for n in nodes)
+            bool(operations if is_factor else operations - _CHEAP)
             and not any(isinstance(node, Total) for node in nodes)
             and not any(t.name in self._carried or (t.const and t.dtype.bytes < 4) for t in sources)  # small weights
             and reads_stay_inside(expr, Facts().over(axes), tensors)

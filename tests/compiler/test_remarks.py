@@ -5,7 +5,9 @@ from compiler.frontend import parse
 from compiler.machine import AVX2
 from tests.scheduling import definition, library, step
 
-STENCIL = definition("X: f32[1002, 1024]", "T[i:1002, j:1024] = exp(X[i, j]); Y[i:1000, j:1024] = T[i, j] * T[i + 2, j]")
+STENCIL = definition(
+    "X: f32[1002, 1024]", "T[i:1002, j:1024] = exp(X[i, j]); Y[i:1000, j:1024] = T[i, j] * T[i + 2, j]"
+)
 QUICK = [step("vectorize", "Y", "j"), step("parallel", "Y", "i")]
 
 

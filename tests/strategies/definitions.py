@@ -185,13 +185,15 @@ def _convolution(draft):
 def _stencil(draft):
     source = draft.unread[-1] if draft.unread and draft.unread[-1].shape else _operand(draft, 2, _kind(draft))
     scope = _scope(source.shape)
-    moved = draft.rng.choice(list(scope))
+    moved, across = draft.rng.choices(list(scope), k=2)
 
-    def near(offset):
-        fill = draft.rng.choice(("0", "0", "-9"))
-        return f"pad({draft.at(source, [f'{v} + {offset}' if v == moved else v for v in scope])}, {fill})"
+    def near(offset, other=""):
+        indices = [v + f" + {offset}" * (v == moved) + other * (v == across) for v in scope]
+        return f"pad({draft.at(source, indices)}, {draft.rng.choice(('0', '0', '-9'))})"
 
-    pooled = f"{draft.rng.choice(('sum', 'max'))}[r:{draft.rng.randint(2, 5)}]({near('r - 1')})"
+    second, other = draft.rng.choice((("", ""), (", s:3", " + s"), (", s:2", " - s")))
+    term = near(draft.rng.choice(("r - 1", "1 - r")), other)
+    pooled = f"{draft.rng.choice(('sum', 'max'))}[r:{draft.rng.randint(2, 5)}{second}]({term})"
     draft.add_stage(source.kind, scope, pooled if draft.chance(0.5) else f"{near(-1)} + {near(0)} * {near(2)}")
 
 

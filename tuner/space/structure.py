@@ -80,7 +80,8 @@ def choose_structure(root: Structure, chooser: Chooser, threads: int, rewrites: 
     structure = root
     for name in root.state.scheduled:
         rules = [rule for rule in _fitting_rules(root, name) if rule in rewrites]
-        rule = chooser.about(root.labels[name])("rewrite", ["none", *rules], structural=True)
+        options = sorted(["none", *rules], key=lambda rule: rule == "none" or not REWRITES[rule].is_usual)
+        rule = chooser.about(root.labels[name])("rewrite", options, structural=True)
         if rule != "none":
             structure = structure.after({"op": "rewrite", "stage": name, "rule": rule}) or structure
     # Readers come first, so that a stage is judged by the readers that it will end up with.

@@ -18,7 +18,9 @@ WINDOWED = definition(
     "S[i:L, j:L] = sum[d:8](Q[i, d] * K[j, d]) if i - 70 < j <= i else -inf; top[i:L] = max[j:L](S[i, j]); "
     "Y[i:L, d:5] = sum[j:L](exp(S[i, j] - top[i]) * V[j, d]) / sum[j:L](exp(S[i, j] - top[i]))",
 )
-LOG_SUM = definition("X: f32[3, L]", "top[i:3] = max[j:L](X[i, j]); Y[i:3] = log(sum[j:L](exp(X[i, j] - top[i]))) + top[i]")
+LOG_SUM = definition(
+    "X: f32[3, L]", "top[i:3] = max[j:L](X[i, j]); Y[i:3] = log(sum[j:L](exp(X[i, j] - top[i]))) + top[i]"
+)
 
 
 @pytest.mark.parametrize("rule", ["online", "masks"])

@@ -30,6 +30,8 @@ def run_commands(folder):
 def without_what_varies(output):
     """Of the lines in which `tune` reports timings and the machine, only the labels stay."""
     output = re.sub(r"^(job +\d+, \w+):.*", r"\1", output, flags=re.MULTILINE)
+    if "\nbaseline " in output:  # a search's remarks depend on what it found
+        output = re.sub(r"^remarks .*\n(?: .*\n)*", "", output, flags=re.MULTILINE)
     return re.sub(r"^(baseline|best|kernel|device|speed)  .*", r"\1", output, flags=re.MULTILINE)
 
 

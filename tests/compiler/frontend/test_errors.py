@@ -46,7 +46,7 @@ def test_a_stray_read_gives_its_place_and_its_range():
         ("X[i:8] = 0", "X", "each name is assigned once"),
         ("Y[i:8] += X[i]", "Y", "accumulate with a reduction"),
         ("import sys", "import", "`import sys` is not part of the language"),
-        ("for i in range(8): pass", "for", "`for i in range(8):` is not part"),
+        ("while True: pass", "while", "`while True:` is not part"),
         ("Y = extern.sort(X)", "Y", "declare `Y`"),
         ("Y: f32[8]", "Y", "declared but never assigned"),
         ("Y: f32[8] = extern.sorted(X)", "extern", "no extern function `sorted` is registered; did you mean `sort`?"),
@@ -90,7 +90,7 @@ def test_a_faulty_definition(source, words):
 
 @pytest.mark.parametrize(
     ("written", "meant"),
-    [("c64", None), ("q16", None), ("u64", None), ("fp32", "f32"), ("F64", "f64"), ("b16", "bf16"), ("int8", "i8")],
+    [("c64", None), ("q16", None), ("e64", None), ("fp32", "f32"), ("F64", "f64"), ("b16", "bf16"), ("int8", "i8")],
 )
 def test_only_a_type_of_the_same_kind_is_suggested(written, meant):
     for source in (definition(f"X: {written}[8]", "Y[()] = 1"), definition(ROW, f"Y[i:8] = {written}(X[i])")):

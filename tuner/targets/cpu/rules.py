@@ -122,9 +122,8 @@ def _choose_operands(
         if access.tensor in operands:
             continue
         packed = packed_dim(profile, tile, access)
-        is_widened = (
-            access.dtype in HALVES and not access.prepared and profile.reads_of(access.tensor) > 2 * access.elements
-        )
+        is_reused = profile.reads_of(access.tensor) > 2 * access.elements > 2
+        is_widened = access.dtype in HALVES and not access.prepared and is_reused
         dtype = dot.dtype_of(access.tensor) if dot else DType.f32 if is_widened else access.dtype
         levels = []
         if not access.is_carried and (packed is not None or access.padded_axes or dtype is not access.dtype):

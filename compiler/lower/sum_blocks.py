@@ -66,7 +66,8 @@ def sparse_block_sizes(stage: Stage, extents: dict[str, int], narrowed: set[str]
     places = prod(capacity(axis.extent) for axis in stage.axes if axis.name in stage.sparsity.bounded)
     longest = max(longest_chain(stage), PRODUCT_CHAIN, CHAIN * places, isqrt(terms))
     outermost = [(name, extent) for name, extent in extents.items() if extent > 1][:1]
-    return [(name, -(-extent * longest // terms)) for name, extent in outermost if terms > longest]
+    sizes = [(name, -(-extent * longest // terms)) for name, extent in outermost if terms > longest]
+    return [(name, 1 << (size - 1).bit_length()) for name, size in sizes]  # so that counting blocks takes no division
 
 
 def cut(loop: For, size: int) -> tuple[For, Body]:

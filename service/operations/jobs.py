@@ -24,6 +24,7 @@ from service.operations.rows import PAGE_SIZE, Filter, PageSize, PageToken, fetc
 from service.operations.service import Service
 from service.schemas import Job, JobRequest, ModelRequest, Page, Pruned, Series, State, TargetName, Trial
 from tilewright.bundle import Bundle
+from tilewright.errors import BundleError
 from tuner.records import OnnxFiles, TrialState
 from tuner.targets.table import TARGETS
 
@@ -154,9 +155,10 @@ class Jobs:
         return views.job(row, online, self._approximations(row.kernel_id), list(remarks) if with_remarks else None)
 
     def _read_remarks(self, kernel_id: int) -> list[dict[str, Any]]:
-        with self._database.read() as session:
-            kernel = session.get(tables.Kernel, kernel_id)
-            return list(Bundle.read(kernel.bundle).manifest.fields.get("remarks", ())) if kernel else []
+        with self._database.read() as session, suppress(BundleError):  # a damaged bundle must not hide its job
+            if kernel := session.get(tables.Kernel, kernel_id):
+                return list(Bundle.read(kernel.bundle).manifest.fields.get("remarks", ()))
+        return []
 
     def _read_approximations(self, kernel_id: int) -> list[Approximation] | None:
         with self._database.read() as session:

@@ -82,13 +82,14 @@ def binary_references(dtype):
 
 def cast_reference(values, dtype):
     source = dtype_of(values)
-    exact = values.astype(np.float64).tolist() if source.is_float else values.astype(np.int64).tolist()
+    numbers = values.astype(np.float64 if source.is_float else np.uint64 if source.is_unsigned else np.int64)
+    exact = numbers.tolist()
     if source.is_float and dtype.is_integer:
         least, greatest = dtype.limits
         return np.array([0 if math.isnan(x) else int(min(max(x, least), greatest)) for x in exact], dtype.numpy_name)
     if dtype is DType.bf16:  # ml_dtypes rounds twice
         return np.array([nearest_bf16(x) for x in exact]).astype(dtype.numpy_name)
-    return np.array(exact).astype(dtype.numpy_name)
+    return numbers.astype(dtype.numpy_name)
 
 
 def nearest_bf16(x):

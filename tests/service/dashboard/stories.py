@@ -5,6 +5,7 @@ from contextlib import closing
 from db import tables
 from db.schema import open_database
 from service.settings import Settings
+from tests.service.scripted import bundle
 from tests.service.seeding import DEVICE, job_columns, seed
 
 MARKUP = '<img src="x" onerror="document.title = 1"><script>document.title = 1</script>'
@@ -52,7 +53,7 @@ def _add(session, id, trials, schedule, unit="seconds", device=DEVICE, **changes
     placed = {"key": device["kind"] + columns["computation"], "device_kind": device["kind"], "compiler_version": 1}
     shared = {"id": id, "device": device, "threads": 4, "baseline": baseline, **placed}
     subject = {column: columns[column] for column in tables.SUBJECT}
-    session.add(tables.Kernel(**subject, **shared, job_id=id, cost=best, schedule=schedule, bundle=b""))
+    session.add(tables.Kernel(**subject, **shared, job_id=id, cost=best, schedule=schedule, bundle=bundle(1)))
     session.flush()
     ended = {"state": "succeeded", "stopped": "trials", "trials_done": len(trials), "best": best}
     session.add(tables.Job(**columns, **shared, **ended, kernel_id=id, own_kernel_id=id))

@@ -42,6 +42,7 @@ _C_WORDS = {
     "inf": "__builtin_inff()",
     "nan": '__builtin_nanf("")',
     "suffix64": "LL",
+    "expect": "__builtin_expect",
     "prefetch": "__builtin_prefetch({});",
     "barrier": '__asm__ volatile("" ::: "memory");',
     "atomic_load": "__atomic_load_n({}, __ATOMIC_RELAXED)",

@@ -25,6 +25,7 @@ from compiler.ir.expr import (
     Size,
     Unary,
     variables,
+    walk,
 )
 from compiler.ir.facts import Facts
 from compiler.ir.loops import Broadcast, Buffer, Dot, FractionProduct, Lanes, Load, Local, Shuffle
@@ -185,6 +186,11 @@ class ExpressionPrinter:
                     return self.hoisted(atom.value, self._divided(*division))
                 case Binary("min" | "max" as extreme, Index() as a, Index() as b) if self.index_type(a, b) is I32:
                     return self.operations.call(extreme, I32, *(Code(self.index(side), SUM, I32) for side in (a, b)))
+                case Binary("min", Binary("max", data, Index((), 0)), Index((), last) as bound) if (
+                    last >= 0 and "expect" in self.operations.words and any(isinstance(n, Load) for n in walk(data))
+                ):
+                    gathered = self.operations.convert(self.print(data), I64)
+                    return self.operations.call("clamp", I64, gathered, self.print(bound))
             return self.print(atom.value)
         value = self._index(atom.value)
         if atom.divisor >= DType.i32.limits[1]:

@@ -35,6 +35,12 @@ _FLOAT_MOD = """\
 $T r = $math_fmod(a, b);
 return r == 0 ? $math_copysign(0, b) : (r < 0) != (b < 0) ? r + b : r;"""
 
+# The empty statement keeps the compiler from turning the branch back into selects.
+_CLAMP = """\
+if ($expect(($U)x <= ($U)last, 1)) return x;
+__asm__ volatile("");
+return x < 0 ? 0 : last;"""
+
 
 def arithmetic_helper(name: str, type: Type) -> Helper | None:
     if name in ("max", "min"):
@@ -69,6 +75,8 @@ def _signed_helper(name: str, type: Type) -> Helper | None:
     match name:
         case "abs":
             return Helper(_ONE, sign + "return ($T)(($U)(x ^ sign) - ($U)sign);")
+        case "clamp":  # of a scalar index, to a `last` that is not negative; one predicted branch beats two selects
+            return Helper("$T x, $T last", _CLAMP)
         case "quotient":  # by a positive constant
             return Helper("$T x, $S d", sign + f"return ($T)(($U)(x ^ sign) / ($u{type.bits}x1)d) ^ sign;")
         case "remainder":

@@ -112,8 +112,10 @@ def _why_recomputed(state: State, stage: Stage, nests: dict[str, Nest]) -> str |
     if root.recurrence:
         boxes *= prod(capacities([axis.extent for axis in loops_around(root)]))
     covered = prod(nests[root.name].extents[loop.name] for loop in root.loops if not loop.reduces)
+    if not covered or not (elements := prod(capacities(stage.outputs[0].shape))):
+        return None
     boxes *= min(prod(capacities(nests[root.name].shape)) / covered, 1)
-    times = boxes * prod(capacities(nests[stage.name].shape)) / prod(capacities(stage.outputs[0].shape))
+    times = boxes * prod(capacities(nests[stage.name].shape)) / elements
     place = f"loop {stage.attached[1]} of {stage.attached[0]}"
     reason = f"each element is computed {times:.3g} times, since iterations of {place} need the same ones"
     return reason if times > _REPEATED else None

@@ -42,3 +42,8 @@ def test_recomputation_is_counted():
 )
 def test_what_no_schedule_can_mend_is_named(source, params, remark, reason):
     assert reason in remarks(source, "injective", params)[remark]
+
+
+def test_nothing_is_recomputed_for_an_empty_host():
+    source = definition("X: f32[8]", "T[j:8] = exp(X[j]); Y[i:0] = sum[j:8](T[j])")
+    assert remarks(source, [step("compute_at", "T", "j", host="Y")], threads=1).keys() <= {("T", "scalar")}

@@ -234,3 +234,13 @@ def test_inverse_functions_keep_their_accuracy_at_both_ends(torch, compiled):
         return [getattr(x, name)() for name in names] + [x.atan2(x[:, None])]
 
     torch.testing.assert_close(compiled(function)(x), function(x), rtol=2e-6, atol=0, equal_nan=True)
+
+
+def test_a_large_scatter_needs_no_fallback(torch, compiled):
+    """It has 1.6 × 10¹⁰ pairs of an element and an update."""
+    inputs = torch.randn(50_000, 16), torch.randint(0, 50_000, (20_000,)), torch.randn(20_000, 16)
+
+    def added(x, rows, values):
+        return x.index_add(0, rows, values)
+
+    close(torch, compiled(added)(*inputs), added(*inputs))

@@ -290,6 +290,8 @@ class Facts:
             case Unary("neg" | "abs" as op, value):
                 low, high = self.bounds(value)
                 return (-high, -low) if op == "neg" else (max(low, -high, 0), max(-low, high))
+            case Binary("//" | "%", _, Index((), 0)):  # a case of a range can leave a divisor of 0
+                return 0, 0
             case Binary("//", a, b) if is_of_sizes(b) and self.bounds(b)[0] == 0 <= self.bounds(a)[0]:
                 return 0, self.bounds(a)[1]
             case Binary(op, a, b) if expr.dtype.is_integer:

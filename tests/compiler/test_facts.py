@@ -66,3 +66,7 @@ def test_a_constraint_bounds_a_sum_that_intervals_cannot():
 def test_the_guard_of_a_last_tile_becomes_a_constant_bound():
     last = FACTS.given(a * 7 + c - 20).given(-(a * 7 + c) + 20)
     assert simplify(nonnegative(-((a * 7 + c) * 4 + b) + 81), last) == nonnegative(-b + 1)
+
+
+def test_a_division_by_zero_is_bounded_by_its_value():
+    assert [FACTS.bounds(FACTS.divide(op, a + 3, Index())) for op in ("//", "%")] == [(0, 0), (0, 0)]

@@ -79,6 +79,7 @@ class ExpressionPrinter:
         self.prelude, self.scope, self.pointer = prelude, scope, pointer
         self.hoisted: Callable[[Expr, Code], Code] = lambda _, code: code
         operations = self.operations = self.arithmetic(prelude)
+        self._may_branch = "expect" in operations.words
         # A table is several times faster than `match`, and the search prints every candidate.
         self._printers: dict[type, Callable[[Any], Code]] = {
             Const: lambda node: operations.constant(node.value, node.type),
@@ -187,7 +188,7 @@ class ExpressionPrinter:
                 case Binary("min" | "max" as extreme, Index() as a, Index() as b) if self.index_type(a, b) is I32:
                     return self.operations.call(extreme, I32, *(Code(self.index(side), SUM, I32) for side in (a, b)))
                 case Binary("min", Binary("max", data, Index((), 0)), Index((), last) as bound) if (
-                    last >= 0 and "expect" in self.operations.words and any(isinstance(n, Load) for n in walk(data))
+                    last >= 0 and self._may_branch and any(isinstance(n, Load) for n in walk(data))
                 ):
                     gathered = self.operations.convert(self.print(data), I64)
                     return self.operations.call("clamp", I64, gathered, self.print(bound))
@@ -267,7 +268,9 @@ class ExpressionPrinter:
         return printers[type(a)](a), printers[type(b)](b)
 
     def _lanes(self, node: Lanes) -> Code:
+        may_branch, self._may_branch = self._may_branch, False  # a branch in each lane would cut up the vector code
         values = [self.print(value) for value in node.values]
+        self._may_branch = may_branch
         if len(values) == 1:
             return values[0]
         type = values[0].type.times(len(values))

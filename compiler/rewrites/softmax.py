@@ -31,6 +31,7 @@ from compiler.ir.guards import guarded_term
 from compiler.ir.ordering import live_stages, reachable, sources_of
 from compiler.ir.program import Compute, Program, Tensor, fresh
 from compiler.ir.reducers import MAX, SUM
+from compiler.rewrites.sums import outermost_reductions
 from compiler.simplify import reads_stay_inside
 
 Factor = tuple[str, Expr]  # `*` or `/`, and the operand
@@ -67,7 +68,8 @@ class Softmax:
         self._later = _downstream(program, top.tensor.name)
         self._inlined: set[str] = set()
         readers = (stage for name, stage in self._stages.items() if name in self._later and not stage.recurrence)
-        self.sums = [s for stage in readers for node in _outermost(stage.body) if (s := self._weighted(stage, node))]
+        reductions = ((stage, node) for stage in readers for node in outermost_reductions(stage.body))
+        self.sums = [found for stage, node in reductions if (found := self._weighted(stage, node))]
         facts = Facts().over((*top.axes, self.along))
         guarded = guarded_term(MAX, self.whole_score, facts)
         conditions = [guard.condition for guard in guarded.guards if guard.gaps] if guarded else []
@@ -190,13 +192,6 @@ def _factors(expr: Expr, op: str) -> Iterator[Factor]:
             yield from (*_factors(a, op), *_factors(b, inner))
         case _:
             yield op, expr
-
-
-def _outermost(expr: Expr) -> Iterator[Reduce]:
-    if isinstance(expr, Reduce):
-        yield expr
-    else:
-        yield from dict.fromkeys(node for child in expr.children() for node in _outermost(child))
 
 
 def _replaced(expr: Expr, old: Reduce, new: Expr) -> Expr:

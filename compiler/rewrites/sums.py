@@ -56,7 +56,9 @@ def replace_sum(
     for position, stage in enumerate(program.stages):
         if not isinstance(stage, Compute) or stage.tensor.name != stage_name or not stage.tensor.size:
             continue
-        for total in () if stage.recurrence else _outermost_sums(stage.body, reducers):
+        for total in () if stage.recurrence else outermost_reductions(stage.body):
+            if total.reducer not in reducers or not all(axis.extent for axis in total.axes):
+                continue
             site = SumSite(program, stage, total)
             if (value := replacement(site)) is not None:
                 changed = (*site.made, replace(stage, body=_replaced(stage.body, total, value)))
@@ -64,12 +66,12 @@ def replace_sum(
     return None
 
 
-def _outermost_sums(expr: Expr, reducers: Sequence[Reducer]) -> Iterator[Reduce]:
-    if not isinstance(expr, Reduce):
-        for child in expr.children():
-            yield from _outermost_sums(child, reducers)
-    elif expr.reducer in reducers and all(axis.extent for axis in expr.axes):
+def outermost_reductions(expr: Expr) -> Iterator[Reduce]:
+    """Each of them once, from left to right."""
+    if isinstance(expr, Reduce):
         yield expr
+    else:
+        yield from dict.fromkeys(node for child in expr.children() for node in outermost_reductions(child))
 
 
 def _replaced(body: Expr, old: Expr, new: Expr) -> Expr:

@@ -21,9 +21,7 @@ class Group:
     """A stage at the root and the producers that are fused into it, readers first."""
 
     host: str
-    shared: frozenset[
-        str
-    ]  # the host's axes along which every producer can be cut, so that only a stencil's margins repeat
+    shared: frozenset[str]  # the host's axes along which every producer can be cut; only a stencil's margins repeat
     members: dict[str, Dependence]
     roles: dict[str, Role] = field(default_factory=dict)
 

@@ -19,7 +19,7 @@ from compiler.text import format_body, format_stages
 
 # Part of a kernel's key. It must rise whenever the same schedule would give different code, which
 # tests/compiler/test_version.py enforces.
-VERSION = 5
+VERSION = 6
 
 Schedule = list[Step] | str
 

@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Size
-from compiler.ir.program import Tensor
+from compiler.ir.expr import Index, Size
+from compiler.ir.program import Layout, Tensor
 from compiler.ir.sizes import Formula, extent_of, formula, formula_text, larger, smaller, value_at, varies
 from compiler.ranges import Sizes
 
@@ -25,6 +25,18 @@ class Address(NamedTuple):
 
     memory: Literal["argument", "weights", "workspace"]
     at: int
+    skip: int = 0  # further bytes, as an extent made from the model's sizes
+
+
+class StateLink(NamedTuple):
+    """An output that feeds an input of the next call, each by position.
+
+    If `in_place`, the output starts with the input's bytes, and no call writes those.
+    """
+
+    output: int
+    input: int
+    in_place: bool
 
 
 class Call(NamedTuple):
@@ -47,6 +59,7 @@ class Network:
     index_limits: tuple[Any, ...] = ()
     sizes: tuple[Size, ...] = ()  # the model's dimensions that vary, by the user's names
     kernel_sizes: Mapping[int, tuple[Size, ...]] = field(default_factory=dict)  # `Program.sizes`, by kernel, if any
+    state: tuple[StateLink, ...] = ()
 
     @staticmethod
     def of(manifest: dict[str, Any]) -> "Network":
@@ -56,12 +69,17 @@ class Network:
         def extents(formulas: Sequence[Formula] = ()) -> tuple[int, ...]:
             return tuple(extent_from(each, sizes) for each in formulas)
 
-        inputs, outputs = (
-            tuple(Tensor(t["name"], DType(t["dtype"]), extents(t["shape"]), t["const"]) for t in side)
-            for side in (manifest["inputs"][:-1], manifest["outputs"])  # the last input is the weights
-        )
+        def tensor(entry: dict[str, Any]) -> Tensor:
+            layout = entry["layout"] and in_order([axis for _, axis in entry["layout"]["block"]])
+            return Tensor(entry["name"], DType(entry["dtype"]), extents(entry["shape"]), entry["const"], layout)
+
+        inputs, outputs = manifest["inputs"][:-1], manifest["outputs"]  # the last input is the weights
         calls = tuple(
-            Call(int(kernel), tuple(Address(m, int(at)) for m, at in addresses), sizes=extents(*formulas))
+            Call(
+                int(kernel),
+                tuple(Address(m, int(at), *extents(skip)) for m, at, *skip in addresses),
+                sizes=extents(*formulas),
+            )
             for kernel, addresses, *formulas in manifest["calls"]
         )
         definitions = {kernel["name"]: kernel["definition"] for kernel in manifest["kernels"]}
@@ -70,9 +88,9 @@ class Network:
             int(manifest["activation_bytes"]),
             _limits_from(manifest.get("index_limits", []), sizes),
         )
-        return Network(
-            manifest["name"], inputs, outputs, definitions, calls, activation_bytes, (), tuple(limits), sizes, own
-        )
+        state = tuple(StateLink(int(e["output"]), int(e["input"]), e["in_place"]) for e in manifest.get("state", ()))
+        interface = manifest["name"], tuple(map(tensor, inputs)), tuple(map(tensor, outputs))
+        return Network(*interface, definitions, calls, activation_bytes, (), tuple(limits), sizes, own, state)
 
     def manifest(self, source_files: Sequence[str]) -> dict[str, Any]:
         """The fields that `of` reads, besides the interface. `source_files` names each kernel's file of C."""
@@ -85,7 +103,8 @@ class Network:
 
         def entry(call: Call) -> tuple[Any, ...]:
             formulas = [[formula(extent, self.sizes) for extent in call.sizes]] if call.sizes else []
-            return call.kernel, call.addresses, *formulas
+            addresses = [[m, at, formula(skip, self.sizes)] if skip else [m, at] for m, at, skip in call.addresses]
+            return call.kernel, addresses, *formulas
 
         def written(limits: Any) -> Any:
             if isinstance(limits, list):
@@ -97,6 +116,7 @@ class Network:
             "index_limits": tuple(map(written, self.index_limits)),
             "calls": list(map(entry, self.calls)),
             "kernels": kernels,
+            **({"state": [link._asdict() for link in self.state]} if self.state else {}),
         }
 
     def params(self, kernel: int) -> dict[str, Any]:
@@ -126,13 +146,24 @@ class Network:
         """The calls as comments, and then the definitions."""
         names, arguments = list(self.definitions), [ascii(t.name) for t in self.inputs + self.outputs]
         lines, size_names = [], [ascii(size.name)[1:-1] for size in self.sizes]
+
+        def pointer(memory: str, at: int, skip: int) -> str:
+            name, start = (arguments[at], skip) if memory == "argument" else (memory, at + skip)
+            is_whole = memory == "argument" and not skip
+            return name if is_whole else f"{name}[{formula_text(formula(start, self.sizes), size_names)}:]"
+
         for call in self.calls:
-            shown = [arguments[at] if m == "argument" else f"{m}[{at}:]" for m, at in call.addresses]
+            shown = [pointer(*address) for address in call.addresses]
             inputs, output = shown[: -call.outputs], ", ".join(shown[-call.outputs :])
             for size, extent in zip(self.kernel_sizes.get(call.kernel, ()), call.sizes, strict=True):
                 inputs.append(f"{size.name}={formula_text(formula(extent, self.sizes), size_names)}")
             lines.append(f"# {output} = {names[call.kernel]}({', '.join(inputs)})\n")
         return "\n".join(["".join(lines), *self.definitions.values()])
+
+
+def in_order(order: Sequence[int]) -> Layout:
+    """The layout in which a tensor's axes lie in this order, outermost first."""
+    return Layout(tuple(f"i{axis}" for axis in sorted(order)), tuple(Index.of(f"i{axis}") for axis in order))
 
 
 def ranges(sizes: Sequence[Size]) -> dict[str, Any]:

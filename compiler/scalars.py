@@ -65,7 +65,7 @@ class Scalar:
 Operand = Scalar | float
 
 maximum, minimum, atan2 = map(_binary, ["max", "min", "atan2"])
-bitwise_and, bitwise_or, bitwise_xor = map(_binary, "&|^")
+bitwise_and, bitwise_or, bitwise_xor, shift_left, shift_right = map(_binary, [*"&|^", "<<", ">>"])
 exp, expm1, log, log1p = map(_unary, ["exp", "expm1", "log", "log1p"])
 sqrt, rsqrt, tanh, erf = map(_unary, ["sqrt", "rsqrt", "tanh", "erf"])
 sigmoid, sin, cos, floor, ceil, round_to_even = map(_unary, ["sigmoid", "sin", "cos", "floor", "ceil", "round"])

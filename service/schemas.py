@@ -19,6 +19,7 @@ from pydantic_core import PydanticCustomError
 from compiler.frontend.limits import INPUTS
 from compiler.ir import program
 from compiler.ir.sizes import varies
+from compiler.model_options import Precision, WeightForm
 from compiler.ranges import MOST_TYPICAL, ranges_of
 from compiler.targets import TARGETS
 from service.params import size_names
@@ -37,6 +38,7 @@ T = TypeVar("T")
 Id = Annotated[str, BeforeValidator(str)]
 State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Steps = list[dict[str, Any]]
+Name = Annotated[str, Field(max_length=1000)]
 Sizes = dict[str, int]
 Box = dict[str, tuple[int, int]]
 
@@ -109,6 +111,13 @@ class ModelRequest(JobOptions):
     """The options of an ONNX model's job. `params` gives each symbolic dimension a number or a range."""
 
     target: ModelTargetName = DEFAULT_TARGET
+    state: dict[Name, Name] | None = Field(
+        None,
+        max_length=1000,
+        description='Outputs, and the inputs that they feed in the next call: `{"present.*": "past_key_values.*"}`.',
+    )
+    weights: WeightForm | None = Field(None, description="The form in which to store large constant matrices.")
+    precision: Precision | None = Field(None, description="What large products may round their operands to.")
 
 
 class JobRequest(JobOptions):
@@ -231,6 +240,14 @@ class Remark(BaseModel):
     kernel: str | None = Field(None, description="For a model: the name of the kernel that has the stage.")
 
 
+class RoundingError(BaseModel):
+    """How far `weights` and `precision` move one output from the original model's, on the check's random inputs."""
+
+    output: str
+    relative: float = Field(description="The root mean square of the differences, over that of the output.")
+    largest: float = Field(description="The largest difference.")
+
+
 class Part(BaseModel):
     """One of a model's distinct kernels. Costs are in seconds, for one call."""
 
@@ -241,6 +258,7 @@ class Part(BaseModel):
     reused: bool = Field(description="Whether the job found it stored.")
     first: float | None = Field(description="Its cost before any search.")
     cost: float | None
+    in_model: float | None = Field(None, description="What all its calls take, as timed within the whole model.")
     trials: int
     seconds: float
 
@@ -277,6 +295,7 @@ class Job(Subject, Placed):
     kernel_id: Id | None
     approximations: list[Approximation] | None = Field(description="Those of `kernel_id`, once the job has one.")
     remarks: list[Remark] | None = Field(description="Likewise. A list of jobs leaves them out.")
+    rounding_errors: list[RoundingError] | None = Field(description="Likewise, if `weights` or `precision` is set.")
     own_kernel_id: Id | None = Field(description="The best that this job built, even if a stored one is better.")
     stopped: str | None = Field(description="trials, seconds, exhausted, converged, cancelled or single.")
     waiting_for: str | None

@@ -10,6 +10,7 @@ from tilewright.loading import load
 from tilewright.model import Model
 from tilewright.records import DefinitionError, JobFailed, ServiceError
 from tilewright.runtime import set_parallel_for
+from tilewright.stream import Stream
 
 if TYPE_CHECKING:
     from tilewright.client import Client
@@ -26,6 +27,7 @@ __all__ = [
     "LostGradientWarning",
     "Model",
     "ServiceError",
+    "Stream",
     "available_cores",
     "jit",
     "load",

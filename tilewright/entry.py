@@ -16,10 +16,11 @@ Nothing here checks a buffer. `packed` and `workspace` must be 64-byte aligned a
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from ctypes import Array as CArray
 from ctypes import c_void_p
+from functools import partial
 
 import numpy as np
 
@@ -37,12 +38,13 @@ class Entry:
         self.runtime = runtime_for(bundle)
         self.inputs, self.outputs, self.sizes = manifest.inputs, manifest.outputs, manifest.sizes
         self._ranged_specs = manifest.inputs, manifest.outputs
-        self._values: list[Array] = []  # the argument that follows the outputs, once `at` has given it
+        self.size_arguments: list[Array] = []  # what follows the outputs, once `at` has given it
         self.packed_bytes, self.workspace_bytes = manifest.packed_bytes, manifest.workspace_bytes
         self._library = Library(bundle.file("binary"))
         self._prepare = self._library.function(f"{manifest.symbol}_prepare", None, c_void_p, c_void_p)
         self.prepare_address = self._library.address(f"{manifest.symbol}_prepare")
         self.run_address = self._library.address(f"{manifest.symbol}_run")
+        self._timed = f"{manifest.symbol}_timed_run"
 
     def at(self, values: Sequence[int]) -> "Entry":
         """The same functions, for calls at these values of `sizes`."""
@@ -53,7 +55,7 @@ class Entry:
                 raise ValueError(f"{size.name} is {value}, which is outside its range, {size.ends}")
         entry = copy(self)
         entry.inputs, entry.outputs = (tuple(spec.at(values) for spec in side) for side in self._ranged_specs)
-        entry._values = [np.array(values, np.int64)] if values else []
+        entry.size_arguments = [np.array(values, np.int64)] if values else []
         return entry
 
     def prepare(self, args: Sequence[Array | int], packed: Array | int) -> None:
@@ -63,12 +65,23 @@ class Entry:
 
     def run(self, args: Sequence[Array | int], packed: Array | int, workspace: Array | int, calls: int = 1) -> float:
         """Run `calls` times in a native loop, on the shared pool, and return the seconds that all of them took."""
-        if self.sizes and not self._values:
+        if self.sizes and not self.size_arguments:
             raise TypeError("this kernel's sizes vary, so call `entry.at(values).run`")
-        arguments = self.run_address, _pointers([*args, *self._values]), _pointer(packed), _pointer(workspace), calls
+        arguments = (
+            self.run_address,
+            _pointers([*args, *self.size_arguments]),
+            _pointer(packed),
+            _pointer(workspace),
+            calls,
+        )
         start = time.perf_counter()
         self.runtime.repeat(*arguments)
         return time.perf_counter() - start
+
+    def timed(self, args: Sequence[Array], packed: Array, workspace: Array, stopwatch: int) -> Callable[[], None]:
+        """A call of a model that fills in the stopwatch which its kernel.c describes."""
+        function, pointers = self._library.address(self._timed), _pointers([*args, *self.size_arguments, stopwatch])
+        return partial(self.runtime.repeat, function, pointers, address(packed), address(workspace), 1)
 
 
 def _pointer(buffer: Array | int) -> int:

@@ -10,8 +10,8 @@ from tilewright.errors import BundleError, damaged
 from tilewright.sizes import Box, Formula, Size, is_formula
 from tilewright.tensors import TensorSpec
 
-FORMAT = 2
-_FIXED_FORMAT = 1  # a bundle of fixed sizes keeps it, so that earlier releases still load it
+# A bundle has the oldest format that can describe it, so that earlier releases still load it.
+_FIXED_FORMAT, _RANGED_FORMAT, FORMAT = 1, 2, 3
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,15 @@ class HostCall:
     inputs: list[list[int]]
     outputs: list[list[int]]
     scratch_bytes: int
+
+
+@dataclass(frozen=True)
+class StateLink:
+    """An output that feeds an input of the next call, each by position. If `in_place`, they may be one buffer."""
+
+    output: int
+    input: int
+    in_place: bool
 
 
 @dataclass(frozen=True)
@@ -60,6 +69,7 @@ class Manifest:
     index_limits: tuple[Any, ...]
     sizes: tuple[Size, ...] = ()  # the parameters that are ranges
     cases: tuple[Box, ...] = ()  # the sizes that each schedule serves
+    state: tuple[StateLink, ...] = ()
 
     @staticmethod
     def parse(fields: Any) -> "Manifest":
@@ -71,7 +81,7 @@ class Manifest:
     @staticmethod
     def complete(description: Mapping[str, Any], hashes: Mapping[str, str]) -> "Manifest":
         """Add the format's version and the hashes to what the compiler and the tuner say about a kernel."""
-        version = FORMAT if description.get("sizes") else _FIXED_FORMAT
+        version = FORMAT if description.get("state") else _RANGED_FORMAT if description.get("sizes") else _FIXED_FORMAT
         fields = {**description, "format": version, "files": dict(hashes), "interface": _interface_hash(description)}
         return Manifest.parse(fields)
 
@@ -135,6 +145,7 @@ def _parse(fields: dict[str, Any]) -> Manifest:
         index_limits=tuple(fields.get("index_limits", ())),
         sizes=sizes,
         cases=tuple(tuple((ends[0], ends[1]) for ends in case) for case in fields.get("cases", ())),
+        state=tuple(StateLink(each["output"], each["input"], each["in_place"]) for each in fields.get("state", ())),
     )
 
 
@@ -148,6 +159,8 @@ def _interface_hash(fields: Mapping[str, Any]) -> str:
     tensors = [[{**tensor, "name": None} for tensor in fields[side]] for side in ("inputs", "outputs")]
     sizes = [fields[key] for key in ("symbol", "packed_bytes", "workspace_bytes")]
     sizes += [fields["launches"]] if "launches" in fields else []
+    if fields.get("state"):
+        sizes += [fields["state"]]
     if fields.get("sizes"):
         sizes += [[{**size, "name": None} for size in fields["sizes"]], fields.get("cases")]
     return hashlib.sha256(json.dumps([tensors, sizes], sort_keys=True).encode()).hexdigest()

@@ -12,6 +12,7 @@ from tilewright.entry import Entry
 from tilewright.errors import damaged
 from tilewright.kernel import Kernel
 from tilewright.sizes import Values, evaluate
+from tilewright.stream import Stream
 from tilewright.tensors import Array, TensorSpec
 
 
@@ -57,6 +58,18 @@ class Model(CpuKernel):
         if others := [name for name in consts if name not in bindable]:
             raise TypeError(f"cannot bind {', '.join(others)}: a model's weights are bound already")
         return super().bind(**consts) if consts else self
+
+    def stream(self) -> Stream:
+        """A caller that keeps the model's state between calls, starting empty. All streams share the weights."""
+        if not self._bundle.manifest.state:
+            raise TypeError(f"{self.name} has no state: tune it with `state`, as in --state 'present.*=past.*'")
+        return Stream(self, self._bundle.manifest)
+
+    def _check_call(self, inputs: Mapping[int, Array], sizes: Values) -> None:
+        for position in self._index_limits.keys() & inputs.keys():
+            limits = np.array(_limits_at(self._index_limits[position], sizes))
+            _check_indices(inputs[position], self._inputs[position], limits)
+        self._weights.check_unchanged()
 
     def _with(self, bundle: Bundle, bound: dict[int, Array]) -> Kernel:
         return Model(bundle, self.entry, bound)

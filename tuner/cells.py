@@ -102,7 +102,9 @@ def over_probes(probes: Sequence[Probe], costs: Sequence[Cost]) -> Cost:
     pairs = sorted(zip(probes, costs, strict=True), key=lambda pair: tuple(pair[0].sizes.values()))
     logs = sum(probe.weight * log(max(cost.value, 1e-12)) for probe, cost in pairs)
     spread, curve = median(cost.spread for cost in costs), tuple((probe.sizes, cost.value) for probe, cost in pairs)
-    return Cost(exp(logs / sum(probe.weight for probe in probes)), costs[0].unit, spread, curve)
+    weights = np.array([probe.weight for probe in probes])
+    value, shares = exp(logs / weights.sum()), [np.divide(cost.parts, cost.value or 1) for cost in costs]
+    return Cost(value, costs[0].unit, spread, curve, tuple((value * weights @ shares / weights.sum()).tolist()))
 
 
 def _drawn(values: Range, share: float) -> int:

@@ -13,6 +13,7 @@ from compiler.frontend import parse
 from compiler.graph import stored_form
 from compiler.ir.program import Program
 from compiler.machine import Machine
+from compiler.model_options import ModelOptions
 from compiler.narrowing import narrowed
 from compiler.ranges import Box
 from tuner.calibration import TYPICAL, Calibration
@@ -69,17 +70,19 @@ class HashedFile:
 
 @dataclass(frozen=True)
 class OnnxFiles:
-    """A model's file, and its external data by the locations that it names."""
+    """A model's file, its external data by the locations that it names, and what the job asks of it."""
 
     model: HashedFile
     external: dict[str, HashedFile] = field(default_factory=dict)
+    options: ModelOptions = field(default_factory=ModelOptions)
 
     @property
     def sha256(self) -> str:
-        """Identifies the whole. Without external data it is the hash of the one file."""
-        if not self.external:
+        """Identifies the whole. Without external data or options it is the hash of the one file."""
+        if not self.external and not self.options.stated:
             return self.model.sha256
         hashes = [self.model.sha256, {location: file.sha256 for location, file in self.external.items()}]
+        hashes += [self.options.stated] if self.options.stated else []
         return hashlib.sha256(json.dumps(hashes, sort_keys=True).encode()).hexdigest()
 
     def mapped(self) -> tuple[memoryview, dict[str, memoryview]]:
@@ -115,6 +118,9 @@ class KernelTask(Task):
     extern_folder: str | None = None
     # With a box, it is part of a search: its kernels serve only those sizes, and are checked at only one probe.
     box: Box | None = None
+    # In a model, other layers push its weights out to this level between its calls: 2 for L3, and 3 for memory.
+    weights_level: int = 0
+    reach: int = 0  # the bytes that timing reads between two calls on the same weights, to the same effect
 
     def program(self) -> Program:
         return narrowed(self.whole_program(), self.box or {})
@@ -145,6 +151,7 @@ class Cost:
     unit: str = "seconds"
     spread: float = 0.0  # interquartile range over the median
     curve: tuple[tuple[dict[str, int], float], ...] = ()  # each probe's cost; `value` is their weighted geometric mean
+    parts: tuple[float, ...] = ()  # of a model's: what all the calls of each of its kernels take
 
     @property
     def is_exact(self) -> bool:
@@ -168,6 +175,7 @@ class Measurement:
     cost: Cost | None = None
     bundle: bytes | None = None
     error: str | None = None
+    findings: dict[str, Any] = field(default_factory=dict)  # of the check, for the bundle's manifest
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,18 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import torch
+import transformers
 from huggingface_hub import hf_hub_download
+from onnxruntime import quantization
 from safetensors.torch import load_file
 from torch import nn
 
 from benchmarks.case import Array
+from benchmarks.pytorch.networks import INFERENCE, FirstOutput, published
 
 _TOKENS, _REAL_TOKENS = 128, 100
 
@@ -23,8 +27,9 @@ class Subject:
     write: Callable[[Path], object]
     params: dict[str, int]
     inputs: Callable[[np.random.Generator], dict[str, Array]]
-    module: Callable[[], nn.Module]  # it takes the inputs by their names, and gives the file's one output
+    module: Callable[[], nn.Module] | None  # it takes the inputs by their names, and gives the file's one output
     is_transformer: bool = False
+    original: str = ""  # the float model, if this one is quantised
 
 
 class _Block(nn.Module):
@@ -57,10 +62,9 @@ class _ResNet18(nn.Module):
 
 class _MiniLM(nn.Module):
     def __init__(self) -> None:
-        from transformers import BertModel  # slow to import
-
         super().__init__()
-        self.encoder = BertModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2", add_pooling_layer=False)
+        name = "sentence-transformers/all-MiniLM-L6-v2"
+        self.encoder = transformers.BertModel.from_pretrained(name, add_pooling_layer=False)
         self.eval()
 
     def forward(self, **inputs: torch.Tensor) -> torch.Tensor:
@@ -73,10 +77,50 @@ def _resnet() -> nn.Module:
     return network
 
 
-def _write_resnet(path: Path) -> None:
-    with warnings.catch_warnings(action="ignore"):
-        example = (torch.zeros(1, 3, 224, 224),)
-        torch.onnx.export(_resnet(), example, path, output_names=["logits"], external_data=False, verbose=False)
+def _exported(
+    title: str, module: Callable[[], nn.Module], draw: Callable[[np.random.Generator], Array], name: str = "x"
+) -> Subject:
+    """A module of one input, through PyTorch's exporter."""
+
+    def write(path: Path) -> None:
+        torch.manual_seed(0)
+        example = (torch.from_numpy(draw(np.random.default_rng(0))),)
+        with warnings.catch_warnings(action="ignore"):
+            torch.onnx.export(module(), example, path, output_names=["y"], external_data=False, verbose=False)
+
+    return Subject(title, write, {}, lambda rng: {name: draw(rng)}, module)
+
+
+def _normal(*shape: int) -> Callable[[np.random.Generator], Array]:
+    return lambda rng: rng.standard_normal(shape, "f4")
+
+
+def _swin() -> nn.Module:
+    """PyTorch cannot export its usual attention."""
+    kind, name = transformers.AutoModelForImageClassification, "microsoft/swin-tiny-patch4-window7-224"
+    return FirstOutput(kind.from_pretrained(name, attn_implementation="eager")).eval()
+
+
+def _whisper_encoder() -> nn.Module:
+    return FirstOutput(transformers.WhisperModel.from_pretrained("openai/whisper-tiny").encoder).eval()
+
+
+def _write_quantised_resnet(path: Path) -> None:
+    """As ONNX Runtime's manual advises for x86: pairs of Quantize and Dequantize, and a scale for each channel.
+
+    Weights get 7 bits, since its products saturate with 8 on a processor that lacks VNNI.
+    """
+    subject, rng = MODELS["resnet50"], np.random.default_rng(1)
+    subject.write(original := path.with_suffix(".float"))
+    images = iter([subject.inputs(rng) for _ in range(4)])
+    reader = SimpleNamespace(get_next=lambda: next(images, None))
+    unsigned = quantization.QuantType.QUInt8
+    quantization.quantize_static(original, path, reader, per_channel=True, reduce_range=True, activation_type=unsigned)
+    original.unlink()
+
+
+def _minilm_file(name: str) -> Callable[[Path], object]:
+    return lambda path: shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx"), path)
 
 
 def _sentence(rng: np.random.Generator) -> dict[str, Array]:
@@ -88,16 +132,23 @@ def _sentence(rng: np.random.Generator) -> dict[str, Array]:
     }
 
 
+_IMAGE, _SHAPE = _normal(1, 3, 224, 224), {"batch_size": 1, "sequence_length": _TOKENS}
 MODELS = {
-    "resnet18": Subject(
-        "ResNet-18", _write_resnet, {}, lambda rng: {"image": rng.standard_normal((1, 3, 224, 224), "f4")}, _resnet
+    "resnet18": _exported("ResNet-18", _resnet, _IMAGE, "image"),
+    "resnet50": _exported("ResNet-50", INFERENCE["ResNet-50"].make, _IMAGE),
+    "mobilenet": _exported("MobileNetV2", INFERENCE["MobileNetV2"].make, _IMAGE),
+    "swin": _exported("Swin-T", _swin, _IMAGE),
+    "dinov2": _exported("DINOv2-small", INFERENCE["DINOv2-small"].make, _IMAGE),
+    "whisper": _exported("Whisper-tiny's encoder", _whisper_encoder, _normal(1, 80, 3000)),
+    "wav2vec2": _exported("wav2vec 2.0, 2 s", published("facebook/wav2vec2-base-960h"), _normal(1, 32_000)),
+    "gpt2": _exported(
+        "DistilGPT2, 128 tokens", INFERENCE["DistilGPT2"].make, lambda rng: rng.integers(1000, 20_000, (1, _TOKENS))
     ),
-    "minilm": Subject(
-        "MiniLM, 128 tokens",
-        lambda path: shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), path),
-        {"batch_size": 1, "sequence_length": _TOKENS},
-        _sentence,
-        _MiniLM,
-        is_transformer=True,
+    "minilm": Subject("MiniLM, 128 tokens", _minilm_file("model"), _SHAPE, _sentence, _MiniLM, is_transformer=True),
+    "resnet50-int8": Subject(
+        "ResNet-50, quantised", _write_quantised_resnet, {}, lambda rng: {"x": _IMAGE(rng)}, None, original="resnet50"
+    ),
+    "minilm-int8": Subject(
+        "MiniLM, quantised, 128 tokens", _minilm_file("model_quantized"), _SHAPE, _sentence, None, True, "minilm"
     ),
 }

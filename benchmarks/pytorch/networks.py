@@ -10,7 +10,7 @@ from torch import nn
 _TOKENS = 128
 
 
-class _FirstOutput(nn.Module):
+class FirstOutput(nn.Module):
     def __init__(self, inner: nn.Module, **settings: object) -> None:
         super().__init__()
         self.inner, self.settings = inner, settings
@@ -29,8 +29,8 @@ class Network:
         return self.make(), self.batch()
 
 
-def _published(name: str, kind: type = transformers.AutoModel, **settings: object) -> Callable[[], nn.Module]:
-    return lambda: _FirstOutput(kind.from_pretrained(name), **settings).eval()
+def published(name: str, kind: type = transformers.AutoModel, **settings: object) -> Callable[[], nn.Module]:
+    return lambda: FirstOutput(kind.from_pretrained(name), **settings).eval()
 
 
 def mobilenet() -> nn.Module:
@@ -41,7 +41,7 @@ def mobilenet() -> nn.Module:
             layer.momentum = 1.0
     with torch.no_grad():
         module(torch.randn(2, 3, 224, 224))
-    return _FirstOutput(module).eval()
+    return FirstOutput(module).eval()
 
 
 def _image() -> torch.Tensor:
@@ -53,13 +53,13 @@ def _tokens() -> torch.Tensor:
 
 
 INFERENCE = {
-    "ResNet-50": Network(_published("microsoft/resnet-50", transformers.AutoModelForImageClassification), _image),
+    "ResNet-50": Network(published("microsoft/resnet-50", transformers.AutoModelForImageClassification), _image),
     "MobileNetV2": Network(mobilenet, _image),
-    "DINOv2-small": Network(_published("facebook/dinov2-small"), _image),
-    "MiniLM": Network(_published("sentence-transformers/all-MiniLM-L6-v2"), _tokens),
-    "DistilBERT": Network(_published("distilbert/distilbert-base-uncased"), _tokens),
+    "DINOv2-small": Network(published("facebook/dinov2-small"), _image),
+    "MiniLM": Network(published("sentence-transformers/all-MiniLM-L6-v2"), _tokens),
+    "DistilBERT": Network(published("distilbert/distilbert-base-uncased"), _tokens),
     "DistilGPT2": Network(
-        _published("distilbert/distilgpt2", transformers.AutoModelForCausalLM, use_cache=False), _tokens
+        published("distilbert/distilgpt2", transformers.AutoModelForCausalLM, use_cache=False), _tokens
     ),
 }
 
@@ -68,7 +68,7 @@ def _small_transformer() -> nn.Module:
     dropouts = dict.fromkeys(("resid_pdrop", "embd_pdrop", "attn_pdrop"), 0.0)
     sizes = {"vocab_size": 512, "n_positions": 64, "n_embd": 128, "n_layer": 2, "n_head": 4}
     config = transformers.GPT2Config(**sizes, **dropouts, bos_token_id=0, eos_token_id=0)
-    return _FirstOutput(transformers.GPT2LMHeadModel(config), use_cache=False)
+    return FirstOutput(transformers.GPT2LMHeadModel(config), use_cache=False)
 
 
 def _small_cnn() -> nn.Module:

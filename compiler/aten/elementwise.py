@@ -10,6 +10,7 @@ from compiler.aten.table import Result, promoted, translates
 from compiler.graph import Tensor
 from compiler.graph.operators import activations
 from compiler.graph.operators.elementwise import cast, divide, pointwise, truncated_remainder
+from compiler.graph.operators.trigonometry import TRIGONOMETRIC
 from compiler.graph.operators.views import expand
 from compiler.graph.tensors import define
 from compiler.ir.dtypes import DType
@@ -44,39 +45,21 @@ def _truth(x: Scalar) -> Scalar:
     return x.cast(DType.bool)
 
 
-def _asinh(x: Scalar) -> Scalar:
-    """Where the square would overflow, 1 is nothing beside it."""
-    size = abs(x)
-    value = where(size > 1e9, log(size) + math.log(2), log1p(size + size**2 / (1 + scalars.sqrt(1 + size**2))))
-    return where(x < 0, -value, value)
-
-
-def _acosh(x: Scalar) -> Scalar:
-    value = where(x > 1e9, log(x) + math.log(2), log1p(x - 1 + scalars.sqrt((x - 1) * (x + 1))))
-    return where(x < 1, math.nan, value)
-
-
 def _truncated(x: Scalar) -> Scalar:
     return where(x < 0, scalars.ceil(x), scalars.floor(x))
 
 
 _ARITHMETIC: dict[str, Callable[..., Scalar]] = {
+    **TRIGONOMETRIC,
     "abs": abs,
-    "acos": lambda x: atan2(scalars.sqrt((1 - x) * (1 + x)), x),
-    "acosh": _acosh,
     "add.Tensor add.Scalar": lambda a, b, alpha: a + _times(b, alpha),
-    "asin": lambda x: atan2(x, scalars.sqrt((1 - x) * (1 + x))),
-    "asinh": _asinh,
-    "atan": lambda x: atan2(x, 1),
     "atan2": atan2,
-    "atanh": lambda x: 0.5 * (log1p(x) - log1p(-x)),
     "bitwise_and.Tensor bitwise_and.Scalar": scalars.bitwise_and,
     "bitwise_not": lambda x: ~x if x.expr.dtype is DType.bool else -x - 1,
     "bitwise_or.Tensor bitwise_or.Scalar": scalars.bitwise_or,
     "bitwise_xor.Tensor bitwise_xor.Scalar": scalars.bitwise_xor,
     "ceil": scalars.ceil,
     "cos": scalars.cos,
-    "cosh": lambda x: exp(x - math.log(2)) + exp(-x - math.log(2)),
     "elu": lambda x, alpha, scale, input_scale: where(x > 0, x, alpha * expm1(x * input_scale)) * scale,
     "erf": scalars.erf,
     "exp": exp,
@@ -104,10 +87,8 @@ _ARITHMETIC: dict[str, Callable[..., Scalar]] = {
     "sigmoid": scalars.sigmoid,
     "sign": lambda x: where(x > 0, 1, where(x < 0, -1, 0)),
     "sin": scalars.sin,
-    "sinh": lambda x: where(abs(x) < 1, 0.5 * (expm1(x) - expm1(-x)), exp(x - math.log(2)) - exp(-x - math.log(2))),
     "sqrt": scalars.sqrt,
     "sub.Tensor sub.Scalar": lambda a, b, alpha: a - _times(b, alpha),
-    "tan": lambda x: scalars.sin(x) / scalars.cos(x),
     "tanh": scalars.tanh,
     "trunc": _truncated,
 }

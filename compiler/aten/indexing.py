@@ -1,26 +1,22 @@
 """Gathers and scatters, whose positions come from tensors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import reduce
-from math import prod
 from operator import and_
 
 from compiler.aten.elementwise import full
 from compiler.aten.table import Result, Unsupported, axis_of, promoted, translates
 from compiler.graph import Tensor
 from compiler.graph.operators import gathers
+from compiler.graph.operators.computed_scatters import is_at, scatter_along, scattered
 from compiler.graph.operators.elementwise import pointwise
 from compiler.graph.operators.extents import broadcast
-from compiler.graph.operators.views import replaced, reshape
+from compiler.graph.operators.views import reshape
 from compiler.graph.tensors import Position, define
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Index, flattened
-from compiler.ir.facts import Facts
-from compiler.ir.reducers import MAX, SUM
-from compiler.scalars import Scalar, reduction, where
-
-# Given an element of the result and the number of an update: whether that update is for it, and where its value is.
-Lookup = Callable[[list[Index], list[Index]], tuple[Scalar, Sequence[Position]]]
+from compiler.ir.expr import Index
+from compiler.ir.reducers import SUM
+from compiler.scalars import Scalar, where
 
 
 def _with_an_axis(x: Tensor) -> Tensor:
@@ -84,12 +80,12 @@ def _index_put(_: Result, x: Tensor, indices: Sequence[Tensor | None], values: T
     subscript = _Subscript(indices)
 
     def lookup(i: list[Index], n: list[Index]) -> tuple[Scalar, Sequence[Position]]:
-        tests = (_is_at(each.at(n), i[axis], x.shape[axis]) for axis, each in subscript.by_axis.items())
+        tests = (is_at(each.at(n), i[axis], x.shape[axis]) for axis, each in subscript.by_axis.items())
         return reduce(and_, tests), subscript.selected(i, n)
 
     rank = x.rank - len(subscript.by_axis) + len(subscript.shape)  # the values may have more leading axes of 1
     values = reshape(values, values.shape[max(values.rank - rank, 0) :])
-    return _scattered(x, values, subscript.shape, lookup, accumulates)
+    return scattered(x, promoted(values, x.dtype), subscript.shape, lookup, SUM if accumulates else None)
 
 
 @translates("scatter.src scatter.value")
@@ -99,59 +95,7 @@ def _scatter(
     axis, x, indices = axis_of(x, dim), _with_an_axis(x), _with_an_axis(indices)
     values = _with_an_axis(values) if isinstance(values, Tensor) else full(values, Result(result.dtype, indices.shape))
 
-    def lookup(i: list[Index], n: list[Index]) -> tuple[Scalar, Sequence[Position]]:
-        at = replaced(i, axis, n[0])
-        short = [
-            Scalar(k) < own
-            for a, (k, own) in enumerate(zip(i, indices.shape, strict=True))
-            if a != axis and own != x.shape[a]
-        ]
-        return reduce(and_, [*short, _is_at(indices.at(at), i[axis], x.shape[axis])]), at
-
-    return (
-        reshape(_scattered(x, values, indices.shape[axis : axis + 1], lookup, adds), result.shape)
-        if indices.size
-        else x
-    )
+    return reshape(scatter_along(x, indices, promoted(values, x.dtype), axis, SUM if adds else None), result.shape)
 
 
 translates("scatter_add")(lambda result, x, dim, indices, values: _scatter(result, x, dim, indices, values, True))
-
-
-def _is_at(index: Scalar, position: Index, extent: int) -> Scalar:
-    return where(index < 0, index + extent, index).equals(Scalar(position))
-
-
-def _may_pass(position: Position, extent: int, x: Tensor) -> bool:
-    """Whether a position along one of the axes of `x` can lie past the end of a shorter axis of the updates."""
-    return isinstance(position, Index) and extent != 1 and not Facts().over(x.axes).is_inside(position, extent)
-
-
-def _scattered(x: Tensor, values: Tensor, updates: Sequence[int], lookup: Lookup, adds: bool) -> Tensor:
-    """`updates` is the shape over which they are numbered. Unless it `adds`, the last update of an element stands."""
-    values = promoted(values, x.dtype)
-
-    def chosen(i: list[Index], n: list[Index], otherwise: Scalar | int) -> Scalar:
-        is_own, at = lookup(i, n)
-        return where(is_own, values.at(at), otherwise)
-
-    if not prod(updates):
-        return x
-    if adds:
-        return define(x.dtype, x.shape, lambda i: x.at(i) + reduction(SUM, updates, lambda n: chosen(i, n, 0)))
-    if prod(updates) == 1:
-        return define(x.dtype, x.shape, lambda i: chosen(i, [Index()] * len(updates), x.at(i)))
-
-    def last(i: list[Index]) -> Scalar:
-        return reduction(MAX, updates, lambda n: where(lookup(i, n)[0], Scalar(flattened(n, updates)), -1))
-
-    numbers = define(DType.i64, x.shape, last)
-
-    def element(i: list[Index]) -> Scalar:
-        markers, number = [Index.of(f"update{n}") for n in range(len(updates))], numbers.at(i)
-        digits = {marker: number // prod(updates[n + 1 :]) % updates[n] for n, marker in enumerate(markers)}
-        at = [digits.get(k, k) if isinstance(k, Index) else k for k in lookup(i, markers)[1]]
-        short = [n for n, pair in enumerate(zip(at[::-1], values.shape[::-1], strict=False), 1) if _may_pass(*pair, x)]
-        return where(number >= 0, values.at(at, 0, [values.rank - n for n in short]), x.at(i))
-
-    return define(x.dtype, x.shape, element)

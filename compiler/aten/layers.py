@@ -45,7 +45,8 @@ translates("mm")(lambda result, a, b: _general_product(result, None, a, b, 0, 1)
 def _batched_product(result: Result, a: Tensor, b: Tensor) -> Tensor:
     left, right = _unflattened(a, 2), _unflattened(b, 2)
     batch = max(left.shape[:-2], right.shape[:-2], key=len)
-    return reshaped(products.matmul(*(reshaped(x, batch + x.shape[-2:]) for x in (a, b))), result.shape)
+    a, b = (reshaped(x, batch + x.shape[-2:]) for x in (a, b))
+    return reshaped(products.matmul(a, b), result.shape)
 
 
 # Convolutions and pools

@@ -108,7 +108,7 @@ def _permuted(x: Tensor, axes: Sequence[int]) -> Tensor:
     return x if tuple(axes) == row_major(x.rank) else transpose(x, axes)
 
 
-def _name_after(operator: str, pending: list[Tensor], newest: int) -> None:
+def _name_after(operator: str, pending: list[Tensor], newest: float) -> None:
     """The stages that a node made, which are those after `newest`, give their kernel its name."""
     while pending:
         if (tensor := pending.pop()).serial > newest and operator not in tensor.origins:

@@ -44,6 +44,7 @@ _C_WORDS = {
     "suffix64": "LL",
     "expect": "__builtin_expect",
     "prefetch": "__builtin_prefetch({});",
+    "early_prefetch": "__builtin_prefetch({}, 0, 2);",
     "barrier": '__asm__ volatile("" ::: "memory");',
     "atomic_load": "__atomic_load_n({}, __ATOMIC_RELAXED)",
     "atomic_add": "__atomic_fetch_add({}, {}, __ATOMIC_RELAXED)",

@@ -110,6 +110,9 @@ def make_header(interface: Interface, symbol: str, dialect: Dialect) -> str:
         if table_shape:
             macros[f"ARG{position}_BLOCKS"] = prod(capacities(table_shape))
         macros[f"ARG{position}_{'BLOCK_' if table_shape else ''}ELEMENTS"] = prod(capacities(block_shape))
+    for output, fed, in_place in interface.state:
+        sharing = " The two may be one buffer, and then only the new part is written." * in_place
+        arguments.append(f"args[{len(interface.inputs) + output}] is args[{fed}] of the next call.{sharing}")
     if interface.sizes:
         if not machine.has_grid:
             last = len(interface.inputs + interface.outputs)

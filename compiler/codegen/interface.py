@@ -38,6 +38,7 @@ class Interface:
     checks_indices: bool = False  # whether there is a `_check` function, as there is for a model
     sizes: tuple[Size, ...] = ()  # if any, the entry of `args` after the outputs points to their values
     cases: tuple[Box, ...] = ()  # the sizes that each schedule serves; none means that one serves all
+    state: tuple[tuple[int, int, bool], ...] = ()  # a model's `StateLink`s
 
     @staticmethod
     def of(kernel: Kernel) -> "Interface":

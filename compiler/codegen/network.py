@@ -27,10 +27,24 @@ _SOURCE = """\
     (void)weights, (void)packed;
 {prepares}}}
 
-{run} {{
+/* `read` is clock_gettime. It fills one entry of `times` before each call of a kernel, and one after the last. */
+typedef struct {{ int (*read)(int, void *); int64_t clock, times[{marks}][2]; }} tw_stopwatch;
+#define MARK(n) if (stopwatch) stopwatch->read((int)stopwatch->clock, stopwatch->times[n])
+
+static void run_calls(
+    void *const *args, const void *packed, void *workspace, tw_parallel_for parallel_for, tw_stopwatch *stopwatch) {{
     char *weights = args[{weights}], *activations = workspace, *scratch = activations + {activation_bytes};
     (void)weights, (void)scratch, (void)packed, (void)parallel_for;
 {runs}}}
+
+{run} {{
+    run_calls(args, packed, workspace, parallel_for, 0);
+}}
+
+/* For `tilewright profile`. The last entry of `args` is a stopwatch. */
+{profile} {{
+    run_calls(args, packed, workspace, parallel_for, args[{stopwatch}]);
+}}
 
 {check}"""
 
@@ -45,16 +59,21 @@ def link(
     const_inputs = [position for position, tensor in enumerate(network.inputs) if tensor.const]
 
     def pointer(place: Address, in_prepare: bool = False) -> str:
-        if place.memory == "argument" and in_prepare:
-            return f"consts[{const_inputs.index(place.at)}]"
-        if place.memory == "argument":
-            return f"args[{place.at + (place.at >= count)}]"
-        return f"{'weights' if place.memory == 'weights' else 'activations'} + {place.at}"
+        skip = f" + {c_text(place.skip, network.sizes)}" if place.skip else ""
+        if place.memory != "argument":
+            return f"{'weights' if place.memory == 'weights' else 'activations'} + {place.at}{skip}"
+        start = f"consts[{const_inputs.index(place.at)}]" if in_prepare else f"args[{place.at + (place.at >= count)}]"
+        return f"(char *){start}{skip}" if skip else start
 
     packed: dict[tuple[int, str], int] = {}  # calls that share a kernel and its weights share their packed form
     taking_sizes = sizes_declaration(count + 1 + len(network.outputs)) if network.sizes else ""
     packed_bytes, prepares, runs = 0, "", taking_sizes
-    for kernel, addresses, _, sizes in network.calls:
+    for output, fed, _ in (each for each in network.state if each.in_place):
+        new, old, tensor = f"args[{count + 1 + output}]", f"args[{fed}]", network.inputs[fed]
+        size = c_text(tensor.size * tensor.dtype.bytes, network.sizes)
+        runs += f"    if ({new} != {old}) __builtin_memcpy({new}, {old}, {size});\n"
+    runs += "    MARK(0);\n"
+    for number, (kernel, addresses, _, sizes) in enumerate(network.calls, 1):
         manifest, symbol = kernels[kernel].manifest, symbols[kernel]
         consts = ", ".join(
             pointer(place, True) for place, t in zip(addresses, manifest["inputs"], strict=False) if t["const"]
@@ -67,6 +86,7 @@ def link(
         if sizes:
             arguments += f", (int64_t[]){{{', '.join(c_text(extent, network.sizes) for extent in sizes)}}}"
         runs += _call(f"{symbol}_run", "void *", arguments, f"{own}, scratch, parallel_for")
+        runs += f"    MARK({number});\n"
 
     source = _SOURCE.format(
         architecture=machine.architecture,
@@ -75,6 +95,9 @@ def link(
         declarations="".join(f"{prepare_signature(symbol)};\n{run_signature(symbol)};\n" for symbol in symbols),
         prepare=prepare_signature(SYMBOL),
         run=run_signature(SYMBOL),
+        profile=run_signature(f"{SYMBOL}_timed"),
+        marks=len(network.calls) + 1,
+        stopwatch=count + 1 + len(network.outputs) + bool(network.sizes),
         weights=count,
         own_consts=len(const_inputs),
         activation_bytes=network.activation_bytes,
@@ -93,7 +116,7 @@ def link(
     interface = Interface(network.name, inputs, network.outputs, packed_bytes, workspace_bytes, threads)
     code = Generated.named(
         source,
-        replace(interface, checks_indices=True, sizes=network.sizes),
+        replace(interface, checks_indices=True, sizes=network.sizes, state=network.state),
         c_dialect(machine),
         kernel_sources=units,
         kind="model",

@@ -100,7 +100,7 @@ class BodyPrinter:
                 case Allocate():
                     self._allocate(stmt)
                 case Prefetch():
-                    self._prefetch(stmt.place)
+                    self._prefetch(stmt.place, stmt.is_early)
                 case Barrier():
                     self.line(self.operations.words["wait"])
                 case CallExtern():
@@ -171,12 +171,12 @@ class BodyPrinter:
             self._streams |= store.streaming and store.place.lanes > 1
             self.line(self.expressions.store(store.place, store.value, store.streaming))
 
-    def _prefetch(self, place: Load) -> None:
+    def _prefetch(self, place: Load, is_early: bool) -> None:
         """The address is an integer, since a pointer outside its buffer is undefined. A table's bounds are tested."""
         u64 = self.prelude.spell(I64.unsigned)
         offset = self.expressions.print(place.offset).at(PREFIX)
         address = f"(const void *)(({u64}){self.expressions.block(place)} + ({u64}){offset} * {place.dtype.bytes})"
-        prefetch = self.operations.words["prefetch"].format(address)
+        prefetch = self.operations.words["early_prefetch" if is_early else "prefetch"].format(address)
         if place.block is not None:
             block = self.expressions.print(place.block).at(PREFIX)
             blocks = self.expressions.index(Index.of(self.memory.table_sizes[place.buffer.name]))

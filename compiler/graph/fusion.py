@@ -24,6 +24,7 @@ _MOST_PRODUCTS = 2
 _SMALL_RESULT = 8192  # elements, which fit in the first-level cache
 
 _ELEMENTWISE = (Kind.pointwise, Kind.view)
+_OPAQUE = (Kind.routine, Kind.joined)
 
 
 def fuse(graph: Graph) -> tuple[Graph, list[Kernel]]:
@@ -39,11 +40,12 @@ def _results(graph: Graph) -> list[Tensor]:
     straight to the output if its layout fits.
     """
     readers, results = reachable(graph.outputs.values())[1], dict[Tensor, None]()
+    parts = {part for output in graph.outputs.values() if output.is_joined for part in output.sources.values()}
     for output in graph.outputs.values():
         made = output.sources[output.view.tensor] if output.view else output
         is_shared = len(readers[made]) > (made is not output)
-        fits = made.kind not in (Kind.given, Kind.view) and lies_as(made, output)
-        results[made if fits and is_shared and made not in results else stored(output)] = None
+        fits = made.kind not in (Kind.given, Kind.view, Kind.joined) and lies_as(made, output) and made not in parts
+        results[made if output.is_joined or (fits and is_shared and made not in results) else stored(output)] = None
     return list(results)
 
 
@@ -55,7 +57,7 @@ def _inlined(results: list[Tensor]) -> list[Tensor]:
     for stage in reversed(stages):
         if len(readers[stage]) == 1 and stage not in kept:
             [reader] = readers[stage]
-            is_open = reader.kind not in (Kind.product, Kind.extern)  # those need their operands in memory
+            is_open = reader.kind not in (Kind.product, *_OPAQUE)  # those need their operands in memory
             if is_open and (merged := _merged(current[stage], current[reader], stage in products)):
                 current[reader] = merged
                 for source in current.pop(stage).sources.values():
@@ -99,14 +101,23 @@ def _grouped(results: set[Tensor]) -> list[Kernel]:
         first = max((position[reader] for reader in readers[stage]), default=-1)
         inside = [reader for reader in readers[stage] if position[reader] == first]
         is_result = stage in results or len(inside) < len(readers[stage])
-        if not (inside and _joins(stage, inside, kernels[first], products.get(stage), is_result)):
+        if kernels and _share_a_routine(stage, kernels[-1].stages[0]):
+            first, is_result = len(kernels) - 1, True
+        elif not (inside and _joins(stage, inside, kernels[first], products.get(stage), is_result)):
             first, is_result = len(kernels), True
             kernels.append(Kernel([], []))
         position[stage] = first
         kernels[first].stages.insert(0, stage)
         if is_result:
             kernels[first].results.insert(0, stage)
-    return kernels[::-1]
+    return [kernel for kernel in reversed(kernels) if not kernel.stages[0].is_joined]
+
+
+def _share_a_routine(a: Tensor, b: Tensor) -> bool:
+    """Whether they are two results of one routine."""
+    if not (a.routine and b.routine) or [*a.sources.values()] != [*b.sources.values()]:
+        return False
+    return a.routine.stages is b.routine.stages and a.routine.outputs != b.routine.outputs
 
 
 def _joins(stage: Tensor, readers: list[Tensor], kernel: Kernel, product: Tensor | None, is_result: bool) -> bool:
@@ -114,7 +125,9 @@ def _joins(stage: Tensor, readers: list[Tensor], kernel: Kernel, product: Tensor
     members = kernel.stages
     reads = [(reader, read) for reader in readers for read, _ in reader.reads() if read.tensor == stage.name]
     every_read = {read for member in (stage, *members) for read, _ in member.reads()}
-    if Kind.extern in (stage.kind, members[0].kind) or len(members) == _MOST_STAGES or len(every_read) > _MOST_READS:
+    if stage.kind in _OPAQUE or members[0].kind in _OPAQUE:
+        return False
+    if len(members) == _MOST_STAGES or len(every_read) > _MOST_READS:
         return False
     if not all(_is_whole(*pair) for pair in reads):
         return False

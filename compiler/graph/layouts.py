@@ -8,7 +8,7 @@ from compiler.graph.tensors import Shape, Tensor, define, divisions, is_long
 from compiler.ir.expr import Index, Pad, Read, flattened, variables
 from compiler.ir.facts import Facts
 from compiler.ir.polynomials import collect
-from compiler.ir.sizes import capacity, extent_of, least
+from compiler.ir.sizes import capacity, extent_of, least, varies
 from compiler.scalars import positions
 from compiler.simplify import simplify_index
 
@@ -48,6 +48,24 @@ def simplest_coordinates(reader: Tensor, read: Read | Pad) -> list[Coordinate]:
                 if not divisions(joined := simplify_index(flattened(indices, extents), facts)):
                     found[start : start + length] = [Coordinate(prod(extents), joined)]
     return [part for whole in found for part in (_split(whole, facts) if is_inside(whole) else [whole])]
+
+
+def run_that_is_read(found: list[Coordinate], facts: Facts, is_only_read: bool) -> tuple[list[Coordinate], int]:
+    """The coordinates within the one run of memory that a read stays in, and the element at which that begins.
+
+    An axis is cut short only for a tensor's only read, since a stencil's reads must be seen to overlap.
+    """
+    start = 0
+    while found and not found[0].position.terms and facts.is_inside(found[0].position, found[0].extent):
+        (_, position), *found = found
+        start += position.offset * prod(extent for extent, _ in found)
+    if found and is_only_read and not varies(found[0].extent) and all(isinstance(a, str) for a, _ in found[0][1].terms):
+        (extent, position), *rest = found
+        first, last = facts.bounds(position)
+        if 0 < first <= last < extent or 0 == first < last < extent - 1:
+            start += first * prod(extent for extent, _ in rest)
+            found = [Coordinate(last + 1 - first, position - first), *rest]
+    return found, start
 
 
 def _split(coordinate: Coordinate, facts: Facts) -> list[Coordinate]:
@@ -123,10 +141,17 @@ def stored(tensor: Tensor, order: Shape | None = None) -> Tensor:
     return define(tensor.dtype, tensor.shape, tensor.at, order, is_stored=True)
 
 
-def product_operand(tensor: Tensor) -> Tensor:
-    """A product reads its operands many times, so a view whose indices need `//` or `%` is copied first."""
-    divides = tensor.view and any(divisions(index) for _, index in simplest_coordinates(tensor, tensor.view))
-    return stored(tensor) if divides else tensor
+def product_operand(tensor: Tensor, batch_axes: Sequence[int] = ()) -> Tensor:
+    """A product reads its operands many times, so a view whose indices need `//` or `%` is copied first.
+
+    One that only repeats its source along the product's batch axes is not, as when heads share their keys.
+    """
+    if not (read := tensor.view):
+        return tensor
+    repeats = tensor.capacity > tensor.sources[read.tensor].capacity
+    outer = {tensor.axes[axis].name for axis in batch_axes if repeats}
+    divided = (index for _, index in simplest_coordinates(tensor, read) if divisions(index))
+    return stored(tensor) if any(not outer or not variables(index) <= outer for index in divided) else tensor
 
 
 def window_operand(tensor: Tensor) -> Tensor:

@@ -39,7 +39,7 @@ class _Merger:
     def merged(self) -> Program:
         stages = []
         for stage in self.program.stages:
-            if not isinstance(stage, Compute):
+            if not isinstance(stage, Compute) or stage.recurrence:
                 raise _UsedApart
             axes, pairs = self._axes(stage.axes)
             stages.append(Compute(self._tensor(stage.tensor), axes, self._expr(stage.body, pairs)))

@@ -12,7 +12,7 @@ from compiler.frontend.limits import GIB
 from compiler.graph import limits
 from compiler.graph.kernel_sizes import with_own_sizes
 from compiler.graph.merged_axes import merged_axes
-from compiler.graph.programs import Kernel, kernel_program
+from compiler.graph.programs import Kernel, Operand, kernel_program
 from compiler.graph.tensors import Graph, Tensor
 from compiler.ir.expr import Size
 from compiler.ir.program import Program, fresh
@@ -23,13 +23,13 @@ from compiler.printer import definition_text, identifier
 def place(name: str, graph: Graph, kernels: list[Kernel]) -> Network:
     """The caller declares the inputs and outputs, since fusion may have left an output under another shape."""
     programs, library, memory = [kernel_program(kernel) for kernel in kernels], _Library(), _Memory(graph)
-    last_use = {tensor: step for step, (_, operands) in enumerate(programs) for tensor in operands}
+    last_use = {operand.tensor: step for step, (_, operands) in enumerate(programs) for operand in operands}
     calls = []
     for step, (kernel, (computation, operands)) in enumerate(zip(kernels, programs, strict=True)):
-        addresses = tuple(map(memory.place, [*operands, *kernel.results]))
+        addresses = tuple(memory.address(*operand) for operand in [*operands, *map(Operand, kernel.results)])
         number, sizes = library.add(computation)
         calls.append(Call(number, addresses, len(kernel.results), sizes))
-        for tensor in dict.fromkeys(operands):
+        for tensor in dict.fromkeys(operand.tensor for operand in operands):
             if last_use[tensor] == step:
                 memory.release(tensor)
     network = Network(name, (), (), library.definitions, tuple(calls), memory.peak, tuple(memory.weights))
@@ -80,18 +80,22 @@ class _Memory:
     def __init__(self, graph: Graph) -> None:
         arguments = [*graph.inputs.values(), *graph.outputs.values()]
         self._addresses = {tensor: Address("argument", position) for position, tensor in enumerate(arguments)}
+        for whole in (tensor for tensor in arguments if tensor.is_joined):
+            old, new = whole.sources.values()
+            self._addresses[new] = self.address(whole, old.size)
         self._gaps = [(0, limits.ACTIVATION_BYTES)]  # the start and end of each, in order
         self._weight_bytes = 0
         self.weights: list[Array] = []
         self.peak = 0
 
-    def place(self, tensor: Tensor) -> Address:
+    def address(self, tensor: Tensor, element: int = 0) -> Address:
         if tensor not in self._addresses:
             self._addresses[tensor] = self._intermediate(tensor) if tensor.data is None else self._weight(tensor)
-        return self._addresses[tensor]
+        start = self._addresses[tensor]
+        return start._replace(skip=start.skip + element * tensor.dtype.bytes)
 
     def release(self, tensor: Tensor) -> None:
-        memory, start = self._addresses[tensor]
+        memory, start, _ = self._addresses[tensor]
         if memory != "workspace":
             return
         end, position = start + _bytes(tensor), bisect(self._gaps, (start, start))

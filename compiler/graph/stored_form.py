@@ -60,7 +60,7 @@ def dumps(graph: Graph, store: Callable[[Array], str] = inline) -> str:
     positions = {tensor: position for position, tensor in enumerate(tensors)}
 
     def entry(tensor: Tensor) -> dict[str, Any]:
-        if tensor.body is None and not tensor.extern:
+        if tensor.body is None and not tensor.routine:
             weights: dict[str, Any] = {} if tensor.data is None else {"weights": store(tensor.data)}
             weights |= {"const": True} if tensor.is_const else {}
             return {"dtype": tensor.dtype.value, "shape": [formula(n, graph.sizes) for n in tensor.shape], **weights}
@@ -101,7 +101,7 @@ def loads(text: str | bytes, fetch: Callable[[str], bytes | memoryview] = base64
                 tensors[position] = _given(entry, sizes, fetch)
         inputs, outputs = ({str(name): tensors[n] for name, n in document[side]} for side in ("inputs", "outputs"))
         graph = Graph(inputs, outputs, sizes)
-        unknown = [t for t in tensors.values() if t.body is None and t.data is None and not t.extern]
+        unknown = [t for t in tensors.values() if t.body is None and t.data is None and not t.routine]
         _require(sorted(graph.inputs.values(), key=lambda t: t.serial) == unknown, "each input must be named once")
     except ModelError:
         raise
@@ -129,16 +129,16 @@ def _given(entry: dict[str, Any], sizes: Sequence[Size], fetch: Callable[[str], 
 
 
 def _stage(entry: dict[str, Any], program: Program, sources: list[Tensor]) -> Tensor:
-    [made], by_name = program.stages, {source.name: source for source in sources}
-    [result], order = made.outputs, tuple(map(int, entry["order"]))
+    [output], by_name = program.outputs, {source.name: source for source in sources}
+    made, result, order = program.stages[0], program.tensors[output], tuple(map(int, entry["order"]))
     declared = [(tensor.dtype, tensor.shape) for tensor in program.inputs]
     _require(declared == [(t.dtype, t.shape) for t in sources], "a stage's sources do not fit its definition")
     _require(tuple(sorted(order)) == row_major(len(result.shape)), f"{order} is not an order of a stage's axes")
     _require(capacity(result.size) > 0, "an empty tensor is a constant, and not a stage")
-    if isinstance(made, ExternCall):
-        tensor = Tensor(result.dtype, result.shape, order, sources=by_name, extern=made.function)
+    if isinstance(made, ExternCall) or made.recurrence or len(program.stages) > 1:
+        tensor = Tensor(result.dtype, result.shape, order, sources=by_name, routine=program)
         is_dense = all(t.order == row_major(t.rank) and not t.view for t in (*sources, tensor))
-        _require(len(sources) == len(made.inputs) == 1 and is_dense, "an extern stage takes one row-major tensor")
+        _require(len(sources) == len(by_name) and is_dense, "a routine takes distinct row-major tensors")
     else:
         _require(list(made.axes) == axes_of(result.shape), "a stage's axes must be called i00, i01 and so on")
         names = {own.name: source.name for own, source in zip(program.inputs, sources, strict=True)}

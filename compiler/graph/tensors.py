@@ -46,6 +46,7 @@ from compiler.ir.expr import (
 from compiler.ir.facts import Facts
 from compiler.ir.folding import fold
 from compiler.ir.sizes import capacities, capacity, larger, varies
+from compiler.narrowing import sizes_used
 from compiler.network import Array
 from compiler.scalars import Scalar, literal, positions
 from compiler.simplify import simplify_index
@@ -66,7 +67,8 @@ class Kind(Enum):
     pointwise = auto()  # any other formula without a reduction
     reduction = auto()  # a reduction that reads each element once, as a mean does
     product = auto()  # a reduction that reads elements many times, as a matrix product or a convolution does
-    extern = auto()
+    routine = auto()  # a whole program, such as a recurrence or a call of an extern function
+    joined = auto()  # its two sources lie one after the other in its memory, so nothing has to compute it
 
 
 @dataclass(eq=False, repr=False)
@@ -78,10 +80,12 @@ class Tensor:
     sources: Mapping[str, Tensor] = field(default_factory=dict)  # the tensors that it reads, by name
     data: Array | None = None  # a constant's elements, which may be a view of a mapped file
     is_const: bool = False  # an input that stays the same from call to call, and so may be packed as a constant is
-    extern: str = ""  # a function that makes it from its one source, in place of a body; both are row-major
+    routine: program.Program | None = None  # makes it from its sources, in place of a body; all are row-major
+    quantised: Any = None  # the `operators.quantisation.Quantised` that it stands for, which a product may use instead
     is_stored: bool = False  # it is a copy, even if its formula would allow a view
+    is_joined: bool = False
     origins: list[str] = field(default_factory=list)  # the model's operators that it stands for; they name its kernel
-    serial: int = field(default_factory=_serials.__next__)  # greater than that of every tensor that it reads
+    serial: float = field(default_factory=_serials.__next__)  # greater than that of every tensor that it reads
 
     @property
     def name(self) -> str:
@@ -121,7 +125,7 @@ class Tensor:
     @cached_property
     def kind(self) -> Kind:
         if self.body is None:
-            return Kind.extern if self.extern else Kind.given
+            return Kind.routine if self.routine else Kind.joined if self.is_joined else Kind.given
         if len(self.loops) > self.rank:
             return Kind.product if any(self._rereads(*read) for read in self.reads()) else Kind.reduction
         if not isinstance(self.body, Read | Pad) or self.is_stored or len(accesses(self.body)) > 1:
@@ -131,6 +135,8 @@ class Tensor:
     @cached_property
     def depends_on_sizes(self) -> bool:
         """Whether its own shape, loops or formula change from one call to another, whatever its sources do."""
+        if self.routine:
+            return bool(sizes_used(self.routine))
         return varies(*(axis.extent for axis in self.loops)) or bool(self.body and mentions_size(self.body))
 
     @cached_property
@@ -142,6 +148,15 @@ class Tensor:
         if self.body is None or self.sources or self.is_stored or self.kind is not Kind.pointwise:
             return False
         return sum(1 for _ in walk(self.body)) <= _LARGEST_PATTERN
+
+    @cached_property
+    def is_unpacking(self) -> bool:
+        """Whether it only widens narrow weights. Its readers take its formula, so the weights stay small in memory."""
+        if self.body is None or self.is_stored or self.kind is not Kind.pointwise:
+            return False
+        sources = self.sources.values()
+        is_narrow = all(t.data is not None for t in sources) and any(t.dtype.bytes < self.dtype.bytes for t in sources)
+        return is_narrow and sum(bool(node.children()) for node in walk(self.body)) <= _LARGEST_PATTERN
 
     @property
     def view(self) -> Read | Pad | None:
@@ -183,6 +198,9 @@ class Tensor:
         ]
         if (self.view or self.is_pattern) and not special:
             return Scalar(self.formula_at(exact), self.sources)
+        indexing = {name: t for x in gathered.values() for name, t in x.sources.items()}
+        if self.is_unpacking and not padded:
+            return Scalar(self.formula_at(exact), {**self.sources, **indexing})
         source = self
         if self.view and (shown := self.whole_axes(special)) is not None:
             source, inner = self.sources[self.view.tensor], accesses(self.formula_at(exact))[0].indices
@@ -190,7 +208,7 @@ class Tensor:
         read: Expr = Read(source.name, tuple(exact), source.dtype)
         if padded:
             read = operations.padded(source.declared(source.name), exact, typed(fill, source.dtype))
-        return Scalar(read, {source.name: source} | {n: t for x in gathered.values() for n, t in x.sources.items()})
+        return Scalar(read, {source.name: source} | indexing)
 
     def formula_at(self, indices: Sequence[Index]) -> Expr:
         assert self.body
@@ -220,6 +238,7 @@ class Graph:
     inputs: dict[str, Tensor]
     outputs: dict[str, Tensor]
     sizes: tuple[Size, ...] = ()  # the dimensions that vary, in the order in which a call gives them
+    state: dict[str, str] = field(default_factory=dict)  # the input that each of some outputs feeds in the next call
 
 
 Readers = dict[Tensor, dict[Tensor, None]]  # each tensor's readers, as an ordered set

@@ -273,6 +273,7 @@ class Prefetch:
     """A hint to fetch a cache line. `place` may lie outside its buffer."""
 
     place: Load
+    is_early: bool = False  # so early that the line should wait in the second-level cache
 
 
 @dataclass(frozen=True, slots=True)
@@ -397,8 +398,8 @@ def map_expressions(stmt: Stmt, change: Change) -> Stmt:
             return If(change(condition), then, otherwise)
         case Let(_, value) | Assign(_, value):
             return replace(stmt, value=change(value))
-        case Prefetch(place):
-            return Prefetch(change_load(place, change))
+        case Prefetch(place, is_early):
+            return Prefetch(change_load(place, change), is_early)
     return stmt
 
 

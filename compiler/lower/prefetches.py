@@ -3,26 +3,28 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from math import prod
 
 from compiler.frontend.operations import clamped
-from compiler.ir.expr import ZERO, Expr, Index, Read, accesses, substitute, transform
+from compiler.ir.expr import ZERO, Expr, Index, Read, accesses, flattened, substitute, transform, variables
 from compiler.ir.facts import Facts
 from compiler.ir.loops import Body, Load, Prefetch
 from compiler.ir.polynomials import collect
-from compiler.ir.sizes import least
+from compiler.ir.sizes import capacity, least
 from compiler.lower.addresses import Addresses
 from compiler.machine import Machine
 from compiler.schedule.bounds import Nest, variable
-from compiler.schedule.state import Loop, Stage, State
+from compiler.schedule.state import Loop, PrefetchPlan, Stage, State
 from compiler.simplify import simplify_index
 
 MAX_LINES = 64  # an iteration that touches more has time for the hardware to notice the pattern
+_MOST_IN_A_SHARE = 16  # lines
 
 
 def prefetches(
     state: State, stage: Stage, nest: Nest, loop: Loop, within: Sequence[Loop], addresses: Addresses, machine: Machine
 ) -> Body:
-    hints: dict[Load, None] = {}
+    hints: dict[Prefetch, None] = {}
     inner = {variable(stage, other.name): nest.extents[other.name] for other in within}
     for plan in stage.prefetches:
         placement = addresses.placements[plan.tensor]
@@ -45,13 +47,35 @@ def prefetches(
             offset = simplify_index(
                 placement.element([Index.of(nest.bind(index)) for index in indices]).offset, nest.ranges
             )
-            here = variable(stage, loop.name)
-            ahead = substitute(offset, dict.fromkeys(inner, ZERO) | {here: Index.of(here) + plan.distance})
+            here, sharing = variable(stage, plan.ahead_in or loop.name), _sharing_loops(stage, nest, plan)
+            ahead = substitute(offset, dict.fromkeys(sharing | inner, ZERO) | {here: Index.of(here) + plan.distance})
             start = Index.of(addresses.resolve(transform(ahead, partial(_clamped, state))))
             line = machine.line_bytes // placement.buffer.dtype.bytes
-            for step in _line_starts([(collect(offset, name)[0], extent) for name, extent in inner.items()], line):
-                hints[Load(placement.buffer, start + step)] = None
-    return tuple(map(Prefetch, hints))
+            steps = (
+                _shares(offset, sharing, inner, line)
+                if sharing
+                else _line_starts([(collect(offset, name)[0], extent) for name, extent in inner.items()], line)
+            )
+            hints |= {Prefetch(Load(placement.buffer, start + step), bool(sharing)): None for step in steps}
+    return tuple(hints)
+
+
+def _sharing_loops(stage: Stage, nest: Nest, plan: PrefetchPlan) -> dict[str, int]:
+    """Those inside `ahead_in`, down to the plan's own, with their greatest extents."""
+    names = [loop.name for loop in stage.loops]
+    between = names[names.index(plan.ahead_in) + 1 : names.index(plan.loop) + 1] if plan.ahead_in in names else []
+    return {variable(stage, name): max(capacity(nest.extents[name]), 1) for name in between}
+
+
+def _shares(offset: Index, sharing: dict[str, int], inner: dict[str, int], line: int) -> list[Index]:
+    """Where one iteration's lines start. The part is taken to be one run of memory, as a packed panel is."""
+    loops = {name: (0, capacity(extent) - 1) for name, extent in (sharing | inner).items()}
+    first, last = Facts(loops).bounds(
+        Index.of(substitute(offset, dict.fromkeys(variables(offset) - loops.keys(), ZERO)))
+    )
+    share = min(-(-(last + 1 - first) // prod(sharing.values())), line * _MOST_IN_A_SHARE)
+    iteration = flattened([*map(Index.of, sharing)], [*sharing.values()])
+    return [iteration * share + step for step in range(0, share, line)]
 
 
 def _clamped(state: State, node: Expr) -> Expr:

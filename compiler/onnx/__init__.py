@@ -1,6 +1,7 @@
 """Reads an ONNX model into a `compiler.graph.Graph`. Only this package and the model's check need `onnx`."""
 
 from compiler.graph import plan
+from compiler.model_options import ModelOptions
 from compiler.network import Network
 from compiler.onnx.reading import read_model
 from compiler.onnx.translation import SUPPORTED, translate
@@ -10,6 +11,6 @@ from compiler.ranges import Params
 __all__ = ["SUPPORTED", "OnnxModel", "external_locations", "import_model", "read_model", "translate"]
 
 
-def import_model(model: OnnxModel, params: Params, name: str) -> Network:
+def import_model(model: OnnxModel, params: Params, name: str, options: ModelOptions | None = None) -> Network:
     """`params` gives each symbolic dimension a size or a range. Raises `ModelError`."""
-    return plan(translate(model, params), name)
+    return plan(translate(model, params, options), name)

@@ -13,11 +13,13 @@ from compiler.ir.dtypes import DType
 from compiler.ir.expr import Index, Size
 from compiler.ir.sizes import sizes_in
 from compiler.network import Array
+from compiler.onnx.small_types import FLOAT_BITS
 
 Meaning = TypeVar("Meaning")
 
-_ELEMENT_TYPES = {"FLOAT16": "f16", "BFLOAT16": "bf16", "FLOAT": "f32", "DOUBLE": "f64", "BOOL": "bool", "UINT8": "u8"}
-_ELEMENT_TYPES |= {f"INT{bits}": f"i{bits}" for bits in (8, 16, 32, 64)}
+_WIDTHS = 2, 4, 8, 16, 32, 64
+_ELEMENT_TYPES = {"FLOAT16": "f16", "BFLOAT16": "bf16", "FLOAT": "f32", "DOUBLE": "f64", "BOOL": "bool"}
+_ELEMENT_TYPES |= {f"{kind}{bits}": f"{kind[0].lower()}{max(bits, 8)}" for kind in ("INT", "UINT") for bits in _WIDTHS}
 
 
 class Unsupported(Exception):
@@ -32,6 +34,7 @@ class Node:
     attributes: dict[str, Any]  # with their defaults
     wanted: list[bool]  # which outputs are named
     element_type: int  # of the first output, by ONNX's own inference
+    input_types: list[int]
 
     def __getitem__(self, position: int) -> Tensor:
         tensor = self.inputs[position]
@@ -109,6 +112,9 @@ def normalised(axes: Sequence[int], rank: int) -> list[int]:
 
 
 def dtype_of(element_type: int) -> DType:
+    """The type in which a bundle takes or gives such elements."""
+    if element_type in FLOAT_BITS:
+        return DType.u8
     name = TensorProto.DataType.Name(element_type) if element_type in TensorProto.DataType.values() else "unknown"
     if name not in _ELEMENT_TYPES:
         raise Unsupported(f"the element type {name.lower()}")

@@ -1,12 +1,11 @@
 """The translator for each ONNX operator. It reads the node's inputs and attributes, and calls the graph's operator."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import reduce
-from math import inf
+from math import inf, prod
 from typing import Any, Literal
-
-import numpy as np
 
 from compiler import scalars
 from compiler.graph import Tensor, constant
@@ -15,19 +14,20 @@ from compiler.graph.operators import (
     gathers,
     normalisations,
     products,
+    quantised_products,
+    ranking,
     reductions,
-    scatters,
     views,
     windows,
 )
 from compiler.graph.operators.elementwise import cast, divide, pointwise, power, truncated_remainder
 from compiler.graph.operators.extents import agreed, broadcast, rounded_up
-from compiler.graph.operators.resize import ALIGNMENTS, ROUNDINGS, Cubic, by_scale, resize, to_length
-from compiler.graph.tensors import filled
+from compiler.graph.operators.quantisation import quantised_form
+from compiler.graph.operators.routines import scan
+from compiler.graph.operators.trigonometry import TRIGONOMETRIC
+from compiler.graph.tensors import define, filled
 from compiler.ir.dtypes import DType
-from compiler.ir.reducers import MAX, MIN, PROD, SUM
-from compiler.ir.sizes import varies
-from compiler.onnx import shapes
+from compiler.onnx import shapes, small_types
 from compiler.onnx.node import Node, Unsupported, dtype_of, normalised
 from compiler.scalars import Scalar
 
@@ -44,12 +44,12 @@ def _variadic(formula: Callable[..., Scalar]) -> Callable[[Node], Tensor]:
 
 
 def _reduction(statistic: reductions.Statistic) -> Translator:
-    def translate(node: Node) -> Tensor:
-        every = range(0 if node.attributes.get("noop_with_empty_axes") else node[0].rank)
-        axes = normalised(node.integers(1, "axes") or every, node[0].rank)
-        return reductions.reduce(node[0], statistic, axes, node.attributes["keepdims"])
+    return lambda node: reductions.reduce(node[0], statistic, _reduced_axes(node), node.attributes["keepdims"])
 
-    return translate
+
+def _reduced_axes(node: Node) -> list[int]:
+    every = range(0 if node.attributes.get("noop_with_empty_axes") else node[0].rank)
+    return normalised(node.integers(1, "axes") or every, node[0].rank)
 
 
 def _global_pool(node: Node, statistic: reductions.Statistic) -> Tensor:
@@ -58,9 +58,14 @@ def _global_pool(node: Node, statistic: reductions.Statistic) -> Tensor:
 
 # Operators that need no more than a line. Each of the others has a function below.
 TRANSLATORS: dict[str, Translator] = {
+    **{name.title(): _formula(formula) for name, formula in TRIGONOMETRIC.items()},
     "Abs": _formula(abs),
     "Add": _formula(operator.add),
     "And": _formula(operator.and_),
+    "BitwiseAnd": _formula(scalars.bitwise_and),
+    "BitwiseNot": _formula(lambda x: -x - 1),
+    "BitwiseOr": _formula(scalars.bitwise_or),
+    "BitwiseXor": _formula(scalars.bitwise_xor),
     "Ceil": _formula(scalars.ceil),
     "Celu": _formula(activations.celu, "alpha"),
     "Concat": lambda node: views.concatenate(node.operands, node.axis()),
@@ -72,6 +77,7 @@ TRANSLATORS: dict[str, Translator] = {
     "Erf": _formula(scalars.erf),
     "Exp": _formula(scalars.exp),
     "Expand": lambda node: views.expand(node[0], broadcast(node[0].shape, shapes.checked(node.shaping(1)))),
+    "Expm1": _formula(scalars.expm1),
     "Flatten": lambda node: views.reshape(node[0], shapes.flattened(node[0].shape, node.attributes["axis"])),
     "Floor": _formula(scalars.floor),
     "Gather": lambda node: gathers.gather(node[0], node[1], node.axis()),
@@ -91,7 +97,8 @@ TRANSLATORS: dict[str, Translator] = {
     "Less": _formula(operator.lt, dtype=DType.bool),
     "LessOrEqual": _formula(operator.le, dtype=DType.bool),
     "Log": _formula(scalars.log),
-    "MatMul": lambda node: products.matmul(node[0], node[1]),
+    "Log1p": _formula(scalars.log1p),
+    "MatMul": lambda node: quantised_products.matmul(node[0], node[1]),
     "Max": _variadic(scalars.maximum),
     "Mean": lambda node: pointwise(operator.truediv, _variadic(operator.add)(node), len(node.operands)),
     "Min": _variadic(scalars.minimum),
@@ -107,6 +114,7 @@ TRANSLATORS: dict[str, Translator] = {
     "ReduceL1": _reduction(reductions.p_norm(1)),
     "ReduceL2": _reduction(reductions.p_norm(2)),
     "ReduceLogSum": _reduction(reductions.LOG_OF_SUM),
+    "ReduceLogSumExp": lambda n: normalisations.log_sum_exp(n[0], _reduced_axes(n), n.attributes["keepdims"]),
     "ReduceMax": _reduction(reductions.LARGEST),
     "ReduceMean": _reduction(reductions.MEAN),
     "ReduceMin": _reduction(reductions.SMALLEST),
@@ -117,6 +125,7 @@ TRANSLATORS: dict[str, Translator] = {
     "RMSNormalization": lambda node: normalisations.rms_norm(node[0], node.trailing_axes(), node[1], node.epsilon),
     "Round": _formula(scalars.round_to_even),
     "Selu": _formula(activations.selu, "alpha", "gamma"),
+    "Shrink": _formula(activations.shrink, "lambd", "bias"),
     "Sigmoid": _formula(scalars.sigmoid),
     "Sign": _formula(activations.sign),
     "Sin": _formula(scalars.sin),
@@ -129,11 +138,14 @@ TRANSLATORS: dict[str, Translator] = {
     "Tanh": _formula(scalars.tanh),
     "ThresholdedRelu": _formula(activations.thresholded_relu, "alpha"),
     "Tile": lambda node: views.tile(node[0], shapes.checked([*map(operator.mul, node[0].shape, node.shaping(1))])),
-    "Transpose": lambda node: views.transpose(node[0], node.attributes.get("perm") or range(node[0].rank)[::-1]),
+    "Transpose": lambda n: quantised_products.transpose(n[0], n.attributes.get("perm") or range(n[0].rank)[::-1]),
     "Trilu": lambda node: views.triangle(node[0], node.optional(1) or constant(0, DType.i64), node.attributes["upper"]),
     "Where": lambda node: pointwise(lambda a, test, b: scalars.where(test, a, b), node[1], node[0], node[2]),
     "Xor": _formula(Scalar.differs_from),
 }
+
+
+FUSED: dict[str, Translator] = {}
 
 
 def translates(*operators: str) -> Callable[[Translator], Translator]:
@@ -144,12 +156,52 @@ def translates(*operators: str) -> Callable[[Translator], Translator]:
     return register
 
 
+def translates_fused(name: str, inputs: int, **defaults: Any) -> Callable[[Translator], Translator]:
+    """For one of ONNX Runtime's own operators. These gain inputs and attributes without a new version, so a node that
+    has more than `inputs`, or an attribute that is not among the `defaults`, is refused."""
+
+    def register(translator: Translator) -> Translator:
+        def checked(node: Node) -> Tensor | Sequence[Tensor]:
+            if unknown := [key for key, value in node.attributes.items() if key not in defaults and value]:
+                raise Unsupported(f"its attribute {unknown[0]!a:.60}")
+            if extra := [n for n, given in enumerate(node.inputs, 1) if given and n > inputs]:
+                raise Unsupported(f"its input {extra[0]}")
+            known = {key: value for key, value in defaults.items() if value is not None}
+            return translator(replace(node, attributes=known | node.attributes))
+
+        FUSED[name] = checked
+        return translator
+
+    return register
+
+
 # Elementwise operators
 
 
 @translates("Cast", "CastLike")
 def _cast(node: Node) -> Tensor:
-    return cast(node[0], dtype_of(node.element_type))
+    if (wanted := node.element_type) in small_types.FLOAT_BITS:
+        return as_small_float(node[0], node)
+    return (
+        small_types.wrapped(node[0], wanted) if wanted in small_types.INTEGER_BITS else cast(node[0], dtype_of(wanted))
+    )
+
+
+def as_small_float(x: Tensor, node: Node) -> Tensor:
+    """Rounded to the type of the node's result. One that has neither infinity nor NaN always saturates."""
+    saturates, mode = node.attributes.get("saturate", 1), node.attributes.get("round_mode", "up")
+    return small_types.decoded(small_types.encoded(x, node.element_type, saturates, mode), node.element_type)
+
+
+@translates("BitShift")
+def _shift(node: Node) -> Tensor:
+    shift = node.choice("direction", {"LEFT": scalars.shift_left, "RIGHT": scalars.shift_right})
+    last = node[0].dtype.bits - 1
+
+    def shifted(x: Scalar, count: Scalar) -> Scalar:
+        return scalars.where((count >= 0) & (count <= last), shift(x, count), shift(shift(x, last), 1))
+
+    return pointwise(shifted, node[0], node[1])
 
 
 @translates("Clip")
@@ -232,40 +284,6 @@ def _depth_to_space(node: Node) -> Tensor:
     return views.depth_to_space(node[0], node.attributes["blocksize"], node.choice("mode", {"DCR": False, "CRD": True}))
 
 
-@translates("ScatterND", "ScatterElements")
-def _scatter(node: Node) -> Tensor:
-    reducer = node.choice("reduction", {"none": None, "add": SUM, "mul": PROD, "max": MAX, "min": MIN})
-    is_varying = varies(*node[0].shape, *node[1].shape) or node[1].data is None
-    if node.op == "ScatterND" and is_varying and (done := scatters.scatter_block(node[0], node[1], node[2], reducer)):
-        return done
-    indices = np.asarray(node.known(1))
-    if node.op == "ScatterND":
-        return scatters.scatter_slices(node[0], indices, node[2], reducer)
-    return scatters.scatter_elements(node[0], indices, node[2], node.axis(), reducer)
-
-
-@translates("Resize", "Upsample")
-def _resize(node: Node) -> Tensor:
-    mode = node.require("mode", "nearest", "linear", "cubic")
-    node.require("antialias", 0)
-    node.require("keep_aspect_ratio_policy", "stretch")
-    alignment = node.require("coordinate_transformation_mode", "asymmetric", *ALIGNMENTS)
-    rounding = node.require("nearest_mode", None, *ROUNDINGS)
-    x, scales = node[0], node.attributes.get("scales") or node.known(2 if node.opset >= 11 else 1)
-    axes = normalised(node.attributes.get("axes") or range(x.rank), x.rank)
-    if scales is None or not len(scales):
-        lengths = shapes.checked(node.shaping(3))
-        targets = {axis: to_length(x.shape[axis], new) for axis, new in zip(axes, lengths, strict=True)}
-    else:
-        targets = {axis: by_scale(x.shape[axis], np.float32(s)) for axis, s in zip(axes, scales, strict=True)}
-    # Before opset 11 there is no `nearest_mode`, and the rounding depends on whether the axis shrinks.
-    roundings = {axis: rounding or ("ceil" if p < q else "floor") for axis, (_, p, q) in targets.items()}
-    if mode == "cubic":
-        cubic = Cubic(node.attributes.get("cubic_coeff_a", -0.75), bool(node.attributes.get("exclude_outside")))
-        return resize(x, targets, alignment, cubic=cubic)
-    return resize(x, targets, alignment, roundings if mode == "nearest" else None)
-
-
 # Reductions and normalisations
 
 
@@ -279,6 +297,59 @@ def _position_of_extreme(node: Node) -> Tensor:
 def _running_sum(node: Node) -> Tensor:
     [axis] = normalised(node.integers(1) or [], node[0].rank)
     return reductions.cumsum(node[0], axis, node.attributes["exclusive"], node.attributes["reverse"])
+
+
+@translates("CumProd")
+def _running_product(node: Node) -> Tensor:
+    x, [axis], is_reversed = node[0], normalised(node.integers(1) or [], node[0].rank), node.attributes["reverse"]
+    x = views.pad(x, {axis: (-1, 1) if is_reversed else (1, -1)}, fill=1) if node.attributes["exclusive"] else x
+    return _running(operator.mul, 1, x, axis, is_reversed)
+
+
+@translates("LogCumSumExp")
+def _running_log_sum(node: Node) -> Tensor:
+    def merged(a: Scalar, b: Scalar) -> Scalar:
+        return scalars.maximum(a, b) + scalars.log1p(scalars.exp(scalars.where(a.equals(b), 0, -abs(a - b))))
+
+    return _running(merged, -inf, node[0], node.axis(), False)
+
+
+def _running(
+    merge: Callable[[Scalar, Scalar], Scalar], start: float, x: Tensor, axis: int, is_reversed: bool
+) -> Tensor:
+    if not x.size:
+        return x
+    x = views.moved_axis(x, axis, 0)
+    initial = filled(x.shape[1:], start, x.dtype)
+    [history] = scan(lambda states, slices: [pointwise(merge, *states, *slices)], [initial], [x], is_reversed)
+    return views.moved_axis(history, 0, axis)
+
+
+@translates("TopK")
+def _top_k(node: Node) -> list[Tensor]:
+    [k] = node.shaping(1) if node.optional(1) else [node.attributes["k"]]
+    return ranking.top_k(node[0], k, node.axis(), node.attributes.get("largest", 1))
+
+
+@translates("Hardmax")
+def _hardmax(node: Node) -> Tensor:
+    if node.opset >= 13:
+        return ranking.hardmax(node[0], node.axis())
+    rows = views.reshape(node[0], shapes.flattened(node[0].shape, node.axis()))
+    return views.reshape(ranking.hardmax(rows, 1), node[0].shape)
+
+
+@translates("LpNormalization")
+def _unit_norm(node: Node) -> Tensor:
+    norms = reductions.reduce(node[0], reductions.p_norm(node.require("p", 2, 1)), [node.axis()])
+    return pointwise(lambda value, norm: scalars.where(norm.equals(0), 0, value / norm), node[0], norms)
+
+
+@translates("LRN")
+def _local_response(node: Node) -> Tensor:
+    return normalisations.local_response_norm(
+        node[0], *map(node.attributes.__getitem__, ("size", "alpha", "beta", "bias"))
+    )
 
 
 @translates("Softmax", "LogSoftmax")
@@ -312,14 +383,24 @@ def _batch_normalisation(node: Node) -> Tensor:
 
 @translates("Gemm")
 def _general_product(node: Node) -> Tensor:
+    return gemm(node[0], node[1], node.optional(2), node.attributes)
+
+
+def gemm(a: Tensor, b: Tensor, addend: Tensor | None, attributes: Mapping[str, Any]) -> Tensor:
     def operand(x: Tensor, is_transposed: bool) -> Tensor:
-        return views.transpose(x, [*range(x.rank - 2), x.rank - 1, x.rank - 2]) if is_transposed and x.rank > 1 else x
+        axes = [*range(x.rank - 2), x.rank - 1, x.rank - 2]
+        return quantised_products.transpose(x, axes) if is_transposed and x.rank > 1 else x
 
-    a, b = operand(node[0], node.attributes["transA"]), operand(node[1], node.attributes["transB"])
-    return products.gemm(a, b, node.optional(2), node.attributes["alpha"], node.attributes["beta"])
+    a, b = operand(a, attributes["transA"]), operand(b, attributes["transB"])
+    alpha, beta = attributes["alpha"], attributes.get("beta", 1)
+    if b.rank == 2 and not quantised_form(b):
+        return products.gemm(a, b, addend, alpha, beta)
+    scaled = quantised_products.matmul(a, b)
+    scaled = scaled if alpha == 1 else pointwise(operator.mul, scaled, alpha)
+    return pointwise(lambda total, more: total + beta * more, scaled, addend) if addend and beta else scaled
 
 
-def _window(node: Node) -> windows.Window:
+def window_of(node: Node) -> windows.Window:
     pads = _pairs(node.attributes.get("pads") or [])
     paddings: dict[str, Any] = {"NOTSET": pads, "VALID": pads, "SAME_UPPER": "same_upper", "SAME_LOWER": "same_lower"}
     return {
@@ -332,22 +413,31 @@ def _window(node: Node) -> windows.Window:
 
 @translates("Conv")
 def _convolution(node: Node) -> Tensor:
-    return windows.conv(node[0], node[1], node.optional(2), node.attributes["group"], **_window(node))
+    return quantised_products.conv(node[0], node[1], node.optional(2), node.attributes["group"], **window_of(node))
 
 
 @translates("ConvTranspose")
 def _transposed_convolution(node: Node) -> Tensor:
     groups, extra = node.attributes["group"], node.attributes.get("output_padding", ())
     sizes = node.attributes.get("output_shape", ())[2 - node[0].rank :]
-    return windows.conv_transpose(node[0], node[1], node.optional(2), groups, extra, sizes, **_window(node))
+    return windows.conv_transpose(node[0], node[1], node.optional(2), groups, extra, sizes, **window_of(node))
 
 
 @translates("MaxPool", "LpPool")
-def _pool(node: Node) -> Tensor:
-    if any(node.wanted[1:]):
-        raise Unsupported("its indices are asked for")
+def _pool(node: Node) -> list[Tensor]:
+    x, taps = node[0], node.attributes["kernel_shape"]
     statistic = reductions.LARGEST if node.op == "MaxPool" else reductions.p_norm(node.attributes["p"])
-    return windows.pool(node[0], statistic, node.attributes["kernel_shape"], **_window(node))
+    pooled = windows.pool(x, statistic, taps, **window_of(node))
+    if not any(node.wanted[1:]):
+        return [pooled]
+    node.require("storage_order", 0)
+    own, pixels = windows.positions_of_largest(x, pooled, taps, **window_of(node)), prod(x.shape[2:])
+    return [pooled, define(DType.i64, own.shape, lambda i: own.at(i) + Scalar((i[0] * x.shape[1] + i[1]) * pixels))]
+
+
+@translates("Col2Im")
+def _overlap_add(node: Node) -> Tensor:
+    return windows.overlap_add(node[0], shapes.checked(node.shaping(1)), node.integers(2) or [], **window_of(node))
 
 
 @translates("AveragePool")
@@ -356,4 +446,4 @@ def _average_pool(node: Node) -> Tensor:
     if node.attributes.get("count_include_pad"):
         # Before opset 19, ONNX Runtime counts the whole of a window that overhangs a short axis.
         divisor = "padded" if node.attributes.get("ceil_mode") or node.opset >= 19 else "window"
-    return windows.average_pool(node[0], node.attributes["kernel_shape"], divisor, **_window(node))
+    return windows.average_pool(node[0], node.attributes["kernel_shape"], divisor, **window_of(node))

@@ -14,6 +14,8 @@ from compiler.onnx.weights import OWN_FILE, STRUCTURE_BYTES, OnnxModel, parse_st
 OLDEST_OPSET = 7  # as in ONNX Runtime. Converting a model to a later one would change the meaning of some nodes.
 MOST_NODES = 20_000
 STANDARD_DOMAINS = ("", "ai.onnx")
+FUSED_DOMAIN = "com.microsoft"  # of ONNX Runtime's own operators
+UNLISTED = "SimplifiedLayerNormalization"  # one of those, although its files put it in the standard domain
 
 _LARGE = 512  # elements: a weight this large is kept out of sight of ONNX's checker
 
@@ -33,6 +35,10 @@ def read_model(content: bytes | memoryview, external: Mapping[str, memoryview] |
         raise ModelError(f"the model is past the limit of {MOST_NODES:,} nodes")
     if (opset := opset_of(model)) > onnx.defs.onnx_opset_version():
         raise ModelError(f"the model has opset {opset}, which is newer than onnx {onnx.__version__}: upgrade that")
+    for node in (node for node in model.graph.node if node.op_type == UNLISTED and node.domain in STANDARD_DOMAINS):
+        node.domain = FUSED_DOMAIN
+        if all(entry.domain != FUSED_DOMAIN for entry in model.opset_import):
+            model.opset_import.append(helper.make_opsetid(FUSED_DOMAIN, 1))
     large = _set_aside(whole)
     try:
         checker.check_model(model)

@@ -3,7 +3,7 @@
 import ast
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import reduce
 
 from google.protobuf.message import DecodeError
@@ -16,6 +16,7 @@ from compiler.graph.tensors import Shape
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Size
 from compiler.ir.sizes import Formula, capacity, extent_of, larger, least, smaller
+from compiler.model_options import ModelOptions
 from compiler.onnx.node import Unsupported, dtype_of
 from compiler.ranges import Params, ranges_of
 
@@ -53,6 +54,30 @@ def input_types(model: ModelProto, params: Params) -> dict[str, tuple[DType, Sha
 def sizes_of(model: ModelProto, params: Params) -> tuple[Size, ...]:
     """The dimensions that vary, in the order in which the inputs first have them."""
     return tuple(size for size in _sizes(_declared(model), params) if size.low < size.high)
+
+
+def state_pairs(model: ModelProto, options: ModelOptions) -> dict[str, str]:
+    return options.state_pairs([output.name for output in model.graph.output], list(_declared(model)))
+
+
+def with_total_length(model: ModelProto, pairs: Mapping[str, str], params: Params) -> None:
+    """Decoders often give their mask a dimension of its own, such as `total`. If the state's outputs have that where
+    its inputs have `past`, and the other inputs have one more dimension, `new`, it is renamed `past + new`."""
+    declared = _declared(model)
+    outputs = {value.name: value.type.tensor_type.shape.dim for value in model.graph.output}
+    of_state, of_others = (
+        {size for name, (_, sizes) in declared.items() if (name in pairs.values()) == side for size in sizes}
+        for side in (True, False)
+    )
+    own = {size for size in of_others - of_state if isinstance(size, str) and _parts(size) == [size]}
+    grown = {(old, new.dim_param) for n in pairs for old, new in zip(declared[pairs[n]][1], outputs[n], strict=False)}
+    for past, total in ((past, total) for past, total in grown if total in own and len(own) == 2):
+        formula = f"{past} + {min(own - {total})}"
+        if total in params:
+            raise ModelError(f"dimension {total} is the length of the state, {formula}, so give it no size of its own")
+        for size in (size for value in model.graph.input for size in value.type.tensor_type.shape.dim):
+            if size.dim_param == total:
+                size.dim_param = formula
 
 
 def open_signature(content: memoryview, params: Params) -> Signature:

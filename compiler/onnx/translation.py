@@ -4,6 +4,7 @@ from collections import ChainMap, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from math import prod
 from typing import Any
 
@@ -28,53 +29,67 @@ from compiler.graph import Graph, Tensor, given
 from compiler.graph.folding import folded
 from compiler.graph.limits import Budget
 from compiler.graph.operators.closed_forms import SHAPE_LIKE, elements, listed
-from compiler.graph.operators.elementwise import as_output
-from compiler.ir.sizes import NeedsFixedSize, capacity, sizes_in
+from compiler.graph.operators.elementwise import rounded_operand
+from compiler.graph.state import with_state
+from compiler.ir.dtypes import DType
+from compiler.ir.sizes import NeedsFixedSize, capacity
+from compiler.model_options import ModelOptions
 from compiler.network import Array
-from compiler.onnx import folding
+from compiler.onnx import folding, fused, fused_attention, placing, quantised, recurrent, resampling  # noqa: F401
+from compiler.onnx.compression import LARGE, CompressedModel, with_small_weights
+from compiler.onnx.control_flow import CONTROL_FLOW
 from compiler.onnx.generators import GENERATORS
-from compiler.onnx.node import Node, Unsupported, dtype_of
-from compiler.onnx.operators import TRANSLATORS
-from compiler.onnx.reading import STANDARD_DOMAINS, brief, needed_nodes, node_label, opset_of
-from compiler.onnx.signature import input_types, sizes_of
+from compiler.onnx.node import Node, Unsupported
+from compiler.onnx.operators import FUSED, TRANSLATORS
+from compiler.onnx.reading import FUSED_DOMAIN, STANDARD_DOMAINS, brief, needed_nodes, node_label, opset_of
+from compiler.onnx.signature import input_types, sizes_of, state_pairs, with_total_length
 from compiler.onnx.values import Value
 from compiler.onnx.weights import OnnxModel
 from compiler.ranges import Params
 
 _OF_SHAPES = ("Shape", "Size")
 # The standard defines each of these as a function of other operators.
-_BY_THEIR_FUNCTIONS = ("Attention", "RotaryEmbedding")
-SUPPORTED = sorted({*TRANSLATORS, *GENERATORS, *_BY_THEIR_FUNCTIONS, "Constant", "If"})
+_BY_THEIR_FUNCTIONS = {"Attention", "CausalConvWithState", "CenterCropPad", "GeGLU", "GroupedMatMul"}
+_BY_THEIR_FUNCTIONS |= {"LinearAttention", "MeanVarianceNormalization", "NegativeLogLikelihoodLoss", "Pack", "Unpack"}
+_BY_THEIR_FUNCTIONS |= {"RotaryEmbedding", "SoftmaxCrossEntropyLoss", "SpaceToDepth", "SwiGLU"}
+SUPPORTED = sorted({*TRANSLATORS, *GENERATORS, *_BY_THEIR_FUNCTIONS, *CONTROL_FLOW, "Constant"})
 
+_PRODUCTS = ("Conv", "FusedConv", "FusedGemm", "FusedMatMul", "Gemm", "MatMul")
 _NAMED_NODES = 3  # of each unsupported operator
 
 Scope = ChainMap[str, Value]
 
 
-def translate(whole: OnnxModel, params: Params) -> Graph:
+def translate(whole: OnnxModel, params: Params, options: ModelOptions | None = None) -> Graph:
     """`params` gives each symbolic dimension a size or a range. Raises `ModelError`."""
-    model, translation = whole.proto, _Translation(whole)
+    options = options or ModelOptions()
+    model, pairs = whole.proto, state_pairs(whole.proto, options)
+    with_total_length(model, pairs, params)
+    translation = _Translation(with_small_weights(whole, options, {}), options.precision)
     inputs = {name: given(*typed) for name, typed in input_types(model, params).items()}
-    results = translation.graph(model.graph, ChainMap({name: Value.of(tensor) for name, tensor in inputs.items()}))
+    declared = {value.name: value.type.tensor_type.elem_type for value in model.graph.input}
+    results = translation.graph(model.graph, ChainMap({n: Value.passed(t, declared[n]) for n, t in inputs.items()}))
     try:
         outputs = {
-            output.name: as_output(value.tensor(), dtype_of(value.element_type))
+            output.name: value.output()
             for output, value in zip(model.graph.output, translation.accepted(results), strict=True)
         }
     except Unsupported as cause:
         raise ModelError(f"an output has {cause}, which is not supported") from None
-    return Graph(inputs, outputs, sizes_of(model, params))
+    return with_state(Graph(inputs, outputs, sizes_of(model, params)), pairs)
 
 
 def constant_outputs(model: ModelProto) -> list[Array]:
     """The outputs of a model that has no inputs. A 16-bit float that was computed is given as an `f32`."""
     translation = _Translation(OnnxModel(model))
-    return [np.asarray(value.data) for value in translation.accepted(translation.graph(model.graph, ChainMap()))]
+    values = translation.accepted(translation.graph(model.graph, ChainMap()))
+    return [np.asarray(tensor.data) for tensor in folded([value.tensor() for value in values], Budget())]
 
 
 class _Translation:
-    def __init__(self, model: OnnxModel) -> None:
-        self.opset, self._array = opset_of(model.proto), model.array
+    def __init__(self, model: OnnxModel, precision: str | None = None) -> None:
+        self.opset, self._model = opset_of(model.proto), model
+        self._rounded = cache(lambda x: rounded_operand(x, DType(precision))) if precision else None
         self._budget = Budget()
         self._function_type: int | None = None  # the element type of the node whose function is being translated
         self._refused: dict[str, list[tuple[str, str]]] = defaultdict(list)  # by operator: each node's name and cause
@@ -82,7 +97,7 @@ class _Translation:
     def graph(self, graph: GraphProto, outer: Scope) -> list[Value]:
         """Translates the model's graph or a branch of an `If`, and gives its outputs."""
         try:
-            scope = outer.new_child({tensor.name: Value.of(self._array(tensor)) for tensor in graph.initializer})
+            scope = outer.new_child({tensor.name: self._weight(tensor) for tensor in graph.initializer})
         except (ValueError, TypeError, KeyError) as error:
             raise ModelError(f"the model's weights are damaged: {brief(error)}") from None
         for position, node in needed_nodes(graph.node, {output.name for output in graph.output}):
@@ -99,6 +114,10 @@ class _Translation:
             except Exception as error:  # ONNX's inference and evaluator have no one exception for what they cannot take
                 raise ModelError(f"{node_label(node, position)} is faulty: {brief(error)}") from error
         return [scope[output.name] for output in graph.output]
+
+    def _weight(self, tensor: TensorProto) -> Value:
+        small = self._model.compressed(tensor) if isinstance(self._model, CompressedModel) else None
+        return Value.of(small.tensor(), tensor.data_type) if small else Value.of(self._model.array(tensor))
 
     def accepted(self, outputs: list[Value]) -> list[Value]:
         """Refuses the model if an output needs an unsupported node. A branch that is not taken needs nothing."""
@@ -124,16 +143,20 @@ class _Translation:
                 results[position] = value
 
         op, named = node.op_type, {name: value for name, value in zip(node.input, operands, strict=True) if value}
-        if node.domain not in STANDARD_DOMAINS or (op != "If" and any(a.HasField("g") for a in node.attribute)):
+        if node.domain == FUSED_DOMAIN and op in FUSED:
+            return give(self._fused(node, operands))
+        has_graph = any(attribute.HasField("g") for attribute in node.attribute)
+        if node.domain not in STANDARD_DOMAINS or (has_graph and op not in SUPPORTED):
             raise Unsupported("there is no translation for it")
-        if op == "If":
-            return give(self._chosen_branch(node, named[node.input[0]], scope))
+        if op in CONTROL_FLOW:
+            return give(self._controlled(node, [value for value in operands if value], scope))
         schema = defs.get_schema(op, self.opset)
         is_typed = all(value.type for value in named.values())
         inferred = self._inferred(node, schema, named) if is_typed else results[:]
         give(value if value.shape is not None else Value() for value in inferred)
 
         is_constant = all(value.data is not None for value in named.values()) and not _is_random(node)
+        is_constant &= op != "DequantizeLinear" or len(named[node.input[0]].shape or ()) < 2  # weights stay small
         if op in _OF_SHAPES and is_typed and not any(value.varying_shape for value in named.values()):
             shaped = {name: np.broadcast_to(0, value.shape or ()) for name, value in named.items()}
             give(folding.evaluated(node, self.opset, shaped))
@@ -149,16 +172,42 @@ class _Translation:
             give(map(_of_sizes, made) if is_of_sizes else made)
         return None
 
-    def _chosen_branch(self, node: NodeProto, condition: Value, scope: Scope) -> list[Value]:
-        if condition.content is None:
+    def _controlled(self, node: NodeProto, operands: list[Value], scope: Scope) -> list[Value]:
+        if node.op_type == "Scan" and self.opset < 9:
+            raise Unsupported("it has the batch axis of opset 8")
+        if any(value.content is None for value in operands):
             return []
-        if condition.is_of_sizes:
-            names = ", ".join(size.name for test in elements(condition.tensor()) or () for size in sizes_in(test))
-            raise Unsupported(f"its condition holds for only a part of the range of {names or 'the sizes'}")
-        if condition.data is None:
-            raise Unsupported("its condition depends on data, and not only on shapes and constants")
-        name = "then_branch" if condition.data.item() else "else_branch"
-        return self.graph(helper.get_node_attr_value(node, name), scope)
+        attributes = {attribute.name: _plain(attribute) for attribute in node.attribute}
+        made = CONTROL_FLOW[node.op_type](
+            attributes, operands, lambda inner, own: self.graph(inner, scope.new_child(own))
+        )
+        if node.op_type == "Scan":
+            self._account_for([value.tensor() for value in made], "Scan", [value.tensor() for value in operands])
+        return made
+
+    def _fused(self, node: NodeProto, operands: list[Value | None]) -> list[Value]:
+        """ONNX cannot infer these. A float result has the type of the first float operand."""
+        given = [value for value in operands if value]
+        if any(value.content is None for value in given):
+            return []
+        attributes = {attribute.name: _plain(attribute) for attribute in node.attribute}
+        made = FUSED[node.op_type](described := self._described(node, operands, attributes, 0))
+        tensors = [made] if isinstance(made, Tensor) else made
+        if any(described.wanted[len(tensors) :]):
+            raise Unsupported(f"its output {described.wanted.index(True, len(tensors)) + 1} is asked for")
+        self._account_for(tensors, node.op_type, described.operands)
+        floats = next((value.element_type for value in given if value.tensor().dtype.is_float), 0)
+        results = [Value.of(tensor, floats * tensor.dtype.is_float) for tensor in tensors]
+        _require_within_limits(results)
+        return results
+
+    def _described(
+        self, node: NodeProto, operands: list[Value | None], attributes: dict[str, Any], result: int
+    ) -> Node:
+        inputs, types = [v.tensor() if v else None for v in operands], [v.element_type if v else 0 for v in operands]
+        if self._rounded and node.op_type in _PRODUCTS and _is_large_float_weight(inputs[1]):
+            inputs[:2] = map(self._rounded, inputs[:2])
+        return Node(node.op_type, self.opset, inputs, attributes, [bool(name) for name in node.output], result, types)
 
     def _inferred(self, node: NodeProto, schema: defs.OpSchema, named: dict[str, Value]) -> list[Value]:
         """The types and shapes of the node's outputs, by ONNX's own inference."""
@@ -192,21 +241,20 @@ class _Translation:
         if node.op_type in _BY_THEIR_FUNCTIONS:
             return self._expand(node, schema, operands)
         attributes = {name: _plain(attribute) for name, attribute in _attributes(node, schema).items()}
-        inputs, wanted = [v.tensor() if v else None for v in operands], [bool(name) for name in node.output]
         unknown = [value is not None and value.content is None for value in operands]
         element_type = inferred[0].element_type
         if element_type == self._function_type and element_type in (TensorProto.FLOAT16, TensorProto.BFLOAT16):
             element_type = TensorProto.FLOAT  # a function's casts back to its node's type must not round on the way
         translator = TRANSLATORS.get(node.op_type) or GENERATORS[node.op_type]
         try:
-            made = translator(Node(node.op_type, self.opset, inputs, attributes, wanted, element_type))
+            made = translator(described := self._described(node, operands, attributes, element_type))
         except Unsupported:
             # The input that it needs as a constant may be one, made by a node that has been refused already.
             if any(unknown if node.op_type in GENERATORS else unknown[1:]):
                 return []
             raise
         tensors = [made] if isinstance(made, Tensor) else made
-        self._account_for(tensors, node.op_type, [tensor for tensor in inputs if tensor])
+        self._account_for(tensors, node.op_type, described.operands)
         results = [Value.of(tensor, value.element_type) for tensor, value in zip(tensors, inferred, strict=False)]
         _require_within_limits(results)
         is_known = node.op_type in _OF_SHAPES or not any(unknown)
@@ -228,8 +276,14 @@ class _Translation:
     def _expand(self, node: NodeProto, schema: Any, operands: list[Value | None]) -> list[Value]:
         """Translates the nodes of the function that the standard gives for this operator."""
         described = [((value and value.type) or TypeProto()).SerializeToString() for value in operands]
-        version = max(v for v in schema.context_dependent_function_opset_versions if v <= self.opset)
-        body = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), described)
+        if versions := [v for v in schema.context_dependent_function_opset_versions if v <= self.opset]:
+            body = schema.get_context_dependent_function_with_opset_version(
+                max(versions), node.SerializeToString(), described
+            )
+        else:
+            body = schema.get_function_with_opset_version(self.opset)
+        if not body:
+            raise Unsupported(f"there is no translation for it in opset {self.opset}")
         function, attributes = FunctionProto.FromString(body), _attributes(node, schema)
         scope = ChainMap({inner: value for inner, value in zip(function.input, operands, strict=False) if value})
         wanted = [inner if outer else "" for inner, outer in zip(function.output, node.output, strict=False)]
@@ -242,6 +296,14 @@ class _Translation:
                     step.attribute[-1].name = attribute.name
             self.add(step, scope)
         return [scope[inner] if inner else Value() for inner in wanted]
+
+
+def _is_large_float_weight(x: Tensor | None) -> bool:
+    """Narrow weights that are widened as they are read count too, unless they are codes."""
+    if not x or x.dtype is not DType.f32 or x.capacity < LARGE:
+        return False
+    made = x.sources[x.view.tensor] if x.view else x
+    return x.data is not None or (made.is_unpacking and all(t.dtype.is_float for t in made.sources.values()))
 
 
 def _of_sizes(value: Value) -> Value:

@@ -5,10 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 from onnx import TypeProto, helper
 
+from compiler.graph.folding import folded
+from compiler.graph.limits import Budget
+from compiler.graph.operators.closed_forms import SHAPE_LIKE
+from compiler.graph.operators.elementwise import as_output
 from compiler.graph.tensors import Shape, Tensor, given
+from compiler.ir.dtypes import DType
 from compiler.ir.sizes import varies
 from compiler.network import Array
 from compiler.onnx.node import dtype_of
+from compiler.onnx.small_types import FLOAT_BITS, as_passed, decoded, encoded
 
 
 @dataclass(eq=False)
@@ -30,6 +36,11 @@ class Value:
         named = [repr(extent) if varies(extent) else extent for extent in content.shape]
         varying_shape = content.shape if varies(*content.shape) else None
         return Value(helper.make_tensor_type_proto(element_type, named), content, varying_shape)
+
+    @staticmethod
+    def passed(tensor: Tensor, element_type: int) -> "Value":
+        """The value for a tensor in the form in which a bundle takes it."""
+        return Value.of(decoded(tensor, element_type) if element_type in FLOAT_BITS else tensor, element_type)
 
     @property
     def element_type(self) -> int:
@@ -70,7 +81,17 @@ class Value:
     def tensor(self) -> Tensor:
         """The graph's tensor for it. Every call gives the same one, so that shared weights are stored once."""
         if self.content is None:
-            return given(dtype_of(self.element_type), self.shape or ())
+            return given(
+                DType.f32 if self.element_type in FLOAT_BITS else dtype_of(self.element_type), self.shape or ()
+            )
         if not isinstance(self.content, Tensor):
-            self.content = given(dtype_of(self.element_type), self.content.shape, self.content)
+            passed = given(dtype_of(self.element_type), self.content.shape, as_passed(self.content))
+            self.content = Value.passed(passed, self.element_type).tensor()
+            if self.content.size <= SHAPE_LIKE:  # a zero point, for example
+                [self.content] = folded([self.content], Budget())
         return self.content
+
+    def output(self) -> Tensor:
+        if self.element_type in FLOAT_BITS:
+            return encoded(self.tensor(), self.element_type, saturates=False)
+        return as_output(self.tensor(), dtype_of(self.element_type))

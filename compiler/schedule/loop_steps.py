@@ -131,15 +131,18 @@ def narrow(state: State, stage: str, loop: str) -> State:
     return state.replacing(target, target.with_loop(replace(target.loop(loop), narrowed=True)))
 
 
-def prefetch(state: State, stage: str, tensor: str, loop: str, distance: int = 1) -> State:
-    """Begin each iteration by prefetching the part of `tensor` that the iteration `distance` later will touch."""
+def prefetch(state: State, stage: str, tensor: str, loop: str, distance: int = 1, ahead_in: str | None = None) -> State:
+    """Begin each iteration by prefetching the part of `tensor` that the iteration `distance` later will touch.
+
+    With `ahead_in`, that is an iteration of this outer loop, and each iteration of `loop` fetches a share of its part.
+    """
     target = state.stage(stage)
     touched = [*target.inputs, *(output.name for output in target.outputs)]
     if tensor not in touched:
         raise ScheduleError(f"stage {stage} does not touch {tensor!r}", touched)
     if distance < 0:
         raise ScheduleError("the distance must not be negative")
-    plan = PrefetchPlan(tensor, target.loop(loop).name, distance)
+    plan = PrefetchPlan(tensor, target.loop(loop).name, distance, ahead_in and target.loop(ahead_in).name)
     return state.replacing(target, replace(target, prefetches=(*target.prefetches, plan)))
 
 
@@ -169,7 +172,7 @@ def injective(state: State, stage: str) -> State:
 def require_untouched(state: State, stage: Stage, names: list[str]) -> None:
     """A loop that is about to be split or fused away must have no mark, and nothing may be attached to it."""
     used = {inner.attached[1] for inner in state.attached_to(stage) if inner.attached} | {
-        plan.loop for plan in stage.prefetches
+        name for plan in stage.prefetches for name in (plan.loop, plan.ahead_in)
     }
     if stage.accumulators and stage.accumulators.loop:
         used.add(stage.accumulators.loop)

@@ -89,6 +89,7 @@ class PrefetchPlan:
     tensor: str
     loop: str
     distance: int
+    ahead_in: str | None = None  # the outer loop by which `distance` counts, if not `loop`
 
 
 @dataclass(frozen=True)

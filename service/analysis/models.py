@@ -6,9 +6,11 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 from compiler.frontend import Work
-from compiler.ir.sizes import value_at
+from compiler.ir.sizes import extent_of, value_at
+from compiler.model_options import ModelOptions
 from compiler.network import Network
 from compiler.ranges import Params, Sizes, ranges_of
 from service import costs
@@ -60,8 +62,9 @@ def computation_of(sha256: str, params: Params) -> str:
 
 
 def analyse_model(onnx: Path, data: Mapping[str, Path], request: ModelRequest, name: str) -> tuple[Analysis, OnnxFiles]:
-    files, params = hashed(onnx, data), normalised(request.params)
+    files, params = hashed(onnx, data, request), normalised(request.params)
     network = import_network(files, params, name)
+    params = _with_single_steps(params, network)
     amount = work_of(network, params)({name: given.high for name, given in ranges_of(params).items()})
     columns = {
         "kind": "model",
@@ -82,7 +85,15 @@ def analyse_model(onnx: Path, data: Mapping[str, Path], request: ModelRequest, n
     return Analysis(columns), files
 
 
-def hashed(onnx: Path, data: Mapping[str, Path]) -> OnnxFiles:
+def _with_single_steps(params: Params, network: Network) -> dict[str, Any]:
+    """Most calls add one step to a state that grows, so 1 is that size's typical value unless others are given."""
+    pairs = (zip(network.outputs[new].shape, network.inputs[old].shape, strict=True) for new, old, _ in network.state)
+    steps = {after - before for pair in pairs for after, before in pair}
+    names = [size.name for size in network.sizes if extent_of(size) in steps and size.low <= 1]
+    return {**params, **{name: {"typical": [1]} | params[name] for name in names}}
+
+
+def hashed(onnx: Path, data: Mapping[str, Path], request: ModelRequest) -> OnnxFiles:
     """The data must be exactly what the model names, or the same model would have several identities."""
     named = set(locations_in(main := HashedFile.of(onnx)))
     if missing := sorted(named - data.keys()):
@@ -90,4 +101,6 @@ def hashed(onnx: Path, data: Mapping[str, Path]) -> OnnxFiles:
         raise Refusal(422, detail, {"missing_files": missing})
     if unused := sorted(data.keys() - named):
         raise Refusal(422, f"the `data` part {unused[0]!a:.200} is not a location that the model names")
-    return OnnxFiles(main, {location: HashedFile.of(path) for location, path in data.items()})
+    return OnnxFiles(
+        main, {location: HashedFile.of(path) for location, path in data.items()}, ModelOptions.of(dict(request))
+    )

@@ -86,6 +86,9 @@ def print_job(job: Mapping[str, Any]) -> None:
         }
     )
     print_approximations(job)
+    for position, each in enumerate(job.get("rounding_errors") or ()):
+        moved = f"by {each['relative']:.2%} of its size, and by at most {figure(each['largest'])}"
+        print_facts({"" if position else "rounding": f"moves {_printable(each['output'])} {moved}"})
     print_remarks(job)
     if job["parts"]:
         print()
@@ -94,10 +97,10 @@ def print_job(job: Mapping[str, Any]) -> None:
 
 
 def _part_rows(parts: Sequence[Mapping[str, Any]]) -> Iterable[Sequence[object]]:
-    total = sum(part["uses"] * (part["cost"] or 0) for part in parts)
-    for part in parts:
+    times = [part.get("in_model") or part["uses"] * (part["cost"] or 0) for part in parts]
+    for part, time in zip(parts, times, strict=True):
         seconds, origin = part["cost"], part["kernel_id"] and part["kernel_id"] + ", stored" * part["reused"]
-        share = seconds and f"{part['uses'] * seconds / total:.0%}"
+        share = seconds and f"{time / sum(times):.0%}"
         # A kernel is replaced only by a faster one. A higher cost means only a busier machine, and is not shown.
         gain = figure(part["first"] / seconds, "×") if seconds and seconds < part["first"] else None
         yield part["name"], part["uses"], cost(seconds, "seconds"), share, gain, part["trials"], origin

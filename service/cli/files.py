@@ -36,7 +36,7 @@ def check_writable(path: Path) -> None:
 def job_fields(arguments: Namespace) -> dict[str, Any]:
     """The job that the options describe."""
     given, typical = list(arguments.param), list(arguments.typical)
-    for words in (given, typical):
+    for words in (given, typical, arguments.state):
         if arguments.definition is None and words and "=" not in words[-1]:
             arguments.definition = words.pop()  # the option took it for one more parameter
     if arguments.definition is None and len(arguments.gradient or ()) > 1:
@@ -44,10 +44,15 @@ def job_fields(arguments: Namespace) -> dict[str, Any]:
     if arguments.definition is None:
         raise Refusal(422, "say what to compute: a .tw or .onnx file, an einsum, or one of `tilewright operators`")
     options = vars(arguments)
-    names = "target", "device", "trials", "seconds", "seed", "threads", "rewrites", "gradient"
+    names = "target", "device", "trials", "seconds", "seed", "threads", "rewrites", "gradient", "weights", "precision"
     fields = {name: options.get(name) for name in names}
     fields |= {name: _schedule(options[name]) for name in ("schedule", "start") if options.get(name)}
     fields |= definition_fields(arguments.definition) | {"params": params_of(given, typical)}
+    if any(pair.count("=") != 1 for pair in arguments.state):
+        raise Refusal(422, "--state takes OUTPUT=INPUT, as in --state 'present.*=past_key_values.*'")
+    fields["state"] = dict(pair.split("=") for pair in arguments.state) or None
+    if "model" not in fields and (given := [name for name in ("state", "weights", "precision") if fields[name]]):
+        raise Refusal(422, f"--{given[0]} is only for an ONNX model")
     if not math.isfinite(fields["seconds"] or 0):
         raise Refusal(422, "--seconds must be finite")
     return {name: value for name, value in fields.items() if value is not None}

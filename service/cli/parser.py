@@ -2,9 +2,10 @@
 
 from argparse import ArgumentParser, _SubParsersAction
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, get_args
 
 from compiler.machine import EXAMPLES
+from compiler.model_options import Precision, WeightForm
 
 Verbs: TypeAlias = "_SubParsersAction[ArgumentParser]"
 
@@ -44,6 +45,10 @@ def _definition_options(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--threads", type=int, metavar="N", help="default: every available core")
     parser.add_argument("--schedule", metavar="FILE.json|naive|injective", help="use this schedule")
+    feeding = "a model's outputs that feed inputs of its next call; `*` stands for any text"
+    parser.add_argument("--state", nargs="+", action="extend", default=[], metavar="OUTPUT=INPUT", help=feeding)
+    parser.add_argument("--weights", choices=get_args(WeightForm), help="store a model's large matrices in this form")
+    parser.add_argument("--precision", choices=get_args(Precision), help="let a model's products round their operands")
 
 
 def _tuning(verbs: Verbs) -> None:
@@ -73,6 +78,13 @@ def _tuning(verbs: Verbs) -> None:
     rebuild.add_argument(
         "--threads", type=int, metavar="N", help="default: as before, but at most this machine's cores"
     )
+
+    profile = _verb(verbs, "profile", "profile:profile", "show where the time of a call of a model goes")
+    profile.add_argument("bundle", type=Path, metavar="BUNDLE.zip")
+    sizes = "for each range; default: its first typical value, or else its greatest"
+    profile.add_argument("-p", "--param", nargs="+", action="extend", default=[], metavar="NAME=NUMBER", help=sizes)
+    profile.add_argument("--seconds", type=float, default=2, metavar="S", help="to call it for; default: 2")
+    profile.add_argument("--json", action="store_true", help="print JSON")
 
     _client_verb(verbs, "operators", "records:list_operators", "list the library's operators", json=True)
 

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 import compiler
 from compiler.frontend import parse
 from compiler.machine import EXAMPLES
+from compiler.model_options import ModelOptions
 from service.analysis.definitions import definition_of
 from service.analysis.models import locations_in
 from service.cli import files
@@ -57,4 +58,5 @@ def _show_model(fields: dict[str, Any], only: str | None) -> None:
         data = {location: HashedFile.of(file) for location, file in external_files(path, locations).items()}
     except ValueError as error:
         raise Refusal(422, str(error)) from None
-    print(import_network(OnnxFiles(main, data), normalised(fields["params"]), path.stem).text().rstrip())
+    onnx = OnnxFiles(main, data, ModelOptions.of(fields))
+    print(import_network(onnx, normalised(fields["params"]), path.stem).text().rstrip())

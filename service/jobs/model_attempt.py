@@ -8,6 +8,7 @@ from pathlib import Path
 
 from sqlalchemy import select
 
+from compiler.model_options import ModelOptions
 from db import blobs, endings, leases, tables
 from service import costs
 from service.analysis.definitions import subject_of
@@ -46,7 +47,7 @@ def attempt_model(attempt: Attempt, bench: Bench) -> None:
         parts = [Part(**part) for part in job.parts]
         if [part.name for part in parts] != list(network.definitions):  # another release accepted the job
             parts = parts_of(network)
-        ledger = _Ledger(attempt, task, kernel_tasks(task, network), checkpoint)
+        ledger = _Ledger(attempt, task, kernel_tasks(task, network, attempt.device), checkpoint)
         outcome = run_model_job(task, network, conversions.plan(job), bench, ledger, parts, job.seconds_used)
         if outcome.best:
             _succeed(attempt, task, bench, outcome, checkpoint(outcome.best))
@@ -62,7 +63,7 @@ def _copy_model_files(attempt: Attempt, folder: Path) -> OnnxFiles | None:
         location: write_file(folder / str(number), blobs.read(attempt.database, blob))
         for number, (location, blob) in enumerate(rows)
     }
-    return OnnxFiles(files.pop(""), files) if files else None
+    return OnnxFiles(files.pop(""), files, ModelOptions.of(attempt.job.request)) if files else None
 
 
 def _succeed(attempt: Attempt, task: ModelTask, bench: Bench, outcome: Outcome, best: tables.Checkpoint) -> None:

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 from pydantic import Field
 from sqlalchemy.orm import Session
 
+from compiler.model_options import ModelOptions
 from compiler.rewrites import Approximation, approximations
 from db import blobs, deleting, endings, jobs, space, tables, workers
 from db.database import StorageError
@@ -41,7 +42,7 @@ class Jobs:
         self._service, self._database = service, service.database
         # Lists of jobs are polled, a model's schedule is long, and a kernel's id is never reused.
         self._approximations = lru_cache(_REMEMBERED_KERNELS)(self._read_approximations)
-        self._remarks = lru_cache(_REMEMBERED_KERNELS)(self._read_remarks)
+        self._noted = lru_cache(_REMEMBERED_KERNELS)(self._read_notes)
 
     def submit_job(self, request: JobRequest, idempotency_key: str | None = None) -> Job:
         analysis = self._service.analyse(request)
@@ -151,13 +152,16 @@ class Jobs:
         if row.kernel_id is None:
             return views.job(row, online)
         own = {None: row.kernel_id} if row.parts is None else {p["name"]: p["kernel_id"] for p in row.parts}
-        remarks = (each | {"kernel": name} for name, id in own.items() if id for each in self._remarks(int(id)))
-        return views.job(row, online, self._approximations(row.kernel_id), list(remarks) if with_remarks else None)
+        remarks = (
+            each | {"kernel": name} for name, id in own.items() if id for each in self._noted(int(id), "remarks")
+        )
+        errors = self._noted(row.kernel_id, "rounding_errors") if ModelOptions.of(row.request).rounds else None
+        return views.job(row, online, self._approximations(row.kernel_id), [*remarks] if with_remarks else None, errors)
 
-    def _read_remarks(self, kernel_id: int) -> list[dict[str, Any]]:
+    def _read_notes(self, kernel_id: int, field: str) -> list[dict[str, Any]]:
         with self._database.read() as session, suppress(BundleError):  # a damaged bundle must not hide its job
             if kernel := session.get(tables.Kernel, kernel_id):
-                return list(Bundle.read(kernel.bundle).manifest.fields.get("remarks", ()))
+                return list(Bundle.read(kernel.bundle).manifest.fields.get(field, ()))
         return []
 
     def _read_approximations(self, kernel_id: int) -> list[Approximation] | None:

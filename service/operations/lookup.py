@@ -44,7 +44,7 @@ class Lookup:
 
     def lookup_model(self, request: ModelRequest, onnx: Path, data: Mapping[str, Path]) -> Found:
         submission.check_model_size(sum(path.stat().st_size for path in (onnx, *data.values())), self.service.settings)
-        sha256 = self.service.analysts.ask_new_process(models.hashed, onnx, data).sha256
+        sha256 = self.service.analysts.ask_new_process(models.hashed, onnx, data, request).sha256
         params = normalised(request.params)
         exact = self._exact(request, models.computation_of(sha256, params), params)
         for row in [exact] if exact else self._ranged(request, sha256):

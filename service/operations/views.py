@@ -33,6 +33,7 @@ def job(
     online: Sequence[tables.Worker],
     delivered: Sequence[Approximation] | None = None,
     remarks: Sequence[dict[str, Any]] | None = None,
+    rounding_errors: Sequence[dict[str, Any]] | None = None,
 ) -> schemas.Job:
     """`delivered` lists the approximations of the kernel that the job answers with."""
     spent = max(row.trials_done / max(row.max_trials, 1), row.seconds_used / row.max_seconds)
@@ -48,6 +49,7 @@ def job(
         parts=_parts(row),
         approximations=delivered,
         remarks=remarks,
+        rounding_errors=rounding_errors,
         waiting_for=availability.waiting_for(online, row.target, row.device_kind)
         if row.state in tables.UNFINISHED
         else None,

@@ -26,7 +26,7 @@ from compiler.errors import ModelError, ScheduleError
 from compiler.onnx import read_model
 from tests.compiler.onnx.building import bundled, by_onnx_runtime, imported
 from tests.compiler.onnx.ranged import spread
-from tests.models.rules import RULES, random_graph
+from tests.models.rules import FIXED, RULES, random_graph
 from tuner.model_check.oracle import OracleError
 from tuner.model_check.reference import Reference
 from tuner.reference import UncheckableError
@@ -39,6 +39,8 @@ NO_VERDICT = ("not exported", "unsupported", "never finite")
 
 def extreme(rng, array, limit=None):
     """Large values, ties, zeros, and now and then a mask's value, an infinity or a NaN."""
+    if limit is FIXED:
+        return array
     if limit is not None:
         return np.asarray(rng.choice([0, 1], array.shape) * (np.asarray(limit) - 1), array.dtype)
     if array.dtype.kind != "f":

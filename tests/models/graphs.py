@@ -5,7 +5,8 @@ from onnx import ValueInfoProto, checker, defs, helper, numpy_helper
 
 from tests.compiler.onnx.building import by_onnx_runtime
 
-_OPSETS = (7, 9, 10, 11, 12, 13, 13, 14, 16, 17, 17, 18, 18, 19, 20, 21, 22, 23, 23, 24)
+NEWEST_OPSET = 24
+_OPSETS = (7, 9, 10, 11, 12, 13, 13, 14, 16, 17, 17, 18, 18, 19, 20, 21, 22, 23, 23, NEWEST_OPSET)
 _SIZES = (1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 9, 13, 17, 33)
 _MOST_ELEMENTS = 20_000
 

@@ -9,6 +9,7 @@ from tests.models.graphs import Graph, Unfit
 
 RULES = {}
 NUMBERS, ANY = "fiu", "fiub"
+FIXED = -1  # as the limit of an input: it takes no other values than its example's
 _SOME = range(1, 6)  # ranks
 _IMAGES = (3, 4, 4, 4, 5)
 
@@ -42,6 +43,7 @@ def flag(g):
 
 
 @rule("Ceil Cos Erf Exp Floor Log Reciprocal Round Sigmoid Sin Sqrt Tanh Softplus Softsign Mish HardSwish IsNaN")
+@rule("Acos Acosh Asin Asinh Atan Atanh Cosh Sinh Tan Shrink")
 @rule("LeakyRelu ThresholdedRelu Elu Celu Selu HardSigmoid Swish Gelu IsInf Dropout")
 def _of_floats(g, op):
     alpha, beta, gamma = (maybe(g, 0.1, 0.5, 1.7) for _ in range(3))
@@ -114,15 +116,16 @@ def _cast(g, op):
 
 
 @rule("ReduceSum ReduceMean ReduceProd ReduceMax ReduceMin ReduceL1 ReduceL2 ReduceSumSquare ReduceLogSum")
+@rule("ReduceLogSumExp")
 def _reduction(g, op):
-    x = g.value("f" if op == "ReduceLogSum" else NUMBERS, _SOME)
+    x = g.value("f" if "Log" in op else NUMBERS, _SOME)
     axes = g.axes(len(g.shape(x))) if g.chance(0.8) else None
     g.node(op, [x], axes=axes, keepdims=flag(g), noop_with_empty_axes=flag(g))
 
 
-@rule("ArgMax ArgMin Softmax LogSoftmax Flatten CumSum")
+@rule("ArgMax ArgMin Hardmax Softmax LogSoftmax Flatten CumSum")
 def _along_an_axis(g, op):
-    x = g.value("f" if "Softmax" in op else NUMBERS, _SOME)
+    x = g.value("f" if op.endswith("max") else NUMBERS, _SOME)
     fields = {"keepdims": flag(g), "select_last_index": flag(g), "exclusive": flag(g), "reverse": flag(g)}
     g.node(op, [x], axis=g.axis(len(g.shape(x))), **fields)
 
@@ -249,6 +252,7 @@ def _resize(g, op):
         "nearest_mode": maybe(g, "floor", "ceil", "round_prefer_floor", "round_prefer_ceil"),
         "roi": np.float32([]) if g.opset < 13 else None,
         "exclude_outside": maybe(g, 0, 1) if mode == "cubic" else None,
+        "antialias": maybe(g, None, 1) if mode != "nearest" and g.values[x].dtype.kind == "f" else None,
     }
     g.node(op, [x], mode=mode, axes=axes if is_listed else None, **amounts, **fields)
 
@@ -364,14 +368,14 @@ def _gather_nd(g, op):
     g.node(op, [x, _indices(g, [*shape[:batch], *g.sizes(g.rng.randint(0, 1)), len(limits)], limits)], batch_dims=batch)
 
 
-@rule("ScatterND ScatterElements")
+@rule("ScatterND ScatterElements Scatter")
 def _scatter(g, op):
     x = g.value("fi", range(1, 5))
     shape, reduction = g.shape(x), maybe(g, "add", "mul", "max", "min") if g.opset >= 18 and g.chance(0.5) else None
     if not g.values[x].size:
         raise Unfit
     axis, depth = g.axis(len(shape)), g.rng.randint(1, len(shape))
-    if op == "ScatterElements":
+    if op != "ScatterND":
         shuffled = g.numbers.random(shape).argsort(axis) // (2 if reduction else 1)
         indices = shuffled[tuple(slice(g.rng.randint(1, size)) for size in shape)]
     elif g.chance(0.5):
@@ -381,10 +385,10 @@ def _scatter(g, op):
         places = int(np.prod(shape[:depth]))
         chosen = g.numbers.choice(places, g.rng.randint(1, min(places, 9)), replace=bool(reduction))
         indices = np.stack(np.unravel_index(chosen, shape[:depth]), -1) - np.array(shape[:depth]) * g.chance(0.2)
-    updates = g.fresh(
-        indices.shape if op == "ScatterElements" else indices.shape[:-1] + shape[depth:], g.values[x].dtype
-    )
-    g.node(op, [x, g.constant(indices, "i8"), updates], axis=axis, reduction=reduction)
+    updates = g.fresh(indices.shape if op != "ScatterND" else indices.shape[:-1] + shape[depth:], g.values[x].dtype)
+    indices = indices.astype("i8")
+    given = g.constant(indices) if g.chance(0.5) else g.input(indices, FIXED)
+    g.node(op, [x, given, updates], axis=axis, reduction=reduction)
 
 
 @rule("Shape Size ConstantOfShape Range Constant")
@@ -435,3 +439,176 @@ def _rotary(g, op):
     tables = [g.fresh([rows, half] if has_positions else [batch, length, half], g.values[x].dtype) for _ in range(2)]
     positions = [g.constant(g.numbers.integers(0, rows, (batch, length)))] if has_positions else []
     g.node(op, [x, *tables, *positions], interleaved=flag(g), rotary_embedding_dim=2 * half)
+
+
+@rule("BitwiseAnd BitwiseOr BitwiseXor BitwiseNot BitShift")
+def _bits(g, op):
+    x = g.value("u" if op == "BitShift" else "iu")
+    other = g.constant(g.numbers.integers(0, 8, g.shape(x)[-1:]), "u1") if op == "BitShift" else g.beside(x)
+    g.node(op, [x, other][: 1 if op == "BitwiseNot" else 2], direction=g.rng.choice(["LEFT", "RIGHT"]))
+
+
+@rule("LpNormalization MeanVarianceNormalization LRN")
+def _other_normalisation(g, op):
+    x = g.value("f", [4])
+    fields = {"size": g.rng.choice([1, 3, 5]), "alpha": maybe(g, 0.5), "beta": maybe(g, 0.5), "bias": maybe(g, 2.0)}
+    if op[0] == "M" and np.prod(g.shape(x)) < 8 * g.shape(x)[1]:  # too few for a variance
+        raise Unfit
+    g.node(op, [x], axis=g.axis(4), p=maybe(g, 1), **fields)
+
+
+@rule("TopK")
+def _top(g, op):
+    x = g.value("fi", _SOME)
+    axis = g.axis(len(g.shape(x)))
+    k = g.rng.randint(1, max(g.shape(x)[axis], 1))
+    g.node(op, [x], 2, axis=axis, k=k, K=[k], largest=flag(g))
+
+
+@rule("SpaceToDepth CenterCropPad EyeLike")
+def _rearrangement(g, op):
+    x = g.value("f", [2 if op == "EyeLike" else 4])
+    size, axes = _divisor(g, int(np.gcd(*g.shape(x)[-2:]))), g.axes(len(g.shape(x)))
+    g.node(op, [x], blocksize=size, k=maybe(g, -1, 2), axes=axes, shape=g.sizes(len(axes)))
+
+
+@rule("OneHot")
+def _one_hot(g, op):
+    depth, shape = g.rng.randint(1, 9), g.sizes(g.rng.randint(1, 2))
+    inputs = [_indices(g, shape, depth), g.constant(depth, "i8"), g.fresh([2], "f4")]
+    g.node(op, inputs, axis=g.axis(len(shape) + 1))
+
+
+def _lengths(g, batch, steps):
+    return g.input(g.numbers.integers(1, max(steps, 1) + 1, batch), FIXED)
+
+
+@rule("ReverseSequence")
+def _reverse_sequence(g, op):
+    x, time = g.value("f", range(2, 5)), g.rng.randint(0, 1)
+    g.node(op, [x, _lengths(g, g.shape(x)[1 - time], g.shape(x)[time])], time_axis=time, batch_axis=1 - time)
+
+
+@rule("TensorScatter")
+def _tensor_scatter(g, op):
+    x = g.value("f", [3, 4])
+    if not g.values[x].size:
+        raise Unfit
+    *outer, length, width = g.shape(x)
+    new = g.rng.randint(1, length)
+    starts = g.input(g.numbers.integers(0, length - new + 1, outer[0]), FIXED)
+    g.node(op, [x, g.fresh([*outer, new, width], g.values[x].dtype), starts], mode=maybe(g, "circular"))
+
+
+@rule("RNN GRU LSTM")
+def _recurrent(g, op):
+    x, direction, size = g.value("f", [3]), maybe(g, "reverse", "bidirectional"), g.rng.choice([1, 3, 8, 17])
+    (steps, batch, width), dtype, ways = g.shape(x), g.values[x].dtype, 1 + (direction == "bidirectional")
+    if not g.values[x].size:
+        raise Unfit
+
+    def weights(*shape, chance=1.0):
+        return g.constant(g.drawn([ways, *shape], "f8") / 3, dtype) if g.chance(chance) else ""
+
+    gates = size * {"RNN": 1, "GRU": 3, "LSTM": 4}[op]
+    lengths = g.input(g.numbers.integers(1, steps + 1, batch).astype("i4"), FIXED) if g.chance(0.3) else ""
+    inputs = [x, weights(gates, width), weights(gates, size), weights(2 * gates, chance=0.7), lengths]
+    inputs += [g.fresh([ways, batch, size], dtype) if g.chance(0.5) else "" for _ in range(1 + (op == "LSTM"))]
+    inputs += [weights(3 * size, chance=0.3)] * (op == "LSTM")
+    fields = {"direction": direction, "linear_before_reset": flag(g), "clip": maybe(g, None, 1.5)}
+    g.node(op, inputs, g.rng.randint(1, 2 + (op == "LSTM")), hidden_size=size, **fields)
+
+
+@rule("Scan")
+def _scan(g, op):
+    x = g.value("f", range(2, 5))
+    if g.opset < 9 or not g.values[x].size:
+        raise Unfit
+    axis, (s, item, new, shown) = g.rng.randrange(len(g.shape(x))), (f"{x}_{len(g.nodes)}{n}" for n in "abcd")
+    state = g.fresh(np.delete(g.shape(x), axis).tolist(), g.values[x].dtype)
+    nodes = [helper.make_node("Add", [s, item], [new]), helper.make_node("Tanh", [new], [shown])]
+    body = helper.make_graph(
+        nodes, "body", *([ValueInfoProto(name=n) for n in two] for two in ([s, item], [new, shown]))
+    )
+    ways = {f"scan_{side}_directions": [g.rng.randint(0, 1)] for side in ("input", "output")}
+    g.node(op, [state, x], 2, body=body, num_scan_inputs=1, scan_input_axes=[axis], **ways)
+
+
+@rule("GridSample AffineGrid")
+def _sampling(g, op):
+    x, aligned = g.value("f", [4]), flag(g)
+    if not g.values[x].size:
+        raise Unfit
+    sizes, batch = [g.rng.randint(2, 9) for _ in "hw"], g.shape(x)[0]
+    if op == "AffineGrid":
+        return g.node(op, [g.fresh([batch, 2, 3], "f4")], size=[batch, 1, *sizes], align_corners=aligned)
+    grid = g.input(g.drawn([batch, *sizes, 2], g.values[x].dtype), FIXED)
+    mode = g.rng.choice(["nearest", *(("" if g.opset >= 20 else "bi") + name for name in ("linear", "cubic"))])
+    padding = maybe(g, "border", "reflection") if "cubic" not in mode else None  # ONNX Runtime's differs from PyTorch's
+    return g.node(op, [x, grid], mode=mode, padding_mode=padding, align_corners=aligned)
+
+
+@rule("Col2Im MaxUnpool")
+def _unfolding(g, op):
+    image, taps, strides = ([g.rng.randint(low, high) for _ in "hw"] for low, high in ((3, 9), (1, 3), (1, 3)))
+    windows = [(size - tap) // stride + 1 for size, tap, stride in zip(image, taps, strides, strict=True)]
+    if op == "Col2Im":
+        columns = g.fresh([2, 3 * int(np.prod(taps)), int(np.prod(windows))], "f4", 0.1)
+        return g.node(op, [columns], image_shape=image, block_shape=taps, strides=strides)
+    places = g.numbers.permutation(2 * int(np.prod(windows) * np.prod(taps)))[: 2 * int(np.prod(windows))]
+    inputs = [g.fresh([1, 2, *windows], "f4", 0.1), g.input(places.reshape(1, 2, *windows), FIXED)]
+    return g.node(op, inputs, kernel_shape=taps, strides=taps)
+
+
+@rule("DFT STFT")
+def _spectrum(g, op):
+    x = g.input(g.drawn([2, length := g.rng.randint(4, 40), 1], "f4"), FIXED)
+    if op == "DFT":
+        return g.node(op, [x], axis=1, onesided=flag(g))
+    window = g.fresh([g.rng.randint(2, length)], "f4", 1)
+    return g.node(op, [x], frame_step=g.rng.randint(1, 5), window=window, onesided=flag(g))
+
+
+def _codes(g, shape, dtype, constant):
+    """Of 7 bits if they are signed, since ONNX Runtime's products may saturate otherwise."""
+    array = np.asarray(g.numbers.integers(*((0, 256) if dtype == "u1" else (-64, 64)), shape), dtype)
+    return g.constant(array) if g.chance(constant) else g.input(array)
+
+
+def _grid(g, shape, dtype, is_centred=False):
+    scale = g.constant(g.numbers.uniform(0.01, 0.05, shape), "f4")
+    return [scale, g.constant(np.zeros(shape), dtype) if is_centred else _codes(g, shape, dtype, 1)]
+
+
+@rule("QuantizeLinear DequantizeLinear DynamicQuantizeLinear")
+def _quantisation(g, op):
+    x, dtype = g.value("f", _SOME), g.rng.choice(["u1", "i1"])
+    x = g.node("Cast", [g.node("Tanh", [x])], to=1) if g.values[x].size else g.value("f", [])
+    if op[0] == "D" and op[1] == "y":
+        return g.node(op, [x], 3)
+    axis, shape, block = g.axis(len(g.shape(x))), [], None
+    if g.opset >= 13 and g.chance(0.5):
+        shape = [g.shape(x)[axis]]
+    elif g.opset >= 21 and g.chance(0.6):
+        shape, block = list(g.shape(x)), g.rng.choice([2, 4])
+        shape[axis] = -(-shape[axis] // block)
+    grid = _grid(g, shape, dtype)
+    codes = g.node("QuantizeLinear", [x, *grid], axis=axis, block_size=block)
+    return g.node(op, [codes, *grid], axis=axis, block_size=block) if op[0] == "D" else codes
+
+
+@rule("MatMulInteger QLinearMatMul ConvInteger QLinearConv")
+def _integer_product(g, op):
+    left, right = g.rng.choice([("u1", "i1"), ("u1", "u1"), ("i1", "i1")])
+    x = _codes(g, [g.rng.randint(1, 9) for _ in range(4)], left, 0)
+    filters, fields = g.rng.choice([1, 3, 16, 33]), {}
+    shape = [g.shape(x)[-1], filters]
+    if "Conv" in op:
+        fields = _window(g, x) | {"group": (groups := _divisor(g, g.shape(x)[1]))}
+        shape = [filters := filters * groups, g.shape(x)[1] // groups, *fields["kernel_shape"]]
+    w, by_filter = _codes(g, shape, right, 0.8), [filters] if op != "ConvInteger" and g.chance(0.5) else []
+    first, second = _grid(g, [], left), _grid(g, by_filter, right, bool(by_filter) and "Conv" in op)
+    if "Integer" in op:
+        return g.node(op, [x, w, first[1], second[1]], **fields)
+    bias = [g.fresh([filters], "i4", 1)] * ("Conv" in op and g.chance(0.5))
+    return g.node(op, [x, *first, w, *second, g.constant(0.3, "f4"), _codes(g, [], left, 1), *bias], **fields)

@@ -147,7 +147,7 @@ def test_fully_masked_and_huge_logits_give_a_softmax():
 
 
 BRANCHING = """net (float[batch, 3] x) => (float[a, b] y) {
-    shape = Shape(x)  rows = Gather(shape, zero)  alone = Equal(rows, one)  unread = Hardmax(x)
+    shape = Shape(x)  rows = Gather(shape, zero)  alone = Equal(rows, one)  unread = RandomNormalLike(x)
     y = If(alone) <
         then_branch = first () => (float[a, b] t) <float two = {2}> { t = Mul(x, two) },
         else_branch = other () => (float[a, b] e) { e = Add(x, unread) }>
@@ -157,12 +157,12 @@ BRANCHING = """net (float[batch, 3] x) => (float[a, b] y) {
 def test_an_if_on_shapes_is_decided_and_only_its_chosen_branch_counts():
     model = written(BRANCHING, zero=0, one=1)
     np.testing.assert_array_equal(loaded(model, batch=1)(ramp(1, 3))["y"], [[0, 2, 4]])
-    with pytest.raises(ModelError, match="Hardmax"):
+    with pytest.raises(ModelError, match="RandomNormalLike"):
         imported(model, batch=3)
 
 
 def test_an_if_on_data_is_refused_with_the_reason():
-    text = BRANCHING.replace("Gather(shape, zero)", "ReduceSum(x)").replace("Hardmax", "Neg")
+    text = BRANCHING.replace("Gather(shape, zero)", "ReduceSum(x)").replace("RandomNormalLike", "Neg")
     with pytest.raises(ModelError, match=r"If .*: its condition depends on data"):
         imported(written(text, one=np.float32(1)), batch=3)
 

@@ -110,8 +110,8 @@ def test_bad_uploads_are_refused_with_their_causes(server):
         return raised.value.problem
 
     good = classifier().SerializeToString()
-    odd = written("net (float[2, 3, 3] x) => (float[2] y) { d = Det(x)  y = Hardmax(d) }").SerializeToString()
-    assert [line.split()[0] for line in refusal(odd).unsupported] == ["Det", "Hardmax"]
+    odd = written("net (float[2, 3, 3] x) => (float[2] y) { d = Det(x)  y = RandomNormalLike(d) }").SerializeToString()
+    assert [line.split()[0] for line in refusal(odd).unsupported] == ["Det", "RandomNormalLike"]
     assert "missing: batch" in refusal(good).detail
     assert "damaged" in refusal(good[:-9], BATCH).detail
     assert "target" in refusal(good, BATCH, target="cuda").detail
@@ -245,3 +245,34 @@ def test_a_killed_process_leaves_no_scratch_folder_for_good(tmp_path, monkeypatc
         scratch.remove_abandoned()
         assert list(tmp_path.iterdir()) == [in_use]
     assert not list(tmp_path.iterdir())
+
+
+def test_the_command_line_tunes_a_decoder_and_profiles_it(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_HOME", str(tmp_path))
+    text = """net (float[new, 128] x, float[old, 128] past) => (float[new, 128] y, float[all, 128] present) {
+        k = MatMul(x, w)  present = Concat<axis = 0>(past, k)  mean = ReduceMean<axes = [0]>(present)  y = Add(x, mean)
+    }"""
+    onnx.save(model := written(text, w=(128, 128)), path := tmp_path / "net.onnx")
+    options, bundle = ["-p", "new=1..4", "old=0..9", "--state", "present=past", "--weights", "int8"], tmp_path / "m.zip"
+    assert main(["tune", str(path), *options, "--trials", "0", "--json", "--out", str(bundle)]) == 0
+    job = json.loads(capsys.readouterr().out)
+    [error] = job["rounding_errors"]
+    assert error["output"] == "y" and 1e-3 < error["relative"] < 2e-2
+    assert job["params"]["new"]["typical"] == [1] and all(part["in_model"] > 0 for part in job["parts"])
+
+    stream, x = tilewright.load(bundle).stream(), np.random.default_rng(0).standard_normal((5, 128), "f4")
+    stream(x[:4])
+    expected = x[4:] + (x @ onnx.numpy_helper.to_array(model.graph.initializer[0])).mean(0)
+    np.testing.assert_allclose(stream(x[4:])["y"], expected, atol=0.05)
+    with local_client(Settings(), False) as client:
+        ranges = {"new": range(1, 5), "old": range(10)}
+        assert client.lookup_model(path, ranges, state={"present": "past"}, weights="int8")
+        assert client.lookup_model(path, ranges, state={"present": "past"}) is None
+
+    assert main(["profile", str(bundle), "-p", "old=3", "--seconds", "0.01", "--json"]) == 0
+    profile = json.loads(capsys.readouterr().out)
+    assert profile["sizes"] == {"new": 1, "old": 3}
+    assert sorted(kernel["name"] for kernel in profile["kernels"]) == sorted(part["name"] for part in job["parts"])
+    assert sum(kernel["share"] for kernel in profile["kernels"]) == pytest.approx(1)
+    assert main(["profile", str(bundle), "-p", "old=10"]) and "0..9" in capsys.readouterr().err
+    assert main(["tune", "matmul", "--weights", "int8"]) and "only for an ONNX model" in capsys.readouterr().err

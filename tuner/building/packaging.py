@@ -88,5 +88,9 @@ def _runtime_files(processor: str) -> dict[str, bytes]:
     native = resources.files("tilewright") / "native"
     sources = {name: (native / name).read_text("utf-8") for name in (_RUNTIME_SOURCE, _RUNTIME_HEADER, _GLUE)}
     files = {name: text.encode() for name, text in sources.items()}
+    return files | {_RUNTIME_BINARY: helper_binary("runtime", sources, processor)}
+
+
+def helper_binary(name: str, sources: dict[str, str], processor: str) -> bytes:
     build = partial(library_bytes, sources, _PLAINEST[processor])
-    return files | {_RUNTIME_BINARY: cached_binary(f"runtime-{processor}", [sources, sys.platform], build)}
+    return cached_binary(f"{name}-{processor}", [sources, sys.platform], build)

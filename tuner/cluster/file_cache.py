@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tuner.cluster.transport import ClusterError
-from tuner.records import HashedFile, ModelTask, OnnxFiles
+from tuner.records import HashedFile, ModelTask
 
 _IDLE_SECONDS = 3600  # after which a file is dropped; a job that still needs it sends it again
 
@@ -44,7 +44,7 @@ class FileCache:
         if self.missing(files_of(task)):
             return None
         external = {location: self._copy_of(file) for location, file in task.onnx.external.items()}
-        onnx = OnnxFiles(self._copy_of(task.onnx.model), external)
+        onnx = replace(task.onnx, model=self._copy_of(task.onnx.model), external=external)
         return replace(task, onnx=onnx, weights=self._copy_of(task.weights))
 
     def drop_idle(self) -> None:

@@ -53,7 +53,7 @@ def _of_stage(cost: StageCost) -> Features:
         **{f"copy_{level}": levels.count(level) for level in CopyLevel},
         "packed": sum(operand.packed_dim is not None for operand in copied),
         "prepared": sum(operand.access.prepared for operand in copied),
-        "prefetch_in": tiling.prefetch in ("operands", "both"),
+        "prefetch_in": tiling.prefetch in ("operands", "both", "weights"),
         "prefetch_out": tiling.prefetch in ("output", "both"),
         "streaming": tiling.streaming,
         "threaded": tiling.threaded,

@@ -16,9 +16,9 @@ _Part = TypeVar("_Part")
 class CostModel(ABC, Generic[_Design, _Part]):
     """Predicts a design's cost without running it, in the target's unit."""
 
-    def __init__(self, device: Device, threads: int) -> None:
+    def __init__(self, device: Device, threads: int, weights_level: int = 0) -> None:
         self.device, self.machine, self.calibration = device, device.machine, device.calibration
-        self.threads = min(threads, device.cores)
+        self.threads, self.weights_level = min(threads, device.cores), weights_level
 
     @abstractmethod
     def stages(self, design: _Design) -> list[_Part]:

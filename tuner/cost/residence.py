@@ -20,13 +20,16 @@ class Residence:
     blocks: float  # how many such blocks one thread computes
 
 
-def residences(design: TiledDesign, caches: Caches, threads: int) -> Iterator[tuple[Tiling, Tiling, Residence]]:
+def residences(
+    design: TiledDesign, caches: Caches, threads: int, weights_level: int = 0
+) -> Iterator[tuple[Tiling, Tiling, Residence]]:
     """For each stage that `run` computes: its tiling, the tiling of its group's host, and its residence."""
     tilings = {name: tiling for name, tiling in design.tilings.items() if not tiling.profile.prepared}
     roles = {name: tiling.site.role for name, tiling in tilings.items()}
     tensors = {access.tensor for tiling in tilings.values() for access in tiling.profile.accesses}
     whole = {name for name in tensors if roles.get(name, Role.root) is Role.root}
     far = caches.level_for(sum(design.structure.tensor_bytes[name] for name in whole) / threads, threads)
+    weights = {access.tensor for tiling in tilings.values() for access in tiling.profile.accesses if access.prepared}
     groups: list[list[Tiling]] = []
     for tiling in tilings.values():
         if tiling.site.role is Role.root:
@@ -44,6 +47,7 @@ def residences(design: TiledDesign, caches: Caches, threads: int) -> Iterator[tu
         }
         near = min(caches.level_for(sum(touched.values()), threads), far)
         homes = dict.fromkeys(tensors, near) | dict.fromkeys(whole, far)
+        homes |= {name: max(far, weights_level) for name in weights}
         homes |= {name: IN_REGISTERS for name, role in roles.items() if role is Role.tile}
         blocks = prod(dim.extent / min(dim.block, dim.extent) for dim in root.dims) / (threads if root.threaded else 1)
         for tiling, box in reversed(boxes or [(root, {})]):

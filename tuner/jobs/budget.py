@@ -30,11 +30,13 @@ class Part:
     known_trials: int = 0  # this job's trials, and other jobs' for the same kernel
     seconds: float = 0.0
     sizes: Sequence[str] = ()  # the names of those that vary
+    in_model: float | None = None  # the seconds that all its calls took when the whole model last ran
 
     @property
     def expected_gain(self) -> float:
-        cost = self.cost or 0.0
-        headroom = self.uses * max(cost - self.floor, _LEAST_HEADROOM * cost)
+        if not self.cost:
+            return 0
+        headroom = (self.in_model or self.uses * self.cost) * max(1 - self.floor / self.cost, _LEAST_HEADROOM)
         return headroom / (1 + self.known_trials / _TRIALS_THAT_HALVE_HOPE)
 
 

@@ -25,7 +25,10 @@ def kernel_key(task: KernelTask, device: Device) -> str:
     """Kernels with one key compute the same thing under the same conditions, so the fastest serves for all."""
     program, ranges = task.program(), ranges_of(task.params)
     typical = [ranges[size.name].typical for size in program.sizes]
-    return key_for(computation_key(program) + (json.dumps(typical) if any(typical) else ""), task, device)
+    conditions = (json.dumps(typical) if any(typical) else "") + f" level {task.weights_level}" * bool(
+        task.weights_level
+    )
+    return key_for(computation_key(program) + conditions, task, device)
 
 
 def key_for(computation: str, task: Task, device: Device) -> str:

@@ -8,8 +8,10 @@ from math import inf
 from time import monotonic
 from typing import Any, Protocol
 
+from compiler.frontend import work
 from compiler.ir.expr import Index
-from compiler.ir.sizes import sizes_in, value_at
+from compiler.ir.program import Program
+from compiler.ir.sizes import sizes_in, value_at, varies
 from compiler.network import Network
 from compiler.ranges import MOST_TYPICAL, Params, ranges_of
 from tuner.building.linking import linked, unbundled
@@ -18,14 +20,18 @@ from tuner.jobs.choosers import Choosers, as_made
 from tuner.jobs.kernel import KernelJob, few_collections, job_for
 from tuner.jobs.searching import Lowered
 from tuner.measure.bench import Bench
-from tuner.records import Built, Cost, History, KernelTask, ModelTask, Outcome, Plan, Task, Trial
+from tuner.records import Built, Cost, Device, History, KernelTask, ModelTask, Outcome, Plan, Task, Trial
 from tuner.reference import UncheckableError
 
+_FEW_WEIGHTS = 32 << 10  # bytes, which a kernel fetches too quickly for it to matter where from
+_MOST_REACH = 256 << 20
 _PREPARED_AT_ONCE = 48  # kernels; the bench keeps the references of only so many
 _KEPT_SEARCHES = 32  # stay in memory between their slices; any other is set up again from its stored trials
 _WORTH_LINKING = 0.95  # link again during the search only once the kernels' total time is below this share of the last
 _LINKING_SHARE = 0.04  # and only so often that those links take at most this share of the job's time
 _LAST_LINK = 1.25  # the search stops early by this many times the latest link's seconds, to leave room for the last
+_RACE_SECONDS = 1.5  # to time a new model beside the one that is kept
+_WORTH_RELINKING = 0.005  # of the model's time, to be won by taking back the kernels that lost in it
 _WITHOUT_REFERENCES = 0.5  # of the first link's time, if sizes vary: the rest works out what to expect at each size
 
 
@@ -52,9 +58,30 @@ class _Failed(Exception):
     pass
 
 
-def kernel_tasks(task: Task, network: Network) -> list[KernelTask]:
+def kernel_tasks(task: Task, network: Network, device: Device | None = None) -> list[KernelTask]:
+    """Given the device, each is to be timed with its weights as far away as the model leaves them."""
     pairs = ((text, _kernel_params(network, n, task.params)) for n, text in enumerate(network.definitions.values()))
-    return [KernelTask(text, params, task.target, task.threads, task.rewrites) for text, params in pairs]
+    tasks = [KernelTask(text, params, task.target, task.threads, task.rewrites) for text, params in pairs]
+    if not device:
+        return tasks
+    sizes, machine = [_weight_bytes(each.program()) for each in tasks], device.machine
+    total = sum(sizes[call.kernel] for call in network.calls)
+    near = machine.l2_bytes * task.threads
+    level, reach = (
+        (2, min(4 * near, machine.l3_bytes // 2)) if total < machine.l3_bytes // 2 else (3, 2 * machine.l3_bytes)
+    )
+    return [
+        replace(each, weights_level=level, reach=min(reach, _MOST_REACH))
+        if _FEW_WEIGHTS < size < total - near
+        else each
+        for each, size in zip(tasks, sizes, strict=True)
+    ]
+
+
+def _weight_bytes(program: Program) -> int:
+    """A table of which a call reads only a few rows does not count."""
+    weights, flops = [t for t in program.inputs if t.const and not varies(*t.shape)], work(program).flops
+    return sum(tensor.size * tensor.dtype.bytes for tensor in weights if tensor.size <= flops)
 
 
 def _kernel_params(network: Network, kernel: int, given: Params) -> dict[str, Any]:
@@ -96,24 +123,37 @@ class _ModelJob:
     ledger: Ledger
     parts: list[Part]
     started: float
+    link_seconds: float = 0.0
 
     def run(self) -> Outcome:
-        self.tasks, self.bundles = kernel_tasks(self.task, self.network), [b""] * len(self.parts)
+        self.tasks = kernel_tasks(self.task, self.network, self.bench.device)
+        self.chosen: dict[int, tuple[int, Built]] = {}  # each kernel for the next link, with its id
+        self.kept: dict[int, tuple[int, Built]] = {}  # those of `self.model`
+        self.losers: set[int] = set()  # the ids of kernels that won alone, and lost in the model
         self.searches: dict[int, KernelJob] = {}  # the latest comes last
         with closing(Choosers(self.bench.device, self.plan.seed)) as choosers:
             for start in range(0, len(self.parts), _PREPARED_AT_ONCE):
                 self._begin_all(range(len(self.parts))[start : start + _PREPARED_AT_ONCE], choosers)
         self._link()
-        self.link_seconds *= _WITHOUT_REFERENCES if self.network.sizes else 1
+        self.link_seconds = self.link_seconds * (_WITHOUT_REFERENCES if self.network.sizes else 1) + _RACE_SECONDS
         if self.plan.trials == 0:
             return Outcome(self.model, False, None, "single")
         while not (stopped := self._search_slice()):
             is_due = (monotonic() - self.linked_at) * _LINKING_SHARE > self.link_seconds
             if is_due and self._total() < _WORTH_LINKING * self.linked_total:
                 self._link()  # so that a job that is cancelled has a recent model to give
-        if self.bundles != self.linked_bundles:
+        if self._changed() and self._link() > _WORTH_RELINKING and self._seconds_left() > self.link_seconds / 2:
             self._link()
+        for number in self._changed():
+            self._choose(number, *self.kept[number])
+        self.ledger.on_progress(self.parts)
         return Outcome(self.model, False, None, stopped)
+
+    def _changed(self) -> list[int]:
+        return [number for number, (kernel_id, _) in self.chosen.items() if kernel_id != self.kept[number][0]]
+
+    def _seconds_left(self) -> float:
+        return (self.plan.seconds or inf) - (monotonic() - self.started)
 
     def _total(self) -> float:
         return sum(part.uses * (part.cost or 0) for part in self.parts)
@@ -148,7 +188,7 @@ class _ModelJob:
         """Spend one slice of the budget, or give the reason to stop."""
         if isinstance(chosen := next_slice(self.parts, self.plan.trials), str):
             return chosen
-        seconds = (self.plan.seconds or inf) - (monotonic() - self.started) - _LAST_LINK * self.link_seconds
+        seconds = self._seconds_left() - _LAST_LINK * self.link_seconds
         if seconds <= 0:
             return "seconds"
         number, trials = chosen
@@ -163,7 +203,7 @@ class _ModelJob:
         start, self.parts[number] = monotonic(), replace(self.parts[number], state="tuning")
         self.ledger.on_progress(self.parts)
         outcome, part = run(), self.parts[number]
-        if self.ledger.cancelled() or not (outcome.best or self.bundles[number]):
+        if self.ledger.cancelled() or not (outcome.best or number in self.chosen):
             raise _Failed(f"kernel {part.name}: {outcome.error}")
         if outcome.best:
             self.ledger.store(number, outcome.best, outcome.beat_incumbent)
@@ -177,23 +217,54 @@ class _ModelJob:
         return stored
 
     def _adopt_stored_best(self, number: int, state: str) -> None:
-        (kernel_id, best), part = self._stored(number), self.parts[number]
-        self.bundles[number], cost = best.bundle, best.cost.value
-        self.parts[number] = replace(part, state=state, kernel_id=kernel_id, cost=cost, first=part.first or cost)
+        self.parts[number], (kernel_id, best) = replace(self.parts[number], state=state), self._stored(number)
+        if kernel_id not in self.losers:
+            self._choose(number, kernel_id, best)
         self.ledger.on_progress(self.parts)
 
-    def _link(self) -> None:
-        start = monotonic()
-        weights, kernels = (self.task.weights.sha256, self.task.weights.size), list(map(unbundled, self.bundles))
+    def _choose(self, number: int, kernel_id: int, built: Built) -> None:
+        self.chosen[number], part, cost = (kernel_id, built), self.parts[number], built.cost.value
+        self.parts[number] = replace(part, kernel_id=kernel_id, cost=cost, first=part.first or cost)
+
+    def _link(self) -> float:
+        """Keep the model of the chosen kernels if it beats the last one, and take back those that lost in it.
+
+        Gives the share of the kept model's time that linking again would save.
+        """
+        start, model, tried = monotonic(), self._checked_model(), dict(self.chosen)
+        old, new = self._race(model) if self.kept else (model.cost, model.cost)
+        for number in self._changed() if self.kept else ():
+            if new.parts[number] > old.parts[number]:
+                self.losers.add(tried[number][0])
+                self._choose(number, *self.kept[number])
+        if new.value <= old.value:
+            self.model, self.kept = replace(model, cost=new), tried
+            self.ledger.on_linked(self.model)
+        times = min(new, old, key=lambda cost: cost.value).parts
+        self.parts[:] = (replace(part, in_model=time) for part, time in zip(self.parts, times, strict=True))
+        self.ledger.on_progress(self.parts)
+        self.linked_total, self.linked_at = self._total(), monotonic()
+        self.link_seconds = self.linked_at - start
+        return sum(abs(new.parts[number] - old.parts[number]) for number in self._changed()) / old.value
+
+    def _checked_model(self) -> Built:
+        kernels = [unbundled(self.chosen[number][1].bundle) for number in range(len(self.parts))]
+        weights = self.task.weights.sha256, self.task.weights.size
         candidate = linked(self.network, weights, kernels, self.bench.device.machine, self.task.threads)
         results = [result for _, result in self.bench.measure(self.task, [candidate], None, self.ledger.cancelled)]
         if not results or results[0].cost is None or results[0].bundle is None:
             cause = f"{results[0].state.replace('_', ' ')}: {results[0].error}" if results else "cancelled"
             raise _Failed(f"the whole model failed its check; {cause}")
-        self.model = Built(candidate.schedule, results[0].cost, results[0].bundle)
-        self.ledger.on_linked(self.model)
-        self.linked_bundles, self.linked_total, self.linked_at = list(self.bundles), self._total(), monotonic()
-        self.link_seconds = self.linked_at - start
+        return Built(candidate.schedule, results[0].cost, results[0].bundle)
+
+    def _race(self, model: Built) -> tuple[Cost, Cost]:
+        """The costs of the kept model and of this one."""
+        old, new = self.bench.compare(
+            self.task, [self.model.bundle, model.bundle], _RACE_SECONDS, self.ledger.cancelled
+        )
+        if not (old and new):
+            raise _Failed("the whole model failed when it was timed again")
+        return old, new
 
 
 @dataclass

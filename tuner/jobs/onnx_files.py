@@ -17,6 +17,8 @@ def require_onnx() -> None:
 def import_network(files: OnnxFiles, params: Params, name: str) -> Network:
     """The network's weights are views of the mapped files wherever they can be. Raises `ModelError`."""
     if files.model.is_stored_graph:
+        if files.options.stated:
+            raise ModelError(f"only an ONNX model takes {' and '.join(files.options.stated)}")
         graph = stored_form.loads(bytes(files.model.mapped()))
         given = {size: {"min": each.low, "max": each.high} for size, each in ranges_of(params).items()}
         if given != ranges(graph.sizes) or len(given) < len(params):
@@ -25,4 +27,4 @@ def import_network(files: OnnxFiles, params: Params, name: str) -> Network:
     require_onnx()
     from compiler.onnx import import_model, read_model
 
-    return import_model(read_model(*files.mapped()), params, name)
+    return import_model(read_model(*files.mapped()), params, name, files.options)

@@ -40,7 +40,8 @@ def _rebuild_model(old: Bundle, task: Task, bench: Bench) -> Bundle:
     kernels = [unbundled(_checked(kernel, entry["steps"], bench)) for kernel, entry in pairs]
     whole = linked(network, weights, kernels, bench.device.machine, task.threads)
     detached = Bundle.read(build_bundle(whole.code, whole.schedule, task, bench.device.machine))
-    return replace(detached, weights=old.weights)
+    findings = {key: value for key, value in old.manifest.fields.items() if key == "rounding_errors"}
+    return replace(detached.updated(**findings), weights=old.weights)
 
 
 def _checked(task: KernelTask, schedule: list[Step], bench: Bench) -> bytes:

@@ -18,6 +18,7 @@ from typing import Any
 from compiler.codegen import Generated
 from compiler.rewrites import extra_roundings_of
 from tilewright import available_cores
+from tilewright.bundle import Bundle
 from tuner.building.packaging import make_bundle
 from tuner.building.toolchain import BUILD_SECONDS, BuildError, run_build
 from tuner.measure.harness import KernelHarness
@@ -211,7 +212,8 @@ class LocalBench(ABC):
         except Failure as failure:
             return Measurement(failure.state, error=str(failure))
         if result.state is TrialState.succeeded:
-            return replace(result, bundle=bundle)
+            noted = Bundle.read(bundle).updated(**result.findings).to_bytes() if result.findings else bundle
+            return replace(result, bundle=noted)
         runner.retire()  # a wrong kernel may have written anywhere
         return result
 

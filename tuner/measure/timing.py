@@ -66,10 +66,11 @@ def batch_times(run: Run, budget: float) -> list[float]:
 
 
 def over_rounds(rounds: Sequence[Cost]) -> Cost:
-    """The median of the rounds' costs, and of their costs at each probe."""
+    """The median of the rounds' costs, and of their costs at each probe and in each part."""
     columns = zip(*(each.curve for each in rounds), strict=True)
     curve = tuple((column[0][0], float(np.median([value for _, value in column]))) for column in columns)
-    return replace(summary([each.value for each in rounds]), curve=curve)
+    parts = np.median([each.parts for each in rounds], axis=0)
+    return replace(summary([each.value for each in rounds]), curve=curve, parts=tuple(parts.tolist()))
 
 
 def summary(times: Sequence[float], percentile: int = 50) -> Cost:

@@ -30,6 +30,13 @@ def margins(wanted: Array, tolerance: float) -> Array:
     return np.where(np.isfinite(sizes), tolerance * sizes + tolerance * typical, 0)
 
 
+def deviation(result: Array, wanted: Array) -> dict[str, float]:
+    """Over the elements that are finite in both."""
+    is_finite = np.isfinite(floats(result)) & np.isfinite(floats(wanted))
+    differences, size = gap(result, wanted)[is_finite], np.linalg.norm(floats(wanted)[is_finite])
+    return {"relative": float(np.linalg.norm(differences) / (size or 1)), "largest": float(differences.max(initial=0))}
+
+
 def first_difference(name: str, result: Array, wanted: Array, allowed: Array) -> str | None:
     if result.shape != wanted.shape:
         return f"{name} has shape {result.shape}, expected {wanted.shape}"

@@ -7,6 +7,7 @@ import numpy as np
 from onnx import NodeProto, helper
 
 from compiler.reference.estimate import Array
+from tuner.model_check.integer_products import INTEGER_PRODUCTS, integer_product
 from tuner.model_check.runtime import Runtime
 
 Noise = Callable[[tuple[int, ...]], Array]  # small relative errors, in an array of that shape
@@ -32,6 +33,12 @@ def run_corrected(runtime: Runtime, node: NodeProto, inputs: Arrays, precise: bo
     op, given = node.op_type, [array for array in inputs if array is not None]
     if op in ("Constant", "ConstantOfShape"):  # whose type may be one that ONNX Runtime cannot hand to NumPy
         return runtime.evaluate(node, inputs)
+    if op in INTEGER_PRODUCTS:
+        return [integer_product(runtime, node, inputs)]
+    if op == "QuantizeLinear" and "output_dtype" in _attributes(node):
+        return runtime.evaluate(node, inputs)
+    if op == "GroupQueryAttention":
+        return _grouped_attention(runtime, node, inputs)
     if op in _NORMALISING:
         return [_normalised(node, *given)]
     if op in ("Sigmoid", "Swish"):  # their kernels give 0 far below 0
@@ -76,6 +83,19 @@ def with_either_zero(node: NodeProto, given: Arrays, outputs: Arrays, noise: Noi
         return outputs
     zeros = np.copysign(0, noise(result.shape))
     return [np.asarray(np.where(result == 0, zeros, result), result.dtype), *rest]
+
+
+def _grouped_attention(runtime: Runtime, node: NodeProto, inputs: Arrays) -> Arrays:
+    """ONNX Runtime trusts the lengths that it is given, and takes several new tokens for only one sequence."""
+    lengths, total = inputs[5], inputs[0].shape[1] + (0 if inputs[3] is None else inputs[3].shape[2])
+    if np.any(lengths + 1 != total) or inputs[6] != total:
+        raise ValueError("its sequences do not fill their cache")
+    shared = {6, 7, 8}  # the total length, and the tables of angles
+    rows = [
+        runtime.run(node, [x if x is None or n in shared or len(x) == 1 else x[[row]] for n, x in enumerate(inputs)])
+        for row in range(len(inputs[0]))
+    ]
+    return [each[0] if each[0] is None else np.concatenate(each) for each in zip(*rows, strict=True)]
 
 
 def _softmax(runtime: Runtime, node: NodeProto, x: Array, precise: bool) -> Array:

@@ -36,12 +36,16 @@ class GraphHarness(ModelHarness):
         return None
 
     def _example(self, specs: Sequence[TensorSpec]) -> Sequence[Array]:
-        """Weights are scaled as a network's are, so that values neither die away nor overflow from layer to layer."""
-        rng = np.random.default_rng(0)
+        return plausible_inputs(specs)
 
-        def drawn(spec: TensorSpec) -> Array:
-            values = rng.integers(0, 2, _PERIOD) if spec.dtype.kind in "iub" else rng.standard_normal(_PERIOD)
-            scale = prod(spec.shape[1:]) ** -0.5 if spec.const and spec.dtype.kind not in "iub" else 1
-            return np.resize((values * scale).astype(spec.dtype), spec.shape)
 
-        return list(map(drawn, specs))
+def plausible_inputs(specs: Sequence[TensorSpec]) -> list[Array]:
+    """Weights are scaled as a network's are, so that values neither die away nor overflow from layer to layer."""
+    rng = np.random.default_rng(0)
+
+    def drawn(spec: TensorSpec) -> Array:
+        values = rng.integers(0, 2, _PERIOD) if spec.dtype.kind in "iub" else rng.standard_normal(_PERIOD)
+        scale = prod(spec.shape[1:]) ** -0.5 if spec.const and spec.dtype.kind not in "iub" else 1
+        return np.resize((values * scale).astype(spec.dtype), spec.shape)
+
+    return list(map(drawn, specs))

@@ -2,10 +2,14 @@
 
 import json
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from random import Random
+from typing import Any
+
+import numpy as np
 
 from compiler.frontend import parse
 from compiler.network import Network
@@ -13,16 +17,18 @@ from compiler.ranges import Sizes, ranges_of
 from tilewright import BundleError
 from tilewright.bundle import Bundle
 from tilewright.entry import Entry
-from tilewright.tensors import Array, TensorSpec, aligned_empty
+from tilewright.profiling import Profiler
+from tilewright.tensors import Array, TensorSpec
 from tilewright.weights import Weights
 from tuner.cells import over_probes, probes_of
 from tuner.measure import limits, timing
 from tuner.measure.guarded import GuardedTensor, guarded_input, guarded_run
-from tuner.measure.harness import Harness, fitted
+from tuner.measure.harness import Harness
 from tuner.measure.telling_sizes import corners, drawn, ends
 from tuner.records import Cost, Measurement, ModelTask, TrialState
 
 _TIMING_SECONDS = 0.2
+_KEPT_BYTES = 256 << 20  # of one model's packed weights
 _RANDOM = 3  # sizes to check at, besides the corners of the ranges
 
 
@@ -33,18 +39,28 @@ class ModelHarness(Harness):
 
     def __init__(self, task: ModelTask, folder: Path) -> None:
         self.task, self.folder = task, folder
+        self._loaded: dict[bytes, Profiler] = {}
+        self._findings: dict[str, Any] = {}
         self._whole = {name: (r.low, r.high) for name, r in sorted(ranges_of(task.params).items()) if r.low < r.high}
 
     def trial(self, bundle: bytes, extra_roundings: int, to_beat: float | None) -> Measurement:
         whole = Bundle.read(bundle)
         if fault := self._check(whole):
             return Measurement(TrialState.wrong, error=fault)
-        return Measurement(TrialState.succeeded, self.round(bundle, _TIMING_SECONDS))
+        return Measurement(TrialState.succeeded, self.round(bundle, _TIMING_SECONDS), findings=self._findings)
 
     def round(self, bundle: bytes, budget: float) -> Cost:
-        probes, caller = probes_of(self._whole, self.task.params), self._callers(Bundle.read(bundle))
-        times = (timing.batch_times(caller(probe.sizes), budget / len(probes)) for probe in probes)
-        return over_probes(probes, list(map(timing.summary, times)))
+        probes, profiler, costs = probes_of(self._whole, self.task.params), self._profiler(bundle), []
+        limit = _seconds_for_a_call(Bundle.read(bundle))
+        for probe in probes:
+            profiler.at([probe.sizes[size.name] for size in profiler.entry.sizes])
+            with limits.time_limit(2 * limit + budget):
+                profiler.warm()
+                times = profiler.seconds_by_kernel(budget / len(probes))
+            costs.append(
+                replace(timing.summary(times.sum(1).clip(1e-9).tolist()), parts=(*np.median(times, 0).tolist(),))
+            )
+        return over_probes(probes, costs)
 
     @cached_property
     def _checked_sizes(self) -> list[Sizes]:
@@ -71,29 +87,18 @@ class ModelHarness(Harness):
         inputs = [*(tensor.argument for tensor in tensors), weights.array]
         outputs = [GuardedTensor(spec, True, junk) for spec in entry.outputs]
         _, damage = guarded_run(entry, inputs, outputs, True, junk, (limit, limit), weights.release_pages)
-        return damage, [output.physical for output in outputs]
+        return damage, [spec.to_logical(y.physical) for spec, y in zip(entry.outputs, outputs, strict=True)]
 
-    def _callers(self, bundle: Bundle) -> Callable[[Sizes], timing.Run]:
-        whole, limit, weights = Entry(bundle), _seconds_for_a_call(bundle), self._weights(bundle)
-        packed, workspace = aligned_empty(whole.packed_bytes), aligned_empty(whole.workspace_bytes)
-        example = self._example(at(whole, self._checked_sizes[0]).inputs[:-1])
-        whole.prepare([*example, weights.array], packed)
-        weights.release_pages()
-
-        def caller(sizes: Sizes) -> timing.Run:
-            entry = at(whole, sizes)
-            inputs = zip(entry.inputs[:-1], example, strict=True)
-            args = [*(x if spec.const else spec.to_physical(fitted(x, spec)) for spec, x in inputs), weights.array]
-            args += [aligned_empty(spec.shape, spec.dtype) for spec in entry.outputs]
-
-            def run(calls: int) -> float:
-                with limits.time_limit(limit):
-                    return entry.run(args, packed, workspace, calls)
-
-            run(1)  # pages in the workspace, and the weights that were not repacked
-            return run
-
-        return caller
+    def _profiler(self, content: bytes) -> Profiler:
+        """Packing takes a while, so small models stay loaded from round to round."""
+        self._loaded = {key: kept for key, kept in self._loaded.items() if kept.entry.packed_bytes <= _KEPT_BYTES}
+        if content not in self._loaded:
+            weights = self._weights(bundle := Bundle.read(content))
+            values = [self._checked_sizes[0][size.name] for size in bundle.manifest.sizes]
+            example = self._example([spec.at(values) for spec in bundle.manifest.inputs[:-1]])
+            self._loaded[content] = Profiler(bundle, weights.array, example)
+            weights.release_pages()
+        return self._loaded[content]
 
     def _weights(self, bundle: Bundle) -> Weights:
         stored = self.task.weights

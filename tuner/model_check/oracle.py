@@ -1,7 +1,9 @@
 """What a model computes, node by node, from its original file. It shares none of the translation, fusion or layout."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import repeat
 
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, helper
@@ -92,6 +94,8 @@ class Oracle:
                 branch, inner = helper.get_node_attr_value(node, chosen), dict(scope)
                 yield from self._visits(branch, inner, noise)
                 outputs = [inner[output.name] for output in branch.output]
+            elif node.op_type == "Scan":
+                outputs = [*self._scanned(node, scope, noise)]
             else:
                 try:
                     with np.errstate(all="ignore"):
@@ -106,6 +110,31 @@ class Oracle:
                 if last_reader[name] == position:
                     scope.pop(name, None)
 
+    def _scanned(self, node: NodeProto, scope: dict[str, Value], noise: Noise | None) -> list[Value]:
+        attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+        body, count = attributes["body"], len(node.input) - attributes["num_scan_inputs"]
+        states, sequences = ([scope[name] for name in names] for names in (node.input[:count], node.input[count:]))
+
+        def ways(side: str) -> Iterator[tuple[int, int]]:
+            axes, flips = (attributes.get(f"scan_{side}_{key}") or repeat(0) for key in ("axes", "directions"))
+            return zip(axes, (1 - 2 * flip for flip in flips), strict=False)
+
+        slices = [
+            np.moveaxis(x.array, axis, 0)[::step] for x, (axis, step) in zip(sequences, ways("input"), strict=False)
+        ]
+        steps = []
+        for arrays in zip(*slices, strict=True):
+            given = [*states, *(replace(x, array=np.asarray(part)) for x, part in zip(sequences, arrays, strict=True))]
+            inner = scope | {formal.name: value for formal, value in zip(body.input, given, strict=True)}
+            deque(self._visits(body, inner, noise), 0)
+            results = [inner[output.name] for output in body.output]
+            states = results[:count]
+            steps.append(results[count:])
+        columns = zip(zip(*steps, strict=True), ways("output"), strict=False)
+        return states + [
+            replace(v[-1], array=np.stack([x.array for x in v[::step]], axis)) for v, (axis, step) in columns
+        ]
+
     def _outputs(self, node: NodeProto, inputs: list[Value | None], noise: Noise | None) -> list[Value | None]:
         given = [value for value in inputs if value]
         varies = any(value.varies for value in given) and node.op_type not in ("Shape", "Size")
@@ -114,6 +143,8 @@ class Oracle:
         rounds, tie_breaker = node.op_type not in _EXACT, noise
         if not rounds or not (varies or any(value.array.size > _SHAPE_LIKE for value in given)):
             noise = None
+        if noise and quantises(node) and node.op_type != "QuantizeLinear":  # it rounds a sum that no node gives
+            inputs = [value and _disturbed(value, noise) for value in inputs]
         precise = rounds and all(value.varies or value.array.nbytes <= _LARGE_WEIGHT for value in given)
         arrays = run_corrected(self._runtime, node, [value and value.array for value in inputs], precise, noise)
         if tie_breaker:
@@ -127,6 +158,10 @@ class Oracle:
             return value if is_counting and _is_whole(array) else _disturbed(value, noise, floor)
 
         return [None if array is None else value_of(array) for array in arrays]
+
+
+def quantises(node: NodeProto) -> bool:
+    return node.op_type.startswith(("Quantize", "DynamicQuantize", "QLinear", "QGemm"))
 
 
 def _is_whole(array: Array) -> bool:

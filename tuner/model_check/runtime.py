@@ -9,16 +9,18 @@ import onnxruntime
 from onnx import ModelProto, NodeProto, ValueInfoProto, defs, helper
 from onnx.reference import ReferenceEvaluator
 
-from compiler.onnx.reading import OLDEST_OPSET
+from compiler.onnx.reading import FUSED_DOMAIN, OLDEST_OPSET, UNLISTED
 from compiler.reference.estimate import Array
 
 _IR_VERSION = 8  # one that every ONNX Runtime reads, whatever the file's own is
+_FUSED_OPSET = 17  # likewise
 
 
 def model_of(node: NodeProto, opset: int, inputs: Sequence[ValueInfoProto] = ()) -> ModelProto:
     outputs = [ValueInfoProto(name=name) for name in node.output if name]
     graph = helper.make_graph([node], "node", inputs, outputs)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=_IR_VERSION)
+    opsets = [helper.make_opsetid("", opset), helper.make_opsetid(FUSED_DOMAIN, 1)]
+    return helper.make_model(graph, opset_imports=opsets[: 1 + bool(node.domain)], ir_version=_IR_VERSION)
 
 
 class Runtime:
@@ -37,6 +39,8 @@ class Runtime:
         A `precise` node is run in `f64` if it can be, since in `f32` ONNX Runtime's long sums drift.
         One for which ONNX Runtime has no kernel goes to ONNX's own evaluator.
         """
+        if node.domain == FUSED_DOMAIN:
+            return self._run_fused(_anonymous(node), inputs)
         schema, node = defs.get_schema(node.op_type, self.opset), _anonymous(node)
         given = {name: array for name, array in zip(node.input, inputs, strict=True) if array is not None}
         formal = {name: schema.inputs[min(int(name), len(schema.inputs) - 1)].type_str for name in given}
@@ -52,6 +56,17 @@ class Runtime:
             return self.evaluate(node, inputs)
         types = [floats.get(schema.outputs[min(n, len(schema.outputs) - 1)].type_str) for n in range(len(node.output))]
         return [np.asarray(next(results), t) if name else None for name, t in zip(node.output, types, strict=True)]
+
+    def _run_fused(self, node: NodeProto, inputs: Sequence[Array | None]) -> list[Array | None]:
+        """These are ONNX Runtime's own, so nothing else can run them. `accuracy_level` would let it round."""
+        node.domain = "" if node.op_type == UNLISTED else node.domain
+        for attribute in (attribute for attribute in node.attribute if attribute.name == "accuracy_level"):
+            attribute.i = 0
+        feeds = {name: array for name, array in zip(node.input, inputs, strict=True) if array is not None}
+        if not (session := self._session(node, _FUSED_OPSET, feeds)):
+            raise NotImplementedError("ONNX Runtime has no kernel for it")
+        results = iter(session.run(None, feeds))
+        return [np.asarray(next(results)) if name else None for name in node.output]
 
     def evaluate(self, node: NodeProto, inputs: Sequence[Array | None]) -> list[Array | None]:
         """By ONNX's own evaluator, which has every operator and type but gets some wrong."""
@@ -80,4 +95,5 @@ def _anonymous(node: NodeProto) -> NodeProto:
     """With its inputs named by their positions."""
     inputs = [str(position) if name else "" for position, name in enumerate(node.input)]
     outputs = [f"result {position}" if name else "" for position, name in enumerate(node.output)]
-    return NodeProto(op_type=node.op_type, input=inputs, output=outputs, attribute=node.attribute)
+    domain = FUSED_DOMAIN if node.domain == FUSED_DOMAIN else ""
+    return NodeProto(op_type=node.op_type, domain=domain, input=inputs, output=outputs, attribute=node.attribute)

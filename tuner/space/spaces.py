@@ -32,7 +32,7 @@ class Space(ABC, Generic[_Design]):
     """
 
     def __init__(self, program: Program, machine: Machine, threads: int, rewrites: bool = True) -> None:
-        self.machine, self.threads = machine, threads
+        self.machine, self.threads, self.has_cold_weights = machine, threads, False
         self._root, self._rewrites = (
             Structure.of(for_planning(program), machine),
             searched_rewrites(machine.target, rewrites),

@@ -90,6 +90,10 @@ class Operand:
         return self.copy_level not in (CopyLevel.nowhere, CopyLevel.interior)
 
     @property
+    def is_packed_weight(self) -> bool:
+        return self.access.prepared and self.packed_dim is not None
+
+    @property
     def is_compact(self) -> bool:
         """Whether the tile reads it from a copy that has no gaps between the rows that the tile needs."""
         return self.is_copied and (self.packed_dim is not None or self.copy_level is not CopyLevel.root)

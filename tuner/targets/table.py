@@ -64,4 +64,5 @@ def space_and_model(program: Program, task: KernelTask, device: Device) -> tuple
     target = TARGETS[device.target]
     threads = task.threads if compiler.targets.TARGETS[device.target].has_thread_pool else device.cores
     space = target.space(program, device.machine, threads, task.rewrites)
-    return space, target.cost_model(device, threads)
+    space.has_cold_weights = task.weights_level > 0
+    return space, target.cost_model(device, threads, task.weights_level)

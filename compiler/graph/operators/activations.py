@@ -64,3 +64,7 @@ def gelu(x: Scalar) -> Scalar:
 
 def gelu_by_tanh(x: Scalar) -> Scalar:
     return 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+
+
+def shrink(x: Scalar, threshold: float, bias: float) -> Scalar:
+    return where(x < -threshold, x + bias, where(x > threshold, x - bias, 0))

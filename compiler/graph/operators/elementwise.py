@@ -10,7 +10,7 @@ from compiler.graph.operators.extents import broadcast
 from compiler.graph.operators.views import same_view_of
 from compiler.graph.tensors import Kind, Shape, Tensor, constant, define, filled, held_as, stage
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Read, Unary
+from compiler.ir.expr import Cast, Read, Unary
 from compiler.ir.sizes import capacity
 from compiler.scalars import Scalar, positions, sqrt, where
 
@@ -62,6 +62,18 @@ def as_output(x: Tensor, dtype: DType) -> Tensor:
     if x.dtype is dtype or not x.size:
         return x if x.size else filled(x.shape, 0, dtype)
     return stage(x.shape, x.at(positions(x.axes)).cast(dtype))
+
+
+def rounded_operand(x: Tensor, dtype: DType) -> Tensor:
+    """`x` held in a 16-bit float, which a product can multiply as it is."""
+    if x.data is not None:
+        return constant(x.data, dtype)
+    if isinstance(read := x.view, Read) and x.sources[read.tensor].size == x.size:
+        return same_view_of(rounded_operand(x.sources[read.tensor], dtype), x)
+    value = x.at(positions(x.axes))
+    if isinstance(value.expr, Cast) and value.expr.value.dtype is dtype:
+        return stage(x.shape, Scalar(value.expr.value, value.sources))
+    return stage(x.shape, value.cast(dtype), inherited_order([x], x.shape)) if x.size else x
 
 
 def divide(a: Tensor, b: Tensor) -> Tensor:

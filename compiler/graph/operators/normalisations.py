@@ -1,18 +1,22 @@
 """Softmax and the normalisations, written as the reductions and elementwise work that they consist of."""
 
 from collections.abc import Collection
+from math import inf
 from operator import add, mul, sub
 
 import numpy as np
 
+from compiler.graph.layouts import inherited_order
 from compiler.graph.operators.elementwise import cast, pointwise
 from compiler.graph.operators.extents import agreed
-from compiler.graph.operators.reductions import LARGEST, MEAN, TOTAL, Statistic, reduce
-from compiler.graph.operators.views import reshape, same_view_of
+from compiler.graph.operators.reductions import LARGEST, LOG_OF_SUM, MEAN, TOTAL, Statistic, reduce
+from compiler.graph.operators.views import replaced, reshape, same_view_of
 from compiler.graph.tensors import Tensor, constant, define, held_as
+from compiler.ir.dtypes import DType
+from compiler.ir.expr import Index
 from compiler.ir.reducers import SUM
 from compiler.ir.sizes import varies
-from compiler.scalars import exp, log1p, rsqrt, where
+from compiler.scalars import Scalar, exp, log1p, reduction, rsqrt, where
 
 
 def softmax(x: Tensor, axes: Collection[int], is_logarithm: bool = False) -> Tensor:
@@ -76,6 +80,24 @@ def batch_norm(x: Tensor, gain: Tensor, bias: Tensor, mean: Tensor, variance: Te
     gains, biases, means, variances = known
     scale = gains / np.sqrt(variances + epsilon)
     return _affine(x, *(_per_channel(constant(v, held_as(x.dtype)), x) for v in (scale, biases - means * scale)))
+
+
+def log_sum_exp(x: Tensor, axes: Collection[int], keep_axes: bool) -> Tensor:
+    """An infinite largest element is not taken out, since that would give NaN."""
+    wide = x if x.dtype.is_float else cast(x, DType.f64)
+    top = pointwise(lambda value: where(abs(value) < inf, value, 0), reduce(wide, LARGEST, axes))
+    rest = reduce(pointwise(lambda value, top: exp(value - top), wide, top), LOG_OF_SUM, axes, keep_axes)
+    return pointwise(add, rest, reshape(top, rest.shape), dtype=x.dtype)
+
+
+def local_response_norm(x: Tensor, size: int, alpha: float, beta: float, bias: float) -> Tensor:
+    """Divides by a power of the energy of `size` neighbouring channels."""
+
+    def energy(i: list[Index]) -> Scalar:
+        return reduction(SUM, [size], lambda r: x.at(replaced(i, 1, i[1] + r[0] - (size - 1) // 2), 0, [1]) ** 2)
+
+    energies = define(x.dtype, x.shape, energy, inherited_order([x], x.shape))
+    return pointwise(lambda value, total: value * (bias + alpha / size * total) ** -beta, x, energies)
 
 
 def _inverse_rms(x: Tensor, axes: Collection[int], epsilon: float) -> Tensor:

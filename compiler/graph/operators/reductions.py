@@ -4,12 +4,11 @@ from collections.abc import Callable, Collection
 from math import prod
 from typing import NamedTuple
 
-import numpy as np
-
-from compiler.graph.layouts import order_of, stored
+from compiler.graph.layouts import order_of
 from compiler.graph.operators.extents import require_at_least
-from compiler.graph.operators.views import flip, pad, replaced, reshape, transpose
-from compiler.graph.tensors import Kind, Tensor, define, filled, held_as, row_major
+from compiler.graph.operators.routines import extern
+from compiler.graph.operators.views import flip, moved_axis, pad, replaced, reshape
+from compiler.graph.tensors import Tensor, define, filled, held_as
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Index, Reducer
 from compiler.ir.reducers import ARGMAX, ARGMIN, MAX, MIN, PROD, SUM
@@ -89,12 +88,11 @@ def cumsum(x: Tensor, axis: int, is_exclusive: bool = False, is_reversed: bool =
         return x
     if varies(*x.shape):
         return _cumsum_in_rounds(x, axis, is_exclusive, is_reversed)
-    axes = [*(other for other in range(x.rank) if other != axis), axis]
-    if is_reversed or is_exclusive or axis != x.rank - 1 or x.kind is not Kind.given:
-        x = flip(x, axis) if is_reversed else x
-        x = stored(transpose(pad(x, {axis: (1, -1)}) if is_exclusive else x, axes))
-    sums = Tensor(held_as(x.dtype), x.shape, row_major(x.rank), sources={x.name: x}, extern="cumsum")
-    sums = transpose(sums, np.argsort(axes).tolist())
+    x = flip(x, axis) if is_reversed else x
+    x = pad(x, {axis: (1, -1)}) if is_exclusive else x
+    x = moved_axis(x, axis, x.rank - 1)
+    [sums] = extern("cumsum", x, [(held_as(x.dtype), x.shape)])
+    sums = moved_axis(sums, x.rank - 1, axis)
     return flip(sums, axis) if is_reversed else sums
 
 

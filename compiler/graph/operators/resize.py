@@ -71,7 +71,8 @@ class Cubic(NamedTuple):
     slope: float  # at a distance of one pixel
     excludes_outside: bool
 
-    def weight(self, distance: Scalar, is_near: bool) -> Scalar:
+    def weight(self, distance: Any, is_near: bool) -> Any:
+        """`distance` is a formula or an array."""
         if is_near:
             return (distance * (self.slope + 2) - (self.slope + 3)) * distance * distance + 1
         return (((distance - 5) * distance + 8) * distance - 4) * self.slope

@@ -66,10 +66,15 @@ def transpose(x: Tensor, axes: Sequence[int]) -> Tensor:
     """Axis `n` of the result is axis `axes[n]` of `x`."""
     if x.data is not None or not x.rank:
         return x if x.data is None else constant(x.data.transpose(axes), x.dtype)
-    is_computed = x.kind not in (Kind.given, Kind.view, Kind.extern)
+    is_computed = x.kind not in (Kind.given, Kind.view, Kind.routine)
     if is_computed and is_row_major(x.order, x.shape) and innermost(x) == axes[-1]:
         x.order = tuple(axes)  # whole rows move, so the stage that makes them can write them where they are wanted
     return define(x.dtype, [x.shape[axis] for axis in axes], lambda i: x.at([i[n] for n in np.argsort(axes)]))
+
+
+def moved_axis(x: Tensor, source: int, destination: int) -> Tensor:
+    axes = [axis for axis in range(x.rank) if axis != source]
+    return x if source == destination else transpose(x, [*axes[:destination], source, *axes[destination:]])
 
 
 def strided_slice(x: Tensor, ranges: Mapping[int, range | Positions]) -> Tensor:

@@ -14,7 +14,7 @@ from compiler.graph.limits import require_table
 from compiler.graph.operators.extents import agreed, require_at_least, rounded_up
 from compiler.graph.operators.reductions import TOTAL, Statistic
 from compiler.graph.operators.views import quotient, remainder, reshape, transpose
-from compiler.graph.tensors import Tensor, constant, define
+from compiler.graph.tensors import Tensor, constant, define, given
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Index, flattened
 from compiler.ir.reducers import MAX, MIN, SUM
@@ -62,12 +62,20 @@ class _Slide:
         return position * self.stride + tap * self.dilation - self.before
 
 
-def conv(x: Tensor, w: Tensor, bias: Tensor | None = None, groups: int = 1, **window: Unpack[Window]) -> Tensor:
-    """`w` has the shape (filters, channels of a group, taps…)."""
+def conv(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    groups: int = 1,
+    dtype: DType | None = None,
+    fill: float = 0,
+    **window: Unpack[Window],
+) -> Tensor:
+    """`w` has the shape (filters, channels of a group, taps…). The padding holds `fill`."""
     filters, channels, *taps = w.shape
     slides, split = _slides(x, taps, window), reshape(w, (groups, filters // groups, channels, *taps))
     weights = transpose(split, (*range(3, split.rank), 2, 0, 1))
-    return _convolved(x, weights, bias, slides, _reader(window_operand(x), slides, 0))
+    return _convolved(x, weights, bias, slides, _reader(window_operand(x), slides, fill), dtype=dtype)
 
 
 def conv_transpose(
@@ -109,6 +117,25 @@ def conv_transpose(
     weights = transpose(split, (*range(3, split.rank), 1, 0, 2))
     skips_taps = not is_finite or any(s.stride > 1 for s in slides)
     return _convolved(x, weights, bias, slides, read, counts if skips_taps else None)
+
+
+def overlap_add(columns: Tensor, sizes: Sequence[int], taps: Sequence[int], **window: Unpack[Window]) -> Tensor:
+    """Adds windows back into an image, as PyTorch's `fold` does. `columns` is (batch, channels × taps, windows)."""
+    shape = (columns.shape[0], columns.shape[1] // prod(taps), *sizes)
+    slides = _slides(given(columns.dtype, shape), taps, window)
+    split = reshape(columns, (*shape[:2], *taps, *(s.count for s in slides)))
+
+    def element(i: list[Index]) -> Scalar:
+        def term(r: list[Index]) -> Scalar:
+            starts = [(k + s.before - tap * s.dilation, s) for s, k, tap in zip(slides, i[2:], r, strict=True)]
+            value = split.at(
+                [*i[:2], *r, *(quotient(k, s.stride) for k, s in starts)], 0, range(len(shape), split.rank)
+            )
+            return where(reduce(and_, (Scalar(remainder(k, s.stride)).equals(0) for k, s in starts)), value, 0)
+
+        return reduction(SUM, taps, term)
+
+    return define(columns.dtype, shape, element)
 
 
 def pool(x: Tensor, statistic: Statistic, taps: Sequence[int], **window: Unpack[Window]) -> Tensor:
@@ -222,7 +249,13 @@ def _reader(x: Tensor, slides: list[_Slide], fill: float) -> Term:
 
 
 def _convolved(
-    x: Tensor, weights: Tensor, bias: Tensor | None, slides: list[_Slide], read: Term, counts: Term | None = None
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None,
+    slides: list[_Slide],
+    read: Term,
+    counts: Term | None = None,
+    dtype: DType | None = None,
 ) -> Tensor:
     """`weights` has the shape (taps…, channels of a group, groups, filters of a group). `counts` may rule out terms."""
     *taps, channels, groups, filters = weights.shape
@@ -243,7 +276,7 @@ def _convolved(
         summed = reduction(SUM, [*taps, channels], term)
         return summed + bias.at([group * filters + k]) if bias else summed
 
-    grouped = define(x.dtype, (batch, groups, filters, *sizes), element, (0, *range(3, 3 + len(sizes)), 1, 2))
+    grouped = define(dtype or x.dtype, (batch, groups, filters, *sizes), element, (0, *range(3, 3 + len(sizes)), 1, 2))
     return reshape(grouped, (batch, groups * filters, *sizes))
 
 

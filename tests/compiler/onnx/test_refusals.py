@@ -13,23 +13,30 @@ from tests.compiler.onnx.samples import classifier, residual_blocks
 def test_every_unsupported_node_is_listed_and_no_other():
     model = written(
         """net (float[2, 3, 3] x, int64[2] shape) => (float[2] y, float[a, b] z) {
-            a = Det(x)  b = Relu(a)  c = com.acme.Magic(b)  d = Tanh(c)  y = Hardmax(d)  z = Reshape(x, shape)
+            a = Det(x)  b = Relu(a)  c = com.acme.Magic(b)  d = Tanh(c)  y = RandomNormalLike(d)  z = Reshape(x, shape)
             unread = NonZero(x)
         }"""
     )
     with pytest.raises(ModelError, match="4 of the model's nodes are not supported") as raised:
         imported(model)
-    assert [line.split()[0] for line in raised.value.unsupported] == ["Det", "com.acme.Magic", "Hardmax", "Reshape"]
+    assert [line.split()[0] for line in raised.value.unsupported] == [
+        "Det",
+        "com.acme.Magic",
+        "RandomNormalLike",
+        "Reshape",
+    ]
     assert "depends on data" in raised.value.unsupported[-1]
 
 
 def test_unsupported_nodes_are_grouped_by_operator():
-    nodes = " ".join(f"b{n} = Hardmax(a{n})  c{n} = Acos(b{n})  a{n + 1} = com.acme.Magic(c{n})" for n in range(20))
+    nodes = " ".join(
+        f"b{n} = RandomNormalLike(a{n})  c{n} = Bernoulli(b{n})  a{n + 1} = com.acme.Magic(c{n})" for n in range(20)
+    )
     with pytest.raises(ModelError, match="60 of the model's nodes") as raised:
         imported(written(f"net (float[3] a0) => (float[3] a20) {{ {nodes} }}"))
     assert len(str(raised.value).splitlines()) == 4
     assert raised.value.unsupported[0] == (
-        "Hardmax (20 nodes: (node 1), (node 4), (node 7), …): there is no translation for it"
+        "RandomNormalLike (20 nodes: (node 1), (node 4), (node 7), …): there is no translation for it"
     )
 
 

@@ -27,8 +27,8 @@ def cycles_per_second(peak_flops: float, machine: Machine) -> float:
 
 
 class CpuCostModel(CostModel[TiledDesign, StageCost | SparseCost]):
-    def __init__(self, device: Device, threads: int) -> None:
-        super().__init__(device, threads)
+    def __init__(self, device: Device, threads: int, weights_level: int = 0) -> None:
+        super().__init__(device, threads, weights_level)
         self.hertz = cycles_per_second(device.peak_flops, self.machine)
         self._caches = Caches(self.machine, self.calibration)
         l2, l3 = self.calibration.l2_bytes_per_cycle, self.calibration.l3_bytes_per_cycle
@@ -44,7 +44,7 @@ class CpuCostModel(CostModel[TiledDesign, StageCost | SparseCost]):
         return tiled_features(stages, self.cost(stages))
 
     def stages(self, design: TiledDesign) -> list[StageCost | SparseCost]:
-        placed = residences(design, self._caches, self.threads)
+        placed = residences(design, self._caches, self.threads, self.weights_level)
         tiled = (self._stage(tiling, residence, self._imbalance(root)) for tiling, root, residence in placed)
         plans = (plan for plan in design.sparse if not plan.profile.prepared)
         return [*tiled, *(sparse_cost(plan, self.machine, self.calibration, self.threads) for plan in plans)]
@@ -80,7 +80,7 @@ class CpuCostModel(CostModel[TiledDesign, StageCost | SparseCost]):
         overhead = launches * self.calibration.fork_join_cycles
         overhead += (blocks - bool(profile.step_axis)) * runs * repeats * self.calibration.block_cycles / threads
         # Only measurement can tell whether a hint helps. A small charge keeps it from being chosen before then.
-        hints = 1 + 0.003 * (tiling.prefetch != "none") + 0.003 * tiling.streaming
+        hints = 1 + 0.003 * {"none": 0, "weights": -1}.get(tiling.prefetch, 1) + 0.003 * tiling.streaming
         hints += statements_in(tiling) / _LONG_CODE
         scale = runs * hints
         return StageCost(tiling, arithmetic * repeats * scale, memory * scale, copying, overhead, imbalance, moved)

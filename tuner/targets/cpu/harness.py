@@ -1,6 +1,7 @@
 """Checks and times kernels on this machine's processor."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import prod
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +14,7 @@ from tuner.measure import limits, timing
 from tuner.measure.guarded import GuardedTensor, guarded_input, guarded_run
 from tuner.measure.harness import JUNK, Harness, KernelHarness
 from tuner.measure.instance import Instance
+from tuner.measure.rotation import Rotation
 from tuner.model_check.graph_harness import GraphHarness
 from tuner.records import Cost, KernelTask, Measurement, ModelTask, Task, TrialState
 from tuner.reference import Sample
@@ -20,6 +22,7 @@ from tuner.reference import Sample
 T = TypeVar("T")
 
 _KEPT_BYTES = 384 << 20  # of buffers that later runs may use again; past it, only one set of them is alive
+_ROTATION = Rotation()  # its memory serves every task in turn
 
 
 class CpuHarness(KernelHarness[Entry]):
@@ -86,11 +89,15 @@ class CpuHarness(KernelHarness[Entry]):
                 self._scratch = aligned_empty(entry.packed_bytes), _touched((entry.workspace_bytes,), "u1")
                 with limits.time_limit(self._longest_call):
                     entry.prepare(args, self._scratch[0])
-        packed, workspace = self._scratch
+        call = (
+            _ROTATION.caller(entry, args, *self._scratch, self.task.reach)
+            if self.task.reach
+            else partial(entry.run, args, *self._scratch)
+        )
 
         def run(calls: int, keep_alive: object = tensors) -> float:
             with limits.time_limit(limit):
-                return entry.run(args, packed, workspace, calls)
+                return call(calls)
 
         return run
 

@@ -23,10 +23,10 @@ class CpuSpace(TiledSpace):
     fuses_blocks = True
 
     def choose_tiling(self, profile: Profile, site: Site, ask: Ask) -> Tiling:
-        return _choose_tiling(profile, site, self.machine, self.threads, ask)
+        return _choose_tiling(profile, site, self.machine, self.threads, self.has_cold_weights, ask)
 
 
-def _choose_tiling(profile: Profile, site: Site, machine: Machine, threads: int, ask: Ask) -> Tiling:
+def _choose_tiling(profile: Profile, site: Site, machine: Machine, threads: int, is_cold: bool, ask: Ask) -> Tiling:
     tile = choose_tile(profile, site, machine, TileModel.estimate, ask)
     extents = dict(site.extents)
     is_big = prod(extents.values()) >= _WORTH_THREADS or site.whole_axes is not None
@@ -60,7 +60,7 @@ def _choose_tiling(profile: Profile, site: Site, machine: Machine, threads: int,
     tile = replace(tile, dims=tuple(dims))
     depth = _choose_depth(profile, tile, extents, ask) if reused else None
     has_panels = tile.column is not None and tile_order[-1] != tile.column
-    operands = _choose_operands(profile, site, tile, machine, has_panels, ask)
+    operands = _choose_operands(profile, site, tile, machine, has_panels, is_cold, ask)
     tiling = Tiling(
         profile,
         site,
@@ -72,6 +72,8 @@ def _choose_tiling(profile: Profile, site: Site, machine: Machine, threads: int,
         operands,
         threaded,
     )
+    if is_cold and not profile.prepared and any(operand.is_packed_weight for operand in operands):
+        return replace(tiling, prefetch=ask("prefetch", ["weights", "none", "operands"]))
     return _choose_hints(tiling, machine, ask)
 
 
@@ -114,7 +116,7 @@ def _choose_depth(profile: Profile, tile: Tile, extents: dict[str, int], ask: As
 
 
 def _choose_operands(
-    profile: Profile, site: Site, tile: Tile, machine: Machine, has_panels: bool, ask: Ask
+    profile: Profile, site: Site, tile: Tile, machine: Machine, has_panels: bool, is_cold: bool, ask: Ask
 ) -> tuple[Operand, ...]:
     dot = tile.dot
     operands: dict[str, Operand] = {}
@@ -138,17 +140,17 @@ def _choose_operands(
         operand = Operand(access, level)
         if operand.is_copied:
             operand = Operand(access, level, packed, None if dtype is access.dtype else dtype)
-            if len(counts := _stream_counts(profile, tile, operand, machine)) > 1:
+            if len(counts := _stream_counts(profile, tile, operand, machine, is_cold)) > 1:
                 operand = replace(operand, streams=ask(f"streams {number}", counts))
         operands[access.tensor] = operand
     return tuple(operands.values())
 
 
-def _stream_counts(profile: Profile, tile: Tile, operand: Operand, machine: Machine) -> list[int]:
+def _stream_counts(profile: Profile, tile: Tile, operand: Operand, machine: Machine, is_cold: bool) -> list[int]:
     """Weights that are read once come faster in several streams, since the hardware prefetches each by itself."""
     access = operand.access
     is_read_once = all(dim.tiles == 1 for dim in tile.dims if access.strides.keys().isdisjoint(dim.axes))
-    is_far = access.elements * access.dtype.bytes > 4 * machine.l2_bytes
+    is_far = is_cold or access.elements * access.dtype.bytes > 4 * machine.l2_bytes
     if operand.packed_dim is None or not (access.prepared and is_read_once and is_far):
         return [1]
     return [count for count in (4, 2) if tile.dims[operand.packed_dim].tile % (count * profile.lanes) == 0] + [1]

@@ -103,7 +103,7 @@ class PacketTileModel(TileModel):
 
 
 class HexagonCostModel(CostModel[TiledDesign, StageCost | SparseCost]):
-    def __init__(self, device: Device, threads: int) -> None:
+    def __init__(self, device: Device, threads: int, weights_level: int = 0) -> None:
         super().__init__(device, threads)
         self._stage: Callable[[Tiling], StageCost] = lru_cache(4096)(self._stage_cost)
 

@@ -1,0 +1,163 @@
+"""Between floats and the narrow codes that stand for them: a value is `(code - zero) * scale`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from compiler.graph.layouts import inherited_order
+from compiler.graph.operators.elementwise import pointwise
+from compiler.graph.operators.extents import agreed, rounded_up
+from compiler.graph.operators.reductions import LARGEST, SMALLEST, reduce
+from compiler.graph.operators.views import quotient, remainder, replaced, reshape, same_view_of, transpose
+from compiler.graph.tensors import Kind, Position, Tensor, constant, define
+from compiler.ir.dtypes import DType
+from compiler.ir.expr import Index, Read
+from compiler.scalars import Scalar, maximum, minimum, round_to_even, shift_left, shift_right, where
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The scale and zero point of each element. Each is one number, one for each position along `axis`, or a tensor
+    of the elements' own rank with one for each `block` of positions along it."""
+
+    scale: Tensor
+    zero: Tensor
+    axis: int = 0
+    block: int = 0
+
+    def at(self, i: Sequence[Index]) -> tuple[Scalar, Scalar]:
+        def element(x: Tensor) -> Scalar:
+            if x.size == 1:
+                return x.at([Index()] * x.rank)
+            return x.at(replaced(i, self.axis, quotient(i[self.axis], self.block)) if self.block else [i[self.axis]])
+
+        return element(self.scale), element(self.zero)
+
+    @property
+    def is_uniform(self) -> bool:
+        return self.scale.size == self.zero.size == 1
+
+    def require_fit(self, shape: Sequence[int]) -> None:
+        for x in (x for x in (self.scale, self.zero) if x.size != 1):
+            count = rounded_up(shape[self.axis], self.block or 1)
+            wanted = (*shape[: self.axis], count, *shape[self.axis + 1 :]) if self.block else (count,)
+            for pair in zip(x.shape, wanted, strict=True):
+                agreed(*pair, "the axes of its scales and of what they scale")
+
+
+@dataclass(frozen=True)
+class Quantised:
+    codes: Tensor
+    grid: Grid
+    is_paired: bool = False  # the codes are constants of four bits, and two that adjoin along the axis share a byte
+
+    def transposed(self, axes: Sequence[int]) -> "Quantised":
+        grid = self.grid
+        scale, zero = (transpose(x, axes) if grid.block and x.size != 1 else x for x in (grid.scale, grid.zero))
+        return replace(
+            self, codes=transpose(self.codes, axes), grid=Grid(scale, zero, axes.index(grid.axis), grid.block)
+        )
+
+
+def quantise(x: Tensor, grid: Grid, dtype: DType, limits: tuple[int, int] | None = None) -> Tensor:
+    grid.require_fit(x.shape)
+    low, high = limits or dtype.limits
+    # A computed value has been rounded already, so the one more rounding of a reciprocal does it no harm.
+    multiplies = x.kind not in (Kind.given, Kind.view) and grid.scale.number is not None
+
+    def element(i: list[Index]) -> Scalar:
+        scale, zero = grid.at(i)
+        steps = x.at(i) * (1 / scale) if multiplies else x.at(i) / scale
+        code = round_to_even(steps) if grid.zero.number == 0 else round_to_even(steps) + zero
+        if (low, high) == dtype.limits:
+            return code.cast(dtype)  # which saturates
+        return minimum(maximum(code, low), high)
+
+    return define(dtype, x.shape, element, inherited_order([x], x.shape))
+
+
+def dynamic_grid(x: Tensor) -> Grid:
+    """The grid of `u8` codes that just covers 0 and every element."""
+    low, high = (
+        reduce(reduce(x, extreme, range(x.rank)[-1:]), extreme, range(x.rank), False) for extreme in (SMALLEST, LARGEST)
+    )
+
+    def step(low: Scalar, high: Scalar) -> Scalar:
+        span = maximum(high, 0) - minimum(low, 0)
+        return where(span > 0, span / 255, 1)
+
+    scale = pointwise(step, low, high)
+    return Grid(
+        scale, pointwise(lambda low, scale: round_to_even(-minimum(low, 0) / scale), low, scale, dtype=DType.u8)
+    )
+
+
+def dequantise(codes: Tensor, grid: Grid, bits: int = 8) -> Tensor:
+    """Constant codes of four `bits` or fewer are stored two to a byte."""
+    grid.require_fit(codes.shape)
+    is_paired = bits <= 4 and codes.data is not None and codes.rank > 1
+    if codes.dtype.bytes == 1 and codes.rank > 1:
+        codes, zero = signed(codes, grid.zero, bits) if codes.is_weight else unsigned(codes, grid.zero)
+        grid = replace(grid, zero=zero)
+    code: Callable[[list[Index]], Scalar] = _in_pairs(codes, grid.axis) if is_paired else codes.at
+
+    def element(i: list[Index]) -> Scalar:
+        scale, zero = grid.at(i)
+        return (code(i) if grid.zero.number == 0 else code(i) - zero).cast(DType.f32) * scale
+
+    values = define(DType.f32, codes.shape, element, inherited_order([codes], codes.shape))
+    values.quantised = Quantised(codes, grid, is_paired) if codes.dtype.bytes == 1 and values.size else None
+    return values
+
+
+def quantised_form(x: Tensor) -> Quantised | None:
+    """What a tensor was dequantised from. One scale for all elements also survives a reshape, a slice or the like."""
+    if x.quantised or not isinstance(read := x.view, Read):
+        return x.quantised  # type: ignore[no-any-return]
+    whole: Quantised | None = x.sources[read.tensor].quantised
+    return replace(whole, codes=same_view_of(whole.codes, x)) if whole and whole.grid.is_uniform else None
+
+
+def unsigned(codes: Tensor, zero: Tensor) -> tuple[Tensor, Tensor]:
+    """The same values with `u8` codes. The processors' 8-bit dot products want those for one operand."""
+    if codes.dtype is not DType.i8:
+        return codes, _shifted(zero, 0)
+    return _shifted(codes, 128, DType.u8), _shifted(zero, 128)
+
+
+def signed(codes: Tensor, zero: Tensor, bits: int = 8) -> tuple[Tensor, Tensor]:
+    """The same values with `i8` codes, which the dot products want for the other operand."""
+    if codes.dtype is not DType.u8:
+        return codes, _shifted(zero, 0)
+    return _shifted(codes, -(1 << bits - 1), DType.i8), _shifted(zero, -(1 << bits - 1))
+
+
+def _shifted(x: Tensor, offset: int, dtype: DType | None = None) -> Tensor:
+    """Without `dtype` it is a zero point. Those that are all alike become one number."""
+    if x.data is None:
+        return pointwise(lambda code: code + offset, x, dtype=dtype or DType.i16) if offset else x
+    data = x.data.astype(np.float32 if x.dtype.is_float else np.int16) + offset
+    if dtype is None and data.size and not np.ptp(data):
+        data = np.asarray(data.flat[0])
+    return constant(data, dtype or (x.dtype if x.dtype.is_float or not offset else DType.i16))
+
+
+def _in_pairs(codes: Tensor, axis: int) -> Callable[[list[Index]], Scalar]:
+    assert codes.data is not None
+    data = np.moveaxis(codes.data, axis, 0)
+    pairs = data[::2] & 15
+    pairs[: len(data) // 2] |= data[1::2] << 4
+    packed = constant(np.moveaxis(pairs, 0, axis), DType.i8)
+
+    def code(i: list[Index]) -> Scalar:
+        at: list[Position] = replaced(i, axis, quotient(i[axis], 2))
+        is_low = Scalar(remainder(i[axis], 2)).equals(0)
+        return where(is_low, shift_right(shift_left(packed.at(at), 28), 28), shift_right(packed.at(at), 4))
+
+    return code
+
+
+def along(x: Tensor, axis: int, rank: int) -> Tensor:
+    """A number, or one for each position along an axis, shaped so that it broadcasts."""
+    return reshape(x, () if x.size == 1 else (x.size, *[1] * (rank - 1 - axis)))

@@ -22,10 +22,16 @@ class Case:
     inputs: list[Array]
     expected: Array
     tolerance: float = TOLERANCE
+    most_error: float | None = None  # for a quantised model, whose `expected` is the float model's: see `error`
+
+    def error(self, result: Array) -> float:
+        return float(np.linalg.norm(result - self.expected) / np.linalg.norm(self.expected))
 
     def is_right(self, result: Array) -> bool:
         if result.shape != self.expected.shape:
             return False
+        if self.most_error is not None:
+            return self.error(result) <= self.most_error
         if self.expected.dtype.kind in "iub" and self.tolerance == TOLERANCE:
             return bool(np.array_equal(result, self.expected))
         found, expected = result.astype(np.float64), self.expected.astype(np.float64)

@@ -14,10 +14,10 @@ import tilewright
 from benchmarks.case import Case
 from benchmarks.kernels.peers import roofline
 from benchmarks.kernels.tuning import tuned_by_command
-from benchmarks.models.answers import right_answer
+from benchmarks.models.answers import case_of, errors
 from benchmarks.models.peers import Entry
 from benchmarks.models.report import PEERS, table
-from benchmarks.models.zoo import MODELS
+from benchmarks.models.zoo import MODELS, files_of
 from benchmarks.turns import ATTEMPTS, OPENBLAS_OVERRIDES, Contender, take_quiet_turns
 from tuner.targets.cpu.host import cpu_name
 
@@ -29,7 +29,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks.models", description=__doc__)
     add = parser.add_argument
     add("--models", nargs="+", choices=MODELS, default=list(MODELS))
-    add("--seconds", type=float, default=275, help="of tuning, beside `--trials 0`; 0 leaves that row out")
+    add("--seconds", type=float, default=60, help="of tuning, beside `--trials 0`; 0 leaves that row out")
     add("--peers", nargs="+", choices=PEERS, default=list(PEERS))
     add("--threads", type=int, default=tilewright.available_cores())
     add("--rounds", type=int, default=15, help="of turns; at least 5 (default 15)")
@@ -55,15 +55,14 @@ def tune(name: str, path: Path, options: argparse.Namespace) -> dict[str, tuple[
 
 
 def measure(name: str, options: argparse.Namespace) -> dict[str, Any]:
-    subject, path = MODELS[name], options.out / f"{name}.onnx"
-    if not path.exists():
-        subject.write(path)
+    subject, (path, original) = MODELS[name], files_of(name, options.out)
+    peers = [peer for peer in options.peers if subject.module or peer != "torch"]
     inputs, tuned = subject.inputs(np.random.default_rng(0)), tune(name, path, options)
-    case = Case(name, subject.params, list(inputs.values()), right_answer(path, inputs))
+    case = case_of(name, subject.params, inputs, path, original)
     entry = Entry(path, list(inputs), subject.is_transformer)
     limits = {"flops": roofline.PEAK_FLOPS_A_THREAD * options.threads, "bytes": _COPIED_BYTES}
     entries: dict[str, tuple[Any, ...]] = {
-        **{peer: (f"{__package__}.peers.{peer}", case, entry) for peer in options.peers},
+        **{peer: (f"{__package__}.peers.{peer}", case, entry) for peer in peers},
         **{label: (f"{__package__}.peers.bundle", case, replace(entry, file=tuned[label][0])) for label in tuned},
         **{unit: (roofline.__name__, None, unit, amount) for unit, amount in limits.items()},
     }
@@ -79,18 +78,20 @@ def measure(name: str, options: argparse.Namespace) -> dict[str, Any]:
             sys.exit(f"{error}. Install the peers with `pip install '.[bench]'`, or leave that one out of --peers.")
         for who, (_, *arguments) in entries.items():
             contenders[who].enter(*arguments)
-        sides = [options.peers, *([label] for label in tuned)]
+        sides = [peers, *([label] for label in tuned)]
         timings = take_quiet_turns(contenders, sides, options.rounds, _TURN_SECONDS, options.attempts) or {}
     return {
         "title": subject.title,
         "busy": not timings,
-        "versions": {peer: versions[peer] for peer in options.peers},
+        "versions": {peer: versions.get(peer) for peer in options.peers},
         "timings": {who: asdict(timing) | {"way": contenders[who].way} for who, timing in timings.items()},
         "limits": {unit: amount / timings[unit].seconds for unit, amount in limits.items() if timings},
         "ways": {who: contender.auditioned for who, contender in contenders.items()},
         "faults": {who: contender.faults for who, contender in contenders.items()},
         "tuning": {
-            label: record | {"difference": _difference(bundle, case)} for label, (bundle, record) in tuned.items()
+            label: record
+            | {"difference": _difference(bundle, case), "errors": original and errors(case, inputs, path, bundle)}
+            for label, (bundle, record) in tuned.items()
         },
     }
 

@@ -30,12 +30,17 @@ def _cells(model: Result, budget: str) -> list[str]:
     record, timings = model["tuning"][budget], model["timings"]
     parts = record["job"]["parts"]
     cells = [model["title"], budget, f"{record['wall_seconds']:.0f}", f"{len(parts)}, {sum(p['uses'] for p in parts)}"]
-    cells.append(f"{record['difference']:.0e}")
+    errors = " and ".join(f"{error:.2%}" for error in (record["errors"] or {}).values())
+    cells.append(errors or f"{record['difference']:.0e}")
     if model["busy"]:
         return [*cells, *[""] * (1 + len(model["versions"])), BUSY]
     for who in budget, *model["versions"]:
         timing = timings.get(who)
-        cells.append(f"{timing['seconds'] * 1e3:.2f} ({timing['spread']:.0%})" if timing else "no right answer")
+        cells.append(
+            f"{timing['seconds'] * 1e3:.2f} ({timing['spread']:.0%})"
+            if timing
+            else "no right answer" * (who in model["faults"])
+        )
     theirs = [timings[peer]["seconds"] for peer in model["versions"] if peer in timings]
     return [*cells, f"{min(theirs) / timings[budget]['seconds']:.2f}×" if theirs and budget in timings else ""]
 

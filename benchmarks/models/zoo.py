@@ -119,6 +119,13 @@ def _write_quantised_resnet(path: Path) -> None:
     original.unlink()
 
 
+def files_of(name: str, folder: Path) -> tuple[Path, Path | None]:
+    """The model's file, and that of its original if it is quantised. Those that are not there yet are written."""
+    if not (path := folder / f"{name}.onnx").exists():
+        MODELS[name].write(path)
+    return path, files_of(MODELS[name].original, folder)[0] if MODELS[name].original else None
+
+
 def _minilm_file(name: str) -> Callable[[Path], object]:
     return lambda path: shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx"), path)
 

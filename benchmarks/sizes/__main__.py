@@ -14,7 +14,7 @@ import numpy as np
 import tilewright
 from benchmarks.case import Case
 from benchmarks.kernels.tuning import tuned_bundle, tuned_by_command
-from benchmarks.models.answers import right_answer
+from benchmarks.models.answers import case_of, errors
 from benchmarks.models.peers import Entry
 from benchmarks.rows import Row
 from benchmarks.sizes.report import OURS, chart, table
@@ -27,7 +27,7 @@ from tuner.targets.cpu.host import cpu_name
 _MODEL_PEERS = "onnxruntime", "openvino"
 
 Entries = dict[str, tuple[Any, ...]]  # for each contender: its module, and then what it is given besides the case
-Point = tuple[dict[str, int], float, Case, Entries]  # the sizes, the operations at them, and what to time
+Point = tuple[dict[str, Any], Case, Entries]  # the start of its record, and what to time
 
 
 def parse_options() -> argparse.Namespace:
@@ -53,27 +53,31 @@ def kernel_points(name: str, subject: Ranged, bundle: Path, options: argparse.Na
     for sizes in subject.points(options.points):
         row = Row(name, subject.title, subject.operator, {**subject.fixed, **sizes})
         fixed, _ = tuned_bundle(row, options.fixed_seconds, options.threads, options.out)
-        yield sizes, row.flops, row.case(), {OURS: (BUNDLE, bundle), "fixed": (BUNDLE, fixed)}
+        yield {"sizes": sizes, "flops": row.flops}, row.case(), {OURS: (BUNDLE, bundle), "fixed": (BUNDLE, fixed)}
 
 
-def model_points(onnx: Path, subject: Ranged, bundle: Path, options: argparse.Namespace) -> Iterator[Point]:
+def model_points(
+    onnx: Path, original: Path | None, subject: Ranged, bundle: Path, options: argparse.Namespace
+) -> Iterator[Point]:
     network = Network.of(tilewright.load(bundle).manifest)
     definitions = list(network.definitions.values())
     for sizes in subject.points(options.points):
         ids = np.random.default_rng(0).integers(1000, 30_000, tuple(sizes.values()))
         inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-        case = Case(subject.title, {**sizes}, list(inputs.values()), right_answer(onnx, inputs))
+        case = case_of(subject.title, sizes, inputs, onnx, original)
         entry = Entry(onnx, list(inputs), is_transformer=True)
         entries: Entries = {OURS: ("benchmarks.models.peers.bundle", replace(entry, file=bundle))}
         entries |= {peer: (f"benchmarks.models.peers.{peer}", entry) for peer in _MODEL_PEERS}
         calls = (parse(definitions[call.kernel], network.call_sizes(call, sizes)) for call in network.calls)
-        yield sizes, sum(work(program).flops for program in calls), case, entries
+        more = {"errors": errors(case, inputs, onnx, bundle)} if original else {}
+        yield {"sizes": sizes, "flops": sum(work(program).flops for program in calls), **more}, case, entries
 
 
 def timed(points: Iterator[Point], options: argparse.Namespace) -> Iterator[dict[str, Any]]:
     with ExitStack() as stack:
         contenders: dict[str, Contender] = {}
-        for sizes, flops, case, entries in points:
+        for record, case, entries in points:
+            sizes = record["sizes"]
             for who, (module, *arguments) in entries.items():
                 if who not in contenders:
                     contenders[who] = stack.enter_context(Contender(module, options.threads, unset=OPENBLAS_OVERRIDES))
@@ -84,15 +88,15 @@ def timed(points: Iterator[Point], options: argparse.Namespace) -> Iterator[dict
             timings = quiet or take_turns(contenders, 3 * options.rounds)
             seconds = {who: timing.seconds for who, timing in timings.items()}
             print(sizes, {who: f"{value * 1e6:.1f} µs" for who, value in seconds.items()}, file=sys.stderr)
-            yield {"sizes": sizes, "flops": flops, "seconds": seconds, "busy": not quiet}
+            yield record | {"seconds": seconds, "busy": not quiet}
 
 
 def measure(name: str, options: argparse.Namespace) -> dict[str, Any]:
-    subject, onnx = SUBJECTS[name], options.out / f"{name}.onnx"
-    if not (subject.operator or onnx.exists()):
-        from benchmarks.models.zoo import MODELS  # it needs PyTorch
+    subject, onnx, original = SUBJECTS[name], Path(), None
+    if not subject.operator:
+        from benchmarks.models.zoo import files_of  # it needs PyTorch
 
-        MODELS[name].write(onnx)
+        onnx, original = files_of(name, options.out)
     seconds = f"{options.seconds or subject.seconds:g}"
     print(f"tuning {subject.title} for {seconds} s", file=sys.stderr)
     stem, what = options.out / f"{name}-ranged-{options.threads}t-{seconds}s", subject.operator or str(onnx)
@@ -102,7 +106,7 @@ def measure(name: str, options: argparse.Namespace) -> dict[str, Any]:
     points = (
         kernel_points(name, subject, bundle, options)
         if subject.operator
-        else model_points(onnx, subject, bundle, options)
+        else model_points(onnx, original, subject, bundle, options)
     )
     return {
         "title": subject.title,

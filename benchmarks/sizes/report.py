@@ -2,7 +2,7 @@
 
 from math import prod
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import fmean, geometric_mean
 from typing import Any
 
 OURS = "ranged"
@@ -31,6 +31,9 @@ def table(results: dict[str, Any]) -> str:
             ", ".join(f"{name}={value}" for name, value in worst["sizes"].items()),
         )
         lines.append(f"| {' | '.join(map(str, cells))} |")
+    for subject in (subject for subject in results["subjects"] if "errors" in subject["points"][0]):
+        ours, theirs = (fmean(point["errors"][who] for point in subject["points"]) for who in ("ours", "onnxruntime"))
+        lines.append(f"\n{subject['title']}: its mean error is {ours:.2%}, and ONNX Runtime's is {theirs:.2%}.")
     return "\n".join(lines)
 
 

@@ -32,4 +32,5 @@ SUBJECTS = {
     "attention": Ranged("attention, 12 heads of 64", "attention", {"L": (1, 1024)}, 60, {"B": 12, "D": 64}),
     "conv": Ranged("3×3 conv, 64→64", "conv2d", {"H": (8, 128), "W": (8, 128)}, 60, _WINDOW),
     "minilm": Ranged("MiniLM", None, {"batch_size": (1, 8), "sequence_length": (1, 256)}, 120),
+    "minilm-int8": Ranged("MiniLM, quantised", None, {"batch_size": (1, 8), "sequence_length": (1, 256)}, 120),
 }

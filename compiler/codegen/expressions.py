@@ -28,7 +28,7 @@ from compiler.ir.expr import (
     walk,
 )
 from compiler.ir.facts import Facts
-from compiler.ir.loops import Broadcast, Buffer, Dot, FractionProduct, Lanes, Load, Local, Shuffle
+from compiler.ir.loops import Broadcast, Buffer, Dot, FractionProduct, Lanes, Load, Local, Shuffle, Words
 from compiler.ir.polynomials import sized_division
 
 
@@ -97,6 +97,7 @@ class ExpressionPrinter:
             Lanes: self._lanes,
             Shuffle: self._shuffle,
             Dot: self._dot,
+            Words: self._words,
             FractionProduct: lambda node: self._call("fraction_product", node.a, node.b),
         }
 
@@ -298,15 +299,14 @@ class ExpressionPrinter:
 
     def _dot(self, node: Dot) -> Code:
         total, dot = self.print(node.total), node.instruction
-        type = total.type
+        a, b = (self.print(Words(dot, x) if isinstance(x, Load) else x) for x in (node.a, node.b))
+        return self.operations.call(dot.name, total.type, total, a, b)
 
-        def words(load: Load) -> Code:
-            if load.lanes == dot.terms:
-                word = self.operations.splat(self.operations.recast(self._load(load), I32), type.lanes)
-                return word if word.type is type else self.operations.recast(word, type)
-            return self.operations.recast(self._load(load), type)
-
-        return self.operations.call(dot.name, type, total, words(node.a), words(node.b))
+    def _words(self, node: Words) -> Code:
+        type, loaded = stored_type(node.dtype, node.instruction.lanes), self._load(node.load)
+        if node.load.lanes == node.instruction.terms:
+            loaded = self.operations.splat(self.operations.recast(loaded, I32), type.lanes)
+        return loaded if loaded.type is type else self.operations.recast(loaded, type)
 
 
 def _signed(value: int, before: str = "") -> str:

@@ -172,10 +172,10 @@ class BodyPrinter:
             self.line(self.expressions.store(store.place, store.value, store.streaming))
 
     def _prefetch(self, place: Load, is_early: bool) -> None:
-        """The address is an integer, since a pointer outside its buffer is undefined. A table's bounds are tested."""
+        """Made an integer, the pointer would escape, and loads through it could no longer leave their loops."""
         u64 = self.prelude.spell(I64.unsigned)
         offset = self.expressions.print(place.offset).at(PREFIX)
-        address = f"(const void *)(({u64}){self.expressions.block(place)} + ({u64}){offset} * {place.dtype.bytes})"
+        address = f"(const char *){self.expressions.block(place)} + {offset} * {place.dtype.bytes}"
         prefetch = self.operations.words["early_prefetch" if is_early else "prefetch"].format(address)
         if place.block is not None:
             block = self.expressions.print(place.block).at(PREFIX)

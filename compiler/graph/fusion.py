@@ -58,6 +58,8 @@ def _inlined(results: list[Tensor]) -> list[Tensor]:
         if len(readers[stage]) == 1 and stage not in kept:
             [reader] = readers[stage]
             is_open = reader.kind not in (Kind.product, *_OPAQUE)  # those need their operands in memory
+            if stage in products and products.get(reader, products[stage]) is not products[stage]:
+                is_open &= stage.dtype.bytes >= products[stage].dtype.bytes  # else it is the smaller one to store
             if is_open and (merged := _merged(current[stage], current[reader], stage in products)):
                 current[reader] = merged
                 for source in current.pop(stage).sources.values():

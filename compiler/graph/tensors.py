@@ -114,8 +114,8 @@ class Tensor:
 
     @property
     def number(self) -> float | None:
-        """The value of a constant that has only one element."""
-        return self.data.item() if self.data is not None and self.size == 1 else None
+        """The value of a constant that has only one element, unless it is to be read from memory."""
+        return self.data.item() if self.data is not None and self.size == 1 and not self.is_stored else None
 
     @cached_property
     def loops(self) -> list[Axis]:

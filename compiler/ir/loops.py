@@ -124,12 +124,13 @@ class Dot(Expr):
     """One use of a dot-product instruction.
 
     Each operand is either a whole vector of its narrow type, or the terms of one lane, which every lane then shares.
+    Or it is a variable that holds its `Words`.
     """
 
     instruction: DotInstruction
     total: Expr
-    a: Load
-    b: Load
+    a: Load | Local
+    b: Load | Local
 
     @property
     def dtype(self) -> DType:
@@ -139,7 +140,26 @@ class Dot(Expr):
         return self.total, self.a, self.b
 
     def map(self, change: Change) -> Expr:
-        return Dot(self.instruction, change(self.total), change_load(self.a, change), change_load(self.b, change))
+        a, b = (change_load(x, change) if isinstance(x, Load) else x for x in (self.a, self.b))
+        return Dot(self.instruction, change(self.total), a, b)
+
+
+@dataclass(frozen=True, slots=True)
+class Words(Expr):
+    """An operand of a dot-product instruction as it lies in a register, which has the type of the total."""
+
+    instruction: DotInstruction
+    load: Load
+
+    @property
+    def dtype(self) -> DType:
+        return self.instruction.total_type
+
+    def children(self) -> tuple[Expr, ...]:
+        return (self.load,)
+
+    def map(self, change: Change) -> Expr:
+        return Words(self.instruction, change_load(self.load, change))
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,10 +4,11 @@ Left alone, clang and gcc move loads earlier, and a tile that just fills the reg
 load a shared operand again for each use, which costs a third of the speed.
 """
 
+from dataclasses import replace
 from itertools import accumulate, groupby
 
 from compiler.ir.expr import Binary, Expr, walk
-from compiler.ir.loops import Assign, Body, Dot, Let, Load, Local, Stmt, map_bodies
+from compiler.ir.loops import Assign, Body, Dot, Let, Load, Local, Stmt, Words, map_bodies
 from compiler.machine import Machine
 
 
@@ -53,7 +54,10 @@ def _pinned(updates: list[Assign], spare_registers: int) -> Body:
             if len(uses[factor]) > 1 and factor not in names:
                 names[factor] = Local(f"factor{len(names)}", factor.dtype, update.local.lanes)
                 result.append(Let(names[factor], factor, pinned=True))
-        if factors:
+        if factors and isinstance(value, Dot):
+            a, b = (names.get(factor, load) for factor, load in zip(factors, (value.a, value.b), strict=True))
+            value = replace(value, a=a, b=b)
+        elif factors:
             value = Binary("+", update.local, Binary("*", *(names.get(factor, factor) for factor in factors)))
         result.append(Assign(update.local, value, pinned=True))
     return tuple(result)
@@ -63,6 +67,8 @@ def _factors(update: Assign) -> tuple[Expr, ...]:
     match update.value:
         case Binary("+", _, Binary("*", a, b)) if a.dtype.is_float:
             return a, b
+        case Dot(dot, _, Load() as a, Load() as b) if dot.feature != "hvx":  # whose scalars stay in scalar registers
+            return Words(dot, a), Words(dot, b)
     return ()
 
 

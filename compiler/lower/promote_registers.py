@@ -39,7 +39,7 @@ def _promote(allocation: Allocate, machine: Machine) -> Body:
         len(widths) != 1
         or any(place.offset.terms or place.offset.offset % lanes + place.lanes > lanes for place in places)
         or (machine.isa.whole_registers and any(1 < place.lanes < lanes for place in places))
-        or any(isinstance(node, Dot) and buffer in (node.a.buffer, node.b.buffer) for node in nodes)
+        or any(isinstance(node, Dot) and (node.a in places or node.b in places) for node in nodes)
         or any(isinstance(stmt, For) and stmt.kind is LoopKind.parallel for stmt in inside)
     ):
         return (allocation,)

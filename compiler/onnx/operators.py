@@ -22,7 +22,7 @@ from compiler.graph.operators import (
 )
 from compiler.graph.operators.elementwise import cast, divide, pointwise, power, truncated_remainder
 from compiler.graph.operators.extents import agreed, broadcast, rounded_up
-from compiler.graph.operators.quantisation import quantised_form
+from compiler.graph.operators.quantisation import on_codes, quantised_form
 from compiler.graph.operators.routines import scan
 from compiler.graph.operators.trigonometry import TRIGONOMETRIC
 from compiler.graph.tensors import define, filled
@@ -284,7 +284,20 @@ def _depth_to_space(node: Node) -> Tensor:
     return views.depth_to_space(node[0], node.attributes["blocksize"], node.choice("mode", {"DCR": False, "CRD": True}))
 
 
+@translates("SpaceToDepth")
+def _space_to_depth(node: Node) -> Tensor:
+    return views.space_to_depth(node[0], node.attributes["blocksize"], node.choice("mode", {"DCR": False, "CRD": True}))
+
+
 # Reductions and normalisations
+
+
+@translates("MeanVarianceNormalization")
+def _standardised(node: Node) -> Tensor:
+    axes = normalised(node.attributes["axes"], node[0].rank)
+    centred = pointwise(operator.sub, node[0], reductions.reduce(node[0], reductions.MEAN, axes))
+    variance = reductions.reduce(pointwise(pow, centred, 2), reductions.MEAN, axes)
+    return pointwise(lambda x, spread: x / (scalars.sqrt(spread) + 1e-9), centred, variance)
 
 
 @translates("ArgMax", "ArgMin")
@@ -427,6 +440,8 @@ def _transposed_convolution(node: Node) -> Tensor:
 def _pool(node: Node) -> list[Tensor]:
     x, taps = node[0], node.attributes["kernel_shape"]
     statistic = reductions.LARGEST if node.op == "MaxPool" else reductions.p_norm(node.attributes["p"])
+    if node.op == "MaxPool" and not any(node.wanted[1:]):
+        return [on_codes(lambda image: windows.pool(image, statistic, taps, **window_of(node)), x)]
     pooled = windows.pool(x, statistic, taps, **window_of(node))
     if not any(node.wanted[1:]):
         return [pooled]

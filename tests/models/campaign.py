@@ -21,6 +21,7 @@ from functools import partial
 import numpy as np
 from onnx import printer
 
+import compiler
 import tilewright
 from compiler.errors import ModelError, ScheduleError
 from compiler.onnx import read_model
@@ -70,7 +71,9 @@ def agree(results, expected):
 def _random_schedule(rng, program):
     space = CpuSpace(program, host_machine(), 2, False)
     with suppress(ScheduleError):
-        return space.schedule(space.design({}, rng if rng.random() < 0.7 else None))
+        steps = space.schedule(space.design({}, rng if rng.random() < 0.7 else None))
+        compiler.generate(program, steps, host_machine(), 2)  # as in a search, lowering may refuse it
+        return steps
     return "injective"
 
 

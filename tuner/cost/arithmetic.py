@@ -102,6 +102,12 @@ class TileModel:
         """The cycles to add one term to every accumulator."""
         machine, operands, dot = self.machine, self.profile.operands, self.tile.dot
         operations = vectors * (dot.instruction.cost if dot else self.profile.term_operations)
+        for axes, count in (
+            () if dot else self.profile.factor_operations
+        ):  # accumulators that share a factor make it once
+            sharing = prod(counts[dim.axes[-1]] for dim in self.tile.dims if axes.isdisjoint(dim.axes))
+            operations -= count * (vectors - vectors / sharing)
+        operations = max(operations, vectors * bool(self.profile.factor_operations))
         loads = sum(self._loads(access, counts) for access in operands)
         # An operand that several accumulators use needs registers: the smaller is held, the larger streams past it.
         shared = sorted(count for access in operands if (count := self._distinct(access, counts)) < vectors)

@@ -223,10 +223,18 @@ class LocalBench(ABC):
         folder = self._nursery.folder / hashlib.sha256(_computation(task).encode()).hexdigest()[:32]
         folder.mkdir(exist_ok=True)
         kept = self._sample_folders = [*(other for other in self._sample_folders if other != folder), folder]
-        sizes = [sum(file.stat().st_size for file in each.iterdir()) for each in kept]
+        sizes = list(map(_folder_bytes, kept))
         while len(kept) > _MOST_TASKS or (len(kept) > _FEWEST_TASKS and sum(sizes[-len(kept) :]) > _SAMPLE_BYTES):
             shutil.rmtree(kept.pop(0))
         return folder
+
+
+def _folder_bytes(folder: Path) -> int:
+    total = 0
+    for file in folder.iterdir():
+        with suppress(FileNotFoundError):  # a draft that another process has just renamed
+            total += file.stat().st_size
+    return total
 
 
 def _computation(task: Task) -> str:

@@ -68,6 +68,9 @@ def run_corrected(runtime: Runtime, node: NodeProto, inputs: Arrays, precise: bo
         # In f32 a partial sum may overflow, whatever the total. An element is undecided if its terms could.
         sizes = np.asarray(runtime.run(node, [x if x is None else np.abs(x) for x in inputs], precise)[0])
         return [np.where(np.isinf(sizes), np.nan, np.asarray(runtime.run(node, inputs, precise)[0]))]
+    if noise and op in ("DFT", "STFT"):  # their terms cancel, and leave an error of the size of the largest
+        spectrum = np.asarray(runtime.run(node, inputs, precise)[0])
+        return [spectrum + noise(spectrum.shape) * np.abs(spectrum).max(initial=0)]
     if noise and op == "ReduceProd" and given[0].dtype.kind == "f":  # and so may a partial product
         sizes = np.asarray(runtime.run(node, [np.maximum(np.abs(given[0]), 1), *inputs[1:]], precise)[0])
         return [np.where(np.isinf(sizes), np.nan, np.asarray(runtime.run(node, inputs, precise)[0]))]

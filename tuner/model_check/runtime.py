@@ -14,6 +14,7 @@ from compiler.reference.estimate import Array
 
 _IR_VERSION = 8  # one that every ONNX Runtime reads, whatever the file's own is
 _FUSED_OPSET = 17  # likewise
+_ERRORS = onnxruntime.capi.onnxruntime_pybind11_state
 
 
 def model_of(node: NodeProto, opset: int, inputs: Sequence[ValueInfoProto] = ()) -> ModelProto:
@@ -49,7 +50,10 @@ class Runtime:
         for dtype in ([np.float64] * precise + [None, np.float32]) if floats else [None]:
             feeds = {n: x.astype(dtype or x.dtype, copy=False) if formal[n] in floats else x for n, x in given.items()}
             if session := self._session(node, schema.since_version, feeds):
-                with suppress(onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented):
+                # A recurrent operator has a kernel for f64 that only raises.
+                with suppress(
+                    _ERRORS.NotImplemented, *[_ERRORS.RuntimeException] * (dtype is not np.float32 and bool(floats))
+                ):
                     results = iter(session.run(None, feeds))
                     break
         else:

@@ -1,6 +1,6 @@
 """What the rules and the cost model need to know of a stage: its strides, its reuse and its arithmetic."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
@@ -130,6 +130,8 @@ class Profile:
     step_axis: str | None = None
     steps: int = 1
     batches: int = 1
+    # Of `term_operations`, those in each factor of a product, with the axes that the factor depends on.
+    factor_operations: tuple[tuple[frozenset[str], float], ...] = ()
 
     @property
     def terms(self) -> float:
@@ -245,12 +247,23 @@ def _profile(state: State, stage: Stage, prepared: Container[str], lanes: int) -
         varied_results(stage),
         stage.sparsity is not None,
         keys.operations,
+        factor_operations=tuple(_factor_operations(counted, extents, facts)),
     )
     if not stage.recurrence:
         return profile
     (batches, steps), shape = loops_around(stage), step_box(stage)[1]
     box = extents | dict(zip(profile.spatial, shape if steps.extent else [0] * len(shape), strict=True))
     return replace(profile, extents=box, step_axis=step_axis, steps=steps.extent, batches=batches.extent)
+
+
+def _factor_operations(
+    counted: tuple[Expr, ...], extents: dict[str, int], facts: Facts
+) -> Iterator[tuple[frozenset[str], float]]:
+    match counted:
+        case (Binary("*", a, b),) if not facts.impossible and a.dtype.is_float and variables(a) != variables(b):
+            for factor in (a, b):
+                (census := _Census(extents)).visit(_normalised(factor, facts), 1.0)
+                yield from [(frozenset(variables(factor)), census.operations)] if census.operations else ()
 
 
 def _merge_operations(stage: Stage, counted: tuple[Expr, ...]) -> float:

@@ -151,6 +151,10 @@ class Tiling:
     def tile_box(self) -> dict[str, int]:
         return self.box([dim.tile for dim in self.dims])
 
+    def reusing(self, operand: Operand) -> list[int]:
+        """The dims along which the operand stays the same."""
+        return [n for n, dim in enumerate(self.dims) if operand.access.strides.keys().isdisjoint(dim.axes)]
+
     def box(self, sizes: Sequence[int]) -> dict[str, int]:
         """The extent along each axis of a piece with the given size along each dim, and the whole reduction."""
         box = dict(self.site.extents)

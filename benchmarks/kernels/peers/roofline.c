@@ -1,4 +1,4 @@
-/* The most arithmetic and the most copying that the cores can do. VECTOR_BYTES and CHAINS come from the command line. */
+/* The most arithmetic, copying and reading that the cores can do. VECTOR_BYTES and CHAINS come from the command line. */
 #include "tilewright_runtime.h"
 
 typedef float vector __attribute__((vector_size(VECTOR_BYTES)));
@@ -40,6 +40,19 @@ void multiply_add(void *closure, tw_int64 task) {
 #define PLAIN_STORE(value, place) *(place) = (value)
 COPY(copy_vectors, PLAIN_STORE)
 COPY(copy_streaming, __builtin_nontemporal_store)
+
+#define READ(name, STREAMS)                                                               \
+    void name(void *closure, tw_int64 task) {                                             \
+        job *j = closure;                                                                 \
+        tw_int64 length = j->amount / VECTOR_BYTES / STREAMS;                             \
+        for (vector *from = (vector *)(j->from + task * j->amount), *end = from + length; from < end; from++) \
+            _Pragma("unroll") for (int stream = 0; stream < STREAMS; stream++) {          \
+                vector value = from[stream * length];                                     \
+                KEEP(value);                                                              \
+            }                                                                             \
+    }
+READ(read_one_stream, 1)
+READ(read_four_streams, 4)
 
 void copy_memcpy(void *closure, tw_int64 task) {
     job *j = closure;

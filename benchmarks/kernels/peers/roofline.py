@@ -22,16 +22,17 @@ _GRAIN = 256  # bytes: four of the widest vectors
 
 
 def ways(case: None, threads: int, unit: str, amount: int) -> Iterator[Way]:
-    """Ways to do `amount` "flops" in f32, or to read and write `amount` "bytes" in all, on `threads` threads."""
+    """Ways to do `amount` "flops" in f32, to read and write that many "bytes" in all, or that many of "reads"."""
     library = _library()
     run = library.function("on_threads", None, c_void_p, c_int64, c_void_p, c_void_p, c_int64)
     if unit == "flops":
         steps = round(amount / (threads * _CHAINS * 2 * host_machine().vector_bytes // 4))
         yield Way("multiply_add", partial(run, library.address("multiply_add"), threads, None, None, steps))
         return
-    share = max(1, round(amount / (2 * threads * _GRAIN))) * _GRAIN
+    share = max(1, round(amount / ((1 if unit == "reads" else 2) * threads * _GRAIN))) * _GRAIN
     target, source = (aligned(np.ones(share * threads, np.uint8)).ctypes.data_as(c_void_p) for _ in range(2))
-    for name in "copy_vectors", "copy_streaming", "copy_memcpy":
+    copies, reads = ("copy_vectors", "copy_streaming", "copy_memcpy"), ("read_one_stream", "read_four_streams")
+    for name in reads if unit == "reads" else copies:
         yield Way(name, partial(run, library.address(name), threads, target, source, share))
 
 

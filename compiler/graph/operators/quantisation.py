@@ -28,8 +28,8 @@ class Grid:
 
     def at(self, i: Sequence[Index]) -> tuple[Scalar, Scalar]:
         def element(x: Tensor) -> Scalar:
-            if x.size == 1:
-                return x.at([Index()] * x.rank)
+            if x.size == 1:  # it is read from memory, so that layers which differ only in their grids share a kernel
+                return (x if x.number in (None, 0, 1) else _in_memory(x)).at([Index()] * x.rank)
             return x.at(replaced(i, self.axis, quotient(i[self.axis], self.block)) if self.block else [i[self.axis]])
 
         return element(self.scale), element(self.zero)
@@ -37,6 +37,10 @@ class Grid:
     @property
     def is_uniform(self) -> bool:
         return self.scale.size == self.zero.size == 1
+
+    def is_same_as(self, other: "Grid") -> bool:
+        numbers = self.scale.number, self.zero.number
+        return bool(numbers[0]) and None not in numbers and numbers == (other.scale.number, other.zero.number)
 
     def require_fit(self, shape: Sequence[int]) -> None:
         for x in (x for x in (self.scale, self.zero) if x.size != 1):
@@ -64,11 +68,14 @@ def quantise(x: Tensor, grid: Grid, dtype: DType, limits: tuple[int, int] | None
     grid.require_fit(x.shape)
     low, high = limits or dtype.limits
     # A computed value has been rounded already, so the one more rounding of a reciprocal does it no harm.
-    multiplies = x.kind not in (Kind.given, Kind.view) and grid.scale.number is not None
+    multiplies = x.kind not in (Kind.given, Kind.view) and bool(grid.scale.number)
+    if (known := quantised_form(x)) and known.codes.dtype is dtype and not limits and known.grid.is_same_as(grid):
+        return known.codes
+    applied = replace(grid, scale=constant(1 / (grid.scale.number or 1), DType.f32)) if multiplies else grid
 
     def element(i: list[Index]) -> Scalar:
-        scale, zero = grid.at(i)
-        steps = x.at(i) * (1 / scale) if multiplies else x.at(i) / scale
+        scale, zero = applied.at(i)
+        steps = x.at(i) * scale if multiplies else x.at(i) / scale
         code = round_to_even(steps) if grid.zero.number == 0 else round_to_even(steps) + zero
         if (low, high) == dtype.limits:
             return code.cast(dtype)  # which saturates
@@ -117,6 +124,20 @@ def quantised_form(x: Tensor) -> Quantised | None:
         return x.quantised  # type: ignore[no-any-return]
     whole: Quantised | None = x.sources[read.tensor].quantised
     return replace(whole, codes=same_view_of(whole.codes, x)) if whole and whole.grid.is_uniform else None
+
+
+def on_codes(choose: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """Applies an operator that picks the greatest of some elements. Codes keep their order, so it may pick those."""
+    known = quantised_form(x)
+    if known and known.grid.is_uniform and (known.grid.scale.number or 0) > 0:
+        return dequantise(choose(known.codes), known.grid)
+    return choose(x)
+
+
+def _in_memory(number: Tensor) -> Tensor:
+    kept = constant(number.data, number.dtype)
+    kept.is_stored = True
+    return kept
 
 
 def unsigned(codes: Tensor, zero: Tensor) -> tuple[Tensor, Tensor]:

@@ -6,6 +6,7 @@ from typing import Unpack
 
 import numpy as np
 
+from compiler.graph.layouts import channels_last, stored
 from compiler.graph.operators import products, views, windows
 from compiler.graph.operators.elementwise import cast, pointwise
 from compiler.graph.operators.quantisation import Grid, Quantised, along, dequantise, quantised_form, signed, unsigned
@@ -14,6 +15,7 @@ from compiler.graph.tensors import Tensor, constant
 from compiler.ir.dtypes import DType
 from compiler.ir.sizes import capacity, varies
 
+_DOT_TERMS = 4  # that the processors' 8-bit dot products add at once
 _MOST_TERMS = (1 << 31) // 255**2  # whose sum cannot overflow an i32
 
 
@@ -87,6 +89,9 @@ def integer_conv(
     if x_zero.number is None or w_zero.number != 0:
         w = w if w_zero.number == 0 else _centred(w, along(w_zero, 0, w.rank))
         return windows.conv(_centred(x, x_zero), w, None, groups, DType.i32, **window)
+    if groups == 1 and w.data is not None and not varies(x.shape[1]) and (lacking := -x.shape[1] % _DOT_TERMS):
+        x = stored(views.pad(x, {1: (0, lacking)}), channels_last(x.rank))
+        w = constant(np.pad(w.data, [(0, lacking * (axis == 1)) for axis in range(w.rank)]), w.dtype)
     totals = windows.conv(x, w, None, groups, DType.i32, x_zero.number, **window)
     if x_zero.number == 0:
         return totals

@@ -216,6 +216,13 @@ def depth_to_space(x: Tensor, size: int, has_channels_first: bool) -> Tensor:
     return reshape(blocks, (batch, channels, height * size, width * size))
 
 
+def space_to_depth(x: Tensor, size: int, has_channels_first: bool) -> Tensor:
+    batch, channels, height, width = *x.shape[:2], x.shape[2] // size, x.shape[3] // size
+    blocks = reshape(x, (batch, channels, height, size, width, size))
+    order = (0, 1, 3, 5, 2, 4) if has_channels_first else (0, 3, 5, 1, 2, 4)
+    return reshape(transpose(blocks, order), (batch, channels * size**2, height, width))
+
+
 def same_view_of(x: Tensor, view: Tensor) -> Tensor:
     """Rearranges `x` as the view rearranges its own source, which has the same shape."""
     read = view.view

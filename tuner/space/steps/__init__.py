@@ -37,5 +37,5 @@ def schedule_of(
             if in_registers:
                 loops.block_stage, loops.block, loops.passes = nests[host].block_stage, nests[host].block, None
         sources = [copy_operand(script, tiling, loops, operand, threads) for operand in tiling.operands]
-        add_hints(script, tiling, loops, sources, threads)
+        add_hints(script, tiling, loops, sources)
     return script.steps

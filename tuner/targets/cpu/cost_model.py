@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
+from itertools import takewhile
 from math import prod
 
 from compiler.ir.dtypes import DType
@@ -76,14 +77,32 @@ class CpuCostModel(CostModel[TiledDesign, StageCost | SparseCost]):
                 is_whole = operand.copy_level is CopyLevel.root
                 copying += cycles / self.threads if is_whole else cycles * residence.blocks * runs / threads
                 launches += is_whole and self.threads > 1
+        copying += self._first_use_cycles(tiling, arithmetic * repeats)
         blocks = prod(dim.blocks for dim in tiling.dims) * (site.role is not Role.tile)
         overhead = launches * self.calibration.fork_join_cycles
         overhead += (blocks - bool(profile.step_axis)) * runs * repeats * self.calibration.block_cycles / threads
         # Only measurement can tell whether a hint helps. A small charge keeps it from being chosen before then.
-        hints = 1 + 0.003 * {"none": 0, "weights": -1}.get(tiling.prefetch, 1) + 0.003 * tiling.streaming
+        hints = 1 + 0.003 * (tiling.prefetch != "none" and not self.weights_level) + 0.003 * tiling.streaming
         hints += statements_in(tiling) / _LONG_CODE
         scale = runs * hints
         return StageCost(tiling, arithmetic * repeats * scale, memory * scale, copying, overhead, imbalance, moved)
+
+    def _first_use_cycles(self, tiling: Tiling, arithmetic: float) -> float:
+        """Weights from afar come in while their first tile runs, or with a prefetch, while a block does."""
+        waits, profile = 0.0, tiling.profile
+        is_one_run = not tiling.depth or all(
+            profile.extents[a] == 1 for a in takewhile(tiling.depth[0].__ne__, profile.reducing)
+        )
+        for operand in tiling.operands if self.weights_level and not profile.step_axis else ():
+            if operand.access.prepared:
+                size = operand.access.elements * (operand.dtype or operand.access.dtype).bytes / self.threads
+                fetching = size * self._cycles_a_byte[self.weights_level - 1]
+                is_early = tiling.prefetch == "weights" and operand.is_packed_weight and is_one_run
+                uses = prod(
+                    tiling.dims[n].blocks if is_early else tiling.dims[n].tiles for n in tiling.reusing(operand)
+                )
+                waits += max(min(fetching, arithmetic) - arithmetic / uses, 0)
+        return waits
 
     def _copy_cycles(self, tiling: Tiling, operand: Operand, home: int) -> float:
         access, line = operand.access, self.machine.line_bytes

@@ -72,8 +72,9 @@ def _choose_tiling(profile: Profile, site: Site, machine: Machine, threads: int,
         operands,
         threaded,
     )
-    if is_cold and not profile.prepared and any(operand.is_packed_weight for operand in operands):
-        return replace(tiling, prefetch=ask("prefetch", ["weights", "none", "operands"]))
+    if is_cold and not profile.prepared and (weights := [operand for operand in operands if operand.is_packed_weight]):
+        is_reused = any(tiling.dims[n].tiles > 1 for n in tiling.reusing(weights[0]))
+        return replace(tiling, prefetch=ask("prefetch", ["weights", "none", "operands"][:: 1 if is_reused else -1]))
     return _choose_hints(tiling, machine, ask)
 
 
@@ -150,10 +151,11 @@ def _stream_counts(profile: Profile, tile: Tile, operand: Operand, machine: Mach
     """Weights that are read once come faster in several streams, since the hardware prefetches each by itself."""
     access = operand.access
     is_read_once = all(dim.tiles == 1 for dim in tile.dims if access.strides.keys().isdisjoint(dim.axes))
-    is_far = is_cold or access.elements * access.dtype.bytes > 4 * machine.l2_bytes
-    if operand.packed_dim is None or not (access.prepared and is_read_once and is_far):
+    is_large = access.elements * access.dtype.bytes > 4 * machine.l2_bytes
+    if operand.packed_dim is None or not (access.prepared and is_read_once and (is_large or is_cold)):
         return [1]
-    return [count for count in (4, 2) if tile.dims[operand.packed_dim].tile % (count * profile.lanes) == 0] + [1]
+    counts = [count for count in (4, 2) if tile.dims[operand.packed_dim].tile % (count * profile.lanes) == 0]
+    return [*counts, 1] if is_large else [1, *counts]  # a short stream ends before the hardware has noticed it
 
 
 def _choose_hints(tiling: Tiling, machine: Machine, ask: Ask) -> Tiling:

@@ -1,0 +1,1 @@
+"""A small language model, with each form of its weights."""

@@ -1,7 +1,7 @@
 """A whole model: ordinary definitions, the order in which they are called, and where their arguments lie."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import add, floordiv, mod, mul
 from typing import Any, Literal, NamedTuple
 
@@ -46,6 +46,9 @@ class Call(NamedTuple):
     sizes: tuple[int, ...] = ()  # the value of each of the kernel's sizes, as an extent made from the model's
 
 
+Alternative = Mapping[int, Call | None]  # other calls for some positions; `None` leaves one out
+
+
 @dataclass(frozen=True)
 class Network:
     name: str
@@ -60,6 +63,7 @@ class Network:
     sizes: tuple[Size, ...] = ()  # the model's dimensions that vary, by the user's names
     kernel_sizes: Mapping[int, tuple[Size, ...]] = field(default_factory=dict)  # `Program.sizes`, by kernel, if any
     state: tuple[StateLink, ...] = ()
+    alternatives: tuple[Alternative, ...] = ()  # the most promising first; `definitions` has their kernels too
 
     @staticmethod
     def of(manifest: dict[str, Any]) -> "Network":
@@ -118,6 +122,19 @@ class Network:
             "kernels": kernels,
             **({"state": [link._asdict() for link in self.state]} if self.state else {}),
         }
+
+    def taking(self, alternatives: Sequence[Alternative] = ()) -> "Network":
+        """The network with these changes, and with only the kernels that it then calls. They keep their names."""
+        changes = {step: call for alternative in alternatives for step, call in alternative.items()}
+        calls = [call for step, usual in enumerate(self.calls) if (call := changes.get(step, usual))]
+        numbers = {old: new for new, old in enumerate(dict.fromkeys(call.kernel for call in calls))}
+        return replace(
+            self,
+            definitions=dict([*self.definitions.items()][old] for old in numbers),
+            calls=tuple(call._replace(kernel=numbers[call.kernel]) for call in calls),
+            kernel_sizes={numbers[old]: sizes for old, sizes in self.kernel_sizes.items() if old in numbers},
+            alternatives=(),
+        )
 
     def params(self, kernel: int) -> dict[str, Any]:
         """The ranges with which a kernel's definition is parsed."""

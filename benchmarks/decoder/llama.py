@@ -1,4 +1,4 @@
-"""llama.cpp, through its C interface. `pip install --no-binary llama-cpp-python llama-cpp-python gguf` builds it here."""
+"""llama.cpp, through its C interface. `pip install gguf llama-cpp-python` builds it for this processor."""
 
 import ctypes
 from collections.abc import Iterator, Sequence

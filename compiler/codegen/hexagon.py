@@ -119,6 +119,7 @@ class HvxPrinter(ExpressionPrinter):
 
     def _dot(self, node: Dot) -> Code:
         total, dot, a, b = self.print(node.total), node.instruction, node.a, node.b
+        assert isinstance(a, Load) and isinstance(b, Load)
         if dot.a is dot.b and a.lanes < b.lanes:
             a, b = b, a
 

@@ -20,14 +20,14 @@ from compiler.network import Network, StateLink, in_order
 __all__ = ["Graph", "Tensor", "constant", "given", "plan"]
 
 
-def plan(graph: Graph, name: str) -> Network:
+def plan(graph: Graph, name: str, with_alternatives: bool = False) -> Network:
     """Groups the stages into kernels, and gives each tensor a place in memory. Raises `ModelError` past a limit."""
     inputs, outputs = (tuple(_declared(*pair) for pair in side.items()) for side in (graph.inputs, graph.outputs))
     state = tuple(
         StateLink([*graph.outputs].index(output), [*graph.inputs].index(fed), graph.outputs[output].is_joined)
         for output, fed in graph.state.items()
     )
-    network = place(name, *fuse(graph))
+    network = place(name, *fuse(graph), with_alternatives)
     return replace(network, inputs=inputs, outputs=outputs, index_limits=index_limits(graph), state=state)
 
 

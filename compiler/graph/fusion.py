@@ -119,7 +119,7 @@ def _share_a_routine(a: Tensor, b: Tensor) -> bool:
     """Whether they are two results of one routine."""
     if not (a.routine and b.routine) or [*a.sources.values()] != [*b.sources.values()]:
         return False
-    return a.routine.stages is b.routine.stages and a.routine.outputs != b.routine.outputs
+    return a.routine.stages == b.routine.stages and a.routine.outputs != b.routine.outputs
 
 
 def _joins(stage: Tensor, readers: list[Tensor], kernel: Kernel, product: Tensor | None, is_result: bool) -> bool:
@@ -147,7 +147,7 @@ def _joins(stage: Tensor, readers: list[Tensor], kernel: Kernel, product: Tensor
     # Any other join limits how a product can be tiled. That pays where the stage is the kernel's largest, as the scores
     # of attention are, since it is then never stored whole. But weights would be read again for each block, and so
     # would the operands of a product that directly follows another.
-    is_cheap = len(products) <= _MOST_PRODUCTS and not any(map(_has_weights, products))
+    is_cheap = len(products) <= _MOST_PRODUCTS and not any(map(has_weights, products))
     return stage.capacity >= largest and is_cheap and not (product and feeds_product)
 
 
@@ -176,5 +176,5 @@ def _keeps_rows(reader: Tensor, read: Read | Pad) -> bool:
     return axis is None or not found or found[-1].position == Index.of(reader.axes[axis].name)
 
 
-def _has_weights(product: Tensor) -> bool:
+def has_weights(product: Tensor) -> bool:
     return any(reduced and product.sources[read.tensor].is_weight for read, reduced in product.reads())

@@ -1,7 +1,8 @@
 """Turns fused kernels into a network: each distinct definition once, and a place in memory for every tensor."""
 
 from bisect import bisect
-from collections import Counter
+from collections import Counter, defaultdict
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -10,30 +11,50 @@ from compiler.errors import DefinitionError, ModelError
 from compiler.frontend import computation_key, parse
 from compiler.frontend.limits import GIB
 from compiler.graph import limits
+from compiler.graph.alternatives import sites
 from compiler.graph.kernel_sizes import with_own_sizes
 from compiler.graph.merged_axes import merged_axes
 from compiler.graph.programs import Kernel, Operand, kernel_program
 from compiler.graph.tensors import Graph, Tensor
 from compiler.ir.expr import Size
 from compiler.ir.program import Program, fresh
-from compiler.network import Address, Array, Call, Network, aligned, ranges
+from compiler.network import Address, Alternative, Array, Call, Network, aligned, ranges
 from compiler.printer import definition_text, identifier
 
 
-def place(name: str, graph: Graph, kernels: list[Kernel]) -> Network:
+def place(name: str, graph: Graph, kernels: list[Kernel], with_alternatives: bool = False) -> Network:
     """The caller declares the inputs and outputs, since fusion may have left an output under another shape."""
     programs, library, memory = [kernel_program(kernel) for kernel in kernels], _Library(), _Memory(graph)
+    others = list(sites(graph, kernels)) if with_alternatives else []
     last_use = {operand.tensor: step for step, (_, operands) in enumerate(programs) for operand in operands}
-    calls = []
-    for step, (kernel, (computation, operands)) in enumerate(zip(kernels, programs, strict=True)):
-        addresses = tuple(memory.address(*operand) for operand in [*operands, *map(Operand, kernel.results)])
+    for site in (site for site in others if None in site.forms.values()):  # it reads those while it writes its results
+        first, second = site.forms
+        last_use |= {operand.tensor: max(last_use[operand.tensor], second) for operand in programs[first][1]}
+    ending: dict[int, list[Tensor]] = defaultdict(list)
+    for tensor, step in last_use.items():
+        ending[step].append(tensor)
+
+    def call(computation: Program, operands: list[Operand], results: list[Tensor]) -> Call:
+        addresses = tuple(memory.address(*operand) for operand in [*operands, *map(Operand, results)])
         number, sizes = library.add(computation)
-        calls.append(Call(number, addresses, len(kernel.results), sizes))
-        for tensor in dict.fromkeys(operand.tensor for operand in operands):
-            if last_use[tensor] == step:
-                memory.release(tensor)
+        return Call(number, addresses, len(results), sizes)
+
+    calls = []
+    for step, (kernel, program) in enumerate(zip(kernels, programs, strict=True)):
+        calls.append(call(*program, kernel.results))
+        for tensor in ending[step]:
+            memory.release(tensor)
+    alike: dict[object, tuple[int, Alternative]] = {}  # layers repeat; each has the bytes that it passes in all
+    for forms, tensor in others:
+        with suppress(ModelError):
+            changed = {step: form and call(*form) for step, form in forms.items()}
+            key = tuple((calls[step].kernel, new and new.kernel) for step, new in changed.items())
+            passed, known = alike.get(key, (0, {}))
+            if known.keys().isdisjoint(changed):
+                alike[key] = passed + _bytes(tensor), {**known, **changed}
+    alternatives = tuple(changed for _, changed in sorted(alike.values(), key=lambda pair: -pair[0]))
     network = Network(name, (), (), library.definitions, tuple(calls), memory.peak, tuple(memory.weights))
-    return replace(network, sizes=graph.sizes, kernel_sizes=library.sizes)
+    return replace(network, sizes=graph.sizes, kernel_sizes=library.sizes, alternatives=alternatives)
 
 
 class _Library:

@@ -151,11 +151,13 @@ class Tensor:
 
     @cached_property
     def is_unpacking(self) -> bool:
-        """Whether it only widens narrow weights. Its readers take its formula, so the weights stay small in memory."""
+        """Whether it only widens narrow or packed weights. Its readers take its formula, so the weights stay small."""
         if self.body is None or self.is_stored or self.kind is not Kind.pointwise:
             return False
-        sources = self.sources.values()
-        is_narrow = all(t.data is not None for t in sources) and any(t.dtype.bytes < self.dtype.bytes for t in sources)
+        if any(source.data is None for source in self.sources.values()):
+            return False
+        types = [source.dtype for source in self.sources.values()]
+        is_narrow = any(t.bytes < self.dtype.bytes or (t is DType.i32 and self.dtype.is_float) for t in types)
         return is_narrow and sum(bool(node.children()) for node in walk(self.body)) <= _LARGEST_PATTERN
 
     @property

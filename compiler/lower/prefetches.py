@@ -6,7 +6,7 @@ from functools import partial
 from math import prod
 
 from compiler.frontend.operations import clamped
-from compiler.ir.expr import ZERO, Expr, Index, Read, accesses, flattened, substitute, transform, variables
+from compiler.ir.expr import ZERO, Atom, Expr, Index, Read, accesses, flattened, substitute, transform, variables
 from compiler.ir.facts import Facts
 from compiler.ir.loops import Body, Load, Prefetch
 from compiler.ir.polynomials import collect
@@ -69,9 +69,9 @@ def _sharing_loops(stage: Stage, nest: Nest, plan: PrefetchPlan) -> dict[str, in
 
 def _shares(offset: Index, sharing: dict[str, int], inner: dict[str, int], line: int) -> list[Index]:
     """Where one iteration's lines start. The part is taken to be one run of memory, as a packed panel is."""
-    loops = {name: (0, capacity(extent) - 1) for name, extent in (sharing | inner).items()}
+    loops: dict[Atom, tuple[int, int]] = {name: (0, capacity(extent) - 1) for name, extent in (sharing | inner).items()}
     first, last = Facts(loops).bounds(
-        Index.of(substitute(offset, dict.fromkeys(variables(offset) - loops.keys(), ZERO)))
+        Index.of(substitute(offset, dict.fromkeys(variables(offset) - {*sharing, *inner}, ZERO)))
     )
     share = min(-(-(last + 1 - first) // prod(sharing.values())), line * _MOST_IN_A_SHARE)
     iteration = flattened([*map(Index.of, sharing)], [*sharing.values()])

@@ -11,6 +11,8 @@ from compiler.ranges import Params
 __all__ = ["SUPPORTED", "OnnxModel", "external_locations", "import_model", "read_model", "translate"]
 
 
-def import_model(model: OnnxModel, params: Params, name: str, options: ModelOptions | None = None) -> Network:
+def import_model(
+    model: OnnxModel, params: Params, name: str, options: ModelOptions | None = None, with_alternatives: bool = False
+) -> Network:
     """`params` gives each symbolic dimension a size or a range. Raises `ModelError`."""
-    return plan(translate(model, params, options), name)
+    return plan(translate(model, params, options), name, with_alternatives)

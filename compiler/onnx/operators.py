@@ -294,10 +294,11 @@ def _space_to_depth(node: Node) -> Tensor:
 
 @translates("MeanVarianceNormalization")
 def _standardised(node: Node) -> Tensor:
-    axes = normalised(node.attributes["axes"], node[0].rank)
+    axes = normalised(node.attributes["axes"] or range(node[0].rank), node[0].rank)
     centred = pointwise(operator.sub, node[0], reductions.reduce(node[0], reductions.MEAN, axes))
     variance = reductions.reduce(pointwise(pow, centred, 2), reductions.MEAN, axes)
-    return pointwise(lambda x, spread: x / (scalars.sqrt(spread) + 1e-9), centred, variance)
+    epsilon = node.attributes.get("epsilon", 1e-9)
+    return pointwise(lambda x, spread: x / (scalars.sqrt(spread) + epsilon), centred, variance)
 
 
 @translates("ArgMax", "ArgMin")

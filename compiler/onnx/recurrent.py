@@ -59,6 +59,8 @@ def _recurrent(node: Node) -> list[Tensor]:
     ]
     ends = [0 if is_reversed else steps - 1 for is_reversed in directions]
     last = [joined([*map(at_step, parts, ends)], 0) for parts in zip(*histories, strict=True)]
+    if lengths:  # as in ONNX Runtime, an empty sequence ends in zeros
+        last = [pointwise(lambda s, n: where(n > 0, s, 0), state, reshape(lengths, (batch, 1))) for state in last]
     if batch_axis:
         return [joined(hidden, 1), *last]
     return [moved_axis(joined(hidden, 1), 2, 0), *(moved_axis(state, 1, 0) for state in last)]

@@ -49,7 +49,7 @@ from compiler.ranges import Params
 
 _OF_SHAPES = ("Shape", "Size")
 # The standard defines each of these as a function of other operators.
-_BY_THEIR_FUNCTIONS = {"Attention", "CausalConvWithState", "CenterCropPad", "GeGLU", "GroupedMatMul"}
+_BY_THEIR_FUNCTIONS = {"Attention", "HammingWindow", "CausalConvWithState", "CenterCropPad", "GeGLU", "GroupedMatMul"}
 _BY_THEIR_FUNCTIONS |= {"LinearAttention", "NegativeLogLikelihoodLoss", "Pack", "Unpack"}
 _BY_THEIR_FUNCTIONS |= {"RotaryEmbedding", "SoftmaxCrossEntropyLoss", "SwiGLU"}
 SUPPORTED = sorted({*TRANSLATORS, *GENERATORS, *_BY_THEIR_FUNCTIONS, *CONTROL_FLOW, "Constant"})

@@ -4,6 +4,7 @@ from dataclasses import replace
 from math import prod
 
 from compiler.errors import ScheduleError
+from compiler.ir.dtypes import DType
 from compiler.ir.expr import Axis, Binary, Expr, Index, Read, Unary, accesses, variables, walk
 from compiler.ir.facts import Facts
 from compiler.ir.program import Tensor, fresh
@@ -66,6 +67,11 @@ class _Hoister:
         return (
             bool(operations if is_factor else operations - _CHEAP)
             and not any(isinstance(node, Total) for node in nodes)
-            and not any(t.name in self._carried or (t.const and t.dtype.bytes < 4) for t in sources)  # small weights
+            and not any(t.name in self._carried or _may_be_small_weights(t) for t in sources)
             and reads_stay_inside(expr, Facts().over(axes), tensors)
         )
+
+
+def _may_be_small_weights(tensor: Tensor) -> bool:
+    """Those of a few bits come packed in words."""
+    return tensor.const and (tensor.dtype.bytes < 4 or tensor.dtype is DType.i32)

@@ -18,8 +18,8 @@ from service.analysis.definitions import Analysis
 from service.errors import Refusal
 from service.params import in_call_order, normalised
 from service.schemas import ModelRequest, signature
-from tuner.jobs.budget import Part
-from tuner.jobs.model import kernel_tasks
+from tuner.jobs.budget import parts_of
+from tuner.jobs.kernel_tasks import kernel_tasks
 from tuner.jobs.onnx_files import import_network, require_onnx
 from tuner.records import HashedFile, OnnxFiles, Task
 
@@ -32,13 +32,6 @@ def locations_in(onnx: HashedFile) -> list[str]:
     from compiler.onnx import external_locations
 
     return external_locations(onnx.mapped())
-
-
-def parts_of(network: Network) -> list[Part]:
-    return [
-        Part(name, network.uses(number), sizes=list(network.params(number)))
-        for number, name in enumerate(network.definitions)
-    ]
 
 
 def work_of(network: Network, params: Params) -> costs.WorkAt:

@@ -18,7 +18,7 @@ from tilewright.bundle import Bundle
 from tilewright.errors import damaged
 from tilewright.figures import cost, figure
 from tilewright.profiling import Profiler
-from tuner.jobs.model import kernel_tasks
+from tuner.jobs.kernel_tasks import kernel_tasks
 from tuner.model_check.graph_harness import plausible_inputs
 from tuner.records import Task
 

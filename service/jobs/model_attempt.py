@@ -12,14 +12,14 @@ from compiler.model_options import ModelOptions
 from db import blobs, endings, leases, tables
 from service import costs
 from service.analysis.definitions import subject_of
-from service.analysis.models import parts_of, work_of
+from service.analysis.models import work_of
 from service.jobs import conversions
 from service.jobs.attempt import Attempt
 from service.params import typical_values
 from service.scratch import scratch_folder, write_file
 from tuner.jobs.budget import Part
 from tuner.jobs.kernel import kernel_key, key_for
-from tuner.jobs.model import kernel_tasks, run_model_job
+from tuner.jobs.model import run_model_job
 from tuner.jobs.onnx_files import import_network
 from tuner.measure.bench import Bench
 from tuner.records import Built, Cost, History, KernelTask, ModelTask, OnnxFiles, Outcome, Task, Trial
@@ -39,15 +39,13 @@ def attempt_model(attempt: Attempt, bench: Bench) -> None:
         if not (onnx := _copy_model_files(attempt, folder)):  # the last attempt died just before the end
             with attempt.writing(exclusive=True) as (session, row):
                 return endings.succeed(session, row, session.get(tables.Checkpoint, row.id), False, row.stopped)
-        network = import_network(onnx, job.params, job.name)
+        network = import_network(onnx, job.params, job.name, with_alternatives=job.max_trials > 0)
         task = ModelTask(*stated, onnx=onnx, weights=write_file(folder / "weights", network.weight_chunks()))
-        checkpoint = partial(conversions.checkpoint, search=whole, work_at=work_of(network, job.params))
+        checkpoint = partial(conversions.checkpoint, search=whole, work_at=work_of(network.taking(), job.params))
         network = replace(network, weights=())
         gc.collect()  # cycles left by the import would keep the mapped files and the folded constants in memory
         parts = [Part(**part) for part in job.parts]
-        if [part.name for part in parts] != list(network.definitions):  # another release accepted the job
-            parts = parts_of(network)
-        ledger = _Ledger(attempt, task, kernel_tasks(task, network, attempt.device), checkpoint)
+        ledger = _Ledger(attempt, task, checkpoint)
         outcome = run_model_job(task, network, conversions.plan(job), bench, ledger, parts, job.seconds_used)
         if outcome.best:
             _succeed(attempt, task, bench, outcome, checkpoint(outcome.best))
@@ -91,12 +89,13 @@ class _Ledger:
         self,
         attempt: Attempt,
         task: ModelTask,
-        kernels: list[KernelTask],
         checkpoint: Callable[[Built], tables.Checkpoint],
     ) -> None:
         self._attempt, self._weights, self.cancelled = attempt, task.weights, attempt.cancelled
-        self._kernels, self._model_checkpoint = kernels, checkpoint
-        self._searches = [self._search(kernel, part) for part, kernel in enumerate(kernels)]
+        self._model_checkpoint = checkpoint
+
+    def use(self, kernels: list[KernelTask]) -> None:
+        self._kernels, self._searches = kernels, [self._search(kernel, part) for part, kernel in enumerate(kernels)]
         self._incumbent_ids: dict[int, int | None] = {}  # the stored bests that the tuner last saw
 
     def history(self, part: int) -> History:

@@ -111,7 +111,7 @@ def graph_verdict(seed):
     is_cubic = any(attribute.s == b"cubic" for node in model.graph.node for attribute in node.attribute)
     if is_cubic:  # whether a pixel with no weight is read is left open
         hard = {name: np.asarray(np.nan_to_num(x, True, 0, 400, -400)) for name, x in hard.items()}
-    if any(node.op_type == "Einsum" for node in model.graph.node):  # its order is free, and decides inf against NaN
+    if any(node.op_type in ("Attention", "Einsum") for node in model.graph.node):  # the order decides inf against NaN
         hard = {name: np.asarray(np.nan_to_num(x, True, np.nan, 400, -400)) for name, x in hard.items()}
     return _explained(model, lambda: verdict(rng, model, graph.params, [ordinary, hard]))
 

@@ -462,6 +462,7 @@ def _top(g, op):
     x = g.value("fi", _SOME)
     axis = g.axis(len(g.shape(x)))
     k = g.rng.randint(1, max(g.shape(x)[axis], 1))
+    x = g.input(g.values[x]) if g.values[x].dtype.kind == "f" else x  # rounding would decide between computed ties
     g.node(op, [x], 2, axis=axis, k=k, K=[k], largest=flag(g))
 
 
@@ -558,6 +559,11 @@ def _unfolding(g, op):
     places = g.numbers.permutation(2 * int(np.prod(windows) * np.prod(taps)))[: 2 * int(np.prod(windows))]
     inputs = [g.fresh([1, 2, *windows], "f4", 0.1), g.input(places.reshape(1, 2, *windows), FIXED)]
     return g.node(op, inputs, kernel_shape=taps, strides=taps)
+
+
+@rule("HammingWindow")
+def _taper(g, op):
+    g.node(op, [g.constant(g.rng.randint(2, 30), "i8")], periodic=flag(g))
 
 
 @rule("DFT STFT")

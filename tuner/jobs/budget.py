@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from compiler.frontend import Work, work
 from compiler.narrowing import narrowed
+from compiler.network import Network
 from tuner.cells import over_probes, probes_of, whole_range
 from tuner.records import Cost, Device, KernelTask
 
@@ -38,6 +39,13 @@ class Part:
             return 0
         headroom = (self.in_model or self.uses * self.cost) * max(1 - self.floor / self.cost, _LEAST_HEADROOM)
         return headroom / (1 + self.known_trials / _TRIALS_THAT_HALVE_HOPE)
+
+
+def parts_of(network: Network) -> list[Part]:
+    return [
+        Part(name, network.uses(number), sizes=list(network.params(number)))
+        for number, name in enumerate(network.definitions)
+    ]
 
 
 def roofline_seconds(amount: Work, device: Device, threads: int) -> float:

@@ -6,8 +6,8 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 
 from tilewright import available_cores
+from tuner.jobs.first_choices import Lowered, first_choices
 from tuner.jobs.kernel import few_collections
-from tuner.jobs.searching import Lowered, first_choices
 from tuner.processes.rpc import Child
 from tuner.processes.stopping import POLL_SECONDS, Stop
 from tuner.records import Device, KernelTask, Trial

@@ -9,8 +9,9 @@ from contextlib import contextmanager
 import compiler
 from compiler.frontend import computation_key
 from compiler.ranges import ranges_of
+from tuner.jobs.first_choices import source_digest
 from tuner.jobs.ranged import RangedJob
-from tuner.jobs.searching import KernelJob, Observer, source_digest
+from tuner.jobs.searching import KernelJob, Observer
 from tuner.measure.bench import Bench
 from tuner.records import Device, History, KernelTask, Outcome, Plan, Task
 from tuner.reference import UncheckableError

@@ -1,35 +1,31 @@
 """A model's job: build a first kernel for each definition, search slice by slice, and link and check the whole."""
 
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
-from itertools import islice, product
 from math import inf
 from time import monotonic
-from typing import Any, Protocol
+from typing import Protocol
 
-from compiler.frontend import work
-from compiler.ir.expr import Index
-from compiler.ir.program import Program
-from compiler.ir.sizes import sizes_in, value_at, varies
-from compiler.network import Network
-from compiler.ranges import MOST_TYPICAL, Params, ranges_of
+from compiler.network import Alternative, Call, Network
 from tuner.building.linking import linked, unbundled
-from tuner.jobs.budget import Part, least_seconds, next_slice
+from tuner.jobs.budget import Part, least_seconds, next_slice, parts_of
 from tuner.jobs.choosers import Choosers, as_made
+from tuner.jobs.first_choices import Lowered
 from tuner.jobs.kernel import KernelJob, few_collections, job_for
-from tuner.jobs.searching import Lowered
+from tuner.jobs.kernel_tasks import kernel_tasks
 from tuner.measure.bench import Bench
-from tuner.records import Built, Cost, Device, History, KernelTask, ModelTask, Outcome, Plan, Task, Trial
+from tuner.records import Built, Cost, History, KernelTask, ModelTask, Outcome, Plan, Trial
 from tuner.reference import UncheckableError
 
-_FEW_WEIGHTS = 32 << 10  # bytes, which a kernel fetches too quickly for it to matter where from
-_MOST_REACH = 256 << 20
 _PREPARED_AT_ONCE = 48  # kernels; the bench keeps the references of only so many
 _KEPT_SEARCHES = 32  # stay in memory between their slices; any other is set up again from its stored trials
 _WORTH_LINKING = 0.95  # link again during the search only once the kernels' total time is below this share of the last
 _LINKING_SHARE = 0.04  # and only so often that those links take at most this share of the job's time
 _LAST_LINK = 1.25  # the search stops early by this many times the latest link's seconds, to leave room for the last
+_RESTRUCTURING_SHARE = 0.4  # of the time that is left after the first link
+_MOST_ALTERNATIVES, _TRIALS_FOR_RESTRUCTURING = 12, 24
+_WORTH_A_RACE = 1.1  # times the cost of the kernels that an alternative replaces, which were timed a while before
 _RACE_SECONDS = 1.5  # to time a new model beside the one that is kept
 _WORTH_RELINKING = 0.005  # of the model's time, to be won by taking back the kernels that lost in it
 _WITHOUT_REFERENCES = 0.5  # of the first link's time, if sizes vary: the rest works out what to expect at each size
@@ -37,6 +33,9 @@ _WITHOUT_REFERENCES = 0.5  # of the first link's time, if sizes vary: the rest w
 
 class Ledger(Protocol):
     """Where the job stores what a later attempt would need. `part` is a kernel's position in the network."""
+
+    def use(self, kernels: list[KernelTask]) -> None:
+        """From now on, positions are those in this list."""
 
     def history(self, part: int) -> History: ...
 
@@ -56,45 +55,6 @@ class Ledger(Protocol):
 
 class _Failed(Exception):
     pass
-
-
-def kernel_tasks(task: Task, network: Network, device: Device | None = None) -> list[KernelTask]:
-    """Given the device, each is to be timed with its weights as far away as the model leaves them."""
-    pairs = ((text, _kernel_params(network, n, task.params)) for n, text in enumerate(network.definitions.values()))
-    tasks = [KernelTask(text, params, task.target, task.threads, task.rewrites) for text, params in pairs]
-    if not device:
-        return tasks
-    sizes, machine = [_weight_bytes(each.program()) for each in tasks], device.machine
-    total = sum(sizes[call.kernel] for call in network.calls)
-    near = machine.l2_bytes * task.threads
-    level, reach = (
-        (2, min(4 * near, machine.l3_bytes // 2)) if total < machine.l3_bytes // 2 else (3, 2 * machine.l3_bytes)
-    )
-    return [
-        replace(each, weights_level=level, reach=min(reach, _MOST_REACH))
-        if _FEW_WEIGHTS < size < total - near
-        else each
-        for each, size in zip(tasks, sizes, strict=True)
-    ]
-
-
-def _weight_bytes(program: Program) -> int:
-    """A table of which a call reads only a few rows does not count."""
-    weights, flops = [t for t in program.inputs if t.const and not varies(*t.shape)], work(program).flops
-    return sum(tensor.size * tensor.dtype.bytes for tensor in weights if tensor.size <= flops)
-
-
-def _kernel_params(network: Network, kernel: int, given: Params) -> dict[str, Any]:
-    """A kernel's size has typical values if all the model's sizes that it is made from have."""
-    params, typical = network.params(kernel), {name: each.typical for name, each in ranges_of(given).items()}
-    for position, own in enumerate(params.values()):
-        values: set[int] = set()
-        for extent in {call.sizes[position] for call in network.calls if call.kernel == kernel}:
-            names = [size.name for size in sizes_in(Index.of(extent))]
-            combinations = islice(product(*(typical.get(name, ()) for name in names)), MOST_TYPICAL**2)
-            values |= {value_at(extent, dict(zip(names, each, strict=True))) for each in combinations}
-        own |= {"typical": sorted(values)[:: -(-len(values) // MOST_TYPICAL)]} if values else {}
-    return params
 
 
 def run_model_job(
@@ -126,16 +86,21 @@ class _ModelJob:
     link_seconds: float = 0.0
 
     def run(self) -> Outcome:
-        self.tasks = kernel_tasks(self.task, self.network, self.bench.device)
         self.chosen: dict[int, tuple[int, Built]] = {}  # each kernel for the next link, with its id
         self.kept: dict[int, tuple[int, Built]] = {}  # those of `self.model`
         self.losers: set[int] = set()  # the ids of kernels that won alone, and lost in the model
         self.searches: dict[int, KernelJob] = {}  # the latest comes last
+        whole, names = self.network, {part.name for part in self.parts}
+        taken = [each for each in whole.alternatives if names >= {_name(whole, call) for call in each.values() if call}]
+        is_new = names == set(whole.taking().definitions) and not any(part.trials for part in self.parts)
+        self._use(whole.taking(() if is_new else _compatible(taken)))
         with closing(Choosers(self.bench.device, self.plan.seed)) as choosers:
             for start in range(0, len(self.parts), _PREPARED_AT_ONCE):
                 self._begin_all(range(len(self.parts))[start : start + _PREPARED_AT_ONCE], choosers)
-        self._link()
-        self.link_seconds = self.link_seconds * (_WITHOUT_REFERENCES if self.network.sizes else 1) + _RACE_SECONDS
+            self._link()
+            self.link_seconds = self.link_seconds * (_WITHOUT_REFERENCES if whole.sizes else 1) + _RACE_SECONDS
+            if is_new and whole.alternatives and (self.plan.trials or inf) >= _TRIALS_FOR_RESTRUCTURING:
+                self._restructure(whole, choosers)
         if self.plan.trials == 0:
             return Outcome(self.model, False, None, "single")
         while not (stopped := self._search_slice()):
@@ -149,6 +114,47 @@ class _ModelJob:
         self.ledger.on_progress(self.parts)
         return Outcome(self.model, False, None, stopped)
 
+    def _use(self, network: Network) -> None:
+        """Carry over what is known of each kernel that the network shares with the last."""
+        old = {part.name: number for number, part in enumerate(self.parts)}
+        numbers = {new: old[name] for new, name in enumerate(network.definitions) if name in old}
+        self.parts = [
+            replace(self.parts[numbers[n]], uses=part.uses) if n in numbers else part
+            for n, part in enumerate(parts_of(network))
+        ]
+        self.chosen, self.kept = (
+            {new: known[number] for new, number in numbers.items() if number in known}
+            for known in (self.chosen, self.kept)
+        )
+        self.network, self.tasks = network, kernel_tasks(self.task, network, self.bench.device)
+        self.ledger.use(self.tasks)
+
+    def _restructure(self, whole: Network, choosers: Choosers) -> None:
+        """Try other fusions and layouts: first alone, then in the model, and then again those that won there."""
+        deadline = monotonic() + _RESTRUCTURING_SHARE * self._seconds_left() - 2 * self.link_seconds
+        taken: list[Alternative] = []
+        self._use(whole)
+        for alternative in whole.alternatives[:_MOST_ALTERNATIVES]:
+            new_kernels = {call.kernel for call in alternative.values() if call} - self.chosen.keys()
+            if monotonic() < deadline and alternative in _compatible([*taken, alternative]):
+                with suppress(_Failed, UncheckableError):
+                    self._begin_all(sorted(new_kernels), choosers)
+                    alone = {part.name: part.cost or 0 for part in self.parts}
+                    taken += [alternative] * (_ratio(whole, alternative, alone, alone) < _WORTH_A_RACE)
+        everything, usual = (self.parts, self.chosen, self.kept), whole.taking()
+        for is_last in False, True:
+            if taken:
+                self._use(whole.taking(taken))
+                old, new = self._race(model := self._checked_model())
+                times = _seconds_a_call(usual, old), _seconds_a_call(self.network, new)
+                won = [alternative for alternative in taken if _ratio(whole, alternative, *times) < 1]
+                if new.value < old.value and (is_last or won == taken):
+                    return self._keep(model, new)
+                taken = won if won != taken else []
+                self.parts, self.chosen, self.kept = everything
+        self._use(usual)
+        self.ledger.on_progress(self.parts)
+
     def _changed(self) -> list[int]:
         return [number for number, (kernel_id, _) in self.chosen.items() if kernel_id != self.kept[number][0]]
 
@@ -158,7 +164,7 @@ class _ModelJob:
     def _total(self) -> float:
         return sum(part.uses * (part.cost or 0) for part in self.parts)
 
-    def _begin_all(self, numbers: range, choosers: Choosers) -> None:
+    def _begin_all(self, numbers: Sequence[int], choosers: Choosers) -> None:
         """Kernels are chosen and built side by side, and then checked and timed one at a time."""
         histories = {number: self.ledger.history(number) for number in numbers}
         wanted = {n: (self.tasks[n], history.seeds) for n, history in histories.items() if not history.incumbent}
@@ -231,27 +237,31 @@ class _ModelJob:
 
         Gives the share of the kept model's time that linking again would save.
         """
-        start, model, tried = monotonic(), self._checked_model(), dict(self.chosen)
-        old, new = self._race(model) if self.kept else (model.cost, model.cost)
-        for number in self._changed() if self.kept else ():
-            if new.parts[number] > old.parts[number]:
-                self.losers.add(tried[number][0])
-                self._choose(number, *self.kept[number])
+        start, model, before = monotonic(), self._checked_model(), self.kept
+        old, new = self._race(model) if before else (model.cost, model.cost)
+        lost = [number for number in self._changed() if new.parts[number] > old.parts[number]] if before else []
         if new.value <= old.value:
-            self.model, self.kept = replace(model, cost=new), tried
-            self.ledger.on_linked(self.model)
-        times = min(new, old, key=lambda cost: cost.value).parts
-        self.parts[:] = (replace(part, in_model=time) for part, time in zip(self.parts, times, strict=True))
-        self.ledger.on_progress(self.parts)
+            self._keep(model, new)
+        for number in lost:
+            self.losers.add(self.chosen[number][0])
+            self._choose(number, *before[number])
         self.linked_total, self.linked_at = self._total(), monotonic()
         self.link_seconds = self.linked_at - start
         return sum(abs(new.parts[number] - old.parts[number]) for number in self._changed()) / old.value
+
+    def _keep(self, model: Built, cost: Cost) -> None:
+        self.model, self.kept = replace(model, cost=cost), dict(self.chosen)
+        self.parts[:] = (replace(part, in_model=time) for part, time in zip(self.parts, cost.parts, strict=True))
+        self.linked_total = self._total()
+        self.ledger.on_linked(self.model)
+        self.ledger.on_progress(self.parts)
 
     def _checked_model(self) -> Built:
         kernels = [unbundled(self.chosen[number][1].bundle) for number in range(len(self.parts))]
         weights = self.task.weights.sha256, self.task.weights.size
         candidate = linked(self.network, weights, kernels, self.bench.device.machine, self.task.threads)
-        results = [result for _, result in self.bench.measure(self.task, [candidate], None, self.ledger.cancelled)]
+        task = replace(self.task, source=self.network.text())
+        results = [result for _, result in self.bench.measure(task, [candidate], None, self.ledger.cancelled)]
         if not results or results[0].cost is None or results[0].bundle is None:
             cause = f"{results[0].state.replace('_', ' ')}: {results[0].error}" if results else "cancelled"
             raise _Failed(f"the whole model failed its check; {cause}")
@@ -265,6 +275,28 @@ class _ModelJob:
         if not (old and new):
             raise _Failed("the whole model failed when it was timed again")
         return old, new
+
+
+def _name(network: Network, call: Call) -> str:
+    return [*network.definitions][call.kernel]
+
+
+def _seconds_a_call(network: Network, cost: Cost) -> dict[str, float]:
+    return {name: cost.parts[number] / network.uses(number) for number, name in enumerate(network.definitions)}
+
+
+def _ratio(network: Network, alternative: Alternative, old: dict[str, float], new: dict[str, float]) -> float:
+    """The time of its calls over that of those which it replaces, from each kernel's seconds a call."""
+    after = sum(new[_name(network, call)] for call in alternative.values() if call)
+    return after / sum(old[_name(network, network.calls[step])] for step in alternative)
+
+
+def _compatible(alternatives: list[Alternative]) -> list[Alternative]:
+    """Leaves out each that changes a call which an earlier one has changed."""
+    kept: list[Alternative] = []
+    for alternative in alternatives:
+        kept += [alternative] if all(other.keys().isdisjoint(alternative) for other in kept) else []
+    return kept
 
 
 @dataclass

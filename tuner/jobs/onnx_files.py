@@ -14,7 +14,7 @@ def require_onnx() -> None:
         raise ModelError("models need the `onnx` extra: pip install '.[onnx]' in Tilewright's checkout")
 
 
-def import_network(files: OnnxFiles, params: Params, name: str) -> Network:
+def import_network(files: OnnxFiles, params: Params, name: str, with_alternatives: bool = False) -> Network:
     """The network's weights are views of the mapped files wherever they can be. Raises `ModelError`."""
     if files.model.is_stored_graph:
         if files.options.stated:
@@ -23,8 +23,8 @@ def import_network(files: OnnxFiles, params: Params, name: str) -> Network:
         given = {size: {"min": each.low, "max": each.high} for size, each in ranges_of(params).items()}
         if given != ranges(graph.sizes) or len(given) < len(params):
             raise ModelError(f"the parameters of a stored graph must be its own ranges, {ranges(graph.sizes)!a:.200}")
-        return plan(graph, name)
+        return plan(graph, name, with_alternatives)
     require_onnx()
     from compiler.onnx import import_model, read_model
 
-    return import_model(read_model(*files.mapped()), params, name, files.options)
+    return import_model(read_model(*files.mapped()), params, name, files.options, with_alternatives)

@@ -21,8 +21,9 @@ from compiler.targets import TARGETS
 from tilewright.bundle import Bundle
 from tuner.building.linking import unbundled
 from tuner.cells import Cell, cells_of, likely_sizes, octaves, whole_range
+from tuner.jobs.first_choices import source_digest
 from tuner.jobs.regions import Region, Reports
-from tuner.jobs.searching import KernelJob, source_digest
+from tuner.jobs.searching import KernelJob
 from tuner.records import Built, Cost, Outcome, Step, Trial
 from tuner.search import Proposal
 from tuner.search.crossings import MOST_CASES, Cases, Contender, best_cases, log_costs

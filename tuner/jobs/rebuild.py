@@ -8,7 +8,7 @@ from tilewright import BundleError
 from tilewright.bundle import Bundle
 from tuner.building.linking import linked, unbundled
 from tuner.building.packaging import build_bundle
-from tuner.jobs.model import kernel_tasks
+from tuner.jobs.kernel_tasks import kernel_tasks
 from tuner.measure.bench import Bench
 from tuner.processes.stopping import never
 from tuner.records import Candidate, KernelTask, Step, Task

@@ -10,7 +10,8 @@ from math import inf, log1p
 
 from compiler.ranges import Box
 from tuner.cells import Cell, holds, over_probes
-from tuner.jobs.searching import KernelJob, Lowered
+from tuner.jobs.first_choices import Lowered
+from tuner.jobs.searching import KernelJob
 from tuner.records import Built, Cost, History, Plan, Probe, Trial
 from tuner.search import Proposal
 from tuner.search.shared_packing import SharedPacking

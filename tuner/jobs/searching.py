@@ -1,10 +1,8 @@
 """The search for one kernel: the baseline, batches of trials, and a final in which the best are timed side by side."""
 
-import hashlib
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain, islice
 from math import inf
@@ -12,17 +10,16 @@ from time import monotonic
 from typing import Protocol
 
 import compiler
-from compiler.codegen import Generated
 from compiler.errors import ScheduleError
 from tuner.building.linking import unbundled
 from tuner.jobs.final import hold_final
+from tuner.jobs.first_choices import Lowered, first_choices, source_digest
 from tuner.measure.bench import Bench
 from tuner.processes.stopping import Stop
 from tuner.records import (
     Built,
     Candidate,
     Cost,
-    Device,
     History,
     KernelTask,
     Measurement,
@@ -49,32 +46,6 @@ class Observer(Protocol):
         """`built` is given when the trial is the job's best so far."""
 
     def cancelled(self) -> bool: ...
-
-
-def source_digest(code: Generated) -> str:
-    """A hash of the code that ignores the user's names. The printer ends each of those in an underscore."""
-    numbers: dict[str, int] = {}
-    source = code.source.replace(code.symbol, "") + str(code.manifest.get("launches", ""))
-    plain = re.sub(r"\b[A-Za-z]\w*_\b", lambda name: f"${numbers.setdefault(name[0], len(numbers))}", source)
-    return hashlib.sha256(plain.encode()).hexdigest()
-
-
-@dataclass(frozen=True)
-class Lowered:
-    proposal: Proposal
-    candidate: Candidate
-    digest: str
-
-
-def first_choices(task: KernelTask, device: Device, seed: int, seeds: list[Trial]) -> Iterator[Lowered]:
-    """What to build without a search, best first by the analytic model, and last the default schedule."""
-    program = task.program()
-    search = Search(*space_and_model(program, task, device), seed, seeds, guidance=Guidance.analytic)
-    for proposal in chain(search.first_choices(), [None]):
-        with suppress(ScheduleError):
-            proposal = proposal or Proposal(compiler.resolve_schedule(program, "injective", task.target, task.rewrites))
-            code = compiler.generate(program, proposal.schedule, device.machine, task.threads)
-            yield Lowered(proposal, Candidate(proposal.schedule, code), source_digest(code))
 
 
 class KernelJob:

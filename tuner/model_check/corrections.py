@@ -18,6 +18,10 @@ _ORDERING |= {"ScatterElements", "ScatterND"}
 _WRAPPING = {"ReduceL1", "ReduceProd", "ReduceSum", "ReduceSumSquare"}
 _SUMMING = {"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"}
 _NORMALISING = {"BatchNormalization", "GroupNormalization", "InstanceNormalization"}
+_UNDEFINED_ON: dict[str, Callable[[Array], Array]] = dict.fromkeys(["Hardmax", "QuantizeLinear", "TopK"], np.isnan)
+_UNDEFINED_ON |= dict.fromkeys(
+    ["DynamicQuantizeLinear", "GridSample", "GRU", "LRN", "LSTM", "RNN"], lambda x: ~np.isfinite(x)
+)
 _NEAR_OVERFLOW = 2.0**120
 _RAMPS = Runtime(19)  # an opset that has every way of mapping positions
 _POSITION_ERROR = 2.0**-21  # relative, of a source position that was worked out in f32
@@ -33,6 +37,13 @@ def run_corrected(runtime: Runtime, node: NodeProto, inputs: Arrays, precise: bo
     op, given = node.op_type, [array for array in inputs if array is not None]
     if op in ("Constant", "ConstantOfShape"):  # whose type may be one that ONNX Runtime cannot hand to NumPy
         return runtime.evaluate(node, inputs)
+    if op in _UNDEFINED_ON and any(x.dtype.kind == "f" and _UNDEFINED_ON[op](x).any() for x in given):
+        raise ValueError("ONNX does not say what it gives for an operand that is not finite")
+    if op == "MeanVarianceNormalization":  # ONNX Runtime's variance may be negative
+        attributes, x = _attributes(node), given[0].astype(np.float64)
+        axes = tuple(attributes.get("axes", (0, 2, 3))) or None
+        spread = x.std(axes, keepdims=True) + attributes.get("epsilon", 1e-9)
+        return [np.asarray((x - x.mean(axes, keepdims=True)) / spread, given[0].dtype)]
     if op in INTEGER_PRODUCTS:
         return [integer_product(runtime, node, inputs)]
     if op == "QuantizeLinear" and "output_dtype" in _attributes(node):

@@ -161,8 +161,8 @@ class Reference:
         def drawn(name: str, dtype: DType, shape: tuple[int, ...], draw_floats: _Draw, integer: int | None) -> Array:
             if dtype.is_float:
                 return draw_floats(rng, shape)
-            if rows := self._rows_indexed_by(name):
-                return rng.integers(0, min(rows, dtype.limits[1]), shape) if integer != 0 else np.zeros(shape)
+            if integer != 0 and (rows := self._rows_indexed_by(name)):
+                return rng.integers(0, min(rows, dtype.limits[1]), shape)
             if integer is not None:
                 return np.full(shape, integer)
             if dtype.bits == 8 and dtype.is_integer:

@@ -75,11 +75,13 @@ def _contracted(
     def element(i: list[Index]) -> Scalar:
         def term(k: list[Index]) -> Scalar:
             at = dict(zip([*result, *summed], i + k, strict=True))
-            return reduce(mul, (tensor.at([at[label] for label in labels]) for tensor, labels in operands))
+            value: Scalar = reduce(mul, (tensor.at([at[label] for label in labels]) for tensor, labels in operands))
+            return value
 
         total = reduction(SUM, [extents[label] for label in summed], term)
-        scaled: Scalar = reduce(mul, filter(None, factors), total)
-        return finish(scaled, i)
+        for factor in filter(None, factors):
+            total *= factor
+        return finish(total, i)
 
     return define(dtype or operands[0][0].dtype, [extents[label] for label in result], element)
 

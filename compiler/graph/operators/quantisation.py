@@ -10,10 +10,13 @@ from compiler.graph.operators.elementwise import pointwise
 from compiler.graph.operators.extents import agreed, rounded_up
 from compiler.graph.operators.reductions import LARGEST, SMALLEST, reduce
 from compiler.graph.operators.views import quotient, remainder, replaced, reshape, same_view_of, transpose
-from compiler.graph.tensors import Kind, Position, Tensor, constant, define
+from compiler.graph.tensors import Kind, Tensor, constant, define
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Index, Read
-from compiler.scalars import Scalar, maximum, minimum, round_to_even, shift_left, shift_right, where
+from compiler.scalars import Scalar, bitwise_and, maximum, minimum, round_to_even, shift_left, where
+
+IN_A_WORD = 8  # codes of four bits
+_TOP_CODE = 1 << 28
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ class Grid:
 class Quantised:
     codes: Tensor
     grid: Grid
-    is_paired: bool = False  # the codes are constants of four bits, and two that adjoin along the axis share a byte
+    is_packed: bool = False  # the codes are constants of four bits, and neighbours along the axis share a word
 
     def transposed(self, axes: Sequence[int]) -> "Quantised":
         grid = self.grid
@@ -101,20 +104,24 @@ def dynamic_grid(x: Tensor) -> Grid:
 
 
 def dequantise(codes: Tensor, grid: Grid, bits: int = 8) -> Tensor:
-    """Constant codes of four `bits` or fewer are stored two to a byte."""
+    """Constant codes of four `bits` or fewer are stored eight to a word."""
     grid.require_fit(codes.shape)
-    is_paired = bits <= 4 and codes.data is not None and codes.rank > 1
+    is_packed = bits <= 4 and codes.data is not None and codes.rank > 1
     if codes.dtype.bytes == 1 and codes.rank > 1:
         codes, zero = signed(codes, grid.zero, bits) if codes.is_weight else unsigned(codes, grid.zero)
         grid = replace(grid, zero=zero)
-    code: Callable[[list[Index]], Scalar] = _in_pairs(codes, grid.axis) if is_paired else codes.at
+    code: Callable[[list[Index]], Scalar] = _from_words(codes, grid.axis) if is_packed else codes.at
 
     def element(i: list[Index]) -> Scalar:
         scale, zero = grid.at(i)
+        if is_packed:
+            top = code(i).cast(DType.f32)
+            steps = top if grid.zero.number == 0 else top - zero.cast(DType.f32) * _TOP_CODE
+            return steps * (scale.cast(DType.f32) * (1 / _TOP_CODE))
         return (code(i) if grid.zero.number == 0 else code(i) - zero).cast(DType.f32) * scale
 
     values = define(DType.f32, codes.shape, element, inherited_order([codes], codes.shape))
-    values.quantised = Quantised(codes, grid, is_paired) if codes.dtype.bytes == 1 and values.size else None
+    values.quantised = Quantised(codes, grid, is_packed) if codes.dtype.bytes == 1 and values.size else None
     return values
 
 
@@ -164,17 +171,17 @@ def _shifted(x: Tensor, offset: int, dtype: DType | None = None) -> Tensor:
     return constant(data, dtype or (x.dtype if x.dtype.is_float or not offset else DType.i16))
 
 
-def _in_pairs(codes: Tensor, axis: int) -> Callable[[list[Index]], Scalar]:
+def _from_words(codes: Tensor, axis: int) -> Callable[[list[Index]], Scalar]:
+    """Each code is read into the top of a 32-bit word, which takes fewer instructions than any other place."""
     assert codes.data is not None
-    data = np.moveaxis(codes.data, axis, 0)
-    pairs = data[::2] & 15
-    pairs[: len(data) // 2] |= data[1::2] << 4
-    packed = constant(np.moveaxis(pairs, 0, axis), DType.i8)
+    data = np.moveaxis(codes.data, axis, -1)
+    data = np.pad(data, [(0, 0)] * (codes.rank - 1) + [(0, -data.shape[-1] % IN_A_WORD)])
+    pairs = np.ascontiguousarray(data[..., ::2] & 15 | data[..., 1::2] << 4)
+    words = constant(np.moveaxis(pairs.view("<i4"), -1, axis), DType.i32)
 
     def code(i: list[Index]) -> Scalar:
-        at: list[Position] = replaced(i, axis, quotient(i[axis], 2))
-        is_low = Scalar(remainder(i[axis], 2)).equals(0)
-        return where(is_low, shift_right(shift_left(packed.at(at), 28), 28), shift_right(packed.at(at), 4))
+        word, place = words.at(replaced(i, axis, quotient(i[axis], IN_A_WORD))), remainder(i[axis], IN_A_WORD)
+        return bitwise_and(shift_left(word, Scalar(place * -4 + 28).cast(DType.i32)), -_TOP_CODE)
 
     return code
 

@@ -9,7 +9,16 @@ import numpy as np
 from compiler.graph.layouts import channels_last, stored
 from compiler.graph.operators import products, views, windows
 from compiler.graph.operators.elementwise import cast, pointwise
-from compiler.graph.operators.quantisation import Grid, Quantised, along, dequantise, quantised_form, signed, unsigned
+from compiler.graph.operators.quantisation import (
+    IN_A_WORD,
+    Grid,
+    Quantised,
+    along,
+    dequantise,
+    quantised_form,
+    signed,
+    unsigned,
+)
 from compiler.graph.operators.reductions import TOTAL, reduce
 from compiler.graph.tensors import Tensor, constant
 from compiler.ir.dtypes import DType
@@ -26,8 +35,9 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
         return products.matmul(a, b)
     grid, terms = right.grid, b.shape[-2]
     if b.rank == 2 and not grid.axis and grid.block and not varies(terms) and not terms % grid.block:
-        return _in_blocks(a, b, [grid.block // 2, 2] if right.is_paired and not grid.block % 2 else [grid.block])
-    if right.is_paired or not (grid.is_uniform or (grid.axis == b.rank - 1 and not grid.block)):
+        is_in_words = right.is_packed and not grid.block % IN_A_WORD
+        return _in_blocks(a, b, [grid.block // IN_A_WORD, IN_A_WORD] if is_in_words else [grid.block])
+    if right.is_packed or not (grid.is_uniform or (grid.axis == b.rank - 1 and not grid.block)):
         return products.matmul(a, b)
     scale, zero = (along(x, 0, 1) for x in (grid.scale, grid.zero))
     if left and left.grid.is_uniform and capacity(terms) <= _MOST_TERMS:
@@ -106,7 +116,7 @@ def _in_blocks(a: Tensor, b: Tensor, block: list[int]) -> Tensor:
 
 
 def _is_by_filter(w: Quantised) -> bool:
-    return not w.is_paired and (w.grid.is_uniform or w.grid.axis == w.grid.block == 0)
+    return not w.is_packed and (w.grid.is_uniform or w.grid.axis == w.grid.block == 0)
 
 
 def _centred(codes: Tensor, zero: Tensor) -> Tensor:

@@ -21,7 +21,7 @@ _TIME = "t"
 
 
 def extern(function: str, x: Tensor, results: Sequence[tuple[DType, Shape]]) -> list[Tensor]:
-    operand, outputs = x.declared("X"), [program.Tensor(f"Y{n or ''}", *typed) for n, typed in enumerate(results)]
+    operand, outputs = x.declared("X0"), [program.Tensor(f"Y{n or ''}", *typed) for n, typed in enumerate(results)]
     call = externs.specialise(externs.registered()[function], [operand], outputs, 0)
     return _results(Program("stage", (operand,), (call,), tuple(output.name for output in outputs)), [x])
 

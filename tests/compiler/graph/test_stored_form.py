@@ -12,6 +12,7 @@ from compiler.frontend import computation_key, parse
 from compiler.graph import Graph, constant, given, plan
 from compiler.graph.operators.products import matmul
 from compiler.graph.operators.reductions import cumsum
+from compiler.graph.operators.views import transpose
 from compiler.graph.stored_form import dumps, loads
 from compiler.ir.dtypes import DType
 from compiler.onnx import read_model, translate
@@ -84,7 +85,7 @@ def test_random_graphs_over_every_operator_survive_a_round_trip():
 
 def test_version_1_stays_as_it_is():
     x = given(DType.f32, (2, 3))
-    graph = Graph({'"é\n': x}, {"y": cumsum(matmul(x, constant([1, 2, 3], DType.f32)), 0)})
+    graph = Graph({'"é\n': x}, {"y": transpose(cumsum(matmul(x, constant([1, 2, 3], DType.f32)), 0), [0])})
     assert json.loads(dumps(graph, lambda _: "w")) == VERSION_1
     loaded = loads(json.dumps(VERSION_1), WEIGHTS.__getitem__)
     assert summary(loaded) == summary(graph)

@@ -81,7 +81,7 @@ def test_a_constant_that_would_fill_the_memory_is_never_made():
     ("node", "cause"),
     [
         ("Conv(image, taps)", "Conv .*: working out the model's constants takes [0-9,]+ operations"),
-        ("ConvInteger(small, fewer)  c = Cast<to = 1>(r)", "ConvInteger .*: .* needs [0-9,.]+ GiB of memory"),
+        ("DeformConv(image, taps, image)", "DeformConv .*: .* needs [0-9,.]+ GiB of memory"),
         ("Resize(x, , , sizes)", "Resize .*: it needs a table of 1,000,000,000 positions"),
         ('Pad<mode = "edge">(x, pads)', "Pad .*: it needs a table of 1,000,000,001 positions"),
     ],
@@ -90,9 +90,9 @@ def test_a_tiny_model_cannot_ask_for_huge_work_or_scratch_memory(node, cause):
     model = written(
         f"""net (float[1, 1, 1, 1] x) => (float[a, b, c, d] y) {{
             image = ConstantOfShape(large)  taps = ConstantOfShape(half)
-            small = Cast<to = 2>(image)  fewer = Cast<to = 2>(taps)
-            {"r" if "Cast" in node else "c"} = {node}  y = Add(c, x)
+            c = {node}  y = Add(c, x)
         }}""",
+        opset=19,
         large=[1, 1, 1000, 1000],
         half=[1, 1, 500, 500],
         sizes=[1, 1, 1, 10**9],

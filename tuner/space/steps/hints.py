@@ -42,11 +42,9 @@ def add_hints(script: Script, tiling: Tiling, loops: Landmarks, sources: list[st
             unrolled = prod(count for axis, count in tiling.unrolled if axis in operand.access.strides)
             if operand.is_packed_weight:  # which has its own width, and may come from afar
                 width = tile.dims[operand.packed_dim or 0].tile // operand.streams * tile.group
-                step_bytes = (
-                    width * (operand.dtype or operand.access.dtype).bytes * unrolled / int(os.environ.get("PF", 4))
-                )
+                distance = _WEIGHT_PREFETCH_BYTES // (width * (operand.dtype or operand.access.dtype).bytes * unrolled)
             else:
-                step_bytes = max(row_bytes, 4 * tile.width) * unrolled
+                distance = _PREFETCH_BYTES // (max(row_bytes, 4 * tile.width) * unrolled)
             script.add(
                 "prefetch",
                 stage,

@@ -86,7 +86,8 @@ def verdict(rng, model, params, examples, by_torch=None):
         if fault := reference.mismatch(expected, list(running(expected.inputs).values())):
             return f"FALSE REFUSAL OR WRONG: {fault}"
     except UncheckableError as error:
-        if all(np.isfinite(y).any() or not y.size for y in by_onnx_runtime(model, examples[0])):
+        is_defined = "operand that is not finite" not in str(error)
+        if is_defined and all(np.isfinite(y).any() or not y.size for y in by_onnx_runtime(model, examples[0])):
             return f"FALSE REFUSAL: {error}"
         word = "never finite"
     for feeds in examples:

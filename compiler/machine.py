@@ -1,6 +1,6 @@
 """Descriptions of processors. Rules and lowering learn about the hardware from here alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from compiler.ir.dtypes import DType
 from compiler.ir.instructions import INSTRUCTIONS, DotInstruction, MatrixInstruction
@@ -59,6 +59,8 @@ class Machine:
     resident_shared_bytes: int = 0
     resident_registers: int = 0
 
+    system: str = "linux"  # for a CPU, as `sys.platform` names it
+
     @property
     def isa(self) -> Isa:
         return ARCHITECTURES[self.architecture]
@@ -106,6 +108,13 @@ AVX512 = Machine("x86_64", (*AVX2.features, "avx512f", "avx512bw", "avx512dq", "
 NEON = Machine("aarch64", ("neon",), 16, 32, l1_bytes=64 << 10, l2_bytes=1 << 20)
 HEXAGON = Machine("hexagon", ("hvx",), 128, 32, line_bytes=128, load_ports=1, arithmetic_latency=1)
 MACHINES = {"sse2": SSE2, "avx2": AVX2, "avx512": AVX512, "neon": NEON}
+PLAINEST = {machine.architecture: machine for machine in (SSE2, NEON)}  # whose code runs on any of its architecture
+# What one bundle can hold code for.
+FLEET = MACHINES | {
+    "avx512vnni": replace(AVX512, features=(*AVX512.features, "avx512vnni")),
+    "dotprod": replace(NEON, features=("neon", "dotprod")),
+    "apple": replace(NEON, features=("neon", "dotprod"), l1_bytes=128 << 10, l2_bytes=3 << 20, system="darwin"),
+}
 
 
 def gpu(target: str, features: tuple[str, ...], **limits: int) -> Machine:

@@ -6,7 +6,7 @@ from functools import partial
 from sqlalchemy import ColumnElement, delete, exists, select, update
 from sqlalchemy.orm import Session
 
-from db import blobs, kernels, space
+from db import blobs, jobs, kernels, space
 from db.columns import Now
 from db.database import Database
 from db.tables import UNFINISHED, Job, Kernel, Layer, Trial
@@ -38,7 +38,9 @@ def delete_job(database: Database, job: Job) -> None:
     """Delete a job with its trials, and those of its kernels that are no key's best and no other job's answer."""
     if job.state in UNFINISHED:
         raise InUse(f"job {job.id} is {job.state}; cancel it first")
-    _delete_jobs(database, [job.id])
+    with database.read() as session:
+        children = [child.id for child in jobs.children(session, job.id) if child.state not in UNFINISHED]
+    _delete_jobs(database, [job.id, *children])
     reclaim(database)
 
 

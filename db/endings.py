@@ -6,7 +6,7 @@ The *incumbent* is the kernel that is a key's best now. Another replaces it only
 from sqlalchemy import delete, update
 from sqlalchemy.orm import Session
 
-from db import kernels
+from db import jobs, kernels
 from db.columns import Now
 from db.tables import UNFINISHED, Checkpoint, Job, Kernel, Layer, ModelFile, Search
 
@@ -37,6 +37,8 @@ def cancel(session: Session, job: Job) -> None:
     session.refresh(job, with_for_update=True)
     if job.state in UNFINISHED:
         _cut_short(session, job, "cancelled", "cancelled")
+        for child in jobs.children(session, job.id):
+            cancel(session, child)
 
 
 def fail(session: Session, job: Job, error: str) -> None:

@@ -19,6 +19,10 @@ def add(session: Session, job: Job) -> Job:
     return job
 
 
+def children(session: Session, parent_id: int) -> Sequence[Job]:
+    return session.scalars(select(Job).filter_by(parent_id=parent_id).order_by(Job.id)).all()
+
+
 def with_idempotency_key(session: Session, key: str) -> Job | None:
     return session.scalar(select(Job).filter_by(idempotency_key=key))
 

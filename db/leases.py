@@ -8,8 +8,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, func, or_, select, update
-from sqlalchemy.orm import Session
+from sqlalchemy import ColumnElement, exists, func, or_, select, update
+from sqlalchemy.orm import Session, aliased
 
 from db.columns import Now
 from db.tables import UNFINISHED, Checkpoint, Job, Search, Trial
@@ -32,10 +32,16 @@ def expiry() -> ColumnElement[float]:
 
 
 def _free(reserved: Collection[int] | None) -> ColumnElement[bool]:
-    """Whether a job may be claimed. A queued job with a lease is kept for the process that has it in `reserved`."""
+    """Whether a job may be claimed. One that has an owner is kept for the process that has it in `reserved`."""
+    has_lapsed = Job.state.in_(UNFINISHED) & (Job.lease_until < Now())
     if reserved is None:
-        return Job.state.in_(UNFINISHED) & (Job.lease_until < Now())
-    return Job.id.in_(reserved) & ((Job.state == "queued") | _free(None))
+        return has_lapsed & Job.owner.is_(None)
+    return Job.id.in_(reserved) & ((Job.state == "queued") | has_lapsed)
+
+
+def _is_for(kind: str) -> ColumnElement[bool]:
+    """A device also serves the kinds for which it stands in."""
+    return (func.coalesce(Job.device_kind, kind) == kind) | Job.device_kind.startswith(f"{kind}@", autoescape=True)
 
 
 def next_job(
@@ -44,8 +50,10 @@ def next_job(
     """The oldest free job that one of these (target, kind of device) pairs can serve."""
     if not kinds:
         return None
-    servable = ((Job.target == target) & (func.coalesce(Job.device_kind, kind) == kind) for target, kind in kinds)
-    query = select(Job).where(_free(reserved), or_(*servable))
+    servable = ((Job.target == target) & _is_for(kind) for target, kind in kinds)
+    child = aliased(Job)
+    is_waiting = exists().where(child.parent_id == Job.id, child.state.in_(UNFINISHED))
+    query = select(Job).where(_free(reserved), or_(*servable), ~is_waiting)
     # The sum keeps the planner on the index of states; it would otherwise walk every finished job in id order.
     return session.scalar((query.where(Job.short) if short_only else query).order_by(Job.id + 0).limit(1))
 
@@ -89,7 +97,7 @@ def hold(session: Session, lease: Lease, seconds_used: float = 0.0) -> Job:
 
 
 def release(job: Job) -> None:
-    job.state, job.lease_until = "queued", 0.0
+    job.state, job.lease_until = "queued", expiry() if job.owner else 0.0
 
 
 def add_trial(session: Session, job: Job, trial: Trial, search: Search) -> None:

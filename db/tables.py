@@ -102,6 +102,12 @@ class Job(Subject, Numbered):
     started_at: Mapped[float | None]
     finished_at: Mapped[float | None]
 
+    # A job with `machines` has a child for each. It runs once they have ended, and joins their kernels.
+    parent_id: Mapped[int | None] = mapped_column(Identifier, index=True)
+    machine: Mapped[str | None]
+    owner: Mapped[str | None]  # the local command that alone may run it; see `db.owners`
+    waiting_for: Mapped[str | None]  # what held up its search a moment ago
+
     @property
     def searches(self) -> bool:
         return self.schedule is None and self.max_trials > 0

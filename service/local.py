@@ -13,6 +13,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError, validate_call
 
+from db import owners
 from db.jobs import unfinished_among
 from service import logs
 from service.errors import Refusal, explain
@@ -55,6 +56,7 @@ def local_client(settings: Settings, runs_jobs: bool, started: float | None = No
     logs.configure(settings)
     with ExitStack() as stack:
         database = stack.enter_context(closing(open_storage(settings)))
+        owners.cancel_abandoned(database)
         fleet = stack.enter_context(closing(open_fleet(settings))) if runs_jobs else None
         service = stack.enter_context(open_service(settings, database, fleet, own_jobs_only=True))
         service.started = started

@@ -19,6 +19,7 @@ from pydantic_core import PydanticCustomError
 from compiler.frontend.limits import INPUTS
 from compiler.ir import program
 from compiler.ir.sizes import varies
+from compiler.machine import FLEET
 from compiler.model_options import Precision, WeightForm
 from compiler.ranges import MOST_TYPICAL, ranges_of
 from compiler.targets import TARGETS
@@ -28,8 +29,9 @@ from tuner.records import TrialState
 if TYPE_CHECKING:
     TargetName = str
     ModelTargetName = str
+    MachineName = str
 else:
-    TargetName = Literal[*TARGETS]
+    TargetName, MachineName = Literal[*TARGETS], Literal[*FLEET]
     ModelTargetName = Literal[*(name for name, target in TARGETS.items() if target.links_models)]
 
 DEFAULT_TARGET = "cpu"  # every machine that runs the service can serve it
@@ -100,6 +102,15 @@ class JobOptions(BaseModel):
     seed: int = Field(0, ge=0, lt=2**32)
     threads: int | None = Field(None, ge=1, le=1024, description="For a CPU. The default is every core.")
     rewrites: bool = Field(True, description="Whether inexact algebraic rewrites are allowed.")
+    machines: list[MachineName] | None = Field(
+        None, min_length=1, max_length=32, description="Processors for which one bundle is to hold code."
+    )
+
+    @model_validator(mode="after")
+    def _has_machines_only_on_a_cpu(self) -> Self:
+        if self.machines and self.target != DEFAULT_TARGET:
+            raise PydanticCustomError("machines", "machines are only for the target cpu")
+        return self
 
     @property
     def chosen_threads(self) -> int | None:
@@ -176,7 +187,7 @@ class Point(BaseModel):
 
 class Cost(BaseModel):
     cost: float = Field(description="If sizes vary, the weighted geometric mean of `curve`.")
-    unit: Literal["seconds", "packets"]
+    unit: Literal["seconds", "packets", "untimed"] = Field(description="`untimed` if no processor at hand can run it.")
     spread: float = Field(description="The interquartile range of the timings over their median.")
     curve: list[Point] = Field([], description="Only if sizes vary.", exclude_if=lambda curve: not curve)
 
@@ -263,6 +274,16 @@ class Part(BaseModel):
     seconds: float
 
 
+class Machine(BaseModel):
+    """One of a job's `machines`, which has a job of its own."""
+
+    name: str
+    job_id: Id
+    state: State
+    trials_done: int
+    best: Cost | None
+
+
 class Placed(BaseModel):
     """What runs on a target."""
 
@@ -288,6 +309,8 @@ class Job(Subject, Placed):
     seconds_used: float
     progress: float = Field(description="From 0 to 1.")
     parts: list[Part] | None = Field(description="A model's kernels.")
+    machines: list[Machine] | None
+    parent_id: Id | None = Field(description="The job for one of whose `machines` this one tunes.")
     best: Cost | None = Field(description="The job's best so far; once it has ended, that of `kernel_id`.")
     baseline: Cost | None
     speedup: float | None

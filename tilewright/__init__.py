@@ -41,5 +41,7 @@ _MODULES = {"Client": "client", "Jit": "just_in_time", "jit": "just_in_time", "t
 
 def __getattr__(name: str) -> Any:
     if name in _MODULES:
+        if __path__[0].endswith("tilewright_runtime"):
+            raise ImportError(f"tilewright.{name} needs the full package; tilewright-runtime only loads bundles")
         return getattr(import_module(f"tilewright.{_MODULES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -2,6 +2,8 @@
 
 A model's bundle is *detached* when its zip lacks the file of weights. The manifest still has their hash. The tuner and
 the service pass bundles around in that form and keep the weights once, and `Bundle.stream` joins the two for a user.
+
+A *fleet's* bundle holds a detached bundle for each of several machines, each in a folder of its own.
 """
 
 import errno
@@ -39,6 +41,7 @@ class Bundle:
     manifest: Manifest
     files: dict[str, bytes]
     weights: Weights | None = field(default=None, compare=False)
+    fleet: "Bundle | None" = field(default=None, compare=False)  # that it was taken from, and which is what gets saved
 
     @staticmethod
     def of(description: Mapping[str, Any], files: Mapping[str, bytes]) -> "Bundle":
@@ -61,13 +64,32 @@ class Bundle:
 
     def stream(self, weights: Iterable[bytes] | None = None) -> Iterator[bytes]:
         """The zip, a chunk at a time. `weights` completes a detached bundle. Equal contents give equal bytes."""
-        manifest = json.dumps(self.manifest.fields, indent=1, sort_keys=True).encode() + b"\n"
-        files = {_MANIFEST: manifest, **dict(sorted(self.files.items()))}
+        if self.fleet:
+            return self.fleet.stream(weights)
+        files = self.entries()
         if weights is None and self.weights:
             weights = self.weights.chunks()
         if weights is None:
             return iter([archive.zipped(files)])
         return archive.zipped_with(files, self.manifest.roles["weights"], weights)
+
+    def entries(self) -> dict[str, bytes]:
+        """Every file but the weights."""
+        manifest = json.dumps(self.manifest.fields, indent=1, sort_keys=True).encode() + b"\n"
+        return {_MANIFEST: manifest, **dict(sorted(self.files.items()))}
+
+    def machine(self, name: str) -> "Bundle":
+        """One machine's bundle out of a fleet's, with the fleet's names and weights."""
+        folder = machine_folder(name)
+        files = {path.removeprefix(folder): content for path, content in self.files.items() if path.startswith(folder)}
+        try:
+            manifest = Manifest.parse(json.loads(files.pop(_MANIFEST)))
+        except (KeyError, json.JSONDecodeError):
+            raise damaged(f"it has no manifest for the machine {name!a:.40}") from None
+        if manifest.weights_sha256 != self.manifest.weights_sha256 or {*manifest.roles.values()} - {*manifest.hashes}:
+            raise damaged(f"its files do not fit the manifest of the machine {name!a:.40}")
+        names = {key: self.manifest.fields[key] for key in ("inputs", "sizes") if key in self.manifest.fields}
+        return Bundle(manifest, files, self.weights, self).updated(**names, machine=name)
 
     def to_bytes(self) -> bytes:
         return b"".join(self.stream())
@@ -81,6 +103,8 @@ class Bundle:
 
     def renamed(self, input_names: Sequence[str], size_names: Sequence[str] | None = None) -> "Bundle":
         """The names by which calls go. The definition and the schedule keep their own."""
+        if self.fleet:
+            return self.fleet.renamed(input_names, size_names).machine(self.manifest.fields["machine"])
         if self.manifest.is_model:
             input_names = [*input_names, self.manifest.inputs[-1].name]  # its weights
         fields = {"inputs": _named(self.manifest.fields["inputs"], input_names, "input")}
@@ -98,6 +122,10 @@ class Bundle:
     def schedule(self) -> list[dict[str, Any]]:
         steps: list[dict[str, Any]] = json.loads(self.file("schedule"))
         return steps
+
+
+def machine_folder(name: str) -> str:
+    return f"machines/{name}/"
 
 
 def _named(entries: Sequence[dict[str, Any]], names: Sequence[str], what: str) -> list[dict[str, Any]]:

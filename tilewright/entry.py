@@ -25,7 +25,8 @@ from functools import partial
 import numpy as np
 
 from tilewright.bundle import Bundle
-from tilewright.processor import runtime_for
+from tilewright.manifest import Manifest
+from tilewright.processor import for_this_machine, runtime_for
 from tilewright.runtime import Library
 from tilewright.tensors import Array, address
 
@@ -34,17 +35,20 @@ class Entry:
     """A buffer is an array or an address. `args` has every input, then every output."""
 
     def __init__(self, bundle: Bundle) -> None:
-        manifest = bundle.manifest
+        bundle = for_this_machine(bundle)
         self.runtime = runtime_for(bundle)
-        self.inputs, self.outputs, self.sizes = manifest.inputs, manifest.outputs, manifest.sizes
-        self._ranged_specs = manifest.inputs, manifest.outputs
-        self.size_arguments: list[Array] = []  # what follows the outputs, once `at` has given it
-        self.packed_bytes, self.workspace_bytes = manifest.packed_bytes, manifest.workspace_bytes
+        self._describe(manifest := bundle.manifest)
         self._library = Library(bundle.file("binary"))
         self._prepare = self._library.function(f"{manifest.symbol}_prepare", None, c_void_p, c_void_p)
         self.prepare_address = self._library.address(f"{manifest.symbol}_prepare")
         self.run_address = self._library.address(f"{manifest.symbol}_run")
         self._timed = f"{manifest.symbol}_timed_run"
+
+    def _describe(self, manifest: Manifest) -> None:
+        self.inputs, self.outputs, self.sizes = manifest.inputs, manifest.outputs, manifest.sizes
+        self._ranged_specs = manifest.inputs, manifest.outputs
+        self.size_arguments: list[Array] = []  # what follows the outputs, once `at` has given it
+        self.packed_bytes, self.workspace_bytes = manifest.packed_bytes, manifest.workspace_bytes
 
     def at(self, values: Sequence[int]) -> "Entry":
         """The same functions, for calls at these values of `sizes`."""

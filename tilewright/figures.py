@@ -7,6 +7,8 @@ from typing import Any
 def cost(value: float | None, unit: str | None) -> str:
     if value is None:
         return "-"
+    if unit == "untimed":
+        return "not timed"
     if unit != "seconds":
         return f"{value:,.0f} {unit}"
     scale, name = next(((s, n) for s, n in ((1, "s"), (1e-3, "ms"), (1e-6, "µs")) if value >= s), (1e-9, "ns"))

@@ -96,7 +96,8 @@ class Kernel(ABC):
     @property
     def manifest(self) -> dict[str, Any]:
         """A copy of the bundle's manifest.json."""
-        return deepcopy(self._bundle.manifest.fields)
+        fleet = {"machines": self._bundle.fleet.manifest.fields["machines"]} if self._bundle.fleet else {}
+        return deepcopy(self._bundle.manifest.fields | fleet)
 
     @property
     def source(self) -> str:

@@ -11,7 +11,8 @@ from tilewright.sizes import Box, Formula, Size, is_formula
 from tilewright.tensors import TensorSpec
 
 # A bundle has the oldest format that can describe it, so that earlier releases still load it.
-_FIXED_FORMAT, _RANGED_FORMAT, FORMAT = 1, 2, 3
+FORMAT = 4
+_FORMATS = {"sizes": 2, "state": 3, "machines": 4}  # by the field that needs each
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ class Manifest:
     sizes: tuple[Size, ...] = ()  # the parameters that are ranges
     cases: tuple[Box, ...] = ()  # the sizes that each schedule serves
     state: tuple[StateLink, ...] = ()
+    machine_names: tuple[str, ...] = ()  # of a fleet's bundle, best first
 
     @staticmethod
     def parse(fields: Any) -> "Manifest":
@@ -81,7 +83,7 @@ class Manifest:
     @staticmethod
     def complete(description: Mapping[str, Any], hashes: Mapping[str, str]) -> "Manifest":
         """Add the format's version and the hashes to what the compiler and the tuner say about a kernel."""
-        version = FORMAT if description.get("state") else _RANGED_FORMAT if description.get("sizes") else _FIXED_FORMAT
+        version = max((number for field, number in _FORMATS.items() if description.get(field)), default=1)
         fields = {**description, "format": version, "files": dict(hashes), "interface": _interface_hash(description)}
         return Manifest.parse(fields)
 
@@ -130,7 +132,7 @@ def _parse(fields: dict[str, Any]) -> Manifest:
     return Manifest(
         fields=fields,
         **texts,
-        params=fields.get("params", {}),
+        params={**fields.get("params", {})},
         rewrites=fields.get("rewrites", True),
         threads=fields.get("threads", 1),
         system=fields.get("system"),
@@ -146,6 +148,7 @@ def _parse(fields: dict[str, Any]) -> Manifest:
         sizes=sizes,
         cases=tuple(tuple((ends[0], ends[1]) for ends in case) for case in fields.get("cases", ())),
         state=tuple(StateLink(each["output"], each["input"], each["in_place"]) for each in fields.get("state", ())),
+        machine_names=tuple(str(each["name"]) for each in fields.get("machines", ())),
     )
 
 

@@ -12,7 +12,7 @@ from tilewright.runtime import Library, Runtime, shared_runtime
 _EAX, _EBX, _ECX, _EDX = range(4)
 _YMM, _ZMM, _OSXSAVE = 0x06, 0xE6, 27
 # CPUID leaf, subleaf, register and bit, and the registers that the operating system must save.
-_X86 = {
+X86_FEATURES = {
     "sse2": (1, 0, _EDX, 26, 0),
     "sse3": (1, 0, _ECX, 0, 0),
     "ssse3": (1, 0, _ECX, 9, 0),
@@ -32,7 +32,7 @@ _X86 = {
 }
 _AT_HWCAP, _AT_HWCAP2 = 16, 26
 # Linux's auxiliary vector entry and bit, and macOS's sysctl.
-_ARM = {
+ARM_FEATURES = {
     "neon": (_AT_HWCAP, 1, "hw.optional.neon"),
     "dotprod": (_AT_HWCAP, 20, "hw.optional.arm.FEAT_DotProd"),
     "i8mm": (_AT_HWCAP2, 13, "hw.optional.arm.FEAT_I8MM"),
@@ -42,6 +42,24 @@ _ARM = {
 
 def architecture() -> str:
     return {"arm64": "aarch64"}.get(platform.machine(), platform.machine())
+
+
+def for_this_machine(bundle: Bundle) -> Bundle:
+    """Of a fleet's bundle, the best that this machine can run. Any other is given back as it is."""
+    for name in (names := bundle.manifest.machine_names):
+        own = bundle.machine(name)
+        manifest, is_native = (
+            own.manifest,
+            (own.manifest.architecture, own.manifest.system) == (architecture(), sys.platform),
+        )
+        if is_native and features(shared_runtime(own.file("runtime")).library) >= set(manifest.features):
+            return own
+    if names:
+        raise BundleError(
+            f"the bundle has code for {', '.join(names)}, and this {architecture()} {sys.platform} machine runs none "
+            "of them; `tilewright rebuild BUNDLE --machines …` builds it for others"
+        )
+    return bundle
 
 
 def runtime_for(bundle: Bundle) -> Runtime:
@@ -76,16 +94,16 @@ def _x86_features(runtime: Library) -> frozenset[str]:
         saved |= _ZMM  # macOS starts to save them on first use
     return frozenset(
         name
-        for name, (leaf, subleaf, register, bit, needed) in _X86.items()
+        for name, (leaf, subleaf, register, bit, needed) in X86_FEATURES.items()
         if leaf <= last_leaf and cpuid(leaf, subleaf)[register] >> bit & 1 and saved & needed == needed
     )
 
 
 def _arm_features() -> frozenset[str]:
     if sys.platform == "darwin":
-        return frozenset(name for name, (_, _, setting) in _ARM.items() if _sysctl(setting))
+        return frozenset(name for name, (_, _, setting) in ARM_FEATURES.items() if _sysctl(setting))
     getauxval = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", ctypes.CDLL(None)))
-    return frozenset(name for name, (entry, bit, _) in _ARM.items() if getauxval(entry) >> bit & 1)
+    return frozenset(name for name, (entry, bit, _) in ARM_FEATURES.items() if getauxval(entry) >> bit & 1)
 
 
 def _sysctl(name: str) -> bool:

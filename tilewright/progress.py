@@ -40,8 +40,10 @@ def follow(client: Client, job: Record, is_interrupted: Callable[[], object] = b
 
 
 def _status(job: Record) -> str:
-    if job.state == "queued":
+    if job.waiting_for or job.state == "queued":
         return f"waiting for {job.waiting_for}" if job.waiting_for else "queued"
+    if job.get("machines"):
+        return "; ".join(f"{m.name} {cost_of(m.best) if m.best else m.state}" for m in job.machines)
     parts = [
         job.parts and _kernel_status(job.parts),
         f"{job.trials_done} trial{'s' * (job.trials_done != 1)}",
@@ -53,8 +55,8 @@ def _status(job: Record) -> str:
 
 
 def _kernel_status(parts: list[Record]) -> str:
-    built = f"{sum(part.cost is not None for part in parts)}/{len(parts)} kernels"
+    built = f"{sum(part.kernel_id is not None for part in parts)}/{len(parts)} kernels"
     for part in parts:
         if part.state == "tuning":
             return f"{built}, tuning {part.name}" + f" from {cost(part.cost, 'seconds')}" * bool(part.cost)
-    return f"{built}, checking the model" if all(part.cost for part in parts) else built
+    return f"{built}, checking the model" if all(part.kernel_id for part in parts) else built

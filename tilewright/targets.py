@@ -6,6 +6,7 @@ from typing import Any
 
 from tilewright.bundle import Bundle
 from tilewright.errors import BundleError
+from tilewright.processor import for_this_machine
 
 
 @dataclass(frozen=True)
@@ -35,4 +36,4 @@ def open_bundle(bundle: Bundle) -> Any:
     name = target and (target.model if bundle.manifest.is_model else target.kernel)
     if not name:
         raise BundleError(f"the bundle is for the target {bundle.manifest.target!r}, which this Tilewright cannot run")
-    return resolve_name(name).open(bundle)
+    return resolve_name(name).open(for_this_machine(bundle))

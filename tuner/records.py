@@ -38,6 +38,11 @@ class Device:
     bandwidth: float  # bytes read plus written a second by a large copy on all cores, measured
     calibration: Calibration = TYPICAL
 
+    @property
+    def host_kind(self) -> str:
+        """The kind of the real device. One that stands in for a fleet's machine has `@` and more after that."""
+        return self.kind.partition("@")[0]
+
     @staticmethod
     def from_json(fields: dict[str, Any]) -> "Device":
         machine = Machine(**fields["machine"] | {"features": tuple(fields["machine"]["features"])})
@@ -157,6 +162,9 @@ class Cost:
     def is_exact(self) -> bool:
         """A count has no noise, as a time has, so it is never measured twice."""
         return self.unit != "seconds"
+
+
+UNTIMED = Cost(0.0, "untimed")  # of a kernel that was checked, but that no processor at hand can run
 
 
 class TrialState(StrEnum):

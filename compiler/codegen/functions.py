@@ -9,6 +9,7 @@ from compiler.codegen.interface import SYMBOL, prepare_signature, run_signature
 from compiler.codegen.memory import Memory
 from compiler.codegen.prelude import Prelude
 from compiler.codegen.statements import BodyPrinter
+from compiler.codegen.tasks import tasks_for
 from compiler.codegen.value_types import I64
 from compiler.ir.expr import Index
 from compiler.ir.loops import Body, For, Kernel, Space
@@ -129,7 +130,7 @@ class FunctionPrinter:
 
     def _launch(self, kernel: Kernel, caller: BodyPrinter, loop: For) -> bool:
         count = extent_of(loop.stop - loop.start)
-        tasks = min(kernel.threads, capacity(count))
+        tasks = min(tasks_for(loop, kernel.threads), capacity(count))
         if tasks <= 1:
             return False
         if not self._loops:

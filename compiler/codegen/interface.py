@@ -56,6 +56,7 @@ class Interface:
             "target": machine.target,
             "architecture": machine.architecture,
             "features": list(machine.features),
+            **({} if machine.system == "linux" else {"system": machine.system}),
             "threads": self.threads,
             "packed_bytes": self.packed_bytes,
             "workspace_bytes": self.workspace_bytes,

@@ -43,6 +43,7 @@ def create_app(service: Service) -> FastAPI:
     form_limit = settings.max_model_bytes + settings.max_body_bytes
     app.add_middleware(BodyLimit, limit=settings.max_body_bytes, larger=dict.fromkeys(uploads.PATHS, form_limit))
     app.add_middleware(Access, settings=settings, database=database)
+    app.add_middleware(problems.Interrupted)
     app.add_middleware(monitoring.Observed, registry=metrics)
     app.openapi = lambda: _openapi(app)  # type: ignore[method-assign]
     return app

@@ -18,6 +18,7 @@ def main(words: Sequence[str] | None = None) -> int:
     started = time.monotonic() - time.process_time() if words is None else None
     if words is None:
         os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # for the fork that times kernels: see `measure.runner`
+        sys.stdout.reconfigure(errors="surrogateescape")  # type: ignore[union-attr]  # a file's name may be any bytes
         gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     arguments = build_parser().parse_args(words, Namespace(started=started))
     try:

@@ -73,7 +73,8 @@ def print_remarks(job: Mapping[str, Any]) -> None:
 def print_job(job: Mapping[str, Any]) -> None:
     stopped = {"trials": "out of trials", "seconds": "out of time", "exhausted": "the space is exhausted"}
     why = stopped.get(job["stopped"], job["stopped"] if job["stopped"] == "converged" else None)
-    spent = f"{job['trials_done']} trial{'s' * (job['trials_done'] != 1)} in {job['seconds_used']:.1f} s"
+    trials = sum(each["trials_done"] for each in (job, *(job.get("machines") or ())))
+    spent = f"{trials} trial{'s' * (trials != 1)} in {job['seconds_used']:.1f} s"
     print_facts(
         {
             "job": f"{job['id']}, {job['state']}: {spent}" + (f", {why}" if why else ""),
@@ -85,6 +86,9 @@ def print_job(job: Mapping[str, Any]) -> None:
             and cost_of(job["best"]) + (f", {figure(job['speedup'])}× the baseline" if job["speedup"] else ""),
         }
     )
+    for position, each in enumerate(job.get("machines") or ()):
+        outcome = cost_of(each["best"]) if each["best"] else each["state"]
+        print_facts({"" if position else "machines": f"{each['name']}: {outcome}, job {each['job_id']}"})
     print_approximations(job)
     for position, each in enumerate(job.get("rounding_errors") or ()):
         moved = f"by {each['relative']:.2%} of its size, and by at most {figure(each['largest'])}"

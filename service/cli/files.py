@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from compiler.machine import FLEET
 from service.cli.params import params_of
 from service.errors import Refusal
 from tilewright.definitions import definition_fields, excerpt, read_text
@@ -39,13 +40,15 @@ def job_fields(arguments: Namespace) -> dict[str, Any]:
     for words in (given, typical, arguments.state):
         if arguments.definition is None and words and "=" not in words[-1]:
             arguments.definition = words.pop()  # the option took it for one more parameter
+    if arguments.definition is None and len(machines := vars(arguments).get("machines") or []) > 1:
+        arguments.definition = None if machines[-1] in FLEET else machines.pop()
     if arguments.definition is None and len(arguments.gradient or ()) > 1:
         arguments.definition = arguments.gradient.pop()
     if arguments.definition is None:
         raise Refusal(422, "say what to compute: a .tw or .onnx file, an einsum, or one of `tilewright operators`")
     options = vars(arguments)
     names = "target", "device", "trials", "seconds", "seed", "threads", "rewrites", "gradient", "weights", "precision"
-    fields = {name: options.get(name) for name in names}
+    fields = {name: options.get(name) for name in (*names, "machines")}
     fields |= {name: _schedule(options[name]) for name in ("schedule", "start") if options.get(name)}
     fields |= definition_fields(arguments.definition) | {"params": params_of(given, typical)}
     if any(pair.count("=") != 1 for pair in arguments.state):

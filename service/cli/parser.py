@@ -4,7 +4,7 @@ from argparse import ArgumentParser, _SubParsersAction
 from pathlib import Path
 from typing import TypeAlias, get_args
 
-from compiler.machine import EXAMPLES
+from compiler.machine import EXAMPLES, FLEET
 from compiler.model_options import Precision, WeightForm
 
 Verbs: TypeAlias = "_SubParsersAction[ArgumentParser]"
@@ -51,12 +51,18 @@ def _definition_options(parser: ArgumentParser) -> None:
     parser.add_argument("--precision", choices=get_args(Precision), help="let a model's products round their operands")
 
 
+def _machines_option(parser: ArgumentParser) -> None:
+    processors = f"put code for each in one bundle: {', '.join(FLEET)}"
+    parser.add_argument("--machines", nargs="+", action="extend", metavar="MACHINE", help=processors)
+
+
 def _tuning(verbs: Verbs) -> None:
     tune = _client_verb(verbs, "tune", "tune:tune", "search for a fast kernel", json=True)
     _definition_options(tune)
     tune.add_argument("--start", metavar="FILE.json|naive|injective", help="search from this schedule")
     tune.add_argument("--target", help="default: cpu")
     tune.add_argument("--device", metavar="KIND", help="a kind of device, as `tilewright workers` lists it")
+    _machines_option(tune)
     tune.add_argument("--trials", type=int, metavar="N", help="a ceiling; 0 takes the cost model's first choice")
     tune.add_argument("--seconds", type=float, metavar="S", help="a ceiling; with neither, 100 trials or 60 seconds")
     tune.add_argument("--seed", type=int, metavar="N")
@@ -74,6 +80,7 @@ def _tuning(verbs: Verbs) -> None:
 
     rebuild = _verb(verbs, "rebuild", "rebuild:rebuild", "build and check a bundle's schedule for this machine")
     rebuild.add_argument("bundle", type=Path, metavar="BUNDLE.zip")
+    _machines_option(rebuild)
     rebuild.add_argument("--out", type=Path, metavar="NEW.zip", help="default: replace the bundle")
     rebuild.add_argument(
         "--threads", type=int, metavar="N", help="default: as before, but at most this machine's cores"

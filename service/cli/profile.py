@@ -17,6 +17,7 @@ from service.settings import Settings
 from tilewright.bundle import Bundle
 from tilewright.errors import damaged
 from tilewright.figures import cost, figure
+from tilewright.processor import for_this_machine
 from tilewright.profiling import Profiler
 from tuner.jobs.kernel_tasks import kernel_tasks
 from tuner.model_check.graph_harness import plausible_inputs
@@ -24,7 +25,7 @@ from tuner.records import Task
 
 
 def profile(arguments: Namespace, settings: Settings) -> None:
-    bundle = Bundle.read(arguments.bundle)
+    bundle = for_this_machine(Bundle.read(arguments.bundle))
     if not bundle.manifest.is_model:
         raise Refusal(422, f"{arguments.bundle} holds one operator, and only a model has kernels to tell apart")
     if not 0 < arguments.seconds <= 3600:

@@ -21,6 +21,9 @@ def run(verb: Verb, arguments: Namespace) -> int:
         return verb(arguments, _settings(arguments)) or 0
     except BrokenPipeError:
         raise
+    except UnicodeEncodeError as error:  # an argument that had to go into a URL or a query
+        print(f"tilewright: {error.object!a:.80} is not UTF-8 text", file=sys.stderr)
+        return 1
     except Exception as error:
         if not _EXPECTED & {kind.__name__ for kind in type(error).__mro__}:
             raise

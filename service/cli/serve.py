@@ -1,5 +1,6 @@
 """`tilewright serve`."""
 
+import asyncio
 import gc
 import logging
 import signal
@@ -34,6 +35,8 @@ class Server(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._app.state.waiters.close()  # or uvicorn would wait for every reply that `?wait=` holds
         await super().shutdown(sockets)
+        if cancelled := self.server_state.tasks:  # each still has to say that the server is stopping
+            await asyncio.wait(cancelled, timeout=1)
 
 
 def serve(_: Namespace, settings: Settings, searcher: str = SEARCHER) -> int:

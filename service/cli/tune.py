@@ -64,7 +64,8 @@ def _noting_signals() -> Iterator[list[int]]:
             raise KeyboardInterrupt
         received.append(number)
 
-    before = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)}
+    hangups = [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)  # as nohup leaves it
+    before = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM, *hangups)}
     try:
         yield received
     finally:

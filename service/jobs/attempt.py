@@ -20,10 +20,14 @@ from db.leases import Lease, LeaseLost
 from service import costs
 from service.jobs import conversions
 from service.params import size_names
+from tilewright import BundleError
+from tuner.building.toolchain import BuildError
+from tuner.processes import clock
 from tuner.records import Cost, Outcome
 
 WATCH_SECONDS = 0.25
 RENEW_SECONDS = 1.0
+_HELD_UP = 0.2  # a job that ran for less than this share of the last second says that it waits
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +40,8 @@ class Attempt:
         self._interruption: LeaseLost | StorageError | None = None
         with database.write() as session:
             self.job = leases.hold(session, lease)  # as it was at the start; `writing` gives it as it is now
-        self._origin = time.monotonic() - self.job.seconds_used
+        self._waiting_for: str | None = None
+        self._origin = clock.monotonic() - self.job.seconds_used
         self.device = conversions.device(self.job.device)
 
     def begin(self, key: str) -> tables.Search:
@@ -85,7 +90,9 @@ class Attempt:
         if self._interruption:
             raise self._interruption
         with self.database.write(exclusive) as session:
-            yield session, leases.hold(session, self._lease, time.monotonic() - self._origin)
+            job = leases.hold(session, self._lease, clock.monotonic() - self._origin)
+            job.waiting_for = self._waiting_for
+            yield session, job
 
     @contextmanager
     def interrupting_on_failure(self) -> Iterator[None]:
@@ -108,14 +115,16 @@ class Attempt:
             thread.join()
 
     def _beat(self, done: threading.Event) -> None:
-        renewed = time.monotonic()
+        renewed, worked = time.monotonic(), clock.monotonic()
         while not done.wait(WATCH_SECONDS) and not self._interruption:
             with self.interrupting_on_failure(), suppress(Unreachable):  # if that lasts, the next trial's write fails
                 with self.database.read() as session:
                     held = leases.is_held(session, self._lease)
                 if not held or time.monotonic() - renewed >= RENEW_SECONDS:
+                    is_held_up = clock.monotonic() - worked < _HELD_UP * (time.monotonic() - renewed)
+                    self._waiting_for = "the processor, which another job is using" if is_held_up else None
                     with self.writing():
-                        renewed = time.monotonic()
+                        renewed, worked = time.monotonic(), clock.monotonic()
 
 
 def attempt_job(database: Database, lease: Lease, run: Callable[[Attempt], None]) -> str | None:
@@ -128,7 +137,7 @@ def attempt_job(database: Database, lease: Lease, run: Callable[[Attempt], None]
         pass
     except Unreachable as error:
         log.warning("search interrupted", extra={"job": lease.job_id, "cause": str(error)})
-    except (DefinitionError, ModelError, NeedsFixedSize, ScheduleError, StorageError) as error:
+    except (BuildError, BundleError, DefinitionError, ModelError, NeedsFixedSize, ScheduleError, StorageError) as error:
         return str(error)
     except Exception as error:
         if is_disk_full(error):

@@ -7,7 +7,8 @@ from db.tables import Worker
 
 def serving(online: Sequence[Worker], target: str, kind: str | None = None) -> list[Worker]:
     """The workers that can serve a job, sorted by kind of device as the supervisor sorts them."""
-    matches = (worker for worker in online if worker.target == target and kind in (None, worker.device_kind))
+    host = kind and kind.partition("@")[0]
+    matches = (worker for worker in online if worker.target == target and host in (None, worker.device_kind))
     return sorted(matches, key=lambda worker: worker.device_kind)
 
 

@@ -9,6 +9,7 @@ from db.database import Database
 from db.leases import Lease, LeaseLost
 from service import logs
 from service.jobs.attempt import Attempt, attempt_job
+from service.jobs.fleet_attempt import attempt_fleet
 from service.jobs.kernel_attempt import KernelAttempt
 from service.jobs.model_attempt import attempt_model
 from service.schemas import DEFAULT_TARGET
@@ -17,6 +18,7 @@ from tuner.jobs.kernel import run_job
 from tuner.measure import LocalBench
 from tuner.measure.bench import Bench
 from tuner.records import Built, Cost, History, KernelTask, Plan, Trial
+from tuner.targets.cpu.stand_ins import PlayedBench
 from tuner.targets.table import open_bench
 
 
@@ -35,8 +37,12 @@ def searcher(settings: Settings, warm: bool) -> Iterator[Callable[[Lease], str |
             _warm_up(local_bench(DEFAULT_TARGET))
 
         def run(attempt: Attempt) -> None:
-            if settings.cluster:
+            if attempt.job.request.get("machines") and not attempt.job.machine:
+                attempt_fleet(attempt)
+            elif settings.cluster:
                 _run_on_cluster(attempt, settings)
+            elif attempt.job.machine:
+                _run(attempt, PlayedBench(local_bench(attempt.job.target), attempt.device), settings)
             else:
                 _run(attempt, local_bench(attempt.job.target), settings)
 

@@ -1,21 +1,24 @@
 """Accepting a job."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from sqlalchemy.orm import Session
 
 from compiler.ranges import ranges_of
-from db import blobs, endings, jobs, leases, space, tables, workers
+from db import blobs, endings, jobs, leases, owners, space, tables, workers
 from db.database import Database
 from service.analysis.definitions import Analysis
 from service.errors import Refusal
-from service.jobs import availability
+from service.jobs import availability, conversions
 from service.schemas import DEFAULT_TARGET, JobOptions, JobRequest, ModelRequest
 from service.settings import Settings
 from tuner.records import OnnxFiles
+from tuner.targets.cpu.stand_ins import can_time
 
 DEFAULT_TRIALS, DEFAULT_SECONDS = 100, 60.0
 SHORT_TRIALS, SHORT_SECONDS = 32, 15.0
+
+_INHERITED = "seed", "schedule", "start", "short", "shared", "device_kind", "threads", "owner", "lease_until", "parts"
 
 
 def budget(request: JobOptions, settings: Settings) -> tuple[int, float]:
@@ -78,16 +81,38 @@ def submit(
         if first := _admit(session, settings, job):
             return first
         if reserve:
-            job.lease_until = leases.expiry()
+            job.lease_until, job.owner = leases.expiry(), owners.this_process()
         jobs.add(session, job)
+        children = [jobs.add(session, child) for child in _children(job, workers.online(session))]
         for location, blob_id in zip(files, blob_ids(session), strict=True):
-            session.add(tables.ModelFile(job_id=job.id, location=location, blob_id=blob_id))
+            session.add_all(
+                tables.ModelFile(job_id=j.id, location=location, blob_id=blob_id) for j in children or [job]
+            )
         # This server's own processor is always there, even if its last report has lapsed while the machine slept.
         if not settings.cluster and (job.target, job.device_kind) != (DEFAULT_TARGET, None):
             online = workers.online(session)
             if reason := availability.unavailable(online, job.target, job.device_kind, missing.get(job.target)):
-                endings.fail(session, job, reason)
+                for each in (job, *children):
+                    endings.fail(session, each, reason)
         return job
+
+
+def _children(job: tables.Job, online: Sequence[tables.Worker]) -> Iterator[tables.Job]:
+    """A job for each of the request's machines. Those that a worker can time share the budget equally."""
+    names = list(dict.fromkeys(job.request.get("machines") or ()))
+    hosts = (
+        [conversions.device(w.device) for w in availability.serving(online, job.target, job.device_kind)]
+        if names
+        else []
+    )
+    timed = [name for name in names if any(can_time(host, name) for host in hosts)] or names
+    for name in names:
+        child = tables.Job(**{column: getattr(job, column) for column in (*tables.SUBJECT, *_INHERITED)})
+        child.parent_id, child.machine, child.label = job.id, name, f"{job.label} {name}"
+        child.request = job.request | {"machines": [name]}
+        is_first = name in timed[: job.max_trials % len(timed)]
+        child.max_trials, child.max_seconds = job.max_trials // len(timed) + is_first, job.max_seconds / len(timed)
+        yield child
 
 
 def _admit(session: Session, settings: Settings, job: tables.Job) -> tables.Job | None:

@@ -5,7 +5,7 @@ import math
 import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import partial
@@ -13,12 +13,14 @@ from multiprocessing.connection import wait
 
 from sqlalchemy.orm import Session
 
-from db import endings, leases, space, workers
+from db import endings, leases, owners, space, tables, workers
 from db.database import Database, StorageError
 from db.leases import Lease, LeaseLost
 from service.jobs.fleet import Fleet, Member
 from service.settings import Settings
 from tuner.processes.rpc import Child, ChildDied
+from tuner.records import Device
+from tuner.targets.cpu.stand_ins import best_host, can_time, playing
 
 SEARCHER = "service.jobs.search_process:searcher"
 TICK_SECONDS = 0.5
@@ -28,6 +30,7 @@ IDLE_SECONDS = 60.0  # a process beyond the warm ones is ended after idling for 
 SHORT_SLOTS = 2  # searches beyond the setting, which only short jobs may use
 STARTING = 2  # processes that may be starting at once; more would only delay the first job to resume after a restart
 DEATHS = 5  # a job fails once its search process has died so many times with no trial between
+_MOST_RENEWED = 1000
 
 log = logging.getLogger(__name__)
 
@@ -200,6 +203,10 @@ class Supervisor:
             gone = {member.id for member in self._reported} - {member.id for member in members}
             with self._database.write(exclusive=True) as session:
                 workers.report(session, map(Member.row, members), gone)
+                if self._reserved:
+                    owners.renew(session, self._reserved[-_MOST_RENEWED:])
+            if owners.cancel_abandoned(self._database):
+                self._on_ended()
             self._reported, self._next_report = members, time.monotonic() + REPORT_SECONDS
 
     def _start_job(self, members: list[Member]) -> bool:
@@ -215,13 +222,12 @@ class Supervisor:
         if job is None:
             return False
         # The order is fixed so that a job that names no kind goes where a lookup that names none will look.
-        device = next(
-            d
-            for (target, kind), d in sorted(devices.items())
-            if target == job.target and job.device_kind in (None, kind)
-        )
+        host_kind = job.device_kind and job.device_kind.partition("@")[0]
+        hosts = [
+            d for (target, kind), d in sorted(devices.items()) if target == job.target and host_kind in (None, kind)
+        ]
         with self._database.write() as session:
-            lease = leases.claim(session, job, asdict(device), self._reserved)
+            lease = _claim(session, job, hosts, self._reserved)
         if lease:
             searcher = max(idle, key=lambda searcher: searcher.ready) if idle else self._spawn(warm=False)
             searcher.lease, searcher.target, searcher.last_needed = lease, job.target, time.monotonic()
@@ -229,6 +235,17 @@ class Supervisor:
             searcher.child.send(lease)
             log.info("attempt started", extra={"job": job.id, "attempt": lease.epoch, "pid": searcher.child.pid})
         return True
+
+
+def _claim(session: Session, job: tables.Job, hosts: Sequence[Device], reserved: list[int] | None) -> Lease | None:
+    if not job.machine:
+        return leases.claim(session, job, asdict(hosts[0]), reserved)
+    host = best_host(hosts, job.machine)
+    lease = leases.claim(session, job, asdict(playing(host, job.machine)), reserved)
+    if lease and not can_time(host, job.machine):  # a search needs timings
+        held = leases.hold(session, lease)
+        held.max_trials, held.start = 0, None
+    return lease
 
 
 def _record(verdict: Verdict, session: Session) -> None:

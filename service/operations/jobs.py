@@ -66,7 +66,8 @@ class Jobs:
         reserve = supervisor is not None and supervisor.own_jobs_only
         row = submission.submit(self._database, service.settings, row, files, reserve, service.missing)
         if supervisor:
-            supervisor.notice(row.id)
+            for each in (*self._children(row), row):
+                supervisor.notice(each.id)
         log.info("job accepted", extra={"job": row.id, "operator": row.name, "target": row.target})
         return self._view(row, service.online_workers())
 
@@ -150,13 +151,20 @@ class Jobs:
     def _view(self, row: tables.Job, online: Sequence[tables.Worker], with_remarks: bool = True) -> Job:
         """This may read the database, so call it with no session open."""
         if row.kernel_id is None:
-            return views.job(row, online)
+            return views.job(row, online, children=self._children(row))
         own = {None: row.kernel_id} if row.parts is None else {p["name"]: p["kernel_id"] for p in row.parts}
         remarks = (
             each | {"kernel": name} for name, id in own.items() if id for each in self._noted(int(id), "remarks")
         )
         errors = self._noted(row.kernel_id, "rounding_errors") if ModelOptions.of(row.request).rounds else None
-        return views.job(row, online, self._approximations(row.kernel_id), [*remarks] if with_remarks else None, errors)
+        notes = self._approximations(row.kernel_id), [*remarks] if with_remarks else None, errors
+        return views.job(row, online, *notes, self._children(row))
+
+    def _children(self, row: tables.Job) -> Sequence[tables.Job]:
+        if row.machine or not row.request.get("machines"):
+            return ()
+        with self._database.read() as session:
+            return jobs.children(session, row.id)
 
     def _read_notes(self, kernel_id: int, field: str) -> list[dict[str, Any]]:
         with self._database.read() as session, suppress(BundleError):  # a damaged bundle must not hide its job

@@ -12,6 +12,7 @@ from db.paging import Slice
 from service.analysis import covering, models
 from service.errors import Refusal
 from service.jobs import availability, submission
+from service.jobs.fleet_attempt import fleet_suffix
 from service.operations import views
 from service.operations.service import Service
 from service.params import normalised, size_names, typical_values
@@ -77,9 +78,13 @@ class Lookup:
                 session, Slice(_CONSIDERED), True, target=request.target, rewrites=request.rewrites, **same
             )
         rows = [row for row in found.items if row.threads == (request.chosen_threads or row.device["cores"])]
+        if request.machines:  # a fleet's bundle serves those machines, whichever device tuned it
+            rows = [row for row in rows if row.device_kind.endswith(fleet_suffix(request.machines))]
+            return [row for row in sorted(rows, key=rank) if row.device_kind.startswith(request.device or "")]
+        rows = [row for row in rows if "@" not in row.device_kind or row.device_kind == request.device]
         # With no worker at hand any kind of device will do, so that kernels can be fetched while a cluster is down.
         at_hand = [worker.device_kind for worker in availability.serving(online, request.target, request.device)]
-        kinds = dict.fromkeys(list[str | None](at_hand) or [request.device])
+        kinds = dict.fromkeys([request.device] if request.device else list[str | None](at_hand) or [None])
         return [row for kind in kinds for row in sorted(rows, key=rank) if kind in (None, row.device_kind)]
 
 

@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 
 from db import tables, workers
-from db.database import Database, DiskFull, StorageError
+from db.database import Database, DiskFull, StorageError, is_disk_full
 from db.deleting import InUse
 from service.analysis import definitions
 from service.analysis.pool import Analysts
@@ -66,4 +66,6 @@ def as_refusal(error: Exception) -> Refusal:
             return Refusal(409, str(error))
         case StorageError():
             return Refusal(507 if isinstance(error, DiskFull) else 503, str(error))
+        case OSError() if is_disk_full(error):
+            return Refusal(507, "the disk of the server's temporary folder is full")
     return Refusal(500, "a fault in the server; its log has the details")

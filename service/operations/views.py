@@ -34,27 +34,47 @@ def job(
     delivered: Sequence[Approximation] | None = None,
     remarks: Sequence[dict[str, Any]] | None = None,
     rounding_errors: Sequence[dict[str, Any]] | None = None,
+    children: Sequence[tables.Job] = (),
 ) -> schemas.Job:
     """`delivered` lists the approximations of the kernel that the job answers with."""
-    spent = max(row.trials_done / max(row.max_trials, 1), row.seconds_used / row.max_seconds)
-    if row.parts and not row.max_trials:
-        spent = sum(part["cost"] is not None for part in row.parts) / (len(row.parts) + 1)
+    has_begun = row.state == "queued" and any(child.started_at for child in children)
     return _view(
         schemas.Job,
         row,
         trials=row.max_trials,
         seconds=row.max_seconds,
-        progress=1.0 if row.state == "succeeded" else min(spent, 1.0),
+        state="running" if has_begun else row.state,
+        seconds_used=row.seconds_used + sum(child.seconds_used for child in children),
+        progress=sum(map(_progress, [row, *children])) / (1 + len(children)),
+        machines=[_machine(child) for child in children] or None,
         best=row.best and speeds.cost(row, row.best),
         parts=_parts(row),
         approximations=delivered,
         remarks=remarks,
         rounding_errors=rounding_errors,
-        waiting_for=availability.waiting_for(online, row.target, row.device_kind)
-        if row.state in tables.UNFINISHED
-        else None,
+        waiting_for=_waiting_for(row, online),
         **_speed(row, row.best),
     )
+
+
+def _progress(row: tables.Job) -> float:
+    if row.state == "succeeded":
+        return 1.0
+    if row.parts and not row.max_trials:
+        return sum(part["kernel_id"] is not None for part in row.parts) / (len(row.parts) + 1)
+    return min(max(row.trials_done / max(row.max_trials, 1), row.seconds_used / row.max_seconds), 1.0)
+
+
+def _waiting_for(row: tables.Job, online: Sequence[tables.Worker]) -> str | None:
+    if row.state not in tables.UNFINISHED:
+        return None
+    held_up = row.waiting_for if row.state == "running" else None
+    return availability.waiting_for(online, row.target, row.device_kind) or held_up
+
+
+def _machine(child: tables.Job) -> schemas.Machine:
+    best = child.best and speeds.cost(child, child.best)
+    return _view(schemas.Machine, child, name=child.machine, job_id=child.id, best=best)
 
 
 def _parts(row: tables.Job) -> list[dict[str, Any]] | None:

@@ -2,29 +2,29 @@
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache, lru_cache, partial
 from importlib import resources
+from typing import Any
 
 from compiler.codegen import Generated
-from compiler.machine import NEON, SSE2, Machine
+from compiler.machine import PLAINEST, Machine
 from compiler.rewrites import approximations
 from compiler.targets import TARGETS
 from tilewright.bundle import Bundle
 from tilewright.processor import architecture, features
 from tilewright.runtime import Library
 from tuner.building.cache import cached_binary
+from tuner.building.cmake import Sources, cmake_lists
 from tuner.building.toolchain import library_bytes
 from tuner.records import Step, Task
 
 _RUNTIME_SOURCE, _RUNTIME_HEADER, _GLUE = "tilewright_runtime.c", "tilewright_runtime.h", "python_glue.c"
 _RUNTIME_BINARY = "tilewright_runtime.so"
-# The runtime has to work on any processor of its architecture, if only to say what that processor lacks.
-_PLAINEST = {machine.architecture: machine for machine in (SSE2, NEON)}
 
 
 def make_bundle(code: Generated, schedule: Sequence[Step], task: Task, binary: bytes) -> bytes:
-    """Bundle a kernel that has been built on this operating system."""
     target = TARGETS[code.manifest["target"]]
     source_name, binary_name = target.source_file, target.binary_file
     steps = ",".join(f"\n {json.dumps(step, sort_keys=True)}" for step in schedule)
@@ -49,7 +49,12 @@ def make_bundle(code: Generated, schedule: Sequence[Step], task: Task, binary: b
         "binary": binary_name,
     }
     if target.has_thread_pool:
-        files |= {f"runtime/{name}": text for name, text in _runtime_files(code.manifest["architecture"]).items()}
+        machine = machine_of(code.manifest)
+        files |= {
+            f"runtime/{name}": text for name, text in _runtime_files(machine.architecture, machine.system).items()
+        }
+        files["CMakeLists.txt"] = cmake_lists(code.symbol, [Sources(machine, list(code.units))])
+        description["system"] = machine.system
         roles = {"source": _RUNTIME_SOURCE, "header": _RUNTIME_HEADER, "binary": _RUNTIME_BINARY}
         description["runtime"] = {role: f"runtime/{name}" for role, name in roles.items()}
     if code.host_source:
@@ -65,6 +70,25 @@ def build_bundle(
     return make_bundle(code, schedule, task, library_bytes(code.units, machine, compiler))
 
 
+def machine_of(manifest: Mapping[str, Any]) -> Machine:
+    """As much of a CPU as a compiler needs to know."""
+    plain = PLAINEST[manifest["architecture"]]
+    return replace(plain, features=tuple(manifest["features"]), system=manifest.get("system", plain.system))
+
+
+def sources_of(bundle: Bundle) -> dict[str, str]:
+    names = [bundle.manifest.roles["source"], *(each["source"] for each in bundle.manifest.fields.get("kernels", ()))]
+    return {name: bundle.files[name].decode() for name in names}
+
+
+def with_binary_for(bundle: Bundle, machine: Machine) -> Bundle:
+    """The same source, built for another CPU."""
+    roles, runtime = bundle.manifest.roles, _runtime_files(machine.architecture, machine.system)[_RUNTIME_BINARY]
+    files = bundle.files | {roles["binary"]: library_bytes(sources_of(bundle), machine), roles["runtime"]: runtime}
+    needs = {"architecture": machine.architecture, "system": machine.system, "features": list(machine.features)}
+    return Bundle.of(bundle.manifest.fields | needs, files)
+
+
 def labelled(bundle: Bundle, schedule: Sequence[Step]) -> Bundle:
     """A stored bundle with the field `approximations`, which the earliest ones lack."""
     if "approximations" in bundle.manifest.fields:
@@ -72,25 +96,27 @@ def labelled(bundle: Bundle, schedule: Sequence[Step]) -> Bundle:
     return bundle.updated(approximations=approximations(schedule))
 
 
+@cache
 def cpu_features() -> frozenset[str]:
     """What this processor can run. The loader decides, so the tuner never builds a kernel that it would refuse."""
-    return features(Library(_runtime_files(architecture())[_RUNTIME_BINARY]))
+    return features(Library(_runtime_files(architecture(), sys.platform)[_RUNTIME_BINARY]))
 
 
 @lru_cache(maxsize=8)
 def _host_binary(source: str) -> bytes:
     """It is cached, since all of a job's candidates have the same extern stages."""
-    return library_bytes({"host.c": source}, _PLAINEST[architecture()])
+    return library_bytes({"host.c": source}, replace(PLAINEST[architecture()], system=sys.platform))
 
 
 @cache
-def _runtime_files(processor: str) -> dict[str, bytes]:
+def _runtime_files(processor: str, system: str = sys.platform) -> dict[str, bytes]:
+    """The runtime has to work on any processor of its architecture, if only to say what that processor lacks."""
     native = resources.files("tilewright") / "native"
     sources = {name: (native / name).read_text("utf-8") for name in (_RUNTIME_SOURCE, _RUNTIME_HEADER, _GLUE)}
     files = {name: text.encode() for name, text in sources.items()}
-    return files | {_RUNTIME_BINARY: helper_binary("runtime", sources, processor)}
+    return files | {_RUNTIME_BINARY: helper_binary("runtime", sources, processor, system)}
 
 
-def helper_binary(name: str, sources: dict[str, str], processor: str) -> bytes:
-    build = partial(library_bytes, sources, _PLAINEST[processor])
-    return cached_binary(f"{name}-{processor}", [sources, sys.platform], build)
+def helper_binary(name: str, sources: dict[str, str], processor: str, system: str = sys.platform) -> bytes:
+    build = partial(library_bytes, sources, replace(PLAINEST[processor], system=system))
+    return cached_binary(f"{name}-{processor}", [sources, system], build)

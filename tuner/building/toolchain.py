@@ -1,12 +1,13 @@
 """Turns C into a shared library, with the clang and LLD in the `ziglang` package or with a compiler of the user's."""
 
+import errno
 import os
-import platform
 import shlex
+import shutil
 import subprocess
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from functools import cache
 from hashlib import sha256
@@ -17,6 +18,7 @@ from pathlib import Path
 from compiler.codegen import feature_flags
 from compiler.machine import Machine
 from tilewright import available_cores
+from tuner.processes import clock
 from tuner.processes.nursery import Nursery
 from tuner.processes.stopping import Stop, Stopped, never
 
@@ -24,6 +26,7 @@ BUILD_SECONDS = 120  # for each file
 
 _POLL_SECONDS = 0.003
 _MESSAGE_BYTES = 2000
+_LEAST_ROOM = 256 << 10
 
 # The package may be missing, since tuning for a GPU needs no C compiler.
 ZIG = Path(str(getattr(find_spec("ziglang"), "origin", "ziglang/__init__.py"))).with_name("zig")
@@ -71,15 +74,22 @@ def library_bytes(sources: Mapping[str, str], machine: Machine, compiler: str | 
         return library.read_bytes()
 
 
-def run_build(command: Sequence[str], nursery: Nursery, seconds: float = BUILD_SECONDS, stop: Stop = never) -> None:
-    """Raises `BuildError` or `Stopped`."""
+def run_build(
+    command: Sequence[str],
+    nursery: Nursery,
+    seconds: float = BUILD_SECONDS,
+    stop: Stop = never,
+    meanwhile: Callable[[int], None] = lambda group: None,
+) -> None:
+    """Raises `BuildError`, `Stopped`, or `OSError` on a full disk. `meanwhile` is polled with the process group."""
     with tempfile.TemporaryFile(dir=nursery.folder) as log:
-        process, deadline = nursery.start(command, log), time.monotonic() + seconds
+        process, deadline = nursery.start(command, log), clock.monotonic() + seconds
         try:
             while process.poll() is None:
                 if stop():
                     raise Stopped
-                if time.monotonic() > deadline:
+                meanwhile(process.pid)
+                if clock.monotonic() > deadline:
                     raise BuildError(f"the build took more than {seconds:g} seconds")
                 time.sleep(_POLL_SECONDS)
         finally:
@@ -87,6 +97,9 @@ def run_build(command: Sequence[str], nursery: Nursery, seconds: float = BUILD_S
         if status:
             log.seek(0)
             printed = log.read(_MESSAGE_BYTES).decode(errors="replace").strip()
+            # On a full disk the compiler may have had no room even to say so.
+            if os.strerror(errno.ENOSPC) in printed or shutil.disk_usage(nursery.folder).free < _LEAST_ROOM:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), tempfile.gettempdir())
             raise BuildError(printed or f"the build ended with status {status}")
 
 
@@ -112,8 +125,9 @@ def build_command(
         options = [*FLAGS, *feature_flags(machine), *flags]
         steps = [[*shlex.split(compiler), *options, "-shared", *units, "-o", str(output), "-lm"]]
     else:
-        system = "macos" if platform.system() == "Darwin" else "linux"
-        made = {unit: (objects or folder) / f"{sha256(sources[unit[2:]].encode()).hexdigest()}.o" for unit in units}
+        system = _system_of(machine)
+        digests = {unit: sha256(f"{system} {sources[unit[2:]]}".encode()).hexdigest() for unit in units}
+        made = {unit: (objects or folder) / f"{digest}.o" for unit, digest in digests.items()}
         compiles = [
             [[*clang_command(machine, system), *flags, "-c", unit, "-o", f"{unit}.o"], ["mv", f"{unit}.o", str(path)]]
             for unit, path in made.items()
@@ -139,8 +153,13 @@ def _in_sequence(steps: Sequence[Sequence[str]]) -> str:
     return " && ".join(map(shlex.join, steps))
 
 
-def clang_command(machine: Machine, system: str = "linux") -> list[str]:
+def _system_of(machine: Machine) -> str:
+    return "macos" if machine.system == "darwin" else "linux"
+
+
+def clang_command(machine: Machine, system: str | None = None) -> list[str]:
     """The bundled clang, set up for `machine`. It sees no system header. `system` is "linux" or "macos"."""
+    system = system or _system_of(machine)
     target = f"{machine.architecture}-{'apple-macos11' if system == 'macos' else 'unknown-linux-gnu'}"
     return [
         str(ZIG),

@@ -11,7 +11,7 @@ from tuner.records import Device
 
 # The entry in a Dask worker's startup information. Tasks are pickles, so its number must rise whenever the records or
 # the functions of `worker.py` change. A worker with another number is then neither listed nor given work.
-GREETING = "tilewright-3"
+GREETING = "tilewright-4"
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ def greeting(name: str, devices: Sequence[Device]) -> str:
 
 def resource(device: Device) -> str:
     """The Dask resource by which tasks find their kind of device."""
-    return f"{GREETING}:{device.target}:{device.kind}"
+    return f"{GREETING}:{device.target}:{device.host_kind}"
 
 
 def rows_of(scheduler: Any) -> list[tuple[str, str, bool, float]]:

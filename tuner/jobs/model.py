@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from math import inf
-from time import monotonic
 from typing import Protocol
 
 from compiler.network import Alternative, Call, Network
@@ -15,7 +14,8 @@ from tuner.jobs.first_choices import Lowered
 from tuner.jobs.kernel import KernelJob, few_collections, job_for
 from tuner.jobs.kernel_tasks import kernel_tasks
 from tuner.measure.bench import Bench
-from tuner.records import Built, Cost, History, KernelTask, ModelTask, Outcome, Plan, Trial
+from tuner.processes.clock import monotonic
+from tuner.records import UNTIMED, Built, Cost, History, KernelTask, ModelTask, Outcome, Plan, Trial
 from tuner.reference import UncheckableError
 
 _PREPARED_AT_ONCE = 48  # kernels; the bench keeps the references of only so many
@@ -229,7 +229,11 @@ class _ModelJob:
         self.ledger.on_progress(self.parts)
 
     def _choose(self, number: int, kernel_id: int, built: Built) -> None:
-        self.chosen[number], part, cost = (kernel_id, built), self.parts[number], built.cost.value
+        self.chosen[number], part, cost = (
+            (kernel_id, built),
+            self.parts[number],
+            None if built.cost == UNTIMED else built.cost.value,
+        )
         self.parts[number] = replace(part, kernel_id=kernel_id, cost=cost, first=part.first or cost)
 
     def _link(self) -> float:
@@ -247,11 +251,12 @@ class _ModelJob:
             self._choose(number, *before[number])
         self.linked_total, self.linked_at = self._total(), monotonic()
         self.link_seconds = self.linked_at - start
-        return sum(abs(new.parts[number] - old.parts[number]) for number in self._changed()) / old.value
+        return sum(abs(new.parts[number] - old.parts[number]) for number in self._changed()) / (old.value or 1)
 
     def _keep(self, model: Built, cost: Cost) -> None:
         self.model, self.kept = replace(model, cost=cost), dict(self.chosen)
-        self.parts[:] = (replace(part, in_model=time) for part, time in zip(self.parts, cost.parts, strict=True))
+        for number, time in enumerate(cost.parts):
+            self.parts[number] = replace(self.parts[number], in_model=time)
         self.linked_total = self._total()
         self.ledger.on_linked(self.model)
         self.ledger.on_progress(self.parts)

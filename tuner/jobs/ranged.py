@@ -9,7 +9,6 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from math import exp, log
-from time import monotonic
 
 from compiler.errors import ScheduleError
 from compiler.lower.packing import packing_digest
@@ -24,6 +23,7 @@ from tuner.cells import Cell, cells_of, likely_sizes, octaves, whole_range
 from tuner.jobs.first_choices import source_digest
 from tuner.jobs.regions import Region, Reports
 from tuner.jobs.searching import KernelJob
+from tuner.processes.clock import monotonic
 from tuner.records import Built, Cost, Outcome, Step, Trial
 from tuner.search import Proposal
 from tuner.search.crossings import MOST_CASES, Cases, Contender, best_cases, log_costs
@@ -76,9 +76,12 @@ class RangedJob(KernelJob):
         while not (stopped := self._reason_to_stop()):
             region, start, before = self._next_region(), monotonic(), self.trials_done
             region.begin(list(self._designs.values())[::-1])
-            count = self.bench.width * (1 + (region.trials_done >= _TRIALS_BEFORE_PACKING))
+            count = region.pace.batch(
+                self.bench.width, region.trials_done + 1, self._seconds_left() / len(self._regions)
+            )
+            count = min(count, self.bench.width * (1 + (region.trials_done >= _TRIALS_BEFORE_PACKING)))
             region.try_to_beat(int(min(self._trials_left(), count)), [each.built for each in self._contenders()])
-            self.lag = region.lag
+            self.pace = region.pace
             if self.trials_done > before:
                 self._trial_seconds += ((monotonic() - start) / (self.trials_done - before) - self._trial_seconds) / 3
         if not self.observer.cancelled():

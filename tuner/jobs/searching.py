@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import chain, islice
 from math import inf
-from time import monotonic
 from typing import Protocol
 
 import compiler
@@ -14,7 +13,9 @@ from compiler.errors import ScheduleError
 from tuner.building.linking import unbundled
 from tuner.jobs.final import hold_final
 from tuner.jobs.first_choices import Lowered, first_choices, source_digest
+from tuner.jobs.pace import Pace
 from tuner.measure.bench import Bench
+from tuner.processes.clock import monotonic
 from tuner.processes.stopping import Stop
 from tuner.records import (
     Built,
@@ -31,7 +32,6 @@ from tuner.records import (
 from tuner.search import Guidance, Proposal, Search
 from tuner.targets.table import space_and_model
 
-_BATCH = 3  # a batch has up to this many times the candidates that the bench can build at once
 _FINALISTS = 8
 _EMPTY_BATCHES = 12  # batches in a row with no new source, after which the space counts as exhausted
 _FINAL_SHARE, _SHORTEST_FINAL, _LONGEST_FINAL = 0.06, 0.25, 3.0
@@ -67,7 +67,7 @@ class KernelJob:
         self.costs = {trial.source_digest: trial.cost for trial in history.earlier + history.own}
         self.trials_done = len(history.own)
         self.leaders: list[Built] = []  # fastest first
-        self.lag = 0.0  # the seconds from handing the bench a batch's last candidate to getting its last result
+        self.pace = Pace()
         self.last_error: str | None = None
         self.baseline: Built | None = None
         self.has_begun = self.is_sliced = False
@@ -127,10 +127,8 @@ class KernelJob:
             self._rebuild_leaders(self.history.own)
         self.empty_batches = 0
         while not (stopped := self._reason_to_stop()):
-            # The first batches are small, so that a short job learns something early.
-            self.try_batch(
-                int(min(self._trials_left(), self.bench.width * min(_BATCH, 1 + (self.trials_done + 1) // 3)))
-            )
+            count = self.pace.batch(self.bench.width, self.trials_done, self._seconds_left())
+            self.try_batch(int(min(self._trials_left(), count)))
         return stopped
 
     def _recall(self) -> None:
@@ -161,7 +159,7 @@ class KernelJob:
         reasons = {
             "cancelled": self.observer.cancelled(),
             "trials": self._trials_left() <= 0,
-            "seconds": self._seconds_left() <= self.lag / 2,
+            "seconds": self._seconds_left() <= self.pace.lag(1),
         }
         return next((reason for reason, holds in reasons.items() if holds), None) or self.spent()
 
@@ -193,17 +191,19 @@ class KernelJob:
         self, batch: Iterable[Lowered], to_beat: float | None = None, stop: Stop | None = None
     ) -> Iterator[tuple[Lowered, Measurement]]:
         """Without `stop`, only cancelling the job ends it early."""
-        taken: list[tuple[Lowered, float]] = []
+        start, taken, handed, answered = monotonic(), list[Lowered](), list[float](), list[float]()
 
         def candidates() -> Iterator[Candidate]:
             for lowered in batch:
-                taken.append((lowered, monotonic()))
+                taken.append(lowered)
+                handed.append(monotonic())
                 yield lowered.candidate
 
         for position, result in self.bench.measure(self.task, candidates(), to_beat, stop or self.observer.cancelled):
-            yield taken[position][0], result
-        if taken and stop:
-            self.lag = monotonic() - taken[-1][1]
+            answered.append(monotonic())
+            yield taken[position], result
+        if stop:
+            self.pace.note(start, handed, answered)
 
     def _new_batch(self, count: int) -> Iterator[Lowered]:
         """Up to `count` candidates, while there is time to measure them. A source seen before is not measured again."""
@@ -214,8 +214,10 @@ class KernelJob:
             elif lowered.digest not in digests:
                 digests.add(lowered.digest)
                 yield lowered
-            if self._seconds_left() <= self.lag or self.observer.cancelled():
+            if self._seconds_left() <= self.pace.lag(len(digests) + 1) or self.observer.cancelled():
                 return
+        if digests and self.trials_done and self._trials_left() > len(digests):
+            self.explorer.look_ahead()  # while the bench builds
 
     def _measure_baseline(self) -> Built | None:
         """Measure the baseline and the first trial whatever the budget, so that the shortest job has a good kernel."""

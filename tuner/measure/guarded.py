@@ -5,6 +5,7 @@ import mmap
 from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
@@ -34,35 +35,46 @@ class Guarded:
         whole = np.frombuffer(mmap.mmap(-1, room + 2 * _GUARD_BYTES, mmap.MAP_PRIVATE), np.uint8)
         _protect(whole[:_GUARD_BYTES], 0)
         _protect(whole[-_GUARD_BYTES:], 0)
-        self._room = whole[_GUARD_BYTES:-_GUARD_BYTES]
+        self.room = whole[_GUARD_BYTES:-_GUARD_BYTES]
         self._start = (room - span) // alignment * alignment if at_end else alignment
         self._stop = self._start + span
-        self.address = address(self._room) + self._start
+        self.address = address(self.room) + self._start
+        self.is_frozen = False
         self.fill_with_junk()
+        _alive.add(self)
 
     def fill_with_junk(self) -> None:
-        self._room.fill(self._junk)
+        self.room.fill(self._junk)
 
     def freeze(self) -> None:
         """From now on a write faults."""
-        _protect(self._room, mmap.PROT_READ)
+        _protect(self.room, mmap.PROT_READ)
+        self.is_frozen = True
 
     def view(self, dtype: np.dtype[Any], table_shape: tuple[int, ...], block_shape: tuple[int, ...]) -> Array:
         strides = [prod(table_shape[i + 1 :]) * self._stride for i in range(len(table_shape))]
         strides += [prod(block_shape[i + 1 :]) * dtype.itemsize for i in range(len(block_shape))]
-        return np.ndarray(table_shape + block_shape, dtype, self._room, self._start, strides)
+        return np.ndarray(table_shape + block_shape, dtype, self.room, self._start, strides)
 
     def damage(self) -> str | None:
         """Describe the first write outside the blocks."""
-        if (before := self._room[: self._start] != self._junk).any():
+        if (before := self.room[: self._start] != self._junk).any():
             return f"it wrote {self._start - before.argmax()} bytes before the start of {self.name}"
-        if (after := self._room[self._stop :] != self._junk).any():
+        if (after := self.room[self._stop :] != self._junk).any():
             return f"it wrote past the end of {self.name}, at byte {after.argmax()} beyond it"
         if self._blocks > 1:
-            between = self._room[self._start : self._stop - self._size].reshape(-1, self._stride)[:, self._size :]
+            between = self.room[self._start : self._stop - self._size].reshape(-1, self._stride)[:, self._size :]
             if (blocks := (between != self._junk).any(1)).any():
                 return f"it wrote past the end of block {blocks.argmax()} of {self.name}"
         return None
+
+
+_alive = WeakSet[Guarded]()
+
+
+def around(place: int) -> Guarded | None:
+    """The buffer in whose room an address lies. An empty buffer may lie at the very end of it."""
+    return next((each for each in _alive if 0 <= place - address(each.room) <= each.room.size), None)
 
 
 class GuardedTensor(Guarded):
@@ -100,8 +112,8 @@ def guarded_run(
         entry.prepare(args, packed.address)
     after_packing()
     packed.freeze()
-    with time_limit(limits[1]):
-        seconds = entry.run(args, packed.address, workspace.address)
+    with time_limit(limits[1]) as paused:
+        seconds = entry.run(args, packed.address, workspace.address) - paused()
     return seconds, next(filter(None, (buffer.damage() for buffer in (*outputs, packed, workspace))), None)
 
 

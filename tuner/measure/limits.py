@@ -4,7 +4,9 @@ import os
 import resource
 import signal
 import sys
-from collections.abc import Iterator
+import threading
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -17,6 +19,8 @@ _SLOWEST_RATE = 2e7  # operations or bytes a second; any right kernel is faster
 _HOPELESS = 30  # times the cost to beat
 _SPARE_BYTES = 1 << 30
 _STACK_BYTES = 8 << 20
+_TICK_SECONDS, _SHORTEST_PAUSE = 0.1, 1.5
+_LAST_RESORT = 10  # times the limit
 
 
 def seconds_for_a_call(program: Program, to_beat: float | None) -> float:
@@ -25,13 +29,43 @@ def seconds_for_a_call(program: Program, to_beat: float | None) -> float:
     return patient if to_beat is None else min(patient, GRACE_SECONDS + _HOPELESS * to_beat)
 
 
+class _Watchdog:
+    """Keeps a deadline that does not count the pauses in which other jobs had the processor. A long gap between two
+    of its looks at the clock is such a pause."""
+
+    def __init__(self) -> None:
+        self.deadline: float | None = None
+        self._lock, self._last_look, self._paused = threading.Lock(), time.monotonic(), 0.0
+        self._is_watching = False
+
+    def paused_seconds(self) -> float:
+        with self._lock:
+            gap, self._last_look = (now := time.monotonic()) - self._last_look, now
+            self._paused += gap - 2 * _TICK_SECONDS if gap > _SHORTEST_PAUSE and self._is_watching else 0
+            return self._paused
+
+    def watch(self) -> None:
+        self._last_look, self._is_watching = time.monotonic(), True
+        while True:
+            time.sleep(_TICK_SECONDS)
+            now, deadline = time.monotonic() - self.paused_seconds(), self.deadline
+            if deadline is not None and now > deadline:
+                os.kill(os.getpid(), signal.SIGALRM)
+
+
+_watchdog = _Watchdog()
+
+
 @contextmanager
-def time_limit(seconds: float) -> Iterator[None]:
-    """SIGALRM's default action ends the process, whatever native code it is in."""
-    signal.setitimer(signal.ITIMER_REAL, seconds)
+def time_limit(seconds: float) -> Iterator[Callable[[], float]]:
+    """SIGALRM's default action ends the process, whatever native code it is in. Gives the seconds paused so far."""
+    before = _watchdog.paused_seconds()
+    _watchdog.deadline = time.monotonic() - before + seconds
+    signal.setitimer(signal.ITIMER_REAL, _LAST_RESORT * (seconds + GRACE_SECONDS))  # for code that keeps the GIL
     try:
-        yield
+        yield lambda: _watchdog.paused_seconds() - before
     finally:
+        _watchdog.deadline = None
         signal.setitimer(signal.ITIMER_REAL, 0)
 
 
@@ -57,6 +91,7 @@ def become_expendable() -> None:
     """Die by the alarm, leave no core file, and be the first to go when the system runs out of memory."""
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
+    threading.Thread(target=_watchdog.watch, daemon=True).start()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")

@@ -1,5 +1,6 @@
 """The bench for a device of this machine. It builds candidates in parallel, then checks and times them one by one."""
 
+import errno
 import hashlib
 import shutil
 import tempfile
@@ -8,7 +9,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -22,9 +23,10 @@ from tilewright.bundle import Bundle
 from tuner.building.packaging import make_bundle
 from tuner.building.toolchain import BUILD_SECONDS, BuildError, run_build
 from tuner.measure.harness import KernelHarness
-from tuner.measure.processor_lock import processor_lock
+from tuner.measure.processor_lock import Turn, processor_lock
 from tuner.measure.runner import Failure, Runner
 from tuner.measure.timing import over_rounds
+from tuner.processes import clock
 from tuner.processes.nursery import Nursery
 from tuner.processes.stopping import POLL_SECONDS, Stop, Stopped
 from tuner.records import Candidate, Cost, Device, KernelTask, Measurement, ModelTask, Task, TrialState
@@ -60,7 +62,7 @@ class LocalBench(ABC):
     ) -> Iterator[tuple[int, Measurement]]:
         """Raises `UncheckableError` if no kernel for the task could be told from a wrong one."""
         stop, folder = _throttled(stop), self._sample_folder(task)
-        with suppress(Stopped), self._alone_if_model(task):
+        with suppress(Stopped), self._emptied_if_full(), self._alone_if_model(task):
             built = self._build_all(task, folder, candidates, stop)
             yield from enumerate(self._trials(task, folder, built, to_beat, stop))
 
@@ -96,20 +98,22 @@ class LocalBench(ABC):
         stop, folder, share = _throttled(stop), self._sample_folder(task), seconds / max(len(bundles), 1)
         times: dict[int, list[Cost]] = {position: [] for position in range(len(bundles))}
         used = [0.0] * len(bundles)
-        with suppress(Stopped), self._alone_if_model(task):
+        with suppress(Stopped), self._emptied_if_full(), self._alone_if_model(task):
             self._prepare(task, folder, 0, stop)
             for number in range(_ROUNDS):
                 allowance = share * (3 if number < _FEWEST_ROUNDS else 1.5)
                 included = [position for position in times if used[position] <= allowance]
-                with processor_lock(stop, exclusive=True):
+                with processor_lock(stop, exclusive=True) as turn:
+                    watch = self._giving_way(turn, self._runner, stop)
                     for position in included[:: -1 if number % 2 else 1]:
-                        start = time.monotonic()
+                        start = clock.monotonic()
+                        turn.give_way(nullcontext())
                         try:
                             arguments = bundles[position], 0.7 * share / _ROUNDS
-                            times[position].append(self._runner.ask(task, folder, "round", arguments, stop))
+                            times[position].append(self._runner.ask(task, folder, "round", arguments, watch))
                         except Failure:
                             del times[position]
-                        used[position] += time.monotonic() - start
+                        used[position] += clock.monotonic() - start
         return [over_rounds(times[position]) if times.get(position) else None for position in range(len(bundles))]
 
     def close(self) -> None:
@@ -139,6 +143,25 @@ class LocalBench(ABC):
 
     def _sweep(self) -> None:  # noqa: B027
         """Removes what earlier builds have left, at a time when none is running."""
+
+    @contextmanager
+    def _emptied_if_full(self) -> Iterator[None]:
+        """What a task has left on a full disk would make every later task fail too."""
+        try:
+            yield
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                self.close()
+            raise
+
+    def _giving_way(self, turn: Turn, runner: Runner, stop: Stop) -> Stop:
+        """A `stop` for a request to the runner, which also pauses a long request for the sake of other jobs."""
+
+        def watch() -> bool:
+            turn.give_way(self._nursery.paused(runner.pid))
+            return stop()
+
+        return watch
 
     @contextmanager
     def _alone_if_model(self, task: Task) -> Iterator[None]:
@@ -174,12 +197,13 @@ class LocalBench(ABC):
         if built := self._built_ahead.pop((task.source, candidate.code.symbol), None):
             return built
         with (
-            processor_lock(stop, exclusive=False),
+            processor_lock(stop, exclusive=False) as turn,
             tempfile.TemporaryDirectory(dir=self._nursery.folder, ignore_cleanup_errors=True) as folder,
         ):
             command = self._build_command(candidate.code, binary := Path(folder, "kernel.bin"))
             try:
-                run_build(command, self._nursery, BUILD_SECONDS * len(candidate.code.units), stop)
+                seconds = BUILD_SECONDS * len(candidate.code.units)
+                run_build(command, self._nursery, seconds, stop, lambda pid: turn.give_way(self._nursery.paused(pid)))
             except BuildError as error:
                 return Measurement(TrialState.build_failed, error=str(error))
             return make_bundle(candidate.code, candidate.schedule, task, binary.read_bytes())
@@ -188,8 +212,9 @@ class LocalBench(ABC):
         self, task: Task, folder: Path, extra_roundings: int, stop: Stop, runner: Runner | None = None
     ) -> None:
         try:
-            with processor_lock(stop, exclusive=False):
-                (runner or self._runner).ask(task, folder, "prepare", (extra_roundings,), stop)
+            with processor_lock(stop, exclusive=False) as turn:
+                runner = runner or self._runner
+                runner.ask(task, folder, "prepare", (extra_roundings,), self._giving_way(turn, runner, stop))
         except Failure as failure:
             raise UncheckableError(f"the reference could not be worked out: {failure}") from None
 
@@ -197,8 +222,9 @@ class LocalBench(ABC):
         self, task: Task, folder: Path, builds: list[Build], to_beat: float | None, stop: Stop
     ) -> Iterator[Measurement]:
         for built in builds:
-            with processor_lock(stop, exclusive=True):
-                result = self._trial(self._runner, task, folder, built, to_beat, stop)
+            with processor_lock(stop, exclusive=True) as turn:
+                watch = self._giving_way(turn, self._runner, stop)
+                result = self._trial(self._runner, task, folder, built, to_beat, watch)
             yield result
 
     def _trial(

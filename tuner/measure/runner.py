@@ -61,6 +61,11 @@ class Runner:
                 raise failure from None
             raise
 
+    @property
+    def pid(self) -> int:
+        assert self._child
+        return self._child.pid
+
     def retire(self) -> None:
         if self._child:
             child, self._child = self._child, None

@@ -10,8 +10,8 @@ from math import prod
 import numpy as np
 
 from tilewright.bundle import Bundle
-from tilewright.entry import Entry
 from tilewright.tensors import Array, TensorSpec
+from tuner.measure.foreign import entry_for
 from tuner.measure.harness import JUNK, described
 from tuner.model_check.harness import ModelHarness, at
 
@@ -23,7 +23,7 @@ class GraphHarness(ModelHarness):
         """There is nothing to expect."""
 
     def _check(self, bundle: Bundle) -> str | None:
-        whole = Entry(bundle)
+        whole = entry_for(bundle)
         for sizes in self._checked_sizes[:2]:
             entry = at(whole, sizes)
             inputs = self._example(entry.inputs[:-1])

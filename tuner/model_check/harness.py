@@ -21,11 +21,11 @@ from tilewright.profiling import Profiler
 from tilewright.tensors import Array, TensorSpec
 from tilewright.weights import Weights
 from tuner.cells import over_probes, probes_of
-from tuner.measure import limits, timing
+from tuner.measure import foreign, limits, timing
 from tuner.measure.guarded import GuardedTensor, guarded_input, guarded_run
 from tuner.measure.harness import Harness
 from tuner.measure.telling_sizes import corners, drawn, ends
-from tuner.records import Cost, Measurement, ModelTask, TrialState
+from tuner.records import UNTIMED, Cost, Measurement, ModelTask, TrialState
 
 _TIMING_SECONDS = 0.2
 _KEPT_BYTES = 256 << 20  # of one model's packed weights
@@ -47,9 +47,12 @@ class ModelHarness(Harness):
         whole = Bundle.read(bundle)
         if fault := self._check(whole):
             return Measurement(TrialState.wrong, error=fault)
-        return Measurement(TrialState.succeeded, self.round(bundle, _TIMING_SECONDS), findings=self._findings)
+        findings = self._findings | ({} if foreign.runs_here(whole.manifest) else foreign.findings(whole.manifest))
+        return Measurement(TrialState.succeeded, self.round(bundle, _TIMING_SECONDS), findings=findings)
 
     def round(self, bundle: bytes, budget: float) -> Cost:
+        if not foreign.runs_here(Bundle.read(bundle).manifest):
+            return UNTIMED
         probes, profiler, costs = probes_of(self._whole, self.task.params), self._profiler(bundle), []
         limit = _seconds_for_a_call(Bundle.read(bundle))
         for probe in probes:

@@ -10,9 +10,9 @@ from compiler.onnx.compression import Compressed, with_small_weights
 from compiler.onnx.signature import state_pairs, with_total_length
 from compiler.ranges import Sizes, ranges_of
 from tilewright.bundle import Bundle
-from tilewright.entry import Entry
 from tilewright.files import replace_file
 from tilewright.tensors import Array, TensorSpec
+from tuner.measure.foreign import entry_for
 from tuner.measure.harness import JUNK, described
 from tuner.model_check.agreement import deviation
 from tuner.model_check.harness import ModelHarness, at
@@ -54,7 +54,7 @@ class OnnxHarness(ModelHarness):
         return expected
 
     def _check(self, bundle: Bundle) -> str | None:
-        whole = Entry(bundle)
+        whole = entry_for(bundle)
         for sizes in self._checked_sizes:
             if expected := self._expected(sizes):
                 damage, results = self._guarded_run(bundle, at(whole, sizes), [*expected.inputs.values()], JUNK[0])

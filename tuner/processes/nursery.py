@@ -6,8 +6,8 @@ import subprocess
 import tempfile
 import threading
 import weakref
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -55,6 +55,21 @@ class Nursery:
                 os.killpg(process.pid, signal.SIGKILL)
         self._toggle(process.pid)
         return process.wait()
+
+    @contextmanager
+    def paused(self, group: int) -> Iterator[None]:
+        """Stops any process group. It could not notice its owner's death meanwhile, so the janitor is told of it."""
+        if is_foreign := group not in self._groups:
+            self._toggle(group)
+        try:
+            with suppress(ProcessLookupError):
+                os.killpg(group, signal.SIGSTOP)
+            yield
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(group, signal.SIGCONT)
+            if is_foreign:
+                self._toggle(group)
 
     def _toggle(self, group: int) -> None:
         assert self._janitor.stdin

@@ -29,7 +29,7 @@ _PARENTS = 4
 _POOL = 600
 _SEEDS = 4
 _HOPELESS = 2.5  # a seed predicted to cost more than this times the best is not measured
-_PATIENCE = 150  # trials without a gain of 1%
+_PATIENCE, _PATIENT_BATCHES = 150, 8  # trials without a gain of 1%, and the fewest batches that they must span
 
 # These four adjust the logarithm of a candidate's predicted cost.
 _OPTIMISM = 0.7  # subtracted for each standard deviation by which the trees disagree
@@ -85,11 +85,12 @@ class Search:
         self._proposed: set[object] = set()
         self._results: dict[object, _Result] = {}
         self._pool: dict[object, Ranked] = {}
-        self._fitted, self._best, self._since_gain = 0, inf, 0
+        self._fitted, self._best, self._since_gain, self._batches_since_gain = 0, inf, 0, 0
+        self._bred_from: Choices | None = None  # the best design, if the pool has its offspring for the next batch
 
     @property
     def has_converged(self) -> bool:
-        return self._since_gain >= _PATIENCE
+        return self._since_gain >= _PATIENCE and self._batches_since_gain >= _PATIENT_BATCHES
 
     def first_choices(self) -> Iterator[Proposal]:
         """The starting points, in order of predicted cost. It is for jobs that do not search.
@@ -101,6 +102,7 @@ class Search:
 
     def ask(self, count: int) -> list[Proposal]:
         """Gives up to `count` proposals. If there are none several times in a row, the space is exhausted."""
+        self._batches_since_gain += 1
         proposals = [Proposal(schedule) for schedule in self._variations.take(-(-count // 2), self._best)]
         waiting = (self._starts.popleft() for _ in range(len(self._starts)))
         proposals += islice(self._propose(waiting), count - len(proposals))
@@ -108,10 +110,16 @@ class Search:
             proposals += islice(self._propose(self._next_designs(count)), count - len(proposals))
         return proposals
 
+    def look_ahead(self) -> None:
+        """Rank the next batch's candidates now. That work is repeated only if this batch finds a new best."""
+        if not self._starts and self._guidance is not Guidance.random:
+            self._breed(self._parents())
+
     def tell(self, proposal: Proposal | Trial, measured: Cost | None) -> None:
         """Report what a proposal cost, or `None` if it failed. Earlier jobs' trials are reported in the same way."""
         cost = measured.value if measured else inf
         self._since_gain = 0 if cost < 0.99 * self._best else self._since_gain + 1
+        self._batches_since_gain *= self._since_gain > 0
         self._best = min(self._best, cost)
         if not proposal.features:
             self._variations.tell(proposal.schedule, cost)
@@ -122,7 +130,7 @@ class Search:
             self._results[ranked.design.key] = _Result(ranked.design.choices, ranked.features, cost)
 
     def renew_patience(self) -> None:
-        self._since_gain = 0
+        self._since_gain = self._batches_since_gain = 0
 
     @cached_property
     def _starts(self) -> deque[Ranked]:
@@ -144,7 +152,9 @@ class Search:
             self._fitted = len(self._results)
             self._learned.fit([(result.features, result.cost) for result in self._results.values()])
         parents = self._parents()
-        self._pool |= {ranked.design.key: ranked for ranked in self._offspring(parents)}
+        if self._bred_from != parents[0]:
+            self._breed(parents)
+        self._bred_from = None
         pool = [ranked for key, ranked in self._pool.items() if key not in self._proposed]
         if not pool:
             return
@@ -157,6 +167,10 @@ class Search:
             yield pool[best]
             scores += [_SAMENESS * (change == changes[best]) for change in changes]
             scores[best] = inf
+
+    def _breed(self, parents: list[Choices]) -> None:
+        self._pool |= {ranked.design.key: ranked for ranked in self._offspring(parents)}
+        self._bred_from = parents[0]
 
     def _parents(self) -> list[Choices]:
         by_model = self._guidance is Guidance.analytic

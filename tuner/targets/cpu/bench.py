@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from compiler.codegen import Generated
+from tuner.building.packaging import machine_of
 from tuner.building.toolchain import build_command
 from tuner.measure import LocalBench
 from tuner.records import Device
@@ -23,9 +24,10 @@ class CpuBench(LocalBench):
 
     def _build_command(self, code: Generated, output: Path) -> list[str]:
         (objects := self._nursery.folder / "objects").mkdir(exist_ok=True)
-        return build_command(
-            code.units_as_tuned, output, self.device.machine, output.parent, self._compiler, (), objects
-        )
+        machine, own = machine_of(code.manifest), self.device.machine
+        is_native = (machine.architecture, machine.system) == (own.architecture, own.system)
+        compiler = self._compiler if is_native else None  # only the bundled one is sure to cross-compile
+        return build_command(code.units_as_tuned, output, machine, output.parent, compiler, (), objects)
 
     def _sweep(self) -> None:
         """A model's link needs the objects of its kernels, but a search makes many more."""

@@ -6,6 +6,7 @@ from functools import lru_cache
 from itertools import takewhile
 from math import prod
 
+from compiler.codegen.tasks import TASK_CYCLES, worthwhile_tasks
 from compiler.ir.dtypes import DType
 from compiler.machine import Machine
 from tuner.cost.arithmetic import TileModel
@@ -79,13 +80,23 @@ class CpuCostModel(CostModel[TiledDesign, StageCost | SparseCost]):
                 launches += is_whole and self.threads > 1
         copying += self._first_use_cycles(tiling, arithmetic * repeats)
         blocks = prod(dim.blocks for dim in tiling.dims) * (site.role is not Role.tile)
-        overhead = launches * self.calibration.fork_join_cycles
+        overhead = launches * self.calibration.fork_join_cycles + tiling.threaded * runs * self._crowding(
+            tiling, arithmetic
+        )
         overhead += (blocks - bool(profile.step_axis)) * runs * repeats * self.calibration.block_cycles / threads
         # Only measurement can tell whether a hint helps. A small charge keeps it from being chosen before then.
         hints = 1 + 0.003 * (tiling.prefetch != "none" and not self.weights_level) + 0.003 * tiling.streaming
         hints += statements_in(tiling) / _LONG_CODE
         scale = runs * hints
         return StageCost(tiling, arithmetic * repeats * scale, memory * scale, copying, overhead, imbalance, moved)
+
+    def _crowding(self, tiling: Tiling, arithmetic: float) -> float:
+        """The cycles that a launch loses to many threads: each worker is posted in turn, so small work gets fewer."""
+        offered = min(self.threads, prod(dim.blocks for dim in tiling.dims))
+        if offered <= 2:
+            return 0
+        tasks = min(offered, worthwhile_tasks(total := arithmetic * self.threads))
+        return (tasks - 2) * TASK_CYCLES + total / tasks - total / offered
 
     def _first_use_cycles(self, tiling: Tiling, arithmetic: float) -> float:
         """Weights from afar come in while their first tile runs, or with a prefetch, while a block does."""

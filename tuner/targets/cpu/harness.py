@@ -1,6 +1,7 @@
 """Checks and times kernels on this machine's processor."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from math import prod
 from pathlib import Path
@@ -10,13 +11,13 @@ from tilewright.bundle import Bundle
 from tilewright.entry import Entry
 from tilewright.sizes import Values
 from tilewright.tensors import Array, TensorSpec, aligned_empty
-from tuner.measure import limits, timing
+from tuner.measure import foreign, limits, timing
 from tuner.measure.guarded import GuardedTensor, guarded_input, guarded_run
 from tuner.measure.harness import JUNK, Harness, KernelHarness
 from tuner.measure.instance import Instance
 from tuner.measure.rotation import Rotation
 from tuner.model_check.graph_harness import GraphHarness
-from tuner.records import Cost, KernelTask, Measurement, ModelTask, Task, TrialState
+from tuner.records import UNTIMED, Cost, KernelTask, Measurement, ModelTask, Task, TrialState
 from tuner.reference import Sample
 
 T = TypeVar("T")
@@ -44,7 +45,17 @@ class CpuHarness(KernelHarness[Entry]):
 
     def load(self, bundle: Bundle) -> Entry:
         self._scratch = None
-        return Entry(bundle)
+        return foreign.entry_for(bundle)
+
+    def trial(self, bundle: bytes, extra_roundings: int, to_beat: float | None) -> Measurement:
+        result, manifest = super().trial(bundle, extra_roundings, to_beat), Bundle.read(bundle).manifest
+        return result if foreign.runs_here(manifest) else replace(result, findings=foreign.findings(manifest))
+
+    def round(self, bundle: bytes, budget: float) -> Cost:
+        return super().round(bundle, budget) if foreign.runs_here(Bundle.read(bundle).manifest) else UNTIMED
+
+    def _cost(self, kernel: Entry, bundle: Bundle, cold: Sequence[Cost], to_beat: float | None) -> Cost:
+        return super()._cost(kernel, bundle, cold, to_beat) if foreign.runs_here(bundle.manifest) else UNTIMED
 
     def check(
         self, kernel: Entry, instance: Instance, sample: Sample, at_end: bool, to_beat: float | None
@@ -96,8 +107,8 @@ class CpuHarness(KernelHarness[Entry]):
         )
 
         def run(calls: int, keep_alive: object = tensors) -> float:
-            with limits.time_limit(limit):
-                return call(calls)
+            with limits.time_limit(limit) as paused:
+                return call(calls) - paused()
 
         return run
 

@@ -20,7 +20,7 @@ def host_machine() -> Machine:
     if architecture() not in (SSE2.architecture, NEON.architecture):
         raise RuntimeError(f"the cpu target needs x86-64 or 64-bit Arm, not {architecture()}")
     if platform.system() == "Darwin":
-        return describe(cpu_features(), _darwin_caches(_sysctl()))
+        return replace(describe(cpu_features(), _darwin_caches(_sysctl())), system="darwin")
     return describe(cpu_features(), _linux_caches(Path("/sys/devices/system/cpu/cpu0")))
 
 

@@ -56,8 +56,9 @@ class SimulatorBench(LocalBench):
         def trial(built: Build) -> Measurement:
             runner = idle.get()
             try:
-                with processor_lock(abandoned.is_set, exclusive=False):
-                    return self._trial(runner, task, folder, built, to_beat, abandoned.is_set)
+                with processor_lock(abandoned.is_set, exclusive=False) as turn:
+                    watch = self._giving_way(turn, runner, abandoned.is_set)
+                    return self._trial(runner, task, folder, built, to_beat, watch)
             finally:
                 idle.put(runner)
 

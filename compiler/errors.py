@@ -6,9 +6,9 @@ from collections.abc import Iterable
 class DefinitionError(ValueError):
     """A fault in an operator's definition or parameters. Lines and columns count from 1."""
 
-    def __init__(self, cause: str, line: int = 1, column: int = 1) -> None:
-        super().__init__(cause, line, column)
-        self.cause, self.line, self.column = cause, line, column
+    def __init__(self, cause: str, line: int = 1, column: int = 1, is_of_params: bool = False) -> None:
+        super().__init__(cause, line, column, is_of_params)
+        self.cause, self.line, self.column, self.is_of_params = cause, line, column, is_of_params
 
     def __str__(self) -> str:
         return f"line {self.line}, column {self.column}: {self.cause}"

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 from db import blobs, jobs, kernels, space
 from db.columns import Now
 from db.database import Database
-from db.tables import UNFINISHED, Job, Kernel, Layer, Trial
+from db.tables import UNFINISHED, BestChange, Job, Kernel, Layer, Trial
 
 _JOBS_AT_ONCE = 50
 _TRIALS_AT_ONCE = 250
@@ -108,6 +108,7 @@ def _some_unshared_layers(session: Session, model: Kernel, busy: Sequence[Job]) 
 def _remove_kernels(session: Session, ids: Collection[int]) -> None:
     for column in (Job.kernel_id, Job.own_kernel_id):
         session.execute(update(Job).where(column.in_(ids)).values({column: None}))
+    session.execute(delete(BestChange).where(BestChange.key.in_(select(Kernel.best_for).where(Kernel.id.in_(ids)))))
     session.execute(delete(Kernel).where(Kernel.id.in_(ids)))
 
 

@@ -1,6 +1,7 @@
 """Ending a job, in an exclusive transaction: its best kernel is stored, and may become its key's best.
 
-The *incumbent* is the kernel that is a key's best now. Another replaces it only by beating it in a head-to-head timing.
+The *incumbent* is the kernel that is a key's best now. Another replaces it only by beating it in a head-to-head timing,
+or by a lower count.
 """
 
 from sqlalchemy import delete, update
@@ -8,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from db import jobs, kernels
 from db.columns import Now
-from db.tables import UNFINISHED, Checkpoint, Job, Kernel, Layer, ModelFile, Search
+from db.tables import UNFINISHED, BestChange, Checkpoint, Job, Kernel, Layer, ModelFile, Search
 
 _COPIED_FROM_JOB = ("device_kind", "device", "threads", "compiler_version")
 _COPIED_FROM_CHECKPOINT = ("cost", "schedule", "bundle", "weights_id")
@@ -18,9 +19,16 @@ def incumbent_of(session: Session, search: Search) -> Kernel | None:
     return kernels.best_for(session, search.shared_key)
 
 
-def succeed(session: Session, job: Job, found: Checkpoint | None, beat_incumbent: bool, stopped: str | None) -> None:
+def succeed(
+    session: Session,
+    job: Job,
+    found: Checkpoint | None,
+    beat_incumbent: bool,
+    stopped: str | None,
+    gain: float | None = None,
+) -> None:
     incumbent = incumbent_of(session, search := Search.of(job))
-    own = _store(session, search, found, incumbent, beat_incumbent) if found else None
+    own = _store(session, search, found, incumbent, beat_incumbent, gain) if found else None
     keeps_own = own is not None and (beat_incumbent or not job.searches)
     _end(session, job, "succeeded", stopped, own, own if keeps_own else incumbent or own)
 
@@ -52,16 +60,22 @@ def forget_model_files(session: Session, job: Job) -> None:
 
 
 def _cut_short(session: Session, job: Job, state: str, stopped: str | None) -> None:
-    """There was no head-to-head timing, so the incumbent stays. The job answers with the lower recorded cost."""
+    """There was no head-to-head timing, so only an exact count can win. The job answers with the lower cost."""
     incumbent = incumbent_of(session, search := Search.of(job))
     found = session.get(Checkpoint, job.id)
-    own = _store(session, search, found, incumbent, beat_incumbent=False) if found else None
+    wins = found and incumbent and found.cost["unit"] != "seconds" and found.cost["value"] < incumbent.cost["value"]
+    own = _store(session, search, found, incumbent, beat_incumbent=bool(wins)) if found else None
     offers = [own, incumbent] if job.searches and state == "cancelled" else [own]
     _end(session, job, state, stopped, own, min(filter(None, offers), key=lambda k: k.cost["value"], default=None))
 
 
 def _store(
-    session: Session, search: Search, found: Checkpoint, incumbent: Kernel | None, beat_incumbent: bool
+    session: Session,
+    search: Search,
+    found: Checkpoint,
+    incumbent: Kernel | None,
+    beat_incumbent: bool,
+    gain: float | None = None,
 ) -> Kernel:
     columns = search.subject | {column: getattr(search.job, column) for column in _COPIED_FROM_JOB}
     columns |= {column: getattr(found, column) for column in _COPIED_FROM_CHECKPOINT}
@@ -76,6 +90,8 @@ def _store(
         kernel.best_for = search.shared_key
     session.add(kernel)
     session.flush()
+    if kernel.best_for:
+        session.add(BestChange(key=kernel.key, kernel_id=kernel.id, job_id=search.job.id, cost=kernel.cost, gain=gain))
     if search.part is None:
         session.add_all(Layer(model_id=kernel.id, key=key) for key in kernels.keys_of(session, search.job.part_ids))
     return kernel

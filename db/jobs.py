@@ -3,10 +3,11 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import func, select
+from sqlalchemy import func, or_, select
 from sqlalchemy.orm import Session
 
 from db.paging import Rows, Slice, given, page
+from db.searching import matching
 from db.tables import UNFINISHED, Job, Trial
 
 SERIES = (Trial.number, Trial.state, Trial.cost, Trial.spread, Trial.predicted, Trial.seconds, Trial.error, Trial.box)
@@ -43,20 +44,20 @@ def count_trials(session: Session) -> int:
     return session.scalar(select(func.sum(Job.trials_done))) or 0
 
 
-def by_name(session: Session) -> Sequence[Any]:
-    latest = func.max(Job.created_at).label("last_job_at")
-    counts = func.count().label("jobs"), func.count(Job.computation.distinct()).label("computations")
-    return session.execute(select(Job.name, *counts, latest).group_by(Job.name).order_by(latest.desc())).all()
-
-
 def find(session: Session, window: Slice, words: Sequence[str] = (), **filters: object) -> Rows[Job]:
-    matches = (Job.label.icontains(word, autoescape=True) for word in words)
+    matches = matching(Job, " ".join(words))
     return page(session, select(Job).filter_by(**given(**filters)).where(*matches), Job.id, window)
 
 
 def trials(session: Session, job_id: int, window: Slice, **filters: object) -> Rows[Trial]:
     query = select(Trial).filter_by(job_id=job_id, **given(**filters))
     return page(session, query, Trial.number, window, newest_first=False)
+
+
+def trials_with(session: Session, job_id: int, part: int | None, schedules: Sequence[list[Any]]) -> Sequence[int]:
+    """The numbers of the trials that passed with one of these schedules."""
+    query = select(Trial.number).filter_by(job_id=job_id, part=part, state="succeeded")
+    return session.scalars(query.where(or_(*(Trial.schedule == steps for steps in schedules)))).all()
 
 
 def series(session: Session, job_id: int, after: int, size: int, **filters: object) -> dict[str, Sequence[Any]]:

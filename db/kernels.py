@@ -8,6 +8,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from db.paging import Rows, Slice, given, page
+from db.searching import matching
 from db.tables import Kernel, Search
 
 
@@ -19,8 +20,18 @@ def keys_of(session: Session, ids: Collection[int]) -> set[str]:
     return set(session.scalars(select(Kernel.key).where(Kernel.id.in_(ids))))
 
 
-def find(session: Session, window: Slice, best: bool | None = None, **filters: object) -> Rows[Kernel]:
-    query = select(Kernel).filter_by(**given(**filters))
+def best_ids(session: Session, keys: Collection[str]) -> dict[str | None, int]:
+    return (
+        dict(session.execute(select(Kernel.best_for, Kernel.id).where(Kernel.best_for.in_(keys))).all()) if keys else {}
+    )
+
+
+def computations_of(session: Session, ids: Collection[int]) -> dict[int, str]:
+    return dict(session.execute(select(Kernel.id, Kernel.computation).where(Kernel.id.in_(ids))).all()) if ids else {}
+
+
+def find(session: Session, window: Slice, best: bool | None = None, text: str = "", **filters: object) -> Rows[Kernel]:
+    query = select(Kernel).filter_by(**given(**filters)).where(*matching(Kernel, text))
     if best is not None:
         query = query.where(Kernel.best_for.is_not(None) if best else Kernel.best_for.is_(None))
     return page(session, query, Kernel.id, window)

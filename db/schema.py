@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 from db import space
 from db.database import Database, StorageError, Unreachable
 
-REVISION = "0006"  # the newest in migrations/versions; named here so that a usual start need not import Alembic
+REVISION = "0007"  # the newest in migrations/versions; named here so that a usual start need not import Alembic
 MIGRATIONS = Path(__file__).with_name("migrations")
 
 

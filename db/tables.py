@@ -225,6 +225,20 @@ class Kernel(Subject, Numbered):
     outline: Mapped[str | None] = mapped_column(deferred=True, sort_order=4)
 
 
+class BestChange(Numbered):
+    """A kernel became its key's best. This outlives that kernel and its job, and goes only with the key's last best."""
+
+    __tablename__ = "best_changes"
+    __table_args__ = _NEVER_REUSE_IDS
+
+    key: Mapped[str] = mapped_column(index=True)
+    kernel_id: Mapped[int] = mapped_column(Identifier)
+    job_id: Mapped[int | None] = mapped_column(Identifier)
+    cost: Mapped[dict[str, Any]]
+    gain: Mapped[float | None]  # over the best before, if the two were timed side by side
+    created_at: Mapped[float] = mapped_column(default=Now())
+
+
 class Layer(Base):
     """The key of one of a stored model's kernels. The model's bundle has its own copy of that kernel's code."""
 

@@ -31,7 +31,8 @@ def refusing() -> Iterator[None]:
     try:
         yield
     except DefinitionError as error:
-        raise Refusal(422, str(error), {"line": error.line, "column": error.column, "cause": error.cause}) from None
+        place: dict[str, object] = {"line": error.line, "column": error.column, "cause": error.cause}
+        raise Refusal(422, str(error), place | ({"field": "params"} if error.is_of_params else {})) from None
     except ScheduleError as error:
         fields: dict[str, object] = {"step": error.step, "position": error.position, "choices": error.choices}
         raise Refusal(422, str(error), fields) from None

@@ -232,6 +232,7 @@ class Subject(BaseModel):
 class Definition(Subject):
     definition: str
     stages: str = Field(description="Stages and loops by the names that a schedule uses.")
+    unavailable: str | None = Field(None, description="Why no worker could run the job now, if none could.")
 
 
 class Approximation(BaseModel):
@@ -270,6 +271,7 @@ class Part(BaseModel):
     first: float | None = Field(description="Its cost before any search.")
     cost: float | None
     in_model: float | None = Field(None, description="What all its calls take, as timed within the whole model.")
+    share: float | None = Field(None, description="Of the whole model's time.")
     trials: int
     seconds: float
 
@@ -332,6 +334,8 @@ class Trial(BaseModel):
     id: Id
     number: int = Field(description="Its position in the job, from 1.")
     part: int | None = Field(description="For a model: the position of the kernel among its job's `parts`.")
+    name: str = Field(description="Of what it computes. For a model, that is one of its kernels.")
+    computation: str | None
     state: TrialState
     box: Box | None = Field(
         description="The part of the ranges that it serves, if not all. Costs compare within a box."
@@ -352,6 +356,7 @@ class Series(BaseModel):
 
     unit: str
     more: bool = Field(description="Whether further trials may follow; ask again with `after` the last number.")
+    delivered: list[int] = Field(description="The numbers of the trials whose schedules make up the job's kernel.")
     number: list[int]
     state: list[str]
     cost: list[float | None]
@@ -363,11 +368,23 @@ class Series(BaseModel):
 
 
 class Roofline(BaseModel):
-    peak_gflops: float = Field(description="The peak of the cores that the kernel uses.")
-    peak_gbps: float
-    intensity: float = Field(description="Floating-point operations a byte.")
-    bound: Literal["compute", "memory"]
-    share: float = Field(description="Its speed over the attainable speed. It can pass 1 if data stays in cache.")
+    """The least that the kernel's work can cost on its device. For a count of packets it has no rates."""
+
+    least: float = Field(description="In the kernel's unit.")
+    share: float = Field(description="`least` over the kernel's cost. Noise in either can take it a little past 1.")
+    bound: Literal["compute", "memory", "loads", "stores", "multiplies"]
+    level: str | None = Field(None, description="The nearest of L1, L2, L3 and memory that holds what a call touches.")
+    peak_gflops: float | None = Field(None, description="Of the cores that the kernel uses, on its types.")
+    peak_gbps: float | None = Field(None, description="For that much data.")
+    gflops: float | None = Field(None, description="Counting only the operations that are left after rewrites.")
+    intensity: float | None = Field(None, description="Those operations, for each byte.")
+
+    @computed_field(description="What sets the limit, in words.")  # type: ignore[prop-decorator]
+    @property
+    def limit(self) -> str:
+        if self.bound == "memory":
+            return f"{self.level} bandwidth"
+        return "peak arithmetic" if self.bound == "compute" else f"the issue rate of {self.bound}"
 
 
 class Kernel(Subject, Placed, Cost):
@@ -375,6 +392,7 @@ class Kernel(Subject, Placed, Cost):
     job_id: Id | None
     key: str
     is_best: bool = Field(description="Whether lookup gives this kernel for its key.")
+    best_id: Id | None = Field(None, description="The best for its key, if that is another kernel.")
     definition: str
     schedule: Steps
     device: Device
@@ -424,6 +442,21 @@ class History(BaseModel):
     jobs: int
     computations: int
     last_job_at: datetime
+
+
+class BestChange(Placed):
+    """A kernel became the best for its key."""
+
+    id: Id
+    key: str
+    kernel_id: Id | None = Field(description="Unless it has been deleted.")
+    job_id: Id | None = Field(description="Likewise.")
+    best: Cost
+    gain: float | None = Field(description="Over the best before it, if that is known.")
+    device: Device
+    threads: int
+    rewrites: bool
+    created_at: datetime
 
 
 class Limits(BaseModel):

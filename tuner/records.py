@@ -37,6 +37,7 @@ class Device:
     peak_flops: float  # of one core, in f32, measured; 0 on a simulator, as is the next
     bandwidth: float  # bytes read plus written a second by a large copy on all cores, measured
     calibration: Calibration = TYPICAL
+    cache_speeds: tuple[float, ...] = ()  # of a CPU: the most bytes a second that one core moves in L1, L2 and L3
 
     @property
     def host_kind(self) -> str:
@@ -47,7 +48,8 @@ class Device:
     def from_json(fields: dict[str, Any]) -> "Device":
         machine = Machine(**fields["machine"] | {"features": tuple(fields["machine"]["features"])})
         figures = fields["calibration"] | {"reload_cycles": tuple(fields["calibration"]["reload_cycles"])}
-        return replace(Device(**fields), machine=machine, calibration=Calibration(**figures))
+        speeds = tuple(fields.get("cache_speeds", ()))
+        return replace(Device(**fields), machine=machine, calibration=Calibration(**figures), cache_speeds=speeds)
 
 
 @dataclass(frozen=True)
@@ -248,3 +250,4 @@ class Outcome:
     baseline: Cost | None
     stopped: str
     error: str | None = None  # why the job has no kernel to offer
+    gain: float | None = None  # the incumbent's cost over that of `best`, when they were timed side by side

@@ -2,11 +2,11 @@
 
 import argparse
 
-from benchmarks.hexagon.limit import issue_limit
 from benchmarks.unwatched import tuned
 from compiler.frontend import parse
 from compiler.library import operators
 from tuner.records import KernelTask, Plan
+from tuner.targets.hexagon.issue_rate import issue_limit
 from tuner.targets.table import open_bench
 
 _FLATTENED = ((1, 1, 1, 2048), (1, 2, 4, 2048), (1, 8, 8, 1024), (2, 4, 8, 1024))

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 
 from compiler.frontend.limits import NAME_CHARACTERS, Meter, require
-from compiler.frontend.syntax import Refusal, suggest
+from compiler.frontend.syntax import ParameterRefusal, Refusal, suggest
 from compiler.frontend.varying_numbers import Number
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Size
@@ -46,7 +46,7 @@ class Names:
         others = [f"`{other}`" for other in free if other != name and other not in self._params]
         also = f" (nor for {', '.join(others[:20])})" if others else ""
         near = suggest(name, [*(self._unused - set(free)), *loops, *self._derived])
-        raise Refusal(f"missing parameter: no value is given for `{name}`{also}{near}")
+        raise ParameterRefusal(f"missing parameter: no value is given for `{name}`{also}{near}")
 
     def tensor(self, name: str) -> Tensor:
         if name in self.tensors:
@@ -70,20 +70,20 @@ class Names:
         if name in self.declared:
             raise Refusal(f"`{name}` is declared as a tensor, so it cannot be a number")
         if name in self._params:
-            raise Refusal(f"`{name}` is derived here, so it cannot also be given as a parameter")
+            raise ParameterRefusal(f"`{name}` is derived here, so it cannot also be given as a parameter")
         self._derived[name] = value
 
     def require_all_used(self) -> None:
         if unused := sorted(name[:NAME_CHARACTERS] for name in self._unused):
             listed = ", ".join(f"`{name}`" for name in unused[:20])
             near = suggest(unused[0], set(self._params) - self._unused)
-            raise Refusal(f"unused parameter: the definition does not use {listed}{near}")
+            raise ParameterRefusal(f"unused parameter: the definition does not use {listed}{near}")
 
     def _size(self, name: str, fields: Mapping[str, object]) -> int:
         try:
             given = Range.of(name, fields)
         except ValueError as error:
-            raise Refusal(str(error)) from None
+            raise ParameterRefusal(str(error)) from None
         if given.low == given.high:
             return given.low
         size = self.sizes.setdefault(name, Size(name, given.low, given.high))
@@ -112,11 +112,11 @@ class Names:
 
 def _checked(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, Real):
-        raise Refusal(f"parameter `{name}` must be an integer or a float, not a {type(value).__name__}")
+        raise ParameterRefusal(f"parameter `{name}` must be an integer or a float, not a {type(value).__name__}")
     if isinstance(value, Integral):
         if not DType.i64.limits[0] <= int(value) <= DType.i64.limits[1]:
-            raise Refusal(f"parameter `{name}` is past the limit of a 64-bit integer")
+            raise ParameterRefusal(f"parameter `{name}` is past the limit of a 64-bit integer")
         return int(value)
     if not math.isfinite(value):
-        raise Refusal(f"parameter `{name}` must be finite, not {value}; write `inf` in the definition itself")
+        raise ParameterRefusal(f"parameter `{name}` must be finite, not {value}; write `inf` in the definition itself")
     return float(value)

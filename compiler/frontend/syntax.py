@@ -17,6 +17,10 @@ class Refusal(Exception):
         self.node = self.node or node
 
 
+class ParameterRefusal(Refusal):
+    """A fault that lies in the parameters, and not in the text that uses them."""
+
+
 @contextmanager
 def at(node: ast.AST) -> Iterator[None]:
     try:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from compiler.errors import DefinitionError
 from compiler.frontend import limits
-from compiler.frontend.syntax import Refusal
+from compiler.frontend.syntax import ParameterRefusal, Refusal
 
 _TOO_DEEP = f"the expression nests deeper than the limit of {limits.NESTING} levels; split it into stages"
 
@@ -30,7 +30,8 @@ def reading(source: str) -> Iterator[list[ast.stmt]]:
     except Refusal as refusal:
         line = max(getattr(refusal.node, "lineno", 1) - len(opening), 1)
         before = lines[line - 1].encode()[: getattr(refusal.node, "col_offset", 0)]
-        raise DefinitionError(refusal.cause, line, len(before.decode(errors="ignore")) + 1) from None
+        column = len(before.decode(errors="ignore")) + 1
+        raise DefinitionError(refusal.cause, line, column, isinstance(refusal, ParameterRefusal)) from None
 
 
 def _statements(opening: list[str], lines: list[str]) -> list[ast.stmt]:

@@ -58,9 +58,13 @@ def stated_definition(request: JobRequest) -> tuple[str, dict[str, Any]]:
 
 def analyse(request: JobRequest, extern_folder: str | None) -> Analysis:
     source, params = definition_of(request, extern_folder)
-    program = frontend.parse(source, params, extern_folder)
+    try:
+        program = frontend.parse(source, params, extern_folder)
+    except DefinitionError as error:  # text that the user did not write can fail only through its parameters
+        is_of_params = error.is_of_params or request.source is None
+        raise DefinitionError(error.cause, error.line, error.column, is_of_params) from None
     if reason := TARGETS[request.target].why_too_large(program):
-        raise Refusal(422, reason)
+        raise Refusal(422, reason, {"field": "params"})
     asked: tuple[Any, Any] = request.schedule, request.start
     schedule, start = (
         None if given is None else compiler.resolve_schedule(program, given, request.target, request.rewrites)

@@ -41,9 +41,10 @@ def work_of(network: Network, params: Params) -> costs.WorkAt:
     calls, network = Counter(call._replace(addresses=()) for call in network.calls), replace(network, weights=())
 
     def work_at(sizes: Sizes) -> Work:
-        flops = sum(n * kernels[call.kernel](network.call_sizes(call, sizes)).flops for call, n in calls.items())
+        amounts = [(n, kernels[call.kernel](network.call_sizes(call, sizes))) for call, n in calls.items()]
+        flops, read = sum(n * each.flops for n, each in amounts), sum(n * each.const_bytes for n, each in amounts)
         moved = sum(value_at(tensor.size, sizes) * tensor.dtype.bytes for tensor in arguments)
-        return Work(flops, weight_bytes + moved)
+        return Work(flops, min(weight_bytes, read) + moved)
 
     return work_at
 

@@ -21,7 +21,9 @@ def problem(error: Exception) -> Response:
     match error:
         case RequestValidationError():
             is_malformed = any(each["type"] == "json_invalid" for each in error.errors())
-            refusal = Refusal(400 if is_malformed else 422, explain(error.errors()))
+            names = [each["loc"][1] for each in error.errors() if each["loc"][:1] == ("body",) and each["loc"][1:]]
+            field = {"field": names[0]} if names and not is_malformed else {}
+            refusal = Refusal(400 if is_malformed else 422, explain(error.errors()), field)
         case HTTPException():
             refusal, headers = Refusal(error.status_code, error.detail), error.headers
         case _:

@@ -14,7 +14,7 @@ from service.api import uploads
 from service.api.waiting import Waiters
 from service.operations.catalog import Catalog
 from service.operations.jobs import Jobs
-from service.operations.kernels import Kernels
+from service.operations.kernels import Download, Kernels
 from service.operations.lookup import Lookup
 from service.operations.service import Service
 from service.operations.table import routes
@@ -26,6 +26,12 @@ Wait = Annotated[float, Query(ge=0, le=3600, description="Seconds to hold the re
 
 class ZipResponse(StreamingResponse):
     media_type = "application/zip"
+
+
+def _zipped(download: Download) -> Response:
+    disposition = f'attachment; filename="{download.filename}"'
+    headers = {"Content-Disposition": disposition, "Tilewright-Approximate-Length": str(download.size)}
+    return ZipResponse(download.chunks, headers=headers)
 
 
 def make_router(service: Service, waiters: Waiters, slow_threads: Executor) -> APIRouter:
@@ -71,9 +77,11 @@ def make_router(service: Service, waiters: Waiters, slow_threads: Executor) -> A
 
     def get_bundle(id: str) -> Response:
         """A zip of the manifest, schedule, source, header and binary, and of a model's weights."""
-        download = kernels.download(id)
-        disposition = f'attachment; filename="{download.filename}"'
-        return ZipResponse(download.chunks, headers={"Content-Disposition": disposition})
+        return _zipped(kernels.download(id))
+
+    def get_job_bundle(id: str) -> Response:
+        """The bundle of the job's kernel, whose inputs and sizes have the job's names."""
+        return _zipped(kernels.download_for_job(id))
 
     adapted: dict[Callable[..., Any], dict[str, Any]] = {
         jobs.submit_job: {"endpoint": submit_job, "status_code": 202},
@@ -83,6 +91,7 @@ def make_router(service: Service, waiters: Waiters, slow_threads: Executor) -> A
         kernels.get_loops: {"response_class": PlainTextResponse},
         kernels.get_source: {"response_class": PlainTextResponse},
         kernels.download: {"endpoint": get_bundle, "response_class": ZipResponse},
+        kernels.download_for_job: {"endpoint": get_job_bundle, "response_class": ZipResponse},
     }
     router = APIRouter(prefix="/v1")
     for tag, listed in routes(jobs, kernels, lookup, catalog).items():

@@ -119,9 +119,8 @@ def print_kernel(kernel: Mapping[str, Any]) -> None:
             + f" with a spread of {kernel['spread']:.1%}" * (kernel["unit"] == "seconds")
             + f", on {threads}" * has_threads(kernel),
             "device": kernel["device"]["name"],
-            "speed": roofline
-            and f"{figure(kernel['gflops'])} GFLOP/s, {figure(kernel['gbps'])} GB/s, "
-            f"{roofline['share']:.0%} of the {roofline['bound']} roofline",
+            "speed": kernel["gbps"] and f"{figure(kernel['gflops'])} GFLOP/s, {figure(kernel['gbps'])} GB/s",
+            "roofline": roofline and f"{roofline['share']:.0%} of {roofline.get('limit', roofline['bound'])}",
         }
     )
 

@@ -5,7 +5,8 @@ from pathlib import Path
 from fastapi import APIRouter, Request, Response
 from fastapi.staticfiles import StaticFiles
 
-_VIEWS = ("/", "/jobs/{id}", "/kernels", "/kernels/{id}", "/history", "/history/{name}", "/compare", "/new", "/workers")
+_LISTS = ("/jobs", "/kernels", "/history")
+_VIEWS = ("/", "/compare", "/new", "/workers", *_LISTS, *(f"{path}/{{item}}" for path in _LISTS))
 _POLICY = (
     "default-src 'none'",
     "script-src 'self'",

@@ -71,18 +71,19 @@ class Attempt:
         """`met_id` is the stored kernel that `best` has been timed against. If another is the key's best by now,
         `compare` times the two head to head first.
         """
-        won = outcome.beat_incumbent
+        won, gain = outcome.beat_incumbent, outcome.gain
         while True:
             with self.writing(exclusive=True) as (session, job):
                 incumbent = endings.incumbent_of(session, tables.Search.of(job))
                 if best is None or incumbent is None or incumbent.id == met_id:
                     if outcome.baseline:
                         job.baseline = costs.stored(outcome.baseline, size_names(job.params))
-                    endings.succeed(session, job, best, won, outcome.stopped)
+                    endings.succeed(session, job, best, won, outcome.stopped, gain)
                     return
                 met_id, bundles = incumbent.id, [best.bundle, incumbent.bundle]
             ours, theirs = compare(bundles)
             won = ours is not None and (theirs is None or ours.value < theirs.value)
+            gain = theirs.value / ours.value if ours and theirs and ours.value else None
 
     @contextmanager
     def writing(self, exclusive: bool = False) -> Iterator[tuple[Session, tables.Job]]:

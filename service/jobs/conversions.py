@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import TypeAdapter
 from sqlalchemy.orm import Session
 
+from compiler.ir.program import Program
 from compiler.ranges import ranges_of
 from db import endings, history, seeds, tables
 from service import costs
@@ -32,10 +33,19 @@ def built(row: tables.Kernel, search: tables.Search) -> Built:
 
 
 def checkpoint(
-    kernel: Built, search: tables.Search, work_at: costs.WorkAt, weights_id: int | None = None
+    kernel: Built,
+    search: tables.Search,
+    work_at: costs.WorkAt,
+    weights_id: int | None = None,
+    demand_at: costs.DemandAt | None = None,
 ) -> tables.Checkpoint:
-    cost = costs.stored(kernel.cost, _names(search), work_at)
+    cost = costs.stored(kernel.cost, _names(search), work_at, demand_at)
     return tables.Checkpoint(schedule=kernel.schedule, cost=cost, bundle=kernel.bundle, weights_id=weights_id)
+
+
+def kernel_checkpoint(kernel: Built, search: tables.Search, program: Program) -> tables.Checkpoint:
+    demand_at = costs.demand_of(program, kernel.schedule, device(search.job.device).machine)
+    return checkpoint(kernel, search, costs.work_of(program), demand_at=demand_at)
 
 
 def trial(row: tables.Trial) -> Trial:

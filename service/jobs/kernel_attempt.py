@@ -27,7 +27,7 @@ class KernelAttempt:
         assert job.threads is not None
         self._task = KernelTask(job.definition, job.params, job.target, job.threads, job.rewrites, extern_folder)
         self._search = attempt.begin(kernel_key(self._task, attempt.device))
-        self._work_at = costs.work_of(self._task.program())
+        self._program = self._task.program()
 
     def run(self, bench: Bench, tune: Tune = run_job) -> None:
         """End the job, or raise what interrupted the attempt."""
@@ -64,11 +64,11 @@ class KernelAttempt:
                     leases.keep(session, job, self._checkpoint(built))
 
     def _checkpoint(self, built: Built) -> tables.Checkpoint:
-        return conversions.checkpoint(built, self._search, self._work_at)
+        return conversions.kernel_checkpoint(built, self._search, self._program)
 
     def _if_legal(self, schedule: list[Step]) -> list[Step] | None:
         """A stored schedule may use another user's names for the stages, or a step that no longer applies."""
         try:
-            return compiler.resolve_schedule(self._task.program(), schedule, self._task.target, self._task.rewrites)
+            return compiler.resolve_schedule(self._program, schedule, self._task.target, self._task.rewrites)
         except ScheduleError:
             return None

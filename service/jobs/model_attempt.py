@@ -8,7 +8,9 @@ from pathlib import Path
 
 from sqlalchemy import select
 
+from compiler.machine import Machine
 from compiler.model_options import ModelOptions
+from compiler.network import Network
 from db import blobs, endings, leases, tables
 from service import costs
 from service.analysis.definitions import subject_of
@@ -17,6 +19,7 @@ from service.jobs import conversions
 from service.jobs.attempt import Attempt
 from service.params import typical_values
 from service.scratch import scratch_folder, write_file
+from tilewright.bundle import Bundle
 from tuner.jobs.budget import Part
 from tuner.jobs.kernel import kernel_key, key_for
 from tuner.jobs.model import run_model_job
@@ -41,7 +44,7 @@ def attempt_model(attempt: Attempt, bench: Bench) -> None:
                 return endings.succeed(session, row, session.get(tables.Checkpoint, row.id), False, row.stopped)
         network = import_network(onnx, job.params, job.name, with_alternatives=job.max_trials > 0)
         task = ModelTask(*stated, onnx=onnx, weights=write_file(folder / "weights", network.weight_chunks()))
-        checkpoint = partial(conversions.checkpoint, search=whole, work_at=work_of(network.taking(), job.params))
+        checkpoint = partial(_checkpoint, whole, work_of(network.taking(), job.params), attempt.device.machine)
         network = replace(network, weights=())
         gc.collect()  # cycles left by the import would keep the mapped files and the folded constants in memory
         parts = [Part(**part) for part in job.parts]
@@ -51,6 +54,11 @@ def attempt_model(attempt: Attempt, bench: Bench) -> None:
             _succeed(attempt, task, bench, outcome, checkpoint(outcome.best))
         else:
             attempt.fail(outcome.error or "the model could not be built")
+
+
+def _checkpoint(search: tables.Search, work_at: costs.WorkAt, machine: Machine, model: Built) -> tables.Checkpoint:
+    demand_at = costs.model_demand_of(Network.of(Bundle.read(model.bundle).manifest.fields), model.schedule, machine)
+    return conversions.checkpoint(model, search, work_at, demand_at=demand_at)
 
 
 def _copy_model_files(attempt: Attempt, folder: Path) -> OnnxFiles | None:
@@ -112,7 +120,7 @@ class _Ledger:
             return row.id, conversions.built(row, self._searches[part])
 
     def store(self, part: int, found: Built, beat_incumbent: bool) -> None:
-        kernel = conversions.checkpoint(found, self._searches[part], costs.work_of(self._kernels[part].program()))
+        kernel = conversions.kernel_checkpoint(found, self._searches[part], self._kernels[part].program())
         with self._attempt.writing(exclusive=True) as (session, job):
             job.deaths = 0
             beaten_id = self._incumbent_ids[part] if beat_incumbent else None

@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from itertools import groupby
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,14 +15,15 @@ from sqlalchemy.orm import Session
 
 from compiler.model_options import ModelOptions
 from compiler.rewrites import Approximation, approximations
-from db import blobs, deleting, endings, jobs, space, tables, workers
+from compiler.schedule.cases import WHEN
+from db import blobs, deleting, endings, jobs, kernels, space, tables, workers
 from db.database import StorageError
 from db.paging import Slice
 from service.analysis import models
 from service.errors import Refusal
 from service.jobs import submission
 from service.operations import views
-from service.operations.rows import PAGE_SIZE, Filter, PageSize, PageToken, fetch, paged, window
+from service.operations.rows import PAGE_SIZE, Filter, PageSize, PageToken, Words, fetch, paged, window
 from service.operations.service import Service
 from service.schemas import Job, JobRequest, ModelRequest, Page, Pruned, Series, State, TargetName, Trial
 from tilewright.bundle import Bundle
@@ -73,7 +75,7 @@ class Jobs:
 
     def list_jobs(
         self,
-        q: Annotated[str, Field(max_length=200, description="Words in the name, target, types or shapes.")] = "",
+        q: Words = "",
         state: State | None = None,
         target: TargetName | None = None,
         name: Filter = None,
@@ -83,11 +85,10 @@ class Jobs:
         page_size: PageSize = PAGE_SIZE,
         page_token: PageToken = "",
     ) -> Page[Job]:
-        """Newest first. In `q`, a shape is written like 128x64."""
+        """Newest first."""
         filters = {"state": state, "target": target, "name": name, "computation": computation, "key": key}
-        words = q.replace("×", "x").split()
         with self._database.read() as session:
-            rows = jobs.find(session, window(page_size, page_token), words, device_kind=device, **filters)
+            rows = jobs.find(session, window(page_size, page_token), [q], device_kind=device, **filters)
             online = workers.online(session)
         return paged(rows, lambda row: self._view(row, online, with_remarks=False))
 
@@ -127,13 +128,14 @@ class Jobs:
         with self._database.read() as session:
             job = fetch(session, tables.Job, id)
             rows = jobs.trials(session, job.id, window(page_size, page_token), state=state)
-        return paged(rows, lambda row: views.trial(row, job))
+            computations = kernels.computations_of(session, job.part_ids)
+        return paged(rows, lambda row: views.trial(row, job, computations))
 
     def get_trial(self, id: str, number: Annotated[int, Field(ge=1, lt=2**31)]) -> Trial:
         with self._database.read() as session:
             job = fetch(session, tables.Job, id)
             for row in jobs.trials(session, job.id, Slice(1), number=number).items:
-                return views.trial(row, job)
+                return views.trial(row, job, kernels.computations_of(session, job.part_ids))
         raise Refusal(404, f"job {id} has no trial {number}")
 
     def get_series(self, id: str, after: _Position = 0, part: _Position | None = None) -> Series:
@@ -144,6 +146,7 @@ class Jobs:
         with self._database.read() as session:
             job = fetch(session, tables.Job, id)
             columns = jobs.series(session, job.id, after, SERIES_SIZE, part=part)
+            columns["delivered"] = _delivered(session, job, part)
         columns["box"] = [views.box(box, views.size_names_of(job, part)) for box in columns["box"]]
         more = len(columns["number"]) == SERIES_SIZE
         return Series.model_validate({"unit": TARGETS[job.target].unit, "more": more, **columns})
@@ -176,3 +179,14 @@ class Jobs:
         with self._database.read() as session:
             kernel = session.get(tables.Kernel, kernel_id)
         return approximations(kernel.schedule) if kernel else None
+
+
+def _delivered(session: Session, job: tables.Job, part: int | None) -> Sequence[int]:
+    """If sizes vary, each case of the kernel's schedule was a trial."""
+    kernel_id = job.kernel_id if part is None else dict(enumerate(job.parts or ())).get(part, {}).get("kernel_id")
+    if not (kernel := session.get(tables.Kernel, kernel_id) if kernel_id else None):
+        return []
+    cases = [
+        [*steps] for is_heading, steps in groupby(kernel.schedule, lambda s: s.get("op") == WHEN) if not is_heading
+    ]
+    return jobs.trials_with(session, job.id, part, [kernel.schedule, *cases])

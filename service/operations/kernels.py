@@ -11,8 +11,9 @@ from service.analysis import definitions
 from service.errors import Refusal
 from service.jobs import conversions
 from service.operations import views
-from service.operations.rows import PAGE_SIZE, Filter, PageSize, PageToken, fetch, paged, window
+from service.operations.rows import PAGE_SIZE, Filter, PageSize, PageToken, Words, fetch, paged, window
 from service.operations.service import Service
+from service.params import size_names
 from service.schemas import Kernel, Page, Steps, TargetName
 from tilewright.bundle import Bundle
 from tuner.building.packaging import labelled
@@ -22,6 +23,7 @@ from tuner.building.packaging import labelled
 class Download:
     filename: str
     chunks: Iterator[bytes]
+    size: int  # without the zip's own records
 
 
 @dataclass(frozen=True)
@@ -39,15 +41,21 @@ class Kernels:
         job_id: Annotated[str | None, Field(pattern=r"^[0-9]{1,18}$")] = None,
         page_size: PageSize = PAGE_SIZE,
         page_token: PageToken = "",
+        q: Words = "",
     ) -> Page[Kernel]:
         """Newest first."""
         filters = {"target": target, "name": name, "computation": computation, "key": key, "device_kind": device}
         with self.service.database.read() as session:
-            rows = kernels.find(session, window(page_size, page_token), best, job_id=job_id and int(job_id), **filters)
-            return paged(rows, views.kernel)
+            rows = kernels.find(
+                session, window(page_size, page_token), best, q, job_id=job_id and int(job_id), **filters
+            )
+            best_ids = kernels.best_ids(session, {row.key for row in rows.items if not row.best_for})
+        return paged(rows, lambda row: views.kernel(row, None if row.best_for else best_ids.get(row.key)))
 
     def get_kernel(self, id: str) -> Kernel:
-        return views.kernel(self._row(id))
+        with self.service.database.read() as session:
+            row = fetch(session, tables.Kernel, id)
+            return views.kernel(row, None if row.best_for else kernels.best_ids(session, [row.key]).get(row.key))
 
     def delete_kernel(self, id: str) -> None:
         """Delete a kernel or a model, with the weights and the layers' kernels that nothing else uses."""
@@ -77,9 +85,23 @@ class Kernels:
 
     def download(self, id: str) -> Download:
         """The whole bundle. A model's weights are read from the database as the chunks are asked for."""
-        row, bundle, weights = self._bundle(id)
+        return self._download(*self._bundle(id))
+
+    def download_for_job(self, id: str) -> Download:
+        """The bundle of a job's kernel, under the job's names. The kernel may have been tuned under others."""
+        with self.service.database.read() as session:
+            job = fetch(session, tables.Job, id)
+        if job.kernel_id is None:
+            raise Refusal(404, f"job {job.id} has no kernel")
+        row, bundle, weights = self._bundle(str(job.kernel_id))
+        if job.kind != "model":
+            bundle = bundle.renamed([tensor["name"] for tensor in job.inputs], size_names(job.params))
+        return self._download(row, bundle, weights)
+
+    def _download(self, row: tables.Kernel, bundle: Bundle, weights: tables.Blob | None) -> Download:
         chunks = bundle.stream(blobs.read(self.service.database, weights) if weights else None)
-        return Download(f"{row.name[:80] if row.name.isascii() else 'kernel'}-{row.id}.zip", chunks)
+        size = sum(map(len, bundle.entries().values())) + bundle.manifest.weight_bytes
+        return Download(f"{row.name[:80] if row.name.isascii() else 'kernel'}-{row.id}.zip", chunks, size)
 
     def _row(self, id: str) -> tables.Kernel:
         with self.service.database.read() as session:

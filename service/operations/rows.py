@@ -17,6 +17,7 @@ Row = TypeVar("Row", tables.Job, tables.Kernel)
 PAGE_SIZE = 100
 PageSize = Annotated[int, Field(ge=1, le=1000)]
 PageToken = Annotated[str, Field(pattern=r"^[0-9]{0,18}$", description="The last page's `next_page_token`.")]
+Words = Annotated[str, Field(max_length=200, description="Names, types, shapes such as 128x64, and NAME=VALUE.")]
 Filter = Annotated[str | None, Field(max_length=200)]
 
 

@@ -7,9 +7,12 @@ from collections.abc import Iterable
 from statistics import geometric_mean
 from typing import Any
 
+from compiler.targets import TARGETS
 from db import tables
 from service import schemas
 from service.params import size_names
+from tuner.records import Device
+from tuner.roofline import bandwidth_for
 
 Stored = dict[str, Any]  # a cost, as `service.costs` stores it
 Row = tables.Job | tables.Kernel
@@ -46,26 +49,41 @@ def throughput(row: Row, stored: Stored | None, amount: str) -> float | None:
 
 
 def roofline(row: tables.Kernel) -> schemas.Roofline | None:
-    peak, bandwidth = row.device["peak_flops"] * min(row.threads, row.device["cores"]), row.device["bandwidth"]
+    """A kernel of an earlier release has no `demand`, and is taken to do its definition's arithmetic in `f32`."""
     calls = [call for call in _calls(row, row.cost) if call["value"] and call.get("bytes_moved")]
-    if row.cost["unit"] != "seconds" or not (peak and bandwidth and calls):
+    if calls and all("packets" in call.get("demand", ()) for call in calls):
+        share = _mean(call["demand"]["packets"] / call["value"] for call in calls) or 0.0
+        return schemas.Roofline(bound=calls[-1]["demand"]["resource"], share=share, least=share * row.cost["value"])
+    if row.cost["unit"] != "seconds" or not (row.device["peak_flops"] and row.device["bandwidth"] and calls):
         return None
-    intensity = _mean(call["flops"] / call["bytes_moved"] for call in calls) or 0.0
-    least_seconds = [max(call["flops"] / peak, call["bytes_moved"] / bandwidth) for call in calls]
-    return schemas.Roofline(
-        peak_gflops=peak / 1e9,
-        peak_gbps=bandwidth / 1e9,
-        intensity=intensity,
-        bound="compute" if intensity > peak / bandwidth else "memory",
-        share=_mean(least / call["value"] for least, call in zip(least_seconds, calls, strict=True)) or 0.0,
-    )
+    device = Device.from_json(row.device)
+    threads = row.threads if TARGETS[row.target].has_thread_pool else device.cores
+    f32_peak, roofs = device.peak_flops * min(threads, device.cores), list[dict[str, Any]]()
+    for call in calls:
+        flops, effort = (call["demand"][key] if "demand" in call else call["flops"] for key in ("flops", "effort"))
+        bandwidth = bandwidth_for(call["bytes_moved"], device, threads)[0]
+        computing, moving = effort / f32_peak, call["bytes_moved"] / bandwidth
+        roofs.append(
+            {
+                "peak_gflops": f32_peak * (flops / effort if effort else 1) / 1e9,
+                "peak_gbps": bandwidth / 1e9,
+                "gflops": flops / call["value"] / 1e9,
+                "intensity": flops / call["bytes_moved"],
+                "share": max(computing, moving) / call["value"],
+            }
+        )
+    means = {key: _mean(roof[key] for roof in roofs) or 0.0 for key in roofs[0]}
+    is_computing = means["intensity"] > means["peak_gflops"] / means["peak_gbps"]
+    level = bandwidth_for(_mean(call["bytes_moved"] for call in calls) or 0, device, threads)[1]
+    bound: Any = "compute" if is_computing else "memory"
+    return schemas.Roofline(**means, bound=bound, level=level, least=means["share"] * row.cost["value"])
 
 
 def _calls(row: Row, stored: Stored) -> list[Stored]:
     """The cost and the work of each call that was timed."""
     if size_names(row.params):
         return stored.get("curve") or []
-    return [{"value": stored["value"], "flops": row.flops, "bytes_moved": row.bytes_moved}]
+    return [stored | {"flops": row.flops, "bytes_moved": row.bytes_moved}]
 
 
 def _billions_a_second(call: Stored, amount: str, unit: str | None) -> float | None:

@@ -30,6 +30,7 @@ def routes(jobs: Jobs, kernels: Kernels, lookup: Lookup, catalog: Catalog) -> di
             Route("GET", "/jobs/{id}/trials", jobs.list_trials),
             Route("GET", "/jobs/{id}/trials/{number}", jobs.get_trial),
             Route("GET", "/jobs/{id}/series", jobs.get_series),
+            Route("GET", "/jobs/{id}/bundle", kernels.download_for_job),
         ],
         "kernels": [
             Route("GET", "/kernels", kernels.list_kernels),
@@ -46,6 +47,7 @@ def routes(jobs: Jobs, kernels: Kernels, lookup: Lookup, catalog: Catalog) -> di
         "catalog": [
             Route("POST", "/check", catalog.check_job, slow=True),
             Route("GET", "/history", catalog.list_history),
+            Route("GET", "/bests", catalog.list_best_changes),
             Route("GET", "/operators", catalog.list_operators, slow=True),
             Route("GET", "/targets", catalog.list_targets),
             Route("GET", "/workers", catalog.list_workers),

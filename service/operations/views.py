@@ -1,6 +1,6 @@
 """Rows of the database as the records that users see."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
@@ -79,14 +79,38 @@ def _machine(child: tables.Job) -> schemas.Machine:
 
 def _parts(row: tables.Job) -> list[dict[str, Any]] | None:
     """A model's kernels. If the job is not running, none of them is shown as being tuned."""
-    if row.parts is None or row.state == "running":
-        return row.parts
-    return [p | {"state": "ready" if p["cost"] else "waiting"} if p["state"] == "tuning" else p for p in row.parts]
+    if row.parts is None:
+        return None
+    times = [part.get("in_model") or part["uses"] * (part["cost"] or 0) for part in row.parts]
+    parts = [part | {"share": time / sum(times) if time else None} for part, time in zip(row.parts, times, strict=True)]
+    if row.state == "running":
+        return parts
+    return [p | {"state": "ready" if p["kernel_id"] else "waiting"} if p["state"] == "tuning" else p for p in parts]
 
 
-def trial(row: tables.Trial, job: tables.Job) -> schemas.Trial:
-    names = size_names_of(job, row.part)
-    return _view(schemas.Trial, row, box=box(row.box, names), curve=speeds.points(names, row.curve, row.unit))
+def trial(row: tables.Trial, job: tables.Job, computations: Mapping[int, str] | None = None) -> schemas.Trial:
+    """`computations` are those of a model's kernels, by their ids."""
+    names, part = size_names_of(job, row.part), None if row.part is None or not job.parts else job.parts[row.part]
+    return _view(
+        schemas.Trial,
+        row,
+        name=part["name"] if part else job.name,
+        computation=(computations or {}).get(part["kernel_id"]) if part else job.computation,
+        box=box(row.box, names),
+        curve=speeds.points(names, row.curve, row.unit),
+    )
+
+
+def best_changes(rows: Sequence[Any]) -> Iterator[schemas.BestChange]:
+    """Without a head-to-head timing, a rise in the recorded cost says only that the device was busier."""
+    before: dict[str, float] = {}
+    for change, best, kernel_id, job_id in rows:
+        cost, earlier = change.cost["value"], before.get(change.key, 0)
+        gain = change.gain or (earlier / cost if 0 < cost < earlier else None)
+        placed = {name: getattr(best, name) for name in ("target", "device", "threads", "rewrites")}
+        found = {"kernel_id": kernel_id, "job_id": job_id, "best": speeds.cost(best, change.cost), "gain": gain}
+        before[change.key] = cost
+        yield _view(schemas.BestChange, change, **placed, **found)
 
 
 def box(stored: list[Any] | None, names: list[str]) -> schemas.Box | None:
@@ -98,11 +122,12 @@ def size_names_of(row: tables.Job, part: int | None) -> list[str]:
     return size_names(row.params) if part is None or not row.parts else list(row.parts[part].get("sizes", ()))
 
 
-def kernel(row: tables.Kernel) -> schemas.Kernel:
+def kernel(row: tables.Kernel, best_id: int | None = None) -> schemas.Kernel:
     return _view(
         schemas.Kernel,
         row,
         job_id=row.existing_job_id,
+        best_id=best_id,
         is_best=row.best_for is not None,
         approximations=approximations(row.schedule),
         gbps=speeds.throughput(row, row.cost, "bytes_moved"),

@@ -33,7 +33,8 @@ def hold_final(
     # A job never returns something slower than its baseline, however small the margin.
     gain = 1 if best.cost.is_exact else _CLEAR_GAIN
     wins = not stored or best.cost.value < gain * stored.cost.value or bool(base and base.value < stored.cost.value)
-    return Outcome(best, wins, base, stopped)
+    ratio = stored.cost.value / best.cost.value if stored and best.cost.value else None
+    return Outcome(best, wins, base, stopped, gain=ratio)
 
 
 def _timed(kernels: list[Built], retime: Retime, seconds: float) -> dict[bytes, Built]:

@@ -22,6 +22,7 @@ class Measurements:
     peak_flops: float
     bandwidth: float
     figures: dict[str, float] = field(default_factory=dict)  # fields of `Calibration`, before they are rounded
+    cache_speeds: tuple[float, ...] = ()
 
 
 def device_kind(name: str, machine: Machine, cores: int) -> str:
@@ -44,14 +45,17 @@ def measured_device(
 
     def device(found: Measurements) -> Device:
         roofline = float(found.peak_flops), float(found.bandwidth)
-        return Device(machine.target, kind, name, cores, machine, *roofline, TYPICAL.measured(found.figures))
+        calibration = TYPICAL.measured(found.figures)
+        return Device(machine.target, kind, name, cores, machine, *roofline, calibration, tuple(found.cache_speeds))
 
     if folder is None:
         return device(measure(machine, cores))
     path = folder / "devices" / f"{kind}.json"
     with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
         stored = json.loads(path.read_text())
-        return device(Measurements(stored["peak_flops"], stored["bandwidth"], stored["figures"]))
+        return device(
+            Measurements(stored["peak_flops"], stored["bandwidth"], stored["figures"], stored["cache_speeds"])
+        )
     found = measure(machine, cores)
     with suppress(OSError):  # it is only a cache
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -22,6 +22,7 @@ from tuner.targets.gpu.toolchain import PLATFORMS
 from tuner.targets.hexagon.bench import SimulatorBench
 from tuner.targets.hexagon.cost_model import HexagonCostModel
 from tuner.targets.hexagon.device import UNIT
+from tuner.targets.hexagon.issue_rate import issue_limit
 from tuner.targets.hexagon.limits import why_too_large
 from tuner.targets.hexagon.rules import HexagonSpace
 
@@ -33,12 +34,13 @@ class Target:
     cost_model: type[CostModel[Any, Any]]
     unit: str = "seconds"
     why_too_large: Callable[[Program], str | None] = lambda program: None
+    issue_limit: Callable[[Program], tuple[int, str]] | None = None  # its roofline, if its costs are counts
 
 
 TARGETS = {
     "cpu": Target(CpuBench, CpuSpace, CpuCostModel),
     **{name: Target(partial(GpuBench, name), GpuSpace, GpuCostModel) for name in PLATFORMS},
-    "hexagon-sim": Target(SimulatorBench, HexagonSpace, HexagonCostModel, UNIT, why_too_large),
+    "hexagon-sim": Target(SimulatorBench, HexagonSpace, HexagonCostModel, UNIT, why_too_large, issue_limit),
 }
 
 

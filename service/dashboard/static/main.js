@@ -11,7 +11,7 @@ import { operators } from "./views/operators.js";
 import { workers } from "./views/workers.js";
 
 route([
-  { path: /^\/$/, view: jobs, section: "/" },
+  { path: /^\/(?:jobs)?$/, view: jobs, section: "/" },
   { path: /^\/jobs\/([^/]+)$/, view: job, section: "/" },
   { path: /^\/kernels$/, view: kernels, section: "/kernels" },
   { path: /^\/kernels\/([^/]+)$/, view: kernel, section: "/kernels" },

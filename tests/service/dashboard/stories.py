@@ -2,6 +2,8 @@
 
 from contextlib import closing
 
+from sqlalchemy import update
+
 from db import tables
 from db.schema import open_database
 from service.settings import Settings
@@ -53,7 +55,10 @@ def _add(session, id, trials, schedule, unit="seconds", device=DEVICE, **changes
     placed = {"key": device["kind"] + columns["computation"], "device_kind": device["kind"], "compiler_version": 1}
     shared = {"id": id, "device": device, "threads": 4, "baseline": baseline, **placed}
     subject = {column: columns[column] for column in tables.SUBJECT}
-    session.add(tables.Kernel(**subject, **shared, job_id=id, cost=best, schedule=schedule, bundle=bundle(1)))
+    session.execute(update(tables.Kernel).filter_by(best_for=placed["key"]).values(best_for=None))
+    found = {"job_id": id, "cost": best, "schedule": schedule, "bundle": bundle(1), "best_for": placed["key"]}
+    session.add(tables.Kernel(**subject, **shared, **found))
+    session.add(tables.BestChange(key=placed["key"], kernel_id=id, job_id=id, cost=best))
     session.flush()
     ended = {"state": "succeeded", "stopped": "trials", "trials_done": len(trials), "best": best}
     session.add(tables.Job(**columns, **shared, **ended, kernel_id=id, own_kernel_id=id))
@@ -64,5 +69,6 @@ def _add(session, id, trials, schedule, unit="seconds", device=DEVICE, **changes
                 found = {"state": state, "error": error}
             case cost:
                 found = {"state": "succeeded", "cost": cost, "unit": unit, "spread": 0.01, "predicted": cost}
-        made = {"source_digest": str(number), "schedule": schedule, "choices": {}, "features": []}
+        steps = _steps(2) if (id, number) == (SECOND, 2) else schedule  # the fastest once, but not delivered
+        made = {"source_digest": str(number), "schedule": steps, "choices": {}, "features": []}
         session.add(tables.Trial(job_id=id, number=number, seconds=number / 2, **placed, **found, **made))

@@ -1,3 +1,6 @@
+import re
+
+import pytest
 from playwright.sync_api import expect
 
 from tests.service.dashboard.reading import button, card, column
@@ -59,3 +62,55 @@ def test_an_illegal_step_is_explained_beside_the_schedule(page, staged):
     expect(page.locator(".understood")).to_contain_text("loop i.o: 16, parallel")
     steps.fill(steps.input_value().replace('"i.o"', '"nowhere"'))
     expect(page.locator("details").get_by_role("alert")).to_contain_text("step 2 (parallel)")
+    expect(page.locator(".faulty")).to_contain_text('"nowhere"')
+    page.set_viewport_size({"width": 1200, "height": 500})
+    button(page, "Start tuning").click()
+    expect(page.locator(".faulty")).to_be_in_viewport()
+    expect(page.locator("details").get_by_role("alert")).to_be_in_viewport()
+
+
+def test_a_draft_is_kept_for_back_and_not_for_the_next_visit(page, staged):
+    page.goto(f"{staged.url}/kernels/1")
+    page.get_by_role("link", name="Edit schedule").click()
+    page.get_by_label("Steps").fill("naive")
+    expect(page.get_by_text("this job times it and does not search")).to_be_visible()
+    page.get_by_role("link", name="New job").click()
+    expect(page.get_by_label("Steps")).to_have_value("")
+    page.go_back()
+    expect(page.get_by_label("Steps")).to_have_value("naive")
+    page.go_back()
+    page.get_by_role("link", name="Edit schedule").click()
+    expect(page.get_by_label("Steps")).to_have_value(re.compile("split"))
+
+
+def test_editing_a_copy_keeps_a_typed_definition(page, staged):
+    page.may_fail_with = ["422"]
+    page.goto(f"{staged.url}/new?operator=conv2d")
+    button(page, "Definition").click()
+    (editor := page.get_by_role("textbox", name="Definition")).fill(FAULTY)
+    button(page, "Library").click()
+    button(page, "Edit a copy").click()
+    expect(editor).to_have_value(re.compile("def conv2d"))
+    button(page, "Restore the previous definition").click()
+    expect(editor).to_have_value(FAULTY)
+
+
+@pytest.mark.parametrize(
+    ("kind", "sizes"), [("Library", "M=-1"), ("Library", "M=9..1"), ("Definition", "M=1"), ("Einsum", "i=1")]
+)
+def test_a_fault_in_the_sizes_is_shown_beside_them_with_no_column(page, staged, kind, sizes):
+    page.may_fail_with = ["422"]
+    page.goto(f"{staged.url}/new")
+    button(page, kind).click()
+    with page.expect_response(lambda response: response.status == 422):
+        page.get_by_label("Parameters").fill(sizes)
+    button(page, "Start tuning").click()
+    expect(page.get_by_label("Parameters")).to_be_focused()
+    assert "column" not in card(page, "Computation").get_by_role("alert").inner_text()
+    expect(page.get_by_role("alert")).to_have_count(1)
+
+
+def test_an_unavailable_target_is_explained_before_the_job_is_sent(page, staged):
+    page.goto(f"{staged.url}/new")
+    page.get_by_label("Target").select_option("rocm")
+    expect(card(page, "Search")).to_contain_text("This job cannot run now: no worker has a rocm device")

@@ -3,14 +3,17 @@
 import re
 import runpy
 import subprocess
+import sys
 import zipfile
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+import tilewright
 from tests.service.dashboard.reading import button, card, download, read_points, seconds
-from tests.tools import require
+from tests.service.processes import COMMAND, Server, eventually
+from tests.tools import missing, require
 
 COLOUR_UNDER_RING = """chart => {
     const canvas = chart.querySelector("canvas");
@@ -75,3 +78,37 @@ def test_a_job_and_its_kernel_say_why_it_may_be_slow(page, server):
     for path in (f"jobs/{job.id}", f"kernels/{job.kernel_id}"):
         page.goto(f"{server.url}/{path}")
         expect(card(page, "What may slow it")).to_contain_text("y runs scalar: its schedule has no vector loop.")
+
+
+def test_a_jobs_download_has_its_names_though_the_kernel_is_an_earlier_jobs(page, server):
+    source = "def named({0}: f32[7], {1}: const[f32[7]]):\n    Y[i:7] = {0}[i] - {1}[i]\n    return Y"
+    first, second = (
+        server.client.wait(server.client.submit(source.format(*names), trials=0)) for names in ("ab", "XW")
+    )
+    assert first.kernel_id == second.kernel_id
+    page.goto(f"{server.url}/jobs/{second.id}")
+    kernel = tilewright.load(download(page, "Download kernel").path())
+    assert (kernel.bind(W=np.ones(7, "f4"))(X=np.zeros(7, "f4")) == -1).all()
+
+
+@pytest.mark.parametrize("target", ["opencl", "hexagon-sim"])
+def test_the_page_of_another_targets_kernel_has_a_roofline_and_a_program_that_runs(page, tmp_path, monkeypatch, target):
+    with Server(tmp_path, targets=target) as server:
+        if reason := next(each.reason for each in server.client.items("targets") if each.name == target):
+            missing(reason)
+        job = server.client.submit(operator="quantised_relu", target=target, trials=0)
+        job = eventually(lambda: (now := server.client.job(job, 5)).finished_at and now)
+        roofline = server.client.kernel(job.kernel_id).roofline
+        page.goto(f"{server.url}/kernels/{job.kernel_id}")
+        expect(card(page, "Roofline")).to_contain_text(f"At {roofline.limit} a call would take")
+        assert target == "opencl" or (roofline.limit == "the issue rate of loads" and 0.3 < roofline.share <= 1)
+        said = subprocess.check_output([*COMMAND, "kernels", "show", job.kernel_id, "--server", server.url], text=True)
+        assert f"{roofline.share:.0%} of {roofline.limit}" in said
+        for tab in "Loop nest", "Source":
+            button(page, tab).click()
+            expect(page.get_by_role("group", name=f"the {tab.lower()}")).to_be_visible()
+        monkeypatch.chdir(tmp_path)
+        bundle = download(page, "Download kernel")
+        bundle.save_as(tmp_path / bundle.suggested_filename)
+        (tmp_path / "main.py").write_text(page.get_by_role("group", name="the Python program").text_content())
+        subprocess.run([sys.executable, "main.py"], check=True)

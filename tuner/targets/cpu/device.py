@@ -40,17 +40,18 @@ def _measure(machine: Machine, cores: int) -> Measurements:
         multiply_add = library.function("multiply_add", c_float, c_float, c_int64)
         peak_flops = 2 * _STEPS * chains * machine.vector_bytes // 4 / _fastest(lambda: multiply_add(0.5, _STEPS), 20)
         scan, hertz = library.function("scan", None, c_void_p, c_int64, c_int64), cycles_per_second(peak_flops, machine)
-        figures = {
-            "l2_bytes_per_cycle": _read_speed(scan, machine.l2_bytes // 2) / hertz,
-            "l3_bytes_per_cycle": _read_speed(scan, min(4 * machine.l2_bytes, machine.l3_bytes)) / hertz,
-        }
+        sizes = machine.l1_bytes // 2, machine.l2_bytes // 2, min(4 * machine.l2_bytes, machine.l3_bytes)
+        reading = [_speed(scan, size) for size in sizes]
+        figures = {"l2_bytes_per_cycle": reading[1] / hertz, "l3_bytes_per_cycle": reading[2] / hertz}
+        mirror = library.function("mirror", None, c_void_p, c_int64, c_int64)
+        speeds = tuple(max(read, _speed(mirror, size)) for read, size in zip(reading, sizes, strict=True))
         copy = library.function("copy", None, c_void_p, c_void_p, c_int64)
         size = min(max(2 * machine.l3_bytes, _COPY_LIMITS[0]), _COPY_LIMITS[1])
-        return Measurements(peak_flops, _bandwidth(copy, size, cores), figures)
+        return Measurements(peak_flops, _bandwidth(copy, size, cores), figures, speeds)
 
 
-def _read_speed(scan: Callable[[int, int, int], None], size: int) -> float:
-    """The bytes that one core reads in a second, going over a buffer of this size again and again."""
+def _speed(scan: Callable[[int, int, int], None], size: int) -> float:
+    """The bytes that one core touches in a second, going over a buffer of this size again and again."""
     buffer, rounds = aligned_empty((size // 4096 * 4096,)), -(-_SCANNED_BYTES // size)
     buffer.fill(1)
     return rounds * int(buffer.size) / _fastest(lambda: scan(address(buffer), buffer.size, rounds), 12)
@@ -94,6 +95,12 @@ void scan(const volatile vector *source, long long bytes, long long rounds) {{
         for (long long i = 0; i < bytes / {vector_bytes}; i += 4) {{
             vector a = source[i], b = source[i + 1], c = source[i + 2], d = source[i + 3];
         }}
+}}
+
+void mirror(volatile vector *buffer, long long bytes, long long rounds) {{
+    long long half = bytes / {vector_bytes} / 2;
+    while (rounds--)
+        for (long long i = 0; i < half; i += 2) buffer[half + i] = buffer[i], buffer[half + i + 1] = buffer[i + 1];
 }}
 
 void copy(vector *target, const vector *source, long long bytes) {{

@@ -181,8 +181,8 @@ export class Chart {
   #targets() {
     const [low, high] = this.#ranges.x;
     return this.#figure.layers
-      .filter((layer) => layer.describe)
-      .flatMap((layer) => layer.points.filter(({ x }) => x >= low && x <= high).map((point) => ({ layer, point })))
+      .flatMap((layer, i) => (layer.describe ? layer.points.map((point, j) => ({ layer, point, id: `${i} ${j}` })) : []))
+      .filter(({ point }) => point.x >= low && point.x <= high)
       .sort((a, b) => a.point.x - b.point.x);
   }
 
@@ -199,8 +199,7 @@ export class Chart {
 
   #onKey(event) {
     const targets = this.#targets();
-    const { x, y } = this.#pointed?.point ?? {};
-    const at = targets.findIndex(({ point }) => point.x === x && point.y === y);
+    const at = targets.findIndex(({ id }) => id === this.#pointed?.id);
     const last = targets.length - 1;
     const next = { ArrowRight: Math.min(at + 1, last), ArrowLeft: Math.max(at - 1, 0), Home: 0, End: last }[event.key];
     if (next !== undefined) this.#point(targets[next]);

@@ -33,7 +33,7 @@ export function searchFigure(series, baseline, { by, log, open }) {
   };
   const radius = radiusFor(trials);
   const level = baseline && !regions.length ? [{ y: baseline.cost }] : [];
-  const outcome = best ? `the best is trial ${best.number} at ${format.cost(best.cost, unit)}` : "none has succeeded";
+  const outcome = best ? `the fastest is trial ${best.number} at ${format.cost(best.cost, unit)}` : "none has succeeded";
   return {
     summary: `Cost of ${format.plural(trials.length, "trial")}; ${outcome}.`,
     x: PROGRESS_AXES[by],
@@ -106,8 +106,8 @@ export function predictionFigure(trials, unit, open) {
   };
 }
 
-export function rooflineFigure({ roofline, gflops, speedup, baseline, cost, unit }) {
-  const { peak_gflops: peak, peak_gbps: bandwidth, intensity } = roofline;
+export function rooflineFigure({ roofline, speedup, baseline, cost, unit }) {
+  const { peak_gflops: peak, peak_gbps: bandwidth, intensity, gflops } = roofline;
   const ridge = peak / bandwidth;
   const range = [Math.min(intensity / 4, ridge / 10), Math.max(intensity * 4, ridge * 10)];
   const roof = [range[0], ridge, range[1]].map((x) => ({ x, y: Math.min(peak, x * bandwidth) }));
@@ -142,26 +142,25 @@ export const overlayFigure = (curves, unit, by) => ({
   }),
 });
 
-/** `lines` is a list of {name, colour, runs}, all in `unit`; a run is {job, own, standing}, oldest first. */
+/** `lines` is a list of {name, colour, changes}, all in `unit`. A change is one of a key's best, oldest first. */
 export function historyFigure(lines, unit, open) {
-  const ids = lines.flatMap(({ runs }) => runs.map(({ job }) => job.id)).sort((a, b) => a - b);
-  const places = new Map(ids.map((id, place) => [id, place]));
-  const describe = ({ run: { job, own, standing } }) => [
-    `Job ${job.id}`,
-    own && `${format.costOf(own)}, its own kernel`,
-    `${format.cost(standing, unit)}, the best then known`,
-    format.placement(job),
+  const all = lines.flatMap(({ changes }) => changes).sort((a, b) => a.id - b.id);
+  const describe = ({ change }) => [
+    change.job_id ? `Job ${change.job_id}` : "A deleted job",
+    format.costOf(change.best),
+    change.gain && `${format.ratio(change.gain)} the speed of the best before it`,
+    format.placement(change),
   ];
+  const write = (place) => (all[place] ? (all[place].job_id ?? format.NONE) : "");
   return {
-    summary: `Best kernel after each of ${format.plural(ids.length, "job")}.`,
-    x: { label: "Job", write: (place) => ids[place] ?? "", whole: true, range: [-0.5, ids.length - 0.5] },
+    summary: `${format.plural(all.length, "change")} of the best kernel.`,
+    x: { label: "Job that changed it", write, whole: true, range: [-0.5, all.length - 0.5] },
     y: costAxis(unit, "Cost"),
-    layers: lines.flatMap(({ name, colour, runs }) => {
-      const points = (cost) => runs.map((run) => ({ x: places.get(run.job.id), y: cost(run), run }));
-      const own = points((run) => run.own?.cost ?? run.standing);
+    layers: lines.flatMap(({ name, colour, changes }) => {
+      const points = changes.map((change) => ({ x: all.indexOf(change), y: change.best.cost, change }));
       return [
-        { name, colour, mark: "steps", points: points((run) => run.standing) },
-        { colour, mark: "dots", radius: 4, points: own, describe, open: ({ run }) => open(run.job.id) },
+        { name, colour, mark: "steps", points: [...points, { x: all.length - 0.5, y: points.at(-1).y }] },
+        { colour, mark: "dots", radius: 4, points, describe, open: ({ change }) => open(change) },
       ];
     }),
   };

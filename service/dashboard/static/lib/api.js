@@ -19,6 +19,16 @@ export function address(path, query = {}) {
   return given.length ? `${path}?${new URLSearchParams(given)}`.replaceAll("%2C", ",") : path;
 }
 
+/** Whether asking again later may work. */
+export const isPassing = (error) => error instanceof Problem && (error.status === 0 || error.status >= 500);
+
+/** The notice lasts until the next answer. */
+export function announce(problem) {
+  const cause = [500, 503].includes(problem.status) ? `The server is unavailable: ${problem.message}` : UNREACHABLE;
+  const notice = `${cause}. What you see may be out of date. Trying again…`;
+  if (outage.textContent !== notice) outage.textContent = notice;
+}
+
 export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
 /** Every request is abandoned when `signal` aborts. */
@@ -27,9 +37,10 @@ export class Api {
     this.signal = signal;
   }
 
-  get = async (path, query) => (await this.#read(address(path, query))).json();
-  text = async (path) => (await this.#read(path)).text();
-  blob = async (path) => (await this.#read(path)).blob();
+  get = (path, query) => this.#read(address(path, query), (response) => response.json());
+  text = (path) => this.#read(path, (response) => response.text());
+  /** The response, for a body that may take any time to arrive. */
+  open = (path) => this.#read(path, (response) => response);
 
   /** Like `get`, but a number that JavaScript would change, such as 2.0 or 2**60, stays as the text it came as. */
   async exact(path, query) {
@@ -38,9 +49,13 @@ export class Api {
     return JSON.parse(await this.text(address(path, query)), keep);
   }
 
-  async post(path, body, headers = {}) {
+  post(path, body, headers = {}) {
     const options = { method: "POST", body: JSON.stringify(body) };
-    return (await this.#send(path, options, { "Content-Type": "application/json", ...headers })).json();
+    return this.#send(path, (response) => response.json(), options, { "Content-Type": "application/json", ...headers });
+  }
+
+  upload(path, form, headers) {
+    return this.#send(path, (response) => response.json(), { method: "POST", body: form }, headers);
   }
 
   /** The items of every page. */
@@ -54,43 +69,45 @@ export class Api {
     return items;
   }
 
-  async #read(path) {
+  async #read(path, take) {
     for (;;) {
       try {
-        return await this.#send(path);
+        return await this.#send(path, take);
       } catch (error) {
-        if (![0, 502, 503, 504].includes(error.status)) throw error;
-        const cause = error.status === 503 ? `The server is unavailable: ${error.message}` : UNREACHABLE;
-        const notice = `${cause}. What you see may be out of date. Trying again…`;
-        if (outage.textContent !== notice) outage.textContent = notice;
+        if (!isPassing(error) || error.status === 500) throw error;
+        announce(error);
         await sleep(RETRY_MS);
       }
     }
   }
 
-  async #send(path, options = {}, headers = {}) {
+  async #send(path, take, options = {}, headers = {}) {
     for (;;) {
       const sent = token();
       const authorised = sent ? { ...headers, Authorization: `Bearer ${sent}` } : headers;
-      const response = await this.#fetch(`/v1${path}`, { ...options, headers: authorised });
-      if (response.status < 502) outage.replaceChildren();
-      if (response.ok) return response;
-      const { status } = response;
-      const problem = await response.json().catch(() => ({ detail: `the server answered ${status}` }));
-      if (status !== 401) throw new Problem({ ...problem, status });
-      if (!token() || token() === sent) await askForToken(problem.detail);
+      try {
+        return await this.#fetch(`/v1${path}`, take, { ...options, headers: authorised });
+      } catch (error) {
+        if (error.status !== 401) throw error;
+        if (!token() || token() === sent) await askForToken(error.message);
+      }
     }
   }
 
-  /** A server that takes the connection but never answers is unreachable too. */
-  async #fetch(url, options) {
+  /** A server that never answers, or that stops halfway, is unreachable too. Only an upload may take any time. */
+  async #fetch(url, take, options) {
     const patience = new AbortController();
-    const timer = setTimeout(() => patience.abort(), PATIENCE_MS);
+    const timer = options.body instanceof FormData ? null : setTimeout(() => patience.abort(), PATIENCE_MS);
     try {
-      return await fetch(url, { ...options, signal: AbortSignal.any([this.signal, patience.signal]) });
-    } catch {
+      const response = await fetch(url, { ...options, signal: AbortSignal.any([this.signal, patience.signal]) });
+      const { ok, status } = response;
+      const content = await (ok ? take(response) : response.json().catch(() => null));
+      if (status < 500) outage.replaceChildren();
+      if (ok) return content;
+      throw new Problem({ detail: `the server answered ${status}`, ...content, status });
+    } catch (error) {
       this.signal.throwIfAborted();
-      throw new Problem({ status: 0, detail: UNREACHABLE });
+      throw error instanceof Problem ? error : new Problem({ status: 0, detail: UNREACHABLE });
     } finally {
       clearTimeout(timer);
     }

@@ -12,8 +12,8 @@ const BLANK = {
     return Y
 `,
   einsum: "ik,kj->ij",
-  params: { operator: "", source: "M=256, N=256, K=256", einsum: "i=256, j=256, k=256" },
-  gradient: "",
+  params: { operator: "", source: "M=256, N=256, K=256", einsum: "i=256, j=256, k=256", model: "" },
+  ...Object.fromEntries(["gradient", "machines", "weights", "precision", "state"].map((name) => [name, ""])),
   device: "",
   ...Object.fromEntries(NUMBERS.map((name) => [name, ""])),
   rewrites: true,
@@ -30,21 +30,49 @@ export class FieldError extends Error {
 }
 
 export function draftOf(request) {
-  const kind = ["source", "einsum", "operator"].find((name) => request[name] != null);
+  const kind = ["source", "einsum", "operator", "model"].find((name) => request[name] != null);
   const draft = { ...BLANK, kind, params: { ...BLANK.params, [kind]: format.params(request.params) } };
-  for (const name of [kind, "target", "device", "rewrites", ...NUMBERS]) draft[name] = request[name] ?? draft[name];
+  for (const name of [kind, "target", "device", "rewrites", "use", "weights", "precision", ...NUMBERS]) {
+    draft[name] = request[name] ?? draft[name];
+  }
+  draft.state = Object.entries(request.state ?? {}).map((pair) => pair.join("=")).join(" ");
   draft.gradient = request.gradient?.join(" ") ?? "";
+  draft.machines = request.machines?.join(" ") ?? "";
   return request.schedule ? { ...draft, steps: scheduleJson(request.schedule) } : draft;
 }
 
 export function requestOf(draft) {
   const { kind, target, device, rewrites, use, steps } = draft;
-  const request = { [kind]: draft[kind], params: parseParams(draft.params[kind]), target, rewrites };
+  const request = { params: parseParams(draft.params[kind]), target, rewrites };
   for (const name of NUMBERS) if (draft[name] !== "") request[name] = Number(draft[name]);
-  if (draft.gradient?.trim()) request.gradient = draft.gradient.match(/[^\s,]+/g);
   if (device) request.device = device;
+  if (wordsIn(draft.machines)) request.machines = wordsIn(draft.machines);
+  if (kind === "model") {
+    const state = wordsIn(draft.state) && Object.fromEntries(wordsIn(draft.state).map(parsePair));
+    return { ...request, state, weights: draft.weights || null, precision: draft.precision || null };
+  }
+  if (wordsIn(draft.gradient)) request.gradient = wordsIn(draft.gradient);
   if (steps.trim()) request[use] = parseSchedule(steps.trim());
-  return request;
+  return { ...request, [kind]: draft[kind] };
+}
+
+/** Whether the definition is the user's own work. */
+export const isTyped = (source, library) => ![BLANK, ...library.values()].some((known) => known.source === source);
+
+/** The line on which a step of a JSON list begins. */
+export function lineOfStep(text, position) {
+  let [depth, seen] = [0, 0];
+  for (const { 0: token, index } of text.matchAll(/"(?:[^"\\]|\\.)*"|[^\s,:[\]{}"]+|[[\]{}]/g)) {
+    if (depth === 1 && token !== "]" && seen++ === position) return text.slice(0, index).split("\n").length;
+    depth += "[{".includes(token) - "]}".includes(token);
+  }
+}
+
+const wordsIn = (text) => text.match(/[^\s,]+/g);
+
+function parsePair(word) {
+  if (word.split("=").length !== 2) throw new FieldError("state", `“${word}” is not of the form OUTPUT=INPUT.`);
+  return word.split("=");
 }
 
 function parseParams(text) {

@@ -2,29 +2,31 @@
 import { codeLines } from "./code.js";
 import { h } from "./dom.js";
 
-export function editor({ label, value, language, oninput }) {
+export function editor({ label, name, value, language, oninput }) {
   const copy = h("pre.code.numbered", { "aria-hidden": "true" });
-  const area = h("textarea", { "aria-label": label, value, wrap: "off", spellcheck: "false", autocapitalize: "off" });
+  const area = h("textarea", { "aria-label": label, name, value, wrap: "off", spellcheck: "false", autocapitalize: "off" });
   const message = h("p.fault", { role: "alert", id: `${label}-fault` });
   area.setAttribute("aria-describedby", message.id);
 
-  /** Show a problem that has `line`, `column` and `cause`, or none. */
+  /** Show a problem, or none. One that has a `line` and a `cause` is marked there. */
   function mark(problem) {
     const lines = codeLines(area.value, language);
-    const faulty = problem ? lines[Math.min(problem.line, lines.length) - 1] : null;
+    const faulty = problem?.line ? lines[Math.min(problem.line, lines.length) - 1] : null;
     faulty?.classList.add("faulty");
     faulty?.style.setProperty("--length", faulty.textContent.replaceAll("\t", "    ").length);
     faulty?.lastChild.before(h("span.lens", problem.cause));
     copy.replaceChildren(h("code", lines));
-    message.textContent = problem ? `Line ${problem.line}, column ${problem.column}: ${problem.cause}` : "";
+    const place = problem?.column ? `Line ${problem.line}, column ${problem.column}: ` : "";
+    message.textContent = problem ? place + problem.cause : "";
     area.ariaInvalid = problem ? "true" : null;
   }
 
-  function goTo({ line, column }) {
+  function goTo({ line = 1, column = 1 }) {
     const before = area.value.split("\n").slice(0, line - 1);
     const offset = before.reduce((sum, text) => sum + text.length + 1, column - 1);
     area.focus();
     area.setSelectionRange(offset, offset);
+    (copy.querySelector(".faulty") ?? message).scrollIntoView({ block: "center", inline: "start" });
   }
 
   area.oninput = () => (mark(), oninput(area.value));

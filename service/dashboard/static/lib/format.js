@@ -41,6 +41,7 @@ export const perCall = (record, field, unit) =>
 export const rate = (billions, unit) => (billions > 0 ? amount(billions * 1e9, `${unit}/s`) : NONE);
 
 export function cost(value, unit, write = figure) {
+  if (unit === "untimed") return "not timed";
   if (value == null) return NONE;
   return unit === "seconds" ? scaled(value, TIME, write) : `${whole.format(value)} ${unit}`;
 }
@@ -91,6 +92,15 @@ export const ranges = (record) =>
 export const box = (ends) =>
   params(Object.fromEntries(Object.entries(ends).map(([name, [min, max]]) => [name, { min, max }])));
 
+/** All but its name and shapes that a record may differ in. */
+export function settings(record) {
+  const fixed = Object.entries(record.params).filter(([name]) => !record.sizes?.includes(name));
+  const { weights, precision, machines } = record.request ?? {};
+  const fleet = machines?.join(" ") ?? record.device?.kind.split("@")[1];
+  const facts = [params(Object.fromEntries(fixed)), record.target, fleet, threads(record), !record.rewrites && "no rewrites"];
+  return [...facts, weights && `${weights} weights`, precision && `${precision} products`].filter(Boolean).join(" · ");
+}
+
 /** Where a job or a kernel runs. */
 export const placement = (record) =>
   [record.device?.name ?? record.target, threads(record), !record.rewrites && "no rewrites"].filter(Boolean).join(" · ");
@@ -98,4 +108,5 @@ export const placement = (record) =>
 export const threads = (record) => record.has_thread_pool && record.threads && plural(record.threads, "thread");
 
 /** A count of packets is exact. */
-export const spread = (cost) => (cost.unit === "packets" ? "exact" : `spread ${percent(cost.spread)}`);
+export const spread = (cost) =>
+  ({ packets: "exact", untimed: "no processor here runs it" })[cost.unit] ?? `spread ${percent(cost.spread)}`;

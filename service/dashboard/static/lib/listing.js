@@ -5,7 +5,7 @@ import { pager } from "./widgets.js";
 const PAGE_SIZE = 25;
 const REFRESH_MS = 1500;
 
-/** `filters()` gives the request's query, and `draw(items)` the content. */
+/** `filters()` gives the request's query besides what `search` holds, and `draw(items)` the content. */
 export async function listing(page, path, filters, draw) {
   const element = h(".card.flush");
   let latest = 0;
@@ -13,7 +13,7 @@ export async function listing(page, path, filters, draw) {
   async function refresh() {
     const turn = ++latest;
     const trail = page.query("page")?.split(",") ?? [];
-    const query = { ...filters(), page_size: PAGE_SIZE, page_token: trail.at(-1) };
+    const query = { ...filters(), q: page.query("q"), page_size: PAGE_SIZE, page_token: trail.at(-1) };
     const { items, next_page_token: next } = await page.api.get(path, query);
     if (turn !== latest) return;
     const go = (tokens) => () => change({ page: tokens.join(",") });
@@ -27,7 +27,17 @@ export async function listing(page, path, filters, draw) {
     refresh();
   }
 
+  const search = (label) =>
+    h("input.search", {
+      type: "search",
+      "aria-label": label,
+      placeholder: "Search names, types and shapes",
+      maxlength: 200,
+      value: page.query("q"),
+      oninput: ({ target }) => change({ q: target.value }),
+    });
+
   await refresh();
   page.poll(REFRESH_MS, refresh);
-  return { element, change };
+  return { element, change, search };
 }

@@ -1,18 +1,29 @@
 // Shows the view for the address. A view is `async (page, ...path parameters)`, and keeps its state in the query.
-import { Api, Problem, address, sleep } from "./api.js";
+import { Api, Problem, address, announce, isPassing, sleep } from "./api.js";
 import { h, toast } from "./dom.js";
 
 const main = document.getElementById("main");
 let routes;
 let visit;
 let shown;
+let current;
+
+const here = () => location.pathname + location.search;
+const note = (facts) => history.replaceState({ ...history.state, ...facts }, "");
+const unique = () => crypto.getRandomValues(new Uint32Array(2)).join("-");
 
 /** What a view is given. Its requests, polls and charts end when the user leaves. */
 class Page {
   constructor(signal) {
     this.signal = signal;
     this.api = new Api(signal);
+    if (!history.state?.entry) note({ entry: unique() });
+    /** The same after a reload or Back, and different each time that the user comes by a link. */
+    this.entry = history.state.entry;
   }
+
+  /** Called in place of showing the view afresh, when Back or Forward undoes or redoes a `push`. */
+  onreturn;
 
   query = (name) => new URLSearchParams(location.search).get(name);
 
@@ -20,7 +31,19 @@ class Page {
   remember(changes) {
     if (this.signal.aborted) return;
     const query = { ...Object.fromEntries(new URLSearchParams(location.search)), ...changes };
-    history.replaceState(null, "", (shown = address(location.pathname, query)));
+    history.replaceState(history.state, "", (shown = address(location.pathname, query)));
+  }
+
+  /** Like `remember`, but Back undoes it. */
+  push(changes) {
+    history.pushState({ ...history.state, isPushed: true }, "");
+    this.remember(changes);
+  }
+
+  /** Undo a `push`, or make these changes if the user came straight to its address. */
+  pop(changes) {
+    if (history.state.isPushed) history.back();
+    else this.remember(changes);
   }
 
   show(title, ...children) {
@@ -30,18 +53,23 @@ class Page {
     main.removeAttribute("aria-busy");
   }
 
-  /** Call `refresh` every so often while the tab is visible, until it gives `false`. */
+  /** Call `refresh` every so often while the tab is visible, until it gives `false`. It outlasts the server's faults. */
   async poll(ms, refresh) {
+    const carryOn = (error) => {
+      if (!isPassing(error)) throw error;
+      announce(error);
+    };
     do await sleep(ms);
-    while (!this.signal.aborted && (document.hidden || (await refresh()) !== false));
+    while (!this.signal.aborted && (document.hidden || (await refresh().catch(carryOn)) !== false));
   }
 }
 
 async function render() {
   visit?.abort();
   visit = new AbortController();
-  shown = location.pathname + location.search;
-  const page = new Page(visit.signal);
+  shown = here();
+  const page = (current = new Page(visit.signal));
+  const { scrolled } = history.state;
   const found = routes.find(({ path }) => path.test(location.pathname));
   for (const link of document.querySelectorAll(".bar nav a")) {
     link.ariaCurrent = link.pathname === found?.section ? "page" : null;
@@ -50,6 +78,7 @@ async function render() {
   try {
     if (!found) throw new Problem({ status: 404, detail: "there is no such page" });
     await found.view(page, ...found.path.exec(location.pathname).slice(1).map(decodeURIComponent));
+    if (scrolled != null) scrollTo(0, scrolled);
   } catch (error) {
     if (page.signal.aborted) return;
     const title = error.status === 404 ? "Not found" : "This view cannot be shown";
@@ -59,6 +88,7 @@ async function render() {
 }
 
 export async function navigate(href, inPlace = false) {
+  note({ scrolled: scrollY });
   history.pushState(null, "", href);
   main.focus({ preventScroll: true });
   if (!inPlace) scrollTo(0, 0);
@@ -67,7 +97,12 @@ export async function navigate(href, inPlace = false) {
 
 export function route(table) {
   routes = table;
-  addEventListener("popstate", () => shown !== location.pathname + location.search && render());
+  history.scrollRestoration = "manual"; // the browser would try before the view has loaded
+  addEventListener("scrollend", () => main.hasAttribute("aria-busy") || note({ scrolled: scrollY }));
+  addEventListener("popstate", () => {
+    if (history.state?.entry === current.entry && current.onreturn) return (shown = here()), current.onreturn();
+    if (shown !== here() || (history.state?.entry ?? current.entry) !== current.entry) render();
+  });
   addEventListener("click", (event) => {
     const link = event.target.closest("a");
     const href = link?.getAttribute("href");

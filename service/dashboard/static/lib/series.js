@@ -5,6 +5,8 @@ export class Series {
   trials = [];
   /** The trials that beat all before them, by the sizes that they serve. Costs compare only within such a region. */
   regions = new Map();
+  /** The numbers of the trials whose schedules make up the job's kernel. */
+  delivered = [];
   unit;
 
   /** `part` picks one of a model's kernels. */
@@ -14,12 +16,18 @@ export class Series {
     this.part = part;
   }
 
-  /** Fetch the trials that have ended since the last call, and say whether there were any. */
+  /** Start again, with another of a model's kernels. */
+  turnTo(part) {
+    Object.assign(this, { part, trials: [], regions: new Map(), delivered: [] });
+  }
+
+  /** Fetch the trials that have ended since the last call, and say whether anything has changed. */
   async extend() {
-    const known = this.trials.length;
+    const [known, delivered] = [this.trials.length, String(this.delivered)];
     for (let more = true; more;) {
       const query = { after: this.trials.at(-1)?.number, part: this.part };
       const batch = await this.api.get(`/jobs/${this.jobId}/series`, query);
+      if (query.part !== this.part) return false;
       batch.number.forEach((number, i) => {
         if (number <= this.trials.at(-1)?.number) return; // two calls overlapped
         const trial = {
@@ -37,13 +45,19 @@ export class Series {
           this.regions.set(trial.region, [...(this.regions.get(trial.region) ?? []), trial]);
         }
       });
-      ({ unit: this.unit, more } = batch);
+      ({ unit: this.unit, delivered: this.delivered, more } = batch);
     }
-    return this.trials.length > known;
+    return this.trials.length > known || String(this.delivered) !== delivered;
   }
 
   bestBeside({ region }) {
     return this.regions.get(region)?.at(-1);
+  }
+
+  /** The delivered trial of a region, or until there is one the fastest. */
+  leaderBeside({ region }) {
+    const delivered = this.trials.find((trial) => trial.region === region && this.delivered.includes(trial.number));
+    return delivered ?? this.bestBeside({ region });
   }
 
   /** If sizes vary, those of the first region to be searched, which has the greatest. */

@@ -1,6 +1,7 @@
 // Getting a kernel out of the dashboard: its bundle, and programs that call it.
-import { h, saveFile } from "./dom.js";
+import { h } from "./dom.js";
 import { tensorType } from "./format.js";
+import { download } from "./transfers.js";
 import { isModel, noun } from "./widgets.js";
 
 const NUMPY_TYPES = { f: "np.float", i: "np.int", u: "np.uint", bf: "ml_dtypes.bfloat", bool: "np.bool_" };
@@ -8,11 +9,9 @@ const RESERVED = ["np", "ml_dtypes", "tilewright", "kernel"];
 
 const bundleName = ({ name, id }) => `${name.replace(/\W/g, "_").slice(0, 80)}-${id}.zip`;
 
-/** A link would not carry the token. */
-export function downloadButton(api, kernel) {
-  const onclick = async () => saveFile(await api.blob(`/kernels/${kernel.id}/bundle`), bundleName(kernel));
-  return h("button.primary", { onclick }, `Download ${noun(kernel)}`);
-}
+/** `path` is that of the kernel, or of a job, whose bundle has the job's names. */
+export const downloadButton = (path, kernel) =>
+  h("button.primary", { onclick: () => download(`${path}/bundle`, bundleName(kernel)) }, `Download ${noun(kernel)}`);
 
 /** A model's names are any text. In quotes, with nothing but ASCII, they are safe in Python and in a C comment. */
 const quoted = (name) => `"${Array.from(name, (c) => (/[\w .:/-]/.test(c) ? c : escaped(c))).join("")}"`;

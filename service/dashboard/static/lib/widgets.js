@@ -29,6 +29,20 @@ export const heading = ({ trail, title, mark, about, actions }) =>
 export const card = (title, tools, ...children) =>
   h("section.card", { "aria-label": title }, h("header", h("h2", title), tools && h(".actions", tools)), children);
 
+/** Give a card another title. */
+export function retitle(card, title) {
+  card.ariaLabel = card.querySelector("h2").textContent = title;
+}
+
+export const field = (label, control, hint) => h(".field", h("label", label, control), hint && h("small", hint));
+
+/** The cell that tells a job or a kernel from all others of its name. */
+export const subject = (record, ...title) => [
+  title,
+  h("small", { title: format.shapes(record) }, format.shapes(record)),
+  h("small.detail", format.settings(record)),
+];
+
 /** Each entry is [label, value, note]. */
 export const stats = (entries) =>
   h(

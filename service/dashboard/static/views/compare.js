@@ -4,9 +4,11 @@ import { inline } from "../lib/code.js";
 import { h, update } from "../lib/dom.js";
 import * as format from "../lib/format.js";
 import { align, scheduleText } from "../lib/schedule.js";
+import { Series } from "../lib/series.js";
 import * as ui from "../lib/widgets.js";
 
 const SIDES = ["a", "b"];
+const MOST_TRIALS = 50; // of one job, in the pickers
 
 const fromKernel = (kernel) => ({
   ...kernel,
@@ -16,7 +18,7 @@ const fromKernel = (kernel) => ({
 });
 const optionFor = (side) => [
   side.reference,
-  `${side.title}: ${side.name}, ${format.shapes(side)}, ${format.costOf(side)}`,
+  `${side.title}: ${side.name}, ${side.part == null ? `${format.shapes(side)}, ` : ""}${format.costOf(side)}`,
 ];
 
 async function load(api, reference) {
@@ -28,30 +30,49 @@ async function load(api, reference) {
   return {
     ...job,
     ...trial,
+    job_id: jobId,
     reference,
     title: `Trial ${number} of job ${jobId}`,
     href: `/jobs/${jobId}?trial=${number}`,
   };
 }
 
+/** The side itself, other kernels of its computation, and the fastest trials of the job that it came from. */
+async function optionsBeside(api, side) {
+  const kernels = side.computation ? (await api.get("/kernels", { computation: side.computation })).items : [];
+  const options = [side, ...kernels.map(fromKernel)].map(optionFor);
+  if (!side.job_id || (ui.isModel(side) && side.part == null)) return options;
+  const job = await api.get(`/jobs/${side.job_id}`);
+  const part = side.part ?? job.parts?.findIndex(({ kernel_id }) => kernel_id === side.id);
+  if (part < 0) return options;
+  const series = new Series(api, job.id, part);
+  await series.extend();
+  const fastest = series.trials.filter(({ cost }) => cost != null).sort((a, b) => a.cost - b.cost);
+  const option = ({ number, cost }) => [
+    `trial-${job.id}-${number}`,
+    `Trial ${number} of job ${job.id}: ${side.name}, ${format.cost(cost, series.unit)}`,
+  ];
+  return [...options, ...fastest.slice(0, MOST_TRIALS).map(option)];
+}
+
 export async function compare(page) {
-  const recent = (await page.api.get("/kernels")).items.map(fromKernel);
+  const recent = (await page.api.get("/kernels")).items.map(fromKernel).map(optionFor);
+  const options = new Map(); // it only grows at its end, so that the arrow keys can walk through it
   const [pickers, result] = [h(".columns"), h(".stack")];
   let latest = 0;
 
   async function draw() {
     const turn = ++latest;
     const sides = await Promise.all(SIDES.map((name) => load(page.api, page.query(name))));
-    const computation = sides.find(Boolean)?.computation;
-    const related = computation ? (await page.api.get("/kernels", { computation })).items.map(fromKernel) : [];
+    const related = await Promise.all(sides.filter(Boolean).map((side) => optionsBeside(page.api, side)));
     const isKernel = (side) => side?.reference.startsWith("kernel") && !ui.isModel(side);
     const loops =
       sides.every(isKernel) && (await Promise.all(sides.map(({ id }) => page.api.text(`/kernels/${id}/loops`))));
     if (turn !== latest) return;
-    const options = new Map([...sides.filter(Boolean), ...related, ...recent].map(optionFor));
+    for (const [reference, text] of [...related.flat(), ...recent]) options.set(reference, options.get(reference) ?? text);
     update(
       pickers,
-      sides.map((side, i) => picker(SIDES[i], side, [["", "Choose a kernel"], ...options])),
+      sides.map((side, i) => picker(SIDES[i], side, [["", "Choose a kernel or a trial"], ...options])),
     );
     if (!sides.every(Boolean))
       return update(result, h(".card", ui.nothing("Choose two kernels to see how they differ.")));
@@ -83,8 +104,10 @@ export async function compare(page) {
 }
 
 function verdict(a, b) {
-  if (a.computation !== b.computation)
+  if (!a.computation || a.computation !== b.computation)
     return ui.notice("warn", "These compute different things, so their costs do not compare.");
+  if (JSON.stringify(a.box ?? null) !== JSON.stringify(b.box ?? null))
+    return ui.notice("warn", "These were timed at different sizes, so their costs do not compare.");
   if (!a.cost || !b.cost) return null;
   if (a.unit !== b.unit)
     return ui.notice("warn", `One cost is in ${a.unit} and the other in ${b.unit}, so they do not compare.`);

@@ -1,4 +1,4 @@
-// One operator's jobs at one set of shapes: its best kernel over time on each device, and searches overlaid.
+// One operator at one set of shapes: each change of its best kernel on each device, and its searches overlaid.
 import { PROGRESS_OPTIONS } from "../charts/axes.js";
 import { Chart } from "../charts/chart.js";
 import { historyFigure, overlayFigure } from "../charts/figures.js";
@@ -11,24 +11,25 @@ import * as ui from "../lib/widgets.js";
 
 const COLOURS = Array.from({ length: 8 }, (_, i) => `series-${i + 1}`);
 const OVERLAID_AT_FIRST = 4;
-const RISE =
-  "A gain below 1 is a kernel that beat the one before it side by side, at a time when the device ran slower.";
+const RISE = "A cost rises only where a kernel beat the one before it side by side, while the device ran slower.";
 
 export async function history(page, name) {
-  const named = (await page.api.get("/jobs", { name, page_size: 1000 })).items;
-  if (!named.length) throw new Problem({ status: 404, detail: `no job has tuned an operator named ${name}` });
-  const computation = page.query("computation") ?? named[0].computation;
+  const both = (query) =>
+    Promise.all(["/jobs", "/kernels"].map(async (path) => (await page.api.get(path, { ...query, page_size: 1000 })).items));
+  const named = (await both({ name })).flat();
+  const computation = page.query("computation") ?? named[0]?.computation;
+  if (!computation) throw new Problem({ status: 404, detail: `no job or kernel is named ${name}` });
   const [progressCharts, overlayCharts] = [chartPerUnit(page), chartPerUnit(page)];
   const [listed, tools] = [h("div"), h(".actions")];
   const by = ui.setting(page, "x", "Horizontal axis", PROGRESS_OPTIONS, drawOverlay);
   const series = new Map();
-  let runs = [];
+  let [runs, changes, latest] = [[], []];
 
   function chosen() {
     const ids = page.query("jobs")?.split(",");
-    if (ids) return runs.filter(({ job }) => ids.includes(job.id)).slice(0, COLOURS.length);
-    if (ui.isModel(runs[0].job)) return [];
-    return runs.filter(({ job }) => job.trials_done > 1).slice(-OVERLAID_AT_FIRST);
+    if (ids) return runs.filter(({ job }) => ids.includes(job?.id)).slice(0, COLOURS.length);
+    if (ui.isModel(latest)) return [];
+    return runs.filter(({ job }) => job?.trials_done > 1).slice(-OVERLAID_AT_FIRST);
   }
 
   function toggle(id) {
@@ -39,9 +40,9 @@ export async function history(page, name) {
   }
 
   async function drawOverlay() {
-    update(listed, runTable(runs, chosen(), toggle), runs.some(({ gain }) => gain < 1) && h("p.muted", RISE));
+    update(listed, runTable(runs, chosen(), toggle), rises(changes) && h("p.muted", RISE));
     update(tools, compareLink(chosen()));
-    if (ui.isModel(runs[0].job)) return; // its trials are of many kernels, and make no one curve
+    if (ui.isModel(latest)) return; // its trials are of many kernels, and make no one curve
     await Promise.all(
       chosen().map(({ job }) => {
         if (!series.has(job.id)) series.set(job.id, new Series(page.api, job.id));
@@ -61,36 +62,32 @@ export async function history(page, name) {
 
   let seen;
   async function refresh() {
-    const jobs = (await page.api.get("/jobs", { computation, page_size: 1000 })).items.reverse();
-    if (!jobs.length) throw new Problem({ status: 404, detail: "no job has tuned this computation" });
-    const state = JSON.stringify(jobs.map((job) => [job.id, job.state, job.trials_done]));
+    const [[jobs, kernels], bests] = await Promise.all([both({ computation }), page.api.all("/bests", { computation })]);
+    latest = jobs.find((job) => job.kernel_id) ?? jobs[0] ?? kernels[0];
+    if (!latest) throw new Problem({ status: 404, detail: "no job or kernel has this computation" });
+    const state = JSON.stringify([bests, jobs.map((job) => [job.id, job.state, job.trials_done])]);
     if (state === seen) return;
-    seen = state;
-    runs = runsOf(jobs, (await page.api.get("/kernels", { computation, page_size: 1000 })).items);
-    const lines = [
-      ...Map.groupBy(
-        runs.filter((run) => run.standing),
-        ({ job }) => job.key,
-      ).values(),
-    ].map((runs, i) => ({
-      name: format.placement(runs[0].job),
+    [seen, changes, runs] = [state, bests, runsOf(jobs, kernels, bests)];
+    const timed = changes.filter(({ best }) => best.cost > 0);
+    const lines = [...Map.groupBy(timed, ({ key }) => key).values()].map((changes, i) => ({
+      name: format.placement(changes[0]),
       colour: COLOURS[i % COLOURS.length],
-      runs,
+      changes,
     }));
-    const figure = (members, unit) => historyFigure(members, unit, (id) => navigate(`/jobs/${id}`));
+    const open = ({ job_id, kernel_id }) => (job_id || kernel_id) && navigate(job_id ? `/jobs/${job_id}` : `/kernels/${kernel_id}`);
     progressCharts.draw(
-      Map.groupBy(lines, ({ runs }) => runs[0].job.best.unit),
-      figure,
+      Map.groupBy(lines, ({ changes }) => changes[0].best.unit),
+      (members, unit) => historyFigure(members, unit, open),
       "No job has a kernel yet.",
     );
     await drawOverlay();
   }
 
   await refresh();
-  const { job: latest } = runs.findLast((run) => run.standing) ?? runs.at(-1);
-  const variants = new Map([latest, ...named].map((job) => [job.computation, variantName(job)]));
+  const variants = new Map([...named, latest].map((record) => [record.computation, variantName(record)]));
+  const further = latest.request ? `/new?job=${latest.id}` : !ui.isModel(latest) && `/new?kernel=${latest.id}&use=start`;
   const pick = (computation) => navigate(ui.historyAddress({ name, computation }));
-  const best = ui.card(`Best ${ui.noun(latest)}, job by job`, ui.muted("Dots are each job’s own"), progressCharts.element);
+  const best = ui.card(`Best ${ui.noun(latest)}, job by job`, ui.muted("Each dot is a new best"), progressCharts.element);
   page.show(
     `${name}, history`,
     ui.heading({
@@ -99,7 +96,7 @@ export async function history(page, name) {
       about: ui.signature(latest),
       actions: [
         variants.size > 1 && ui.select("Variant", [...variants], computation, pick),
-        !ui.isModel(latest) && h("a.button", { href: `/new?job=${latest.id}` }, "Tune further"),
+        further && h("a.button", { href: further }, "Tune further"),
       ],
     }),
     ui.isModel(latest) ? best : h(".columns", best, ui.card("Searches overlaid", by.element, overlayCharts.element)),
@@ -110,20 +107,18 @@ export async function history(page, name) {
 
 const variantName = (job) => format.params(job.params) || format.shapes(job);
 
-/** Each job with its own kernel, the cost of the best known for its key once it ended, and its gain on the one before. */
-function runsOf(jobs, kernels) {
-  const byId = new Map(kernels.map((kernel) => [kernel.id, kernel]));
-  const standings = new Map();
-  return jobs.map((job) => {
-    if (!job.kernel_id) return { job };
-    const before = standings.get(job.key);
-    // A finished search answers with its key's best; any other job may answer with a slower kernel.
-    const searched = job.state === "succeeded" && job.stopped !== "single";
-    const standing = searched ? job.best.cost : Math.min(job.best.cost, before ?? Infinity);
-    standings.set(job.key, standing);
-    return { job, own: byId.get(job.own_kernel_id), standing, gain: before && before / standing };
-  });
+/** Oldest first: each job with its own kernel and the change that it made, and each change that none of them made. */
+function runsOf(jobs, kernels, changes) {
+  const kernel = (id) => kernels.find((each) => each.id === id);
+  const changeBy = (job) => changes.find((change) => change.job_id === job.id);
+  const ofJobs = jobs.map((job) => ({ job, own: kernel(job.own_kernel_id), change: changeBy(job) }));
+  const others = changes.filter((change) => !ofJobs.some((run) => run.change === change));
+  const runs = [...ofJobs.reverse(), ...others.map((change) => ({ change, own: kernel(change.kernel_id) }))];
+  return runs.sort((a, b) => new Date((a.job ?? a.change).created_at) - new Date((b.job ?? b.change).created_at));
 }
+
+const rises = (changes) =>
+  changes.some(({ key, best }, i) => changes.slice(0, i).findLast((each) => each.key === key)?.best.cost < best.cost);
 
 /** Costs in different units get charts of their own. */
 function chartPerUnit(page) {
@@ -160,19 +155,20 @@ function runTable(runs, chosen, toggle) {
       onchange: () => toggle(run.job.id),
     });
   };
+  const maker = ({ job_id }) => (job_id ? ui.jobLink(job_id) : ui.muted("A deleted job"));
   const columns = [
-    { title: "Job", cell: (run) => h("span.check", tick(run), ui.jobLink(run.job.id)) },
-    { title: "Device", style: "wide", cell: ({ job }) => format.placement(job) },
-    { title: "State", style: "wide", cell: ({ job }) => ui.badge(job.state) },
-    { title: "Trials", style: "number wide", cell: ({ job }) => format.count(job.trials_done) },
+    { title: "Job", cell: (run) => (run.job ? h("span.check", tick(run), ui.jobLink(run.job.id)) : maker(run.change)) },
+    { title: "Device", style: "wide", cell: ({ job, change }) => format.placement(job ?? change) },
+    { title: "State", style: "wide", cell: ({ job }) => job && ui.badge(job.state) },
+    { title: "Trials", style: "number wide", cell: ({ job }) => job && format.count(job.trials_done) },
     {
       title: "Own kernel",
       style: "number",
       cell: ({ own }) => (own ? ui.kernelLink(own.id, format.costOf(own)) : format.NONE),
     },
-    { title: "Best known", style: "number strong", cell: ({ job, standing }) => format.cost(standing, job.best?.unit) },
-    { title: "Gain", style: "number", cell: ({ gain }) => format.ratio(gain === 1 ? null : gain) },
-    { title: "Submitted", style: "number wide", cell: ({ job }) => ui.muted(ui.when(job.created_at)) },
+    { title: "New best", style: "number strong", cell: ({ change }) => format.costOf(change?.best) },
+    { title: "Gain", style: "number", cell: ({ change }) => format.ratio(change?.gain) },
+    { title: "When", style: "number wide", cell: ({ job, change }) => ui.muted(ui.when((job ?? change).created_at)) },
   ];
-  return ui.table("Jobs", columns, runs.toReversed(), { key: ({ job }) => job.id });
+  return ui.table("Jobs", columns, runs.toReversed(), { key: ({ job, change }) => job?.id ?? `change ${change.id}` });
 }

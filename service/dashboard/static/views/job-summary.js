@@ -15,18 +15,20 @@ const STOPPED = {
   single: "one schedule, no search",
 };
 
-export const jobSummary = (page, job, series, cancel) => [
-  header(page, job, cancel),
-  figures(job, series),
-  remark(job),
-  approximateNotice(job),
-  remarksCard(job.remarks),
-];
+export const jobSummary = (job, series, cancel) => [header(job, cancel), figures(job, series), remark(job)];
 
-function header(page, job, cancel) {
+export const jobNotes = (job) => [approximateNotice(job), roundingNotice(job), remarksCard(job.remarks)];
+
+function roundingNotice({ rounding_errors }) {
+  const moved = ({ output, relative }) => `${output} by ${format.percent(relative)} of its size`;
+  return rounding_errors?.length > 0 && ui.notice("warn", `Rounding moves ${rounding_errors.map(moved).join(", ")}.`);
+}
+
+function header(job, cancel) {
   const link = (href, text) => h("a.button", { href, "data-key": text }, text);
+  const parent = job.parent_id && [" · for ", ui.jobLink(job.parent_id, `job ${job.parent_id}`)];
   return ui.heading({
-    trail: [h("a", { href: "/" }, "Jobs"), ` / ${job.id} · ${format.placement(job)} · `, ui.when(job.created_at)],
+    trail: [h("a", { href: "/" }, "Jobs"), ` / ${job.id} · ${format.placement(job)} · `, ui.when(job.created_at), parent],
     title: job.name,
     mark: h("span", { role: "status", "aria-label": "State" }, ui.badge(job.state)),
     about: ui.signature(job),
@@ -34,9 +36,9 @@ function header(page, job, cancel) {
       link(ui.historyAddress(job), "History"),
       ui.isLive(job)
         ? h("button.danger", { onclick: cancel }, "Cancel job")
-        : !ui.isModel(job) && link(`/new?job=${job.id}`, "Tune further"),
+        : link(`/new?job=${job.id}`, "Tune further"),
       job.kernel_id && link(`/kernels/${job.kernel_id}`, `View ${ui.noun(job)}`),
-      job.kernel_id && downloadButton(page.api, { ...job, id: job.kernel_id }),
+      job.kernel_id && downloadButton(`/jobs/${job.id}`, { ...job, id: job.kernel_id }),
     ],
   });
 }
@@ -46,6 +48,8 @@ function figures(job, { trials, best }) {
   const isOperator = !ui.isModel(job);
   const retimed = isOperator && best && !job.sizes.length && job.kernel_id && job.kernel_id === job.own_kernel_id && job.best.cost !== best.cost;
   const failed = trials.filter((trial) => trial.cost == null).length;
+  const ofMachines = job.machines?.reduce((sum, machine) => sum + machine.trials_done, 0);
+  const done = ofMachines ?? (isOperator ? trials.length : job.trials_done);
   // A request that gives one ceiling has the other lifted out of sight.
   const binds = (ceiling, other) => !job.request.schedule && (job.request[ceiling] || job.request[other] == null);
   const ceiling = (text) => ui.isLive(job) && h("small", ` of ${text}`);
@@ -57,7 +61,7 @@ function figures(job, { trials, best }) {
     ["Throughput", ui.rate(job.gflops, "FLOP"), format.perCall(job, "flops", "FLOP")],
     [
       "Trials",
-      [format.count(isOperator ? trials.length : job.trials_done), binds("trials", "seconds") && ceiling(format.count(job.trials))],
+      [format.count(done), binds("trials", "seconds") && ceiling(format.count(job.trials))],
       isOperator && trials.length > 0 && `${failed ? format.count(failed) : "none"} failed`,
     ],
     [
@@ -69,7 +73,7 @@ function figures(job, { trials, best }) {
 }
 
 function kernelCount(parts) {
-  const built = parts.filter((part) => part.cost != null).length;
+  const built = parts.filter((part) => part.kernel_id).length;
   const calls = parts.reduce((sum, part) => sum + part.uses, 0);
   return [
     "Kernels",

@@ -7,7 +7,7 @@ import { badge, facts, notice } from "../lib/widgets.js";
 export function trialDialog(page, series) {
   const element = h("dialog.broad", {
     "aria-labelledby": "trial-title",
-    onclose: () => page.remember({ trial: null }),
+    onclose: () => page.query("trial") && page.pop({ trial: null }),
     onclick: (event) => event.target === element && element.close(),
   });
 
@@ -15,7 +15,7 @@ export function trialDialog(page, series) {
     const { jobId, unit } = series;
     const trial = await page.api.get(`/jobs/${jobId}/trials/${encodeURIComponent(number)}`);
     const region = format.box(trial.box ?? {});
-    const best = series.bestBeside({ region });
+    const best = series.leaderBeside({ region });
     const href = `/compare?a=trial-${jobId}-${best?.number}&b=trial-${jobId}-${trial.number}`;
     const actions = h(
       ".actions",
@@ -31,9 +31,10 @@ export function trialDialog(page, series) {
     const title = h(".title", h("h2", { id: "trial-title" }, `Trial ${trial.number}`), badge(trial.state));
     const error = trial.error && notice("bad", trial.error);
     update(element, h(".stack", h("header.heading", title, actions), measures, error, scheduleView(trial.schedule)));
-    page.remember({ trial: trial.number });
+    if (!page.query("trial")) page.push({ trial: trial.number });
     if (!element.open) element.showModal();
   }
 
+  page.onreturn = () => (page.query("trial") ? open(page.query("trial")) : element.close());
   return { element, open };
 }

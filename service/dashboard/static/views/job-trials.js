@@ -2,14 +2,20 @@
 import { csv } from "../lib/csv.js";
 import { h, saveFile, update } from "../lib/dom.js";
 import * as format from "../lib/format.js";
-import { badge, card, nothing, pager, setting, table } from "../lib/widgets.js";
+import { badge, card, isLive, nothing, pager, setting, table } from "../lib/widgets.js";
 
 const PAGE_SIZE = 15;
 const EXPORTED = ["number", "state", "cost", "predicted", "unit", "spread", "seconds", "error", "schedule"];
 const FILTERS = { all: () => true, succeeded: (trial) => trial.cost != null, failed: (trial) => trial.cost == null };
 
-export function trialTable(page, job, series, open) {
-  const body = h("div");
+/** `now()` gives the job, and for a model the `part` whose trials these are. */
+export function trialTable(page, now, series, open) {
+  const [body, { job }] = [h("div"), now()];
+  // The trial that was fastest once may lose when the best are timed again side by side.
+  const state = (trial) => {
+    if (series.delivered.includes(trial.number)) return "best";
+    return isLive(now().job) && trial === series.bestBeside(trial) ? "fastest_so_far" : trial.state;
+  };
   const cost = (value) => format.cost(value, series.unit);
   const columns = [
     {
@@ -17,10 +23,10 @@ export function trialTable(page, job, series, open) {
       sort: "number",
       cell: ({ number }) => h("button.link", { "aria-label": `Trial ${number}`, onclick: () => open(number) }, number),
     },
-    { title: "State", sort: "state", cell: (trial) => badge(trial === series.bestBeside(trial) ? "best" : trial.state) },
+    { title: "State", sort: "state", cell: (trial) => badge(state(trial)) },
     ...(job.sizes.length ? [{ title: "Serves", sort: "region", cell: (trial) => trial.region || "all sizes" }] : []),
     { title: "Cost", sort: "cost", style: "number strong", cell: (trial) => cost(trial.cost) },
-    { title: "Over best", style: "number wide", cell: (t) => format.ratio(t.cost && t.cost / series.bestBeside(t).cost) },
+    { title: "Over fastest", style: "number wide", cell: (t) => format.ratio(t.cost && t.cost / series.bestBeside(t).cost) },
     { title: "Predicted", sort: "predicted", style: "number", cell: (trial) => cost(trial.predicted) },
     { title: "Spread", sort: "spread", style: "number wide", cell: (trial) => format.percent(trial.spread) },
     { title: "Ended after", sort: "seconds", style: "number wide", cell: (trial) => format.duration(trial.seconds) },
@@ -63,12 +69,12 @@ export function trialTable(page, job, series, open) {
   }
 
   async function save() {
-    const listed = rows();
+    const [listed, kernel] = [rows(), now().part?.name];
     const schedules = new Map((await page.api.all(`/jobs/${job.id}/trials`)).map((t) => [t.number, t.schedule]));
-    const full = (trial) => ({ ...trial, unit: series.unit, schedule: JSON.stringify(schedules.get(trial.number)) });
-    const fields = job.sizes.length ? [...EXPORTED, "region"] : EXPORTED;
+    const full = (trial) => ({ ...trial, kernel, unit: series.unit, schedule: JSON.stringify(schedules.get(trial.number)) });
+    const fields = [...EXPORTED, ...(job.sizes.length ? ["region"] : []), ...(kernel ? ["kernel"] : [])];
     const lines = listed.map(full).map((trial) => fields.map((field) => trial[field]));
-    saveFile(csv([fields, ...lines]), `job-${job.id}-trials.csv`);
+    saveFile(csv([fields, ...lines]), `job-${job.id}${kernel ? `-${kernel}` : ""}-trials.csv`);
   }
 
   return { element: card("Trials", [shown.element, h("button", { onclick: save }, "Export CSV")], body), draw };

@@ -8,8 +8,9 @@ import { scheduleView } from "../lib/schedule.js";
 import { Series, rankCorrelation } from "../lib/series.js";
 import * as ui from "../lib/widgets.js";
 import { failures } from "./job-failures.js";
+import { machineTable } from "./job-machines.js";
 import { chosenPart, partTable } from "./job-parts.js";
-import { jobSummary } from "./job-summary.js";
+import { jobNotes, jobSummary } from "./job-summary.js";
 import { trialDialog } from "./job-trial.js";
 import { trialTable } from "./job-trials.js";
 
@@ -19,23 +20,24 @@ export async function job(page, id) {
   const path = `/jobs/${encodeURIComponent(id)}`;
   // The job is read before its trials, so that one seen to have ended has them all.
   let job = await page.api.get(path);
-  const part = job.parts ? chosenPart(page, job.parts) : undefined;
-  const series = new Series(page.api, job.id, part);
+  let part = job.parts && chosenPart(page, job.parts);
+  const series = new Series(page.api, job.id, job.parts?.indexOf(part));
   await series.extend();
 
   const summary = h(".stack");
   const [search, prediction, bySize] = [new Chart(page, "tall"), new Chart(page), new Chart(page)];
   const [accuracy, verdict, leader] = [h("span.muted"), h("span.muted"), h("span.muted")];
   const [causes, steps] = [h("div"), h("div")];
-  let described; // the trial whose steps are shown
+  let described; // the address of the steps that are shown
   const dialog = trialDialog(page, series);
-  const trials = trialTable(page, job, series, dialog.open);
+  const trials = trialTable(page, () => ({ job, part }), series, dialog.open);
   const by = ui.setting(page, "x", "Horizontal axis", PROGRESS_OPTIONS, drawSearch);
   const scale = ui.setting(page, "scale", "Cost axis", { log: "Log", linear: "Linear" }, drawSearch);
 
   function drawSummary() {
     const cancel = async () => refresh(await page.api.post(`${path}/cancel`));
-    update(summary, jobSummary(page, job, series, cancel), job.parts && partTable(job, part));
+    const members = job.machines ? machineTable(job) : part && partTable(page, job, part, drawSummary);
+    update(summary, jobSummary(job, series, cancel), members, jobNotes(job));
     if (job.best?.curve) bySize.draw(sizeFigure(job.best, job.baseline));
     else bySize.clear("No kernel has been timed over the whole range yet.");
   }
@@ -59,43 +61,52 @@ export async function job(page, id) {
     update(verdict, !causes.firstChild && "None: every trial agreed with the reference");
     drawLeader();
     trials.draw();
+    if (part) ui.retitle(chart, `Search for ${part.name}`), ui.retitle(trials.element, `Trials of ${part.name}`);
     details.hidden = !series.trials.length;
   }
 
+  /** That of the kernel which the job delivers, or until it has one that of its fastest trial. */
   async function drawLeader() {
-    const { best } = series;
-    if (!best) return update(steps, ui.nothing("No trial has succeeded."));
-    if (best === described) return;
-    described = best;
-    const { schedule } = await page.api.get(`${path}/trials/${best.number}`);
-    if (best !== described) return;
-    update(leader, [`Trial ${best.number}`, format.cost(best.cost, series.unit), best.region].filter(Boolean).join(", "));
-    update(steps, scheduleView(schedule));
+    const kernel = (part ?? job).kernel_id;
+    const source = kernel ? `/kernels/${kernel}` : series.best && `${path}/trials/${series.best.number}`;
+    if (!source) return update(steps, ui.nothing("No trial has succeeded."));
+    update(leader, kernel ? origin(kernel, series.delivered) : `Trial ${series.best.number}, the fastest so far`);
+    if (source === described) return;
+    described = source;
+    const { schedule } = await page.api.get(source).catch((error) => ((described = null), Promise.reject(error)));
+    if (source === described) update(steps, scheduleView(schedule));
   }
 
   async function refresh(latest) {
     const before = job;
+    const next = latest.parts && (dialog.element.open ? latest.parts[series.part] : chosenPart(page, latest.parts, part));
+    const position = latest.parts?.indexOf(next);
+    const turns = position !== series.part;
+    if (turns) series.turnTo(position);
     const grew = await series.extend();
-    if (ui.isLive(job)) job = latest; // a slow reply must not undo a cancellation
+    if (ui.isLive(job)) [job, part] = [latest, next]; // a slow reply must not undo a cancellation
     drawSummary();
-    if (grew || job.state !== before.state || job.baseline?.cost !== before.baseline?.cost) drawTrials();
+    if (grew || turns || job.state !== before.state || job.baseline?.cost !== before.baseline?.cost) drawTrials();
     return ui.isLive(job);
   }
 
-  const beside = h(".stack.beside", ui.card("Failures", verdict, causes), ui.card("Fastest trial", leader, steps));
+  const beside = h(".stack.beside", ui.card("Failures", verdict, causes), ui.card("Best schedule", leader, steps));
   const details = h(
     ".stack",
     h(".columns", ui.card("Cost model", accuracy, prediction.element), beside),
     trials.element,
   );
+  const chart = ui.card("Search", [by.element, scale.element], search.element);
   drawSummary();
   drawTrials();
-  const chart = ui.card(job.parts ? `Search for ${job.parts[part].name}` : "Search", [by.element, scale.element], search.element);
   const sizes = job.sizes.length > 0 && ui.card("Cost against size", null, bySize.element);
-  page.show(`${job.name}, job ${job.id}`, summary, sizes, chart, details, dialog.element);
+  page.show(`${job.name}, job ${job.id}`, summary, sizes, !job.machines && chart, details, dialog.element);
   if (page.query("trial")) dialog.open(page.query("trial"));
   if (ui.isLive(job)) page.poll(REFRESH_MS, async () => refresh(await page.api.get(path)));
 }
+
+const origin = (kernel, numbers) =>
+  `Kernel ${kernel}, from ${numbers.length ? `trial${numbers.length > 1 ? "s" : ""} ${numbers.join(", ")}` : "none of these trials"}`;
 
 function whyNoTrials(job) {
   if (job.state === "queued") return "The job has not started.";

@@ -4,7 +4,7 @@ import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
 import { listing } from "../lib/listing.js";
 import { token } from "../lib/token.js";
-import { badge, heading, jobLink, kernelLink, muted, nothing, progress, select, table, when } from "../lib/widgets.js";
+import { badge, heading, jobLink, kernelLink, muted, nothing, progress, select, subject, table, when } from "../lib/widgets.js";
 
 const STATES = ["queued", "running", "succeeded", "failed", "cancelled"];
 
@@ -13,12 +13,7 @@ const COLUMNS = [
   {
     title: "Operator",
     style: "subject",
-    cell: (job) => [jobLink(job.id, job.name), h("small", { title: format.shapes(job) }, format.shapes(job))],
-  },
-  {
-    title: "Target",
-    style: "wide",
-    cell: (job) => [job.target, format.threads(job) && h("small", format.threads(job))],
+    cell: (job) => subject(job, jobLink(job.id, job.name)),
   },
   { title: "State", style: "state", cell: (job) => [badge(job.state), detail(job)] },
   { title: "Trials", style: "number wide", cell: (job) => format.count(job.trials_done) },
@@ -35,7 +30,7 @@ const COLUMNS = [
 ];
 
 function detail(job) {
-  if (job.state === "running") return progress(job.progress, `Progress of job ${job.id}`);
+  if (job.state === "running" && !job.waiting_for) return progress(job.progress, `Progress of job ${job.id}`);
   const reason = job.error ?? (job.waiting_for && `waiting for ${job.waiting_for}`);
   return reason && h("small.wide", { title: reason }, reason);
 }
@@ -68,16 +63,8 @@ export async function jobs(page) {
     const options = [["", `Any ${name}`], ...values.map((value) => [value, value])];
     return select(label, options, page.query(name), (value) => list.change({ [name]: value }));
   };
-  const search = h("input.search", {
-    type: "search",
-    "aria-label": "Search jobs",
-    placeholder: "Search names, types and shapes",
-    maxlength: 200,
-    value: page.query("q"),
-    oninput: () => list.change({ q: search.value }),
-  });
   const actions = [
-    search,
+    list.search("Search jobs"),
     filter("state", "State", STATES),
     filter(
       "target",

@@ -39,8 +39,9 @@ export async function kernel(page, id) {
   const definition = ui.card("Definition", parameters, code("the definition", kernel.definition, "python"));
   page.show(
     `${kernel.name}, kernel ${kernel.id}`,
-    header(page, kernel),
+    header(kernel),
     figures(kernel),
+    kernel.best_id && ui.notice("plain", ui.kernelLink(kernel.best_id), " is the best for this computation here."),
     approximateNotice(kernel),
     remarksCard(manifest.remarks),
     kernel.curve && sizeCard(page, kernel),
@@ -73,7 +74,7 @@ async function tabs(page, title, name, panes) {
   return ui.card(title, choice.element, body);
 }
 
-const header = (page, kernel) =>
+const header = (kernel) =>
   ui.heading({
     trail: [
       h("a", { href: "/kernels" }, "Kernels"),
@@ -88,7 +89,7 @@ const header = (page, kernel) =>
       h("a.button", { href: ui.historyAddress(kernel) }, "History"),
       h("a.button", { href: `/compare?a=kernel-${kernel.id}` }, "Compare"),
       !ui.isModel(kernel) && h("a.button", { href: `/new?kernel=${kernel.id}` }, "Edit schedule"),
-      downloadButton(page.api, kernel),
+      downloadButton(`/kernels/${kernel.id}`, kernel),
     ],
   });
 
@@ -97,11 +98,11 @@ function figures(kernel) {
   return ui.stats([
     ["Cost", format.costOf(kernel), format.spread(kernel)],
     ui.isModel(kernel)
-      ? ["Kernels", format.count(kernel.schedule.length), "each tuned by itself"]
+      ? ["Kernels", format.count(kernel.schedule.length), "in one call"]
       : ["Speed-up", format.ratio(kernel.speedup), baseline && `over a baseline of ${format.costOf(baseline)}`],
     ["Throughput", ui.rate(kernel.gflops, "FLOP"), format.perCall(kernel, "flops", "FLOP")],
     ["Traffic", ui.rate(kernel.gbps, "B"), `at least ${format.perCall(kernel, "bytes_moved", "B")}`],
-    ["Of roofline", format.percent(roofline?.share), roofline && `${roofline.bound}-bound`],
+    ["Of roofline", format.percent(roofline?.share), roofline && `set by ${roofline.limit}`],
   ]);
 }
 
@@ -112,15 +113,14 @@ function sizeCard(page, kernel) {
 }
 
 function roofline(page, kernel) {
-  if (!kernel.roofline) return ui.card("Roofline", null, ui.nothing("A roofline needs a cost in seconds."));
-  const { peak_gflops, peak_gbps, share, bound } = kernel.roofline;
+  if (!kernel.roofline) return ui.card("Roofline", null, ui.nothing("This kernel has no cost to set against a limit."));
+  const { peak_gflops, peak_gbps, gflops, share, least, limit, level } = kernel.roofline;
+  const room = share < 0.9 ? `More tuning could gain at most ${format.ratio(1 / share)}.` : "More tuning can gain little.";
+  const verdict = h("p.muted", `At ${limit} a call would take ${format.cost(least, kernel.unit)}. ${room}`);
+  if (!peak_gflops) return ui.card("Roofline", null, verdict);
   const chart = new Chart(page);
-  if (kernel.gflops > 0) chart.draw(rooflineFigure(kernel));
-  else chart.clear(`It does no floating-point arithmetic, and moves data at ${format.figure(kernel.gbps)} GB/s.`);
-  const limits = `${format.figure(peak_gflops)} GFLOP/s, ${format.figure(peak_gbps)} GB/s`;
-  const excess =
-    bound === "memory"
-      ? "The roof is that of main memory. Data that stays in cache can beat it."
-      : "The roof counts the definition’s arithmetic in f32. Rewrites and narrower types can beat it.";
-  return ui.card("Roofline", ui.muted(limits), chart.element, share > 1 && h("p.muted", excess));
+  if (gflops > 0) chart.draw(rooflineFigure(kernel));
+  else chart.clear(`It does no arithmetic, and moves data at ${format.figure(kernel.gbps)} GB/s.`);
+  const limits = `${format.figure(peak_gflops)} GFLOP/s, ${format.figure(peak_gbps)} GB/s from ${level}`;
+  return ui.card("Roofline", ui.muted(limits), chart.element, verdict);
 }

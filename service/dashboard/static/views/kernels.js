@@ -2,27 +2,16 @@
 import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
 import { listing } from "../lib/listing.js";
-import { badge, heading, jobLink, kernelLink, muted, nothing, setting, table, when } from "../lib/widgets.js";
+import { badge, heading, jobLink, kernelLink, muted, nothing, setting, subject, table, when } from "../lib/widgets.js";
 
 const COLUMNS = [
   { title: "Kernel", style: "wide id", cell: (kernel) => kernel.id },
   {
     title: "Operator",
     style: "subject",
-    cell: (kernel) => [
-      kernelLink(kernel.id, kernel.name),
-      !kernel.is_best && badge("not_the_best"),
-      h("small", { title: format.shapes(kernel) }, format.shapes(kernel)),
-    ],
+    cell: (kernel) => subject(kernel, kernelLink(kernel.id, kernel.name), !kernel.is_best && badge("not_the_best")),
   },
-  {
-    title: "Device",
-    style: "wide",
-    cell: (kernel) => [
-      kernel.device.name,
-      h("small", [kernel.target, format.threads(kernel)].filter(Boolean).join(" · ")),
-    ],
-  },
+  { title: "Device", style: "wide", cell: (kernel) => kernel.device.name },
   {
     title: "Cost",
     style: "number",
@@ -39,10 +28,11 @@ const COLUMNS = [
 
 export async function kernels(page) {
   const shown = setting(page, "show", "Kernels shown", { best: "Best only", all: "All" }, () => list.change({}));
-  const draw = (items) =>
-    items.length
-      ? table("Kernels", COLUMNS, items)
-      : nothing("No kernels yet. ", h("a", { href: "/new" }, "Tune an operator"), " to store one.");
+  const draw = (items) => {
+    if (items.length) return table("Kernels", COLUMNS, items);
+    if (page.query("q")) return nothing("No kernel matches.");
+    return nothing("No kernels yet. ", h("a", { href: "/new" }, "Tune an operator"), " to store one.");
+  };
   const list = await listing(page, "/kernels", () => ({ best: shown.read() === "best" || null }), draw);
-  page.show("Kernels", heading({ title: "Kernels", actions: shown.element }), list.element);
+  page.show("Kernels", heading({ title: "Kernels", actions: [list.search("Search kernels"), shown.element] }), list.element);
 }

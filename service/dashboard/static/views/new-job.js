@@ -1,29 +1,34 @@
-// The form for a new job. It is checked as it is typed, and its draft outlives a reload.
-import { Problem } from "../lib/api.js";
+// The form for a new job. It is checked as it is typed, and its draft outlives a reload and Back.
+import { Problem, announce, isPassing } from "../lib/api.js";
 import { code } from "../lib/code.js";
-import { h, update } from "../lib/dom.js";
-import { FieldError, draftOf, requestOf } from "../lib/draft.js";
+import { h, toast, update } from "../lib/dom.js";
+import { FieldError, draftOf, isTyped, lineOfStep, requestOf } from "../lib/draft.js";
 import { editor } from "../lib/editor.js";
 import * as format from "../lib/format.js";
 import { navigate } from "../lib/router.js";
+import { upload } from "../lib/transfers.js";
 import * as ui from "../lib/widgets.js";
+import { modelFields } from "./new-model.js";
 
 const CHECK_DELAY_MS = 500;
-const KINDS = { operator: "Library", source: "Definition", einsum: "Einsum" };
+const KINDS = { operator: "Library", source: "Definition", einsum: "Einsum", model: "Model" };
+const RETRY_MS = 1500;
+const { field } = ui;
+
+const hostOf = (device) => device?.kind.split("@")[0];
 
 /** The request that the address asks for: more of a job, a kernel's schedule, or a library operator. */
 async function startingPoint(page, library) {
   const fetched = (kind) => page.query(kind) && page.api.exact(`/${kind}s/${encodeURIComponent(page.query(kind))}`);
   const [job, kernel] = await Promise.all([fetched("job"), fetched("kernel")]);
-  if (ui.isModel(job || kernel || {})) {
-    throw new Problem({ status: 422, detail: "a model is tuned further by sending its file again" });
-  }
+  if (kernel && ui.isModel(kernel)) throw new Problem({ status: 422, detail: "a model has no schedule of its own" });
   if (job) {
     const { request, threads, device } = job;
     const { params } = request.gradient ? request : job; // a gradient's job keeps only the ranges
-    return { ...request, params, threads, device: device?.kind, trials: request.trials || null, schedule: null };
+    const same = { params, threads, device: hostOf(device), model: ui.isModel(job) ? job.name : null };
+    return { ...request, ...same, trials: request.trials || null, schedule: null };
   }
-  if (kernel) return { ...kernel, source: kernel.definition, device: kernel.device.kind };
+  if (kernel) return { ...kernel, source: kernel.definition, device: hostOf(kernel.device), use: page.query("use") };
   const { name, params } = library.get(page.query("operator")) ?? library.get("matmul");
   return { operator: name, params };
 }
@@ -32,13 +37,12 @@ export async function newJob(page) {
   const catalog = [page.api.exact("/operators", { page_size: 1000 }), page.api.all("/targets")];
   const [operators, targets] = await Promise.all(catalog);
   const library = new Map(operators.items.map((operator) => [operator.name, operator]));
-  const storageKey = `draft${location.search}`;
+  const storageKey = `draft ${page.entry}`;
   const saved = JSON.parse(sessionStorage.getItem(storageKey));
   const draft = saved ?? draftOf({ target: targets[0].name, ...(await startingPoint(page, library)) });
   const [computation, devices, preview] = [h(".stack"), h("select", { name: "device" }), h("div")];
-  const faults = Object.fromEntries(
-    ["params", "steps", "other"].map((name) => [name, h("p.fault", { role: "alert" })]),
-  );
+  const faults = Object.fromEntries(["computation", "other"].map((name) => [name, h("p.fault", { role: "alert" })]));
+  const warnings = h(".stack.tight");
   let source; // the editor, while it is shown
   let idempotencyKey;
   let timer;
@@ -53,25 +57,51 @@ export async function newJob(page) {
     timer = setTimeout(check, CHECK_DELAY_MS);
   }
 
+  /** Show it beside what caused it, and give a function that takes the user there. */
   function showFault(error) {
     if (error && !(error instanceof Problem || error instanceof FieldError)) throw error;
-    const atLine = Boolean(source && error?.line);
-    source?.mark(atLine && error);
-    const place = error?.field ?? (error?.step !== undefined ? "steps" : "other");
-    for (const [name, element] of Object.entries(faults)) update(element, !atLine && name === place && error?.message);
-    if (place === "steps") advanced.open = true;
+    const inSteps = error && (error.step !== undefined || ["steps", "schedule", "start"].includes(error.field));
+    const inSource = source && error?.line && !error.field;
+    const stepFault = inSteps && { line: lineOfStep(draft.steps, error.position), cause: error.message };
+    const input = error?.field && form.elements[error.field];
+    const isOfComputation = input ? computation.contains(input) : error?.line || (draft.kind === "model" && error?.status === 422);
+    const place = error && !inSteps && !inSource && faults[isOfComputation ? "computation" : "other"];
+    source?.mark(inSource && error);
+    steps.mark(stepFault);
+    for (const element of Object.values(faults)) update(element, element === place && (error.cause ?? error.message));
+    if (inSteps) advanced.open = true;
     if (error) update(preview);
+    return () => {
+      if (inSteps) steps.goTo(stepFault);
+      else if (inSource) source.goTo(error);
+      else input?.focus(), place.scrollIntoView({ block: "nearest" });
+    };
   }
 
+  function warn(unavailable) {
+    const isTimedOnly = draft.kind !== "model" && draft.steps.trim() && draft.use === "schedule";
+    update(
+      warnings,
+      unavailable && ui.notice("warn", `This job cannot run now: ${unavailable}.`),
+      isTimedOnly && ui.notice("plain", "Your own schedule is set, so this job times it and does not search."),
+    );
+  }
+
+  /** A model is read only when it is sent. */
   async function check() {
     const turn = latest;
     try {
-      const definition = await page.api.post("/check", requestOf(draft));
+      const request = requestOf(draft);
+      const definition = draft.kind === "model" ? null : await page.api.post("/check", request);
       if (turn !== latest) return;
       showFault(null);
-      update(preview, understood(definition));
+      warn(definition?.unavailable);
+      update(preview, definition && understood(definition));
     } catch (error) {
-      if (turn === latest) showFault(error);
+      if (turn !== latest) return;
+      if (!isPassing(error) || error.status === 500) return warn(), showFault(error);
+      announce(error);
+      timer = setTimeout(check, RETRY_MS);
     }
   }
 
@@ -81,20 +111,19 @@ export async function newJob(page) {
     latest++;
     idempotencyKey ??= crypto.getRandomValues(new Uint32Array(4)).join("-"); // so that a double click makes one job
     try {
-      const job = await page.api.post("/jobs", requestOf(draft), { "Idempotency-Key": idempotencyKey });
-      navigate(`/jobs/${job.id}`);
+      const [request, headers] = [requestOf(draft), { "Idempotency-Key": idempotencyKey }];
+      const job = await (draft.kind === "model"
+        ? upload("/models", model.form(request), headers)
+        : page.api.post("/jobs", request, headers));
+      if (page.signal.aborted) toast(`Job ${job.id} has begun`);
+      else navigate(`/jobs/${job.id}`);
     } catch (error) {
-      showFault(error);
-      if (source && error.line) source.goTo(error);
-      else if (error.field) form.elements[error.field].focus();
-      else
-        Object.values(faults)
-          .find((fault) => fault.textContent)
-          ?.scrollIntoView({ block: "nearest" });
+      if (page.signal.aborted) throw error;
+      showFault(error)();
+      if (error.status === 0) timer = setTimeout(check, RETRY_MS); // which takes the message away when the server is back
     }
   }
 
-  const field = (label, control, hint) => h(".field", h("label", label, control), hint && h("small", hint));
   const control = (selector, name, attributes, ...children) => {
     const oninput = ({ target }) => change({ [name]: target.type === "checkbox" ? target.checked : target.value });
     return h(selector, { name, value: draft[name], spellcheck: "false", oninput, ...attributes }, children);
@@ -113,13 +142,24 @@ export async function newJob(page) {
       form.elements.params.value = draft.params.operator;
       update(computation.firstChild, operatorFields());
     };
-    const edit = () =>
-      redraw({ kind: "source", source, ...paramsAs("source", draft.params.operator) }, ".editor textarea");
+    const edit = () => {
+      const replaced = isTyped(draft.source, library) ? [draft.source, draft.params.source] : draft.replaced;
+      redraw({ kind: "source", source, replaced, ...paramsAs("source", draft.params.operator) }, ".editor textarea");
+    };
     const picker = control("select", "operator", { oninput }, options([...library.keys()].map((name) => [name])));
     return [
       h(".picker", field("Operator", picker, summary), h("button", { type: "button", onclick: edit }, "Edit a copy")),
       code("the definition", source, "python"),
     ];
+  }
+
+  /** "Edit a copy" sets a typed definition aside, and this changes places with it. */
+  function swapButton() {
+    const swap = () => {
+      const [source, params] = draft.replaced;
+      redraw({ source, replaced: [draft.source, draft.params.source], ...paramsAs("source", params) }, ".editor textarea");
+    };
+    return draft.replaced && h("p", h("button", { type: "button", onclick: swap }, "Restore the previous definition"));
   }
 
   function drawComputation() {
@@ -131,11 +171,15 @@ export async function newJob(page) {
         : null;
     const einsum = () =>
       field("Subscripts", control("input.mono", "einsum"), "As in NumPy. Give each letter a size below.");
-    const fields = source?.element ?? (kind === "einsum" ? einsum() : operatorFields());
+    const fields = source ? [source.element, swapButton()] : { einsum, operator: operatorFields, model: () => model.element }[kind]();
     const oninput = ({ target }) => change(paramsAs(kind, target.value));
-    const params = control("input.mono", "params", { value: draft.params[kind], oninput, placeholder: "M=1..512, N=256" });
+    const params = control("input.mono", "params", { value: draft.params[kind], oninput, placeholder: kind === "model" ? "batch=1" : "M=1..512, N=256" });
     const gradient = field("Gradient of", control("input.mono", "gradient"), "Optional: the names of float inputs.");
-    computation.replaceChildren(h(".stack", fields), field("Parameters", params), faults.params, gradient, preview);
+    const isModel = (advanced.hidden = kind === "model");
+    const sizes = isModel
+      ? field("Dimensions", params, "A size or a range for each symbolic one, such as batch=1..8, length=128.")
+      : field("Parameters", params);
+    computation.replaceChildren(h(".stack", fields), sizes, faults.computation, ...(isModel ? [] : [gradient]), preview);
     kinds.replaceChildren(
       ui.segments("Kind of definition", KINDS, kind, (kind) => redraw({ kind }, "[aria-pressed=true]")),
     );
@@ -149,7 +193,7 @@ export async function newJob(page) {
     devices.oninput = () => change({ device: devices.value });
   }
 
-  const kinds = h("div");
+  const [kinds, model] = [h("div"), modelFields(control, () => change({}))];
   const pickTarget = ({ target }) => (change({ target: target.value, device: "" }), drawDevices());
   const targetOptions = options(
     targets.map(({ name, available }) => [name, available ? name : `${name} (unavailable)`]),
@@ -158,15 +202,16 @@ export async function newJob(page) {
     ["schedule", "Time it as it is"],
     ["start", "Search from it"],
   ]);
-  const steps = control("textarea.mono", "steps", { rows: draft.steps ? 12 : 4, wrap: "off" });
+  const typedSteps = (steps) => change({ steps });
+  const steps = editor({ label: "Steps", name: "steps", value: draft.steps, language: "python", oninput: typedSteps });
   const advanced = h(
     "details.card",
     { open: draft.steps !== "" },
     h("summary", h("h2", "Your own schedule")),
     h(
-      ".stack",
-      field("Steps", steps, "A JSON list of steps, or “naive” or “injective”. Leave it empty to search."),
-      faults.steps,
+      ".stack.short",
+      h("small", "A JSON list of steps, or “naive” or “injective”. Leave it empty to search."),
+      steps.element,
       field("What to do with it", control("select", "use", {}, uses)),
     ),
   );
@@ -179,6 +224,7 @@ export async function newJob(page) {
     field("Device", devices),
     field("Threads", number("threads", { min: 1, placeholder: "Every core" })),
     field("Seed", number("seed", { min: 0, placeholder: "0" })),
+    h(".span", field("Machines", control("input.mono", "machines"), "Optional, for one bundle that serves several: avx2 avx512 neon.")),
     h(
       "label.check.span",
       control("input", "rewrites", { type: "checkbox", checked: draft.rewrites }),
@@ -193,7 +239,7 @@ export async function newJob(page) {
       onkeydown: (event) => void (event.key === "Enter" && (event.ctrlKey || event.metaKey) && start.click()),
     },
     h(".stack", ui.card("Computation", kinds, computation), advanced),
-    ui.card("Search", null, h(".stack", settings, faults.other, start)),
+    ui.card("Search", null, h(".stack", settings, warnings, faults.other, start)),
   );
   drawComputation();
   drawDevices();
@@ -201,7 +247,7 @@ export async function newJob(page) {
   const about = job && [
     "Goes on from ",
     ui.jobLink(encodeURIComponent(job), `job ${job}`),
-    ": what it measured is reused.",
+    `: what it measured is reused.${draft.kind === "model" ? " Choose its file again." : ""}`,
   ];
   page.show("New job", ui.heading({ title: job ? "Tune further" : "New job", about }), form);
   check();

@@ -12,11 +12,12 @@ const COLUMNS = [
 ];
 
 export async function operators(page) {
-  const draw = (items) =>
-    items.length
-      ? table("Operators", COLUMNS, items, { key: ({ name }) => name })
-      : nothing("No history yet. ", h("a", { href: "/new" }, "Tune an operator"), " to start one.");
+  const draw = (items) => {
+    if (items.length) return table("Operators", COLUMNS, items, { key: ({ name }) => name });
+    if (page.query("q")) return nothing("No operator matches.");
+    return nothing("No history yet. ", h("a", { href: "/new" }, "Tune an operator"), " to start one.");
+  };
   const list = await listing(page, "/history", () => ({}), draw);
   const about = "Pick an operator to see how its best kernel improved from job to job.";
-  page.show("History", heading({ title: "History", about }), list.element);
+  page.show("History", heading({ title: "History", about, actions: list.search("Search history") }), list.element);
 }

@@ -35,7 +35,7 @@ def test_a_job_over_http_counts_packets_and_gives_a_right_kernel(tmp_path):
         job = client.wait(client.submit(operator="matmul_int8", params=sizes, target="hexagon-sim", trials=2))
         record, trials = client.kernel(job.kernel_id), list(client.items(f"jobs/{job.id}/trials"))
         assert {job.best.unit, job.baseline.unit, record.unit, *(trial.unit for trial in trials)} == {"packets"}
-        assert (job.gflops, record.roofline, record.spread) == (None, None, 0)
+        assert (job.gflops, record.roofline.peak_gflops, record.spread) == (None, None, 0)
         kernel = client.lookup(operator="matmul_int8", params=sizes, target="hexagon-sim", threads=4)
         a, b = np.random.default_rng(0).integers(0, 256, (2, 128, 128))
         a, b = a[:64].astype("u1"), b.astype("i1")

@@ -1,8 +1,8 @@
 import pytest
 
-from benchmarks.hexagon.limit import issue_limit
 from compiler.frontend import parse
 from compiler.library import operators
+from tuner.targets.hexagon.issue_rate import issue_limit
 
 
 @pytest.mark.parametrize(

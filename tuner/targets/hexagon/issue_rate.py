@@ -1,4 +1,4 @@
-"""The fewest packets in which HVX can issue an operator's work, from its definition alone.
+"""The fewest packets in which HVX can issue an operator's work.
 
 A packet has one vector load, one vector store and two multiply resources: see "VLIW packing rules" in Qualcomm's HVX
 Programmer's Reference Manual. All other work is taken as free, so a kernel that has much of it cannot come near.
@@ -6,8 +6,9 @@ Programmer's Reference Manual. All other work is taken as free, so a kernel that
 
 from math import ceil, prod
 
+from compiler.frontend.work import bytes_read
 from compiler.ir.expr import Binary, Reduce, walk
-from compiler.ir.program import Compute, Program, Tensor
+from compiler.ir.program import Compute, Program
 from compiler.ir.reducers import SUM
 
 _VECTOR_BYTES = 128
@@ -15,18 +16,15 @@ _PRODUCTS_A_PACKET = 2 * _VECTOR_BYTES  # a `vrmpy` of bytes on each multiply re
 
 
 def issue_limit(program: Program) -> tuple[int, str]:
-    """The packets, and what fills them. It holds if the program reads all of its inputs."""
+    """The packets, and what fills them."""
+    outputs = (program.tensors[name] for name in program.outputs)
     packets = {
-        "loads": _vectors(*program.inputs),
-        "stores": _vectors(*(program.tensors[name] for name in program.outputs)),
+        "loads": sum(ceil(size / _VECTOR_BYTES) for size in bytes_read(program).values()),
+        "stores": sum(ceil(tensor.size * tensor.dtype.bytes / _VECTOR_BYTES) for tensor in outputs),
         "multiplies": ceil(_summed_products(program) / _PRODUCTS_A_PACKET),
     }
     busiest = max(packets, key=packets.__getitem__)
     return packets[busiest], busiest
-
-
-def _vectors(*tensors: Tensor) -> int:
-    return sum(ceil(tensor.size * tensor.dtype.bytes / _VECTOR_BYTES) for tensor in tensors)
 
 
 def _summed_products(program: Program) -> int:

@@ -121,7 +121,7 @@ def gpu(target: str, features: tuple[str, ...], **limits: int) -> Machine:
     """The first feature names the instruction set. "shuffle" lets a warp's threads swap values; "mma" is `mma.sync`."""
     usual = {"warp": 32, "block_threads": 1024, "shared_bytes": 48 << 10, "resident_threads": 2048}
     usual |= {"resident_shared_bytes": 64 << 10, "resident_registers": 1 << 16}
-    return Machine(target, features, 16, 255, **usual | limits)
+    return Machine(target, features, 16, 255, system="linux", **usual | limits)
 
 
 GPUS = {

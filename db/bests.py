@@ -12,9 +12,9 @@ from db.tables import BestChange, Job, Kernel
 
 def changes(session: Session, computation: str) -> Sequence[Any]:
     """Oldest first. Each comes with its key's present best, and its kernel's and job's ids if those still exist."""
-    own = aliased(Kernel)
-    query = select(BestChange, Kernel, own.id, Job.id).join(Kernel, Kernel.best_for == BestChange.key)
-    query = query.outerjoin(own, own.id == BestChange.kernel_id).outerjoin(Job, Job.id == BestChange.job_id)
+    own, job = aliased(Kernel), aliased(Job)
+    query = select(BestChange, Kernel, own.id, job.id).join(Kernel, Kernel.best_for == BestChange.key)
+    query = query.outerjoin(own, own.id == BestChange.kernel_id).outerjoin(job, job.id == BestChange.job_id)
     return session.execute(query.where(Kernel.computation == computation).order_by(BestChange.id)).all()
 
 

@@ -373,11 +373,13 @@ class Roofline(BaseModel):
     least: float = Field(description="In the kernel's unit.")
     share: float = Field(description="`least` over the kernel's cost. Noise in either can take it a little past 1.")
     bound: Literal["compute", "memory", "loads", "stores", "multiplies"]
-    level: str | None = Field(None, description="The nearest of L1, L2, L3 and memory that holds what a call touches.")
-    peak_gflops: float | None = Field(None, description="Of the cores that the kernel uses, on its types.")
-    peak_gbps: float | None = Field(None, description="For that much data.")
-    gflops: float | None = Field(None, description="Counting only the operations that are left after rewrites.")
-    intensity: float | None = Field(None, description="Those operations, for each byte.")
+    level: str | None = Field(
+        default=None, description="The nearest of L1, L2, L3 and memory that holds what a call touches."
+    )
+    peak_gflops: float | None = Field(default=None, description="Of the cores that the kernel uses, on its types.")
+    peak_gbps: float | None = Field(default=None, description="For that much data.")
+    gflops: float | None = Field(default=None, description="Counting only the operations that are left after rewrites.")
+    intensity: float | None = Field(default=None, description="Those operations, for each byte.")
 
     @computed_field(description="What sets the limit, in words.")  # type: ignore[prop-decorator]
     @property

@@ -43,7 +43,7 @@ def measured(bench, task, *arguments):
     "task",
     [
         KernelTask(MATMUL, {"M": {"min": 1, "max": 9}, "K": 7, "N": 21}, threads=2),
-        KernelTask(definition("A: f64[9], B: f64[9]", "Y[i:9] = pow(abs(A[i]), B[i])", "Y")),
+        KernelTask(definition("A: f64[9], B: f64[9]", "Y[i:9] = abs(A[i]) ** B[i]", "Y")),
         KernelTask(
             "def f(X: f16[1, 9, 5, 33]):\n    Y[n:1, j:1485] = X[n, j // 165, j // 33 % 5, j % 33]\n"
             '    layout(X, "nhwc-8h2w32c2w-2d")\n    layout(Y, "nc-1024-2d")\n    return Y'
@@ -62,11 +62,7 @@ def test_a_right_kernel_passes_under_the_emulator_and_has_no_time(bench, task):
     [
         ("2.0f", "3.0f", TrialState.wrong),
         ("< 40;", "< 39;", TrialState.wrong),
-        (
-            "= A_[Y_i_]",
-            "= A_[Y_i_] + 0 * (A_[Y_i_ + 1] > 0 && ((volatile float *)A_)[Y_i_ + 1] > 0)",
-            TrialState.crashed,
-        ),
+        ("Y_[Y_i_] =", "(void)((volatile float *)A_)[Y_i_ + 1]; Y_[Y_i_] =", TrialState.crashed),
         ("Y_[Y_i_] =", "Y_[-1] = Y_[Y_i_] =", TrialState.wrong),
         ("Y_[Y_i_] =", "((float *)A_)[0] = Y_[Y_i_] =", TrialState.crashed),
     ],

@@ -16,19 +16,22 @@ class Run:
     seconds: float = 0
     stopped: str = ""
     trials: list[Trial] = field(default_factory=list)
+    keeps_choices: bool = False
 
     def on_baseline(self, cost: Cost, built: Built | None) -> None:
         pass
 
     def on_trial(self, trial: Trial, built: Built | None) -> None:
-        self.trials.append(replace(trial, schedule=[], choices={}))
+        self.trials.append(replace(trial, schedule=[], choices=trial.choices if self.keeps_choices else {}))
 
     def cancelled(self) -> bool:
         return False
 
 
-def tuned(task: KernelTask, plan: Plan, bench: Bench, guidance: Guidance = Guidance.full) -> Run:
-    run, start = Run(), time.perf_counter()
+def tuned(
+    task: KernelTask, plan: Plan, bench: Bench, guidance: Guidance = Guidance.full, keeps_choices: bool = False
+) -> Run:
+    run, start = Run(keeps_choices=keeps_choices), time.perf_counter()
     outcome = run_job(task, plan, bench, History(), run, guidance)
     if not outcome.best:
         raise RuntimeError(f"{task.source.partition('(')[0]}: {outcome.error}")

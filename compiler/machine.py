@@ -89,6 +89,11 @@ class Machine:
     def matrix_instructions(self) -> list[MatrixInstruction]:
         return [row for row in INSTRUCTIONS if isinstance(row, MatrixInstruction) and row.feature in self.features]
 
+    @property
+    def copies_asynchronously(self) -> bool:
+        """`cp.async` and `ldmatrix` came with the GPUs that have `mma.sync` in the table's shapes."""
+        return "mma" in self.features
+
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.bytes
 
@@ -124,9 +129,14 @@ def gpu(target: str, features: tuple[str, ...], **limits: int) -> Machine:
     return Machine(target, features, 16, 255, system="linux", **usual | limits)
 
 
+def _nvidia(name: str, shared_bytes: int, l2_bytes: int) -> Machine:
+    limits = {"shared_bytes": shared_bytes - 1024, "resident_shared_bytes": shared_bytes, "l2_bytes": l2_bytes}
+    return gpu("cuda", (name, "shuffle", "mma"), **limits)
+
+
 GPUS = {
-    "sm_80": gpu("cuda", ("sm_80", "shuffle", "mma"), resident_shared_bytes=164 << 10, l2_bytes=40 << 20),
-    "sm_90": gpu("cuda", ("sm_90", "shuffle", "mma"), resident_shared_bytes=228 << 10, l2_bytes=50 << 20),
+    "sm_80": _nvidia("sm_80", 164 << 10, 40 << 20),
+    "sm_90": _nvidia("sm_90", 228 << 10, 50 << 20),
     "gfx90a": gpu("rocm", ("gfx90a", "shuffle"), warp=64, shared_bytes=64 << 10, resident_registers=1 << 17),
     "gfx942": gpu("rocm", ("gfx942", "shuffle"), warp=64, shared_bytes=64 << 10, resident_registers=1 << 17),
     "opencl": gpu("opencl", (), block_threads=256, shared_bytes=32 << 10),

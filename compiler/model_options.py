@@ -8,7 +8,7 @@ from typing import Any, Literal
 from compiler.errors import ModelError
 
 WeightForm = Literal["bf16", "int8", "int4"]
-Precision = Literal["bf16"]
+Precision = Literal["bf16", "tf32"]
 
 
 @dataclass(frozen=True)

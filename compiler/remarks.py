@@ -90,6 +90,8 @@ def _why_serial(state: State, stage: Stage, nest: Nest) -> str | None:
     if stage.attached or any(nest.extents[loop.name] > 1 for loop in shared):
         return None
     work = prod(nest.extents[loop.name] for loop in stage.loops) * (stage.sparsity.share if stage.sparsity else 1)
+    if stage.follows is not None and capacity(loops_around(stage)[0].extent) > 1:
+        return None
     if stage.recurrence:
         if capacity(loops_around(stage)[0].extent) > 1:
             return None
@@ -109,8 +111,7 @@ def _why_recomputed(state: State, stage: Stage, nests: dict[str, Nest]) -> str |
     root, boxes = state.root_of(stage), 1.0
     for host, position in state.hosts(stage):
         boxes *= prod(nests[host.name].extents[loop.name] for loop in host.loops[: position + 1])
-    if root.recurrence:
-        boxes *= prod(capacities([axis.extent for axis in loops_around(root)]))
+    boxes *= prod(capacities([axis.extent for axis in loops_around(root)]))
     covered = prod(nests[root.name].extents[loop.name] for loop in root.loops if not loop.reduces)
     if not covered or not (elements := prod(capacities(stage.outputs[0].shape))):
         return None

@@ -28,10 +28,13 @@ class Target:
     has_thread_pool: bool = False  # its kernels run on the host's thread pool; otherwise a job's `threads` is ignored
     links_models: bool = False  # its kernels can be linked into a whole model
     has_cases: bool = True  # a kernel can choose among schedules by its sizes
+    has_native_launcher: bool = False  # its bundles carry C that makes their launches
 
 
-def _gpu(source_file: str, binary_file: str, language: GpuLanguage) -> Target:
-    return Target(source_file, binary_file, across_grid, GPU_PIPELINE, language.dialect, emit_launches, has_cases=False)
+def _gpu(source_file: str, binary_file: str, language: GpuLanguage, has_native_launcher: bool = False) -> Target:
+    files, printing = (source_file, binary_file), (language.dialect, emit_launches)
+    abilities = {"links_models": True, "has_cases": False, "has_native_launcher": has_native_launcher}
+    return Target(*files, across_grid, GPU_PIPELINE, *printing, **abilities)
 
 
 TARGETS = {
@@ -45,7 +48,7 @@ TARGETS = {
         has_thread_pool=True,
         links_models=True,
     ),
-    "cuda": _gpu("kernel.cu", "kernel.cubin", CUDA),
+    "cuda": _gpu("kernel.cu", "kernel.cubin", CUDA, has_native_launcher=True),
     "rocm": _gpu("kernel.hip", "kernel.co", HIP),
     "opencl": _gpu("kernel.cl", "kernel.cl", OPENCL),
     "hexagon-sim": Target(

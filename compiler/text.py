@@ -3,6 +3,8 @@
 from compiler.ir.expr import ZERO, Compare, Expr, Index
 from compiler.ir.loops import (
     Allocate,
+    Await,
+    Barrier,
     Body,
     Broadcast,
     CallExtern,
@@ -67,6 +69,10 @@ def format_body(body: Body, depth: int = 1) -> str:
                 text += f"{indent}{format_expr(target)} = {format_expr(value)}\n"
             case Launch(_, _, inner):
                 text += f"{indent}launch:\n{format_body(inner, depth + 1)}" if inner else ""
+            case Await(pending):
+                text += f"{indent}await(pending={pending})\n"
+            case Barrier():
+                text += f"{indent}barrier()\n"
             case Prefetch(place):
                 text += f"{indent}prefetch({format_expr(place)})\n"
             case CallExtern(call, buffers):

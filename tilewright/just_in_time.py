@@ -32,7 +32,8 @@ class Jit(Specialiser):
         if named:
             inputs, params = self.signature.in_order(inputs, named)
             return self.with_params(params)(*inputs, out=out)
-        return self.built_for(inputs).kernel(*inputs, out=out)
+        is_on_gpu = out is not None and any(getattr(value, "is_cuda", False) for value in inputs)
+        return (self.on_cuda if is_on_gpu else self).built_for(inputs).kernel(*inputs, out=out)
 
     @property
     def operator(self) -> Any:

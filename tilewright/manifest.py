@@ -12,18 +12,22 @@ from tilewright.tensors import TensorSpec
 
 # A bundle has the oldest format that can describe it, so that earlier releases still load it.
 FORMAT = 4
-_FORMATS = {"sizes": 2, "state": 3, "machines": 4}  # by the field that needs each
+_FORMATS = {"sizes": 2, "state": 3, "machines": 4, "buffers": 4}  # by the field that needs each
+_DYNAMIC_SHARED_FORMAT = 4
 
 
 @dataclass(frozen=True)
 class Launch:
-    """One launch on a GPU. `memories` are positions among the inputs, the outputs, `packed` and the workspace."""
+    """One launch on a GPU. `memories` are positions among the inputs, the outputs and the manifest's `buffers`."""
 
     function: int
     blocks: Formula
     threads: int
     memories: list[int]
     thread_bytes: int  # of local arrays; a thread that needs more has spilled registers
+    shared_bytes: int = 0  # of dynamic shared memory
+    kernel: int | None = None  # in a model, the one whose function this is
+    sizes: list[Formula] | None = None  # in a model, the values that it takes after its memories
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,16 @@ class HostCall:
     inputs: list[list[int]]
     outputs: list[list[int]]
     scratch_bytes: int
+    kernel: int | None = None
+
+
+@dataclass(frozen=True)
+class DeviceBuffer:
+    """Memory that a GPU's launches use besides the arguments."""
+
+    holds: str  # "weights", from `offset` in their file; "packed", which `prepare` writes; or "workspace"
+    size: int
+    offset: int = 0
 
 
 @dataclass(frozen=True)
@@ -72,6 +86,7 @@ class Manifest:
     cases: tuple[Box, ...] = ()  # the sizes that each schedule serves
     state: tuple[StateLink, ...] = ()
     machine_names: tuple[str, ...] = ()  # of a fleet's bundle, best first
+    buffers: tuple[DeviceBuffer, ...] = ()  # `packed` and the workspace, and then those of a model on a GPU
 
     @staticmethod
     def parse(fields: Any) -> "Manifest":
@@ -84,6 +99,8 @@ class Manifest:
     def complete(description: Mapping[str, Any], hashes: Mapping[str, str]) -> "Manifest":
         """Add the format's version and the hashes to what the compiler and the tuner say about a kernel."""
         version = max((number for field, number in _FORMATS.items() if description.get(field)), default=1)
+        if any("shared_bytes" in step for steps in description.get("launches", {}).values() for step in steps):
+            version = max(version, _DYNAMIC_SHARED_FORMAT)
         fields = {**description, "format": version, "files": dict(hashes), "interface": _interface_hash(description)}
         return Manifest.parse(fields)
 
@@ -117,7 +134,7 @@ def _parse(fields: dict[str, Any]) -> Manifest:
     if fields["interface"] != _interface_hash(fields):
         raise damaged("the shapes, types or sizes in its manifest do not match their hash")
     roles = {role: fields[role] for role in ("schedule", "source", "header", "binary")}
-    roles |= {role: fields[role]["binary"] for role in ("runtime", "host") if role in fields}
+    roles |= {role: fields[role]["binary"] for role in ("runtime", "host", "launcher") if role in fields}
     roles |= {"weights": fields["weights"]} if fields["kind"] == "model" else {}
     texts = {key: fields[key] for key in ("name", "definition", "target", "architecture", "symbol")}
     sizes = tuple(Size(size["name"], size["min"], size["max"]) for size in fields.get("sizes", ()))
@@ -149,19 +166,23 @@ def _parse(fields: dict[str, Any]) -> Manifest:
         cases=tuple(tuple((ends[0], ends[1]) for ends in case) for case in fields.get("cases", ())),
         state=tuple(StateLink(each["output"], each["input"], each["in_place"]) for each in fields.get("state", ())),
         machine_names=tuple(str(each["name"]) for each in fields.get("machines", ())),
+        buffers=(
+            *(DeviceBuffer(kind, fields[f"{kind}_bytes"]) for kind in ("packed", "workspace")),
+            *(DeviceBuffer(**each) for each in fields.get("buffers", ())),
+        ),
     )
 
 
 def _launch(fields: dict[str, Any]) -> Launch | HostCall:
     kind = HostCall if "host" in fields else Launch
-    return kind(**{name: fields[name] for name in kind.__dataclass_fields__})
+    return kind(**{name: fields[name] for name in kind.__dataclass_fields__ if name in fields})
 
 
 def _interface_hash(fields: Mapping[str, Any]) -> str:
     """Hash the fields that decide which memory a call touches, so that an edited manifest is refused, not obeyed."""
     tensors = [[{**tensor, "name": None} for tensor in fields[side]] for side in ("inputs", "outputs")]
     sizes = [fields[key] for key in ("symbol", "packed_bytes", "workspace_bytes")]
-    sizes += [fields["launches"]] if "launches" in fields else []
+    sizes += [fields[key] for key in ("launches", "buffers") if key in fields]
     if fields.get("state"):
         sizes += [fields["state"]]
     if fields.get("sizes"):

@@ -14,28 +14,18 @@ from tilewright.kernel import Kernel
 from tilewright.sizes import Values, evaluate
 from tilewright.stream import Stream
 from tilewright.tensors import Array, TensorSpec
+from tilewright.weights import Weights
 
 
-class Model(CpuKernel):
-    """Made by `load`. Any number of threads may call it at once."""
+class ModelCalls(Kernel):
+    """What calling a model means on every target. The kernel class of a target comes after it among the bases."""
 
-    def __init__(self, bundle: Bundle, entry: Entry, bound: dict[int, Array] | None = None) -> None:
-        if bundle.weights is None:
-            raise damaged(f"it has no {bundle.manifest.roles['weights']}")
-        self._weights = bundle.weights
-        self._weights.check_unchanged()
-        super().__init__(bundle, entry, (bound or {}) | {len(entry.inputs) - 1: self._weights.array}, packs=True)
-        # Most weights have just been repacked, and calls read only that copy. The others are paged in again on use.
-        self._weights.release_pages()
+    def _note_interface(self) -> None:
         self.input_names = [spec.name for spec in self._unbound]
         self.output_names = [spec.name for spec in self._outputs]
-        limits = enumerate(bundle.manifest.index_limits)
+        limits = enumerate(self._bundle.manifest.index_limits)
         self._index_limits = {position: each for position, each in limits if each is not None}
         self._fixed_limits = {n: np.array(each) for n, each in self._index_limits.items() if not _varies(each)}
-
-    @classmethod
-    def open(cls, bundle: Bundle) -> Kernel:
-        return cls(bundle, Entry(bundle))
 
     def __call__(self, /, *inputs: Any, **named: Any) -> dict[str, Any]:
         """Take inputs by name, in order, or as one mapping. `out` is a mapping with an array for every output."""
@@ -48,8 +38,7 @@ class Model(CpuKernel):
         inputs = self._in_order(inputs, named)
         outputs = None if out is None else tuple(out[name] for name in self.output_names)
         for position, limits in self._limits_for(inputs, outputs, given).items():
-            _check_indices(inputs[position], self._unbound[position], limits)
-        self._weights.check_unchanged()
+            self._check_indices(inputs[position], self._unbound[position], limits)
         results = super().__call__(*inputs, out=outputs, **given)
         return dict(zip(self.output_names, results if isinstance(results, tuple) else [results], strict=True))
 
@@ -58,6 +47,38 @@ class Model(CpuKernel):
         if others := [name for name in consts if name not in bindable]:
             raise TypeError(f"cannot bind {', '.join(others)}: a model's weights are bound already")
         return super().bind(**consts) if consts else self
+
+    def _check_indices(self, value: Any, spec: TensorSpec, limits: Array) -> None:
+        _check_indices(value, spec, limits)
+
+    def _limits_for(
+        self, inputs: tuple[Any, ...], outputs: tuple[Any, ...] | None, given: dict[str, int]
+    ) -> dict[int, Array]:
+        if len(self._fixed_limits) == len(self._index_limits):
+            return self._fixed_limits
+        self._check_counts(inputs, outputs)
+        sizes = self._sizes_for([np.shape(x) for x in inputs], [np.shape(y) for y in outputs or ()], given)
+        return {position: np.array(_limits_at(each, sizes)) for position, each in self._index_limits.items()}
+
+
+class Model(ModelCalls, CpuKernel):
+    """Made by `load`. Any number of threads may call it at once."""
+
+    def __init__(self, bundle: Bundle, entry: Entry, bound: dict[int, Array] | None = None) -> None:
+        self._weights = weights_of(bundle)
+        super().__init__(bundle, entry, (bound or {}) | {len(entry.inputs) - 1: self._weights.array}, packs=True)
+        # Most weights have just been repacked, and calls read only that copy. The others are paged in again on use.
+        self._weights.release_pages()
+        self._note_interface()
+
+    @classmethod
+    def open(cls, bundle: Bundle) -> Kernel:
+        return cls(bundle, Entry(bundle))
+
+    def __call__(self, /, *inputs: Any, **named: Any) -> dict[str, Any]:
+        """Take inputs by name, in order, or as one mapping. `out` is a mapping with an array for every output."""
+        self._weights.check_unchanged()
+        return super().__call__(*inputs, **named)
 
     def stream(self) -> Stream:
         """A caller that keeps the model's state between calls, starting empty. All streams share the weights."""
@@ -74,14 +95,12 @@ class Model(CpuKernel):
     def _with(self, bundle: Bundle, bound: dict[int, Array]) -> Kernel:
         return Model(bundle, self.entry, bound)
 
-    def _limits_for(
-        self, inputs: tuple[Any, ...], outputs: tuple[Any, ...] | None, given: dict[str, int]
-    ) -> dict[int, Array]:
-        if len(self._fixed_limits) == len(self._index_limits):
-            return self._fixed_limits
-        self._check_counts(inputs, outputs)
-        sizes = self._sizes_for([np.shape(x) for x in inputs], [np.shape(y) for y in outputs or ()], given)
-        return {position: np.array(_limits_at(each, sizes)) for position, each in self._index_limits.items()}
+
+def weights_of(bundle: Bundle) -> Weights:
+    if bundle.weights is None:
+        raise damaged(f"it has no {bundle.manifest.roles['weights']}")
+    bundle.weights.check_unchanged()
+    return bundle.weights
 
 
 def _varies(limits: Any) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from tilewright.bundle import Bundle
 from tilewright.entry import Entry
 from tilewright.errors import BundleError
+from tilewright.gpu.profiling import GpuProfiler
 from tilewright.tensors import Array, address, aligned_empty
 
 _CLOCK_GETTIME = ctypes.cast(ctypes.CDLL(None).clock_gettime, ctypes.c_void_p).value
@@ -54,3 +55,7 @@ class Profiler:
         spans = np.diff(np.reshape(rows, (len(rows), -1, 2)), axis=1) @ [1, 1e-9]
         count = len(self._manifest.fields["kernels"])
         return np.array([np.bincount(self._kernels, row, count) for row in spans])
+
+
+def profiler_for(bundle: Bundle, weights: Array, inputs: Sequence[Array]) -> Profiler | GpuProfiler:
+    return (GpuProfiler if bundle.manifest.launches else Profiler)(bundle, weights, inputs)

@@ -67,6 +67,11 @@ class Specialiser:
         fixed = {name: value for name, value in params.items() if name not in sizes}
         return self._variant({"params": given | fixed}, sizes) if params else self
 
+    @cached_property
+    def on_cuda(self) -> Self:
+        """The operator for tensors that are on a GPU, unless its target was given."""
+        return self if "target" in self._request else self._variant({"target": "cuda"}, {})
+
     def gradient(self, names: Sequence[str]) -> Self:
         """The operator that also takes a gradient for each float output, and gives these inputs' gradients."""
         return self._variant({"gradient": list(names), "schedule": None, "start": None}, {})

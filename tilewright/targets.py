@@ -19,13 +19,13 @@ class Target:
     takes_cuda_tensors: bool = False
 
 
-_GPU_KERNEL = "tilewright.gpu.kernel:GpuKernel"
+_GPU = "tilewright.gpu.kernel:GpuKernel", "tilewright.gpu.model:GpuModel"
 
 TARGETS = {
     "cpu": Target("tilewright.cpu:CpuKernel", model="tilewright.model:Model"),
-    "cuda": Target(_GPU_KERNEL, driver="tilewright.gpu.cuda:CudaDriver", takes_cuda_tensors=True),
-    "rocm": Target(_GPU_KERNEL, driver="tilewright.gpu.rocm:RocmDriver"),
-    "opencl": Target(_GPU_KERNEL, driver="tilewright.gpu.opencl:OpenclDriver"),
+    "cuda": Target(*_GPU, driver="tilewright.gpu.cuda:CudaDriver", takes_cuda_tensors=True),
+    "rocm": Target(*_GPU, driver="tilewright.gpu.rocm:RocmDriver"),
+    "opencl": Target(*_GPU, driver="tilewright.gpu.opencl:OpenclDriver"),
     "hexagon-sim": Target("tilewright.hexagon:SimulatedKernel"),
 }
 

@@ -23,6 +23,9 @@ class Generated:
     kernel_sources: dict[str, str] = field(default_factory=dict, repr=False)  # a model's, by file name
     kernel_symbols: dict[str, str] = field(default_factory=dict)  # each one's own, by its symbol in the model
     packing: str = ""  # where sizes vary: equal for two kernels that could share their packed inputs
+    built: dict[str, bytes] = field(
+        default_factory=dict, repr=False
+    )  # for a GPU: a kernel's by role, a model's by file
 
     @staticmethod
     def named(

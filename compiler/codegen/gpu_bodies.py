@@ -11,9 +11,24 @@ from compiler.codegen.statements import BodyPrinter
 from compiler.codegen.value_types import I32, Type
 from compiler.ir.expr import Axis, Expr, Index, Size
 from compiler.ir.facts import Facts
-from compiler.ir.loops import THREAD, Buffer, Exchange, For, Lanes, Launch, Load, LoopKind, Shuffle, WarpProduct
+from compiler.ir.loops import (
+    THREAD,
+    Buffer,
+    Exchange,
+    For,
+    Lanes,
+    Launch,
+    Load,
+    LoopKind,
+    MatrixLoad,
+    Shuffle,
+    WarpProduct,
+    Word,
+)
+from compiler.ir.swizzles import Swizzle
 
 _BLOCK = "'block"
+_LEAST_COPY_BYTES = 4
 
 
 class ThreadPrinter(BodyPrinter):
@@ -39,6 +54,10 @@ class ThreadPrinter(BodyPrinter):
         self._loop_body(loop, scope)
         self.line("}")
 
+    def wait_for_copies(self, pending: int) -> None:
+        if self.prelude.dialect.machine.copies_asynchronously:
+            self.line(f"{self.prelude.helper(f'await{pending}', I32)}();")
+
 
 class _ScalarPrinter(ExpressionPrinter):
     def __init__(
@@ -47,11 +66,25 @@ class _ScalarPrinter(ExpressionPrinter):
         super().__init__(prelude, scope, pointer)
         self._qualifier = qualifier
         self._printers |= {Exchange: self._exchange, WarpProduct: self._warp_product}
+        self._printers |= {Word: self._word, MatrixLoad: self._matrix_load}
 
     def store(self, place: Load, value: Expr, streaming: bool) -> str:
+        type = stored_type(place.dtype, place.lanes)
+        may_be_late = place.buffer.is_pipelined and self.prelude.dialect.machine.copies_asynchronously
+        if may_be_late and isinstance(value, Load) and type.bytes >= _LEAST_COPY_BYTES:
+            return f"{self.prelude.helper('start_copy', type)}(&{self.element(place)}, &{self.element(value)});"
         if place.lanes == 1:
             return super().store(place, value, streaming)
         return f"{self._whole(place, '')} = {self.print(value).text};"
+
+    def element(self, place: Load) -> str:
+        """Whole periods stay outside the swizzle, where they can become an instruction's constant offset."""
+        if not place.buffer.swizzled_row:
+            return super().element(place)
+        swizzle, offset = Swizzle.of(place.buffer), place.offset
+        inner = Index(tuple(term for term in offset.terms if term[1] % swizzle.period), offset.offset % swizzle.period)
+        swizzled = f"{self.prelude.helper('swizzle', I32)}({self.index(inner)}, {swizzle.shift}, {swizzle.mask})"
+        return f"{self.block(place)}[{swizzled}{f' + {self.index(offset - inner)}' * (offset != inner)}]"
 
     def _vector_load(self, load: Load, type: Type) -> Code:
         return Code(self._whole(load, "const "), PREFIX, type)
@@ -71,6 +104,14 @@ class _ScalarPrinter(ExpressionPrinter):
         value = self.print(node.value)
         numbers = (Code(str(number), ATOM, I32) for number in (node.distance, node.width))
         return self.operations.call("exchange", value.type, value, *numbers)
+
+    def _word(self, node: Word) -> Code:
+        type = stored_type(node.values[0].dtype)
+        return self.operations.call("word", type, *map(self.print, node.values), result=I32.unsigned)
+
+    def _matrix_load(self, node: MatrixLoad) -> Code:
+        name, row = "load_transposed" if node.transposed else "load_matrices", f"&{self.element(node.row)}"
+        return self.operations.call(name, stored_type(node.dtype, node.count), Code(row, PREFIX, I32))
 
     def _warp_product(self, node: WarpProduct) -> Code:
         type = stored_type(node.dtype, node.instruction.totals)

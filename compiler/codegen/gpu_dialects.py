@@ -6,6 +6,7 @@ from functools import partial
 
 from compiler.codegen.dialect import Dialect
 from compiler.codegen.helpers import PORTABLE, Helper
+from compiler.codegen.helpers.ptx import ptx_helper
 from compiler.codegen.helpers.scalars import scalar_helper
 from compiler.codegen.value_types import Type
 from compiler.machine import Machine
@@ -16,6 +17,7 @@ _CUDA = {
     "restrict": "__restrict__",
     "aligned": "__align__({})",
     "shared": "__shared__",
+    "dynamic": "extern __shared__ __align__(128) char tw_shared[];",
     "wait": "__syncthreads();",
     "block": "blockIdx.x",
     "thread": "threadIdx.x",
@@ -26,7 +28,7 @@ _CUDA = {
     "as_bits": "__float_as_uint",
     "as_float": "__uint_as_float",
 }
-_HIP = _CUDA | {"aligned": "__attribute__((aligned({})))"}
+_HIP = _CUDA | {"aligned": "__attribute__((aligned({})))", "dynamic": ""}
 _OPENCL = _HIP | {
     "entry": "__kernel __attribute__((reqd_work_group_size({}, 1, 1))) void ",
     "inline": "static inline",
@@ -72,7 +74,7 @@ class GpuLanguage:
             lambda name, type: name + self.f32_suffix * (type.bits == 32),
             lambda name, type: [],
             machine,
-            (partial(_helper, self), scalar_helper, *PORTABLE),
+            (partial(_helper, self), ptx_helper, scalar_helper, *PORTABLE),
             narrow_indices=True,
         )
 
@@ -119,6 +121,13 @@ def _helper(language: GpuLanguage, name: str, type: Type) -> Helper | None:
         case "pack", _:
             lanes = [f"x{lane}" for lane in range(type.lanes)]
             return Helper(", ".join(f"$S {x}" for x in lanes), f"$T r = {{{{{', '.join(lanes)}}}}};\nreturn r;")
+        case "word", "f32":
+            return Helper("$T x", "return $bits(x);", "$u32")
+        case "word", _:
+            parts = [f"($u32)($U)x{n} << {n * type.bits}" for n in range(4 // type.bytes)]
+            return Helper(", ".join(f"$T x{n}" for n in range(len(parts))), f"return {' | '.join(parts)};", "$u32")
+        case "swizzle", _:
+            return Helper("$T offset, int shift, int mask", "return offset ^ (offset >> shift & mask);")
         case "bits", _:
             return Helper("$T x", "return $as_bits(x);", "$U")
         case "from_bits", _:

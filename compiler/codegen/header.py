@@ -159,15 +159,23 @@ def _shape_text(shape: Sequence[int], sizes: Sequence[Size]) -> str:
 def _explain_launches(interface: Interface, symbol: str) -> Iterator[str]:
     names = [*(f"args[{n}]" for n in range(len(interface.inputs + interface.outputs))), "packed", "workspace"]
     sizes = [stem(size.name) for size in interface.sizes]
+    for number, buffer in enumerate(interface.buffers):
+        names.append(f"buffer{number}")
+        origin = f", from byte {buffer['offset']} of their file" if "offset" in buffer else ""
+        yield f"{names[-1]}: {buffer['size']} bytes for {buffer['holds']}{origin}"
     for phase, launches in interface.launches.items():
         for launch in launches:
             if "host" in launch:
                 yield f"{phase}: {launch['host']} of host.c, on copies of the bytes that manifest.json lists"
             else:
-                taken = [names[n] for n in launch["memories"]] + sizes * (phase == "run")
-                call = f"{symbol}_{launch['function']}({', '.join(taken)})"
+                values = [formula_text(each, sizes) for each in launch["sizes"]] if "sizes" in launch else sizes
+                taken = [names[n] for n in launch["memories"]] + values * (phase == "run")
+                owner = interface.symbols[launch["kernel"]] if "kernel" in launch else symbol
+                call = f"{owner}_{launch['function']}({', '.join(taken)})"
                 blocks = formula_text(launch["blocks"], sizes)
                 yield f"{phase}: {call}, in {blocks} blocks of {launch['threads']} threads"
+                if "shared_bytes" in launch:
+                    yield f"    with {launch['shared_bytes']} bytes of dynamic shared memory: see cuFuncSetAttribute"
     if sizes:
         yield "Each size is an int64_t, and // rounds down. Skip a launch that has no blocks."
 

@@ -39,6 +39,8 @@ class Interface:
     sizes: tuple[Size, ...] = ()  # if any, the entry of `args` after the outputs points to their values
     cases: tuple[Box, ...] = ()  # the sizes that each schedule serves; none means that one serves all
     state: tuple[tuple[int, int, bool], ...] = ()  # a model's `StateLink`s
+    buffers: tuple[dict[str, Any], ...] = ()  # that a model's launches use after `packed` and the workspace
+    symbols: tuple[str, ...] = ()  # of such a model's kernels
 
     @staticmethod
     def of(kernel: Kernel) -> "Interface":
@@ -64,6 +66,7 @@ class Interface:
             "inputs": [_describe(tensor, self.sizes) for tensor in self.inputs],
             "outputs": [_describe(tensor, self.sizes) for tensor in self.outputs],
             **({"launches": self.launches} if self.launches else {}),
+            **({"buffers": list(self.buffers)} if self.buffers else {}),
             **(self._ranges() if self.sizes else {}),
         }
 

@@ -1,6 +1,7 @@
 """Prints a GPU kernel's launches as functions, and describes them for its loader."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from textwrap import indent
 from typing import Any
 
@@ -13,6 +14,8 @@ from compiler.codegen.value_types import I32, I64
 from compiler.ir.expr import Size
 from compiler.ir.loops import Allocate, Body, Buffer, CallExtern, Kernel, Launch, Space, statements
 from compiler.ir.sizes import formula
+
+_STATIC_SHARED_BYTES = 48 << 10  # CUDA gives a launch more only if it asks at run time
 
 
 class LaunchPrinter:
@@ -41,8 +44,16 @@ class LaunchPrinter:
         buffers, counter = list(printer.buffers.values()), self._prelude.spell(I32)
         shared = [buffer for buffer in buffers if memory.homes[buffer.name].space is Space.shared]
         memories = sorted({self._place(buffer)[0] for buffer in buffers if buffer not in shared})
+        starts = list(
+            accumulate(
+                (_in_whole_lines(buffer, self._prelude.dialect.machine.alignment) for buffer in shared), initial=0
+            )
+        )
+        is_dynamic = starts[-1] > _STATIC_SHARED_BYTES and bool(words["dynamic"])
 
         def address(buffer: Buffer) -> str:
+            if buffer in shared and is_dynamic:
+                return f"({memory.pointer_type(buffer)})(tw_shared + {starts[shared.index(buffer)]})"
             if buffer in shared:
                 return memory.identifiers[buffer.name]
             position, offset, _ = self._place(buffer)
@@ -53,6 +64,7 @@ class LaunchPrinter:
         entry = [f"{words.get('in_global', '')}char *memory{position}" for position in memories]
         entry += (f"{self._prelude.spell(I64)} {value}" for value in values)
         arrays = "".join(f"{words['shared']} {memory.array(buffer)};\n" for buffer in shared)
+        arrays = f"{words['dynamic']}\n" if is_dynamic else arrays
         call = listing(f"tw_thread{number}", [*map(address, buffers), *values, words["block"], words["thread"]])
         name, inline = f"{SYMBOL}_{number}", f"{words['inline']} void tw_thread{number}"
         self.functions.append(
@@ -66,7 +78,7 @@ class LaunchPrinter:
             "threads": launch.threads,
             "memories": memories,
             "thread_bytes": sum(buffer.size * buffer.dtype.bytes for buffer in private),
-        }
+        } | ({"shared_bytes": starts[-1]} if is_dynamic else {})
 
     def _host_call(self, stmt: CallExtern) -> dict[str, Any]:
         call, name = stmt.call, f"tw_host{len(self.host_functions)}"
@@ -85,3 +97,7 @@ class LaunchPrinter:
             return [home.position, 0, size]
         arguments = len(self._kernel.inputs) + len(self._kernel.outputs)
         return [arguments + (home.space is Space.workspace), home.position, size]
+
+
+def _in_whole_lines(buffer: Buffer, line: int) -> int:
+    return -(-buffer.size * buffer.dtype.bytes // line) * line

@@ -111,8 +111,8 @@ def link(
         for number, (name, symbol, code) in enumerate(zip(names, symbols, kernels, strict=True))
     }
     scratch_bytes = aligned(max((code.manifest["workspace_bytes"] for code in kernels), default=0))
-    weights = Tensor(fresh(WEIGHTS_FILE, {t.name for t in network.inputs}), DType.u8, (weight_bytes,), const=True)
-    inputs, workspace_bytes = (*network.inputs, weights), network.activation_bytes + scratch_bytes
+    inputs = *network.inputs, weights_input(network, weight_bytes)
+    workspace_bytes = network.activation_bytes + scratch_bytes
     interface = Interface(network.name, inputs, network.outputs, packed_bytes, workspace_bytes, threads)
     code = Generated.named(
         source,
@@ -127,6 +127,10 @@ def link(
         symbol.replace(SYMBOL, code.symbol): kernel.symbol for symbol, kernel in zip(symbols, kernels, strict=True)
     }
     return replace(code, kernel_symbols=tuned)
+
+
+def weights_input(network: Network, size: int) -> Tensor:
+    return Tensor(fresh(WEIGHTS_FILE, {tensor.name for tensor in network.inputs}), DType.u8, (size,), const=True)
 
 
 def _call(function: str, pointer_type: str, pointers: str, more_arguments: str) -> str:

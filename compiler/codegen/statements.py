@@ -11,6 +11,7 @@ from compiler.ir.expr import Expr, Index, variables, walk
 from compiler.ir.loops import (
     Allocate,
     Assign,
+    Await,
     Barrier,
     Body,
     Buffer,
@@ -103,8 +104,13 @@ class BodyPrinter:
                     self._prefetch(stmt.place, stmt.is_early)
                 case Barrier():
                     self.line(self.operations.words["wait"])
+                case Await():
+                    self.wait_for_copies(stmt.pending)
                 case CallExtern():
                     self._call(stmt)
+
+    def wait_for_copies(self, pending: int) -> None:
+        """Where every store is done at once, there is nothing to wait for."""
 
     def loop(self, loop: For, start: str, stop: str) -> None:
         """Print `loop` over a range that lies within its own."""

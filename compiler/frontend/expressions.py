@@ -45,7 +45,7 @@ _COMPARE: dict[type[ast.AST], str] = {
     ast.Eq: "==",
     ast.NotEq: "!=",
 }
-_FUNCTIONS = ("abs", *numbers.FRACTIONAL, *numbers.ROUNDING)
+_FUNCTIONS = ("abs", "tf32", *numbers.FRACTIONAL, *numbers.ROUNDING)
 TYPES = {dtype.value: dtype for dtype in DType}
 
 

@@ -64,6 +64,8 @@ class Operations:
     def unary(self, op: str, value: Value) -> Value:
         if op == "invert" and _is_float(value):
             raise Refusal("`~` needs an integer, but its operand is a float")
+        if op == "tf32":
+            return fold(Unary(op, typed(value, DType.f32)))
         if not isinstance(value, Expr):
             if isinstance(value, VaryingFloat) or is_varying(value):
                 return self._metered(varying_numbers.unary(op, value))

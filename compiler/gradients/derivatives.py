@@ -23,6 +23,7 @@ _UNARY: dict[str, Callable[[Scalar, Scalar, Scalar], Scalar]] = {
     "tanh": lambda g, x, y: g * (1 - y**2),
     "erf": lambda g, x, y: g * (2 / math.sqrt(math.pi)) * exp(-(x**2)),
     "sigmoid": lambda g, x, y: g * y * (1 - y),
+    "tf32": lambda g, x, y: g,
     "sin": lambda g, x, y: g * cos(x),
     "cos": lambda g, x, y: -g * sin(x),
 }

@@ -41,16 +41,18 @@ def sites(graph: Graph, kernels: list[Kernel]) -> Iterator[Site]:
         if any(stage.routine for stage in (*writer.stages, *reader.stages)):
             continue
         if second == first + 1 and all(map(_has_product, (writer, reader))):
-            yield Site({first: None, second: _form(Kernel(writer.stages + reader.stages, reader.results))}, tensor)
+            yield Site(
+                {first: None, second: _form(Kernel(writer.stages + reader.stages, reader.results), graph)}, tensor
+            )
         if order := _other_order(tensor, reader):
             usual, tensor.order = tensor.order, order
-            forms: dict[int, Form | None] = {first: _form(writer), second: _form(reader)}
+            forms: dict[int, Form | None] = {first: _form(writer, graph), second: _form(reader, graph)}
             tensor.order = usual
             yield Site(forms, tensor)
 
 
-def _form(kernel: Kernel) -> Form:
-    return *kernel_program(kernel), kernel.results
+def _form(kernel: Kernel, graph: Graph) -> Form:
+    return *kernel_program(kernel, graph.has_whole_operands), kernel.results
 
 
 def _has_product(kernel: Kernel) -> bool:

@@ -24,7 +24,8 @@ from compiler.printer import definition_text, identifier
 
 def place(name: str, graph: Graph, kernels: list[Kernel], with_alternatives: bool = False) -> Network:
     """The caller declares the inputs and outputs, since fusion may have left an output under another shape."""
-    programs, library, memory = [kernel_program(kernel) for kernel in kernels], _Library(), _Memory(graph)
+    programs = [kernel_program(kernel, graph.has_whole_operands) for kernel in kernels]
+    library, memory = _Library(), _Memory(graph)
     others = list(sites(graph, kernels)) if with_alternatives else []
     last_use = {operand.tensor: step for step, (_, operands) in enumerate(programs) for operand in operands}
     for site in (site for site in others if None in site.forms.values()):  # it reads those while it writes its results

@@ -41,7 +41,7 @@ def stage_program(stage: Tensor) -> Program:
     return Program("stage", tuple(inputs.values()), (Compute(result, tuple(stage.axes), body),), ("Y",))
 
 
-def kernel_program(kernel: Kernel) -> tuple[Program, list[Operand]]:
+def kernel_program(kernel: Kernel, has_whole_operands: bool = False) -> tuple[Program, list[Operand]]:
     """The kernel with every tensor shaped as it lies in memory, and the graph's tensor for each of its inputs.
 
     A tensor that is read under two shapes is passed twice. If only one run of it is read, the input is just that run,
@@ -54,7 +54,7 @@ def kernel_program(kernel: Kernel) -> tuple[Program, list[Operand]]:
         inputs = tuple(replace(own, const=t.is_weight) for own, t in zip(routine.inputs, sources, strict=True))
         outputs = tuple(stage_program(result).outputs[0] for result in kernel.results)
         return Program(name, inputs, routine.stages, outputs), list(map(Operand, sources))
-    builder = _Builder(kernel)
+    builder = _Builder(kernel, has_whole_operands)
     stages = tuple(map(builder.stage, kernel.stages))
     outputs = tuple(builder.made[result].name for result in kernel.results)
     return Program(name, tuple(builder.inputs.values()), stages, outputs), [operand for operand, _ in builder.inputs]
@@ -77,7 +77,8 @@ def with_loops_renamed(expr: Expr, names: dict[str, str]) -> Expr:
 class _Builder:
     """Names inputs `X`, weights `W`, results `Y`, and other stages after their operators, as in `Softmax_2`."""
 
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, has_whole_operands: bool) -> None:
+        self._takes_runs = not has_whole_operands
         self.inputs: dict[tuple[Operand, Shape], program.Tensor] = {}
         self.made: dict[Tensor, program.Tensor] = {}
         self._results, self._counts = kernel.results, Counter[str]()
@@ -97,7 +98,7 @@ class _Builder:
         if isinstance(expr, Read | Pad):
             source = stage.sources[expr.tensor]
             found, start = (coordinates if source in self.made else simplest_coordinates)(stage, expr), 0
-            if source not in self.made and source.data is None and isinstance(expr, Read):
+            if self._takes_runs and source not in self.made and source.data is None and isinstance(expr, Read):
                 found, start = run_that_is_read(found, Facts().over(stage.loops), self._reads[source.name] == 1)
             tensor = self.made.get(source) or self._input(Operand(source, start), tuple(extent for extent, _ in found))
             expr = replace(expr, tensor=tensor.name, indices=tuple(index for _, index in found))

@@ -34,6 +34,7 @@ from compiler.ir.expr import (
     Reduce,
     Select,
     Size,
+    Unary,
     accesses,
     factors_of,
     is_of_sizes,
@@ -201,6 +202,10 @@ class Tensor:
         if (self.view or self.is_pattern) and not special:
             return Scalar(self.formula_at(exact), self.sources)
         indexing = {name: t for x in gathered.values() for name, t in x.sources.items()}
+        if isinstance(self.body, Unary) and self.body.op == "tf32" and not self.is_stored:
+            # A matrix instruction rounds its operands itself, so the rounding belongs in the product's own formula.
+            inner = stage(self.shape, Scalar(self.body.children()[0], self.sources)).at(indices, fill, padded)
+            return Scalar(Unary("tf32", inner.expr), inner.sources)
         if self.is_unpacking and not padded:
             return Scalar(self.formula_at(exact), {**self.sources, **indexing})
         source = self
@@ -241,6 +246,7 @@ class Graph:
     outputs: dict[str, Tensor]
     sizes: tuple[Size, ...] = ()  # the dimensions that vary, in the order in which a call gives them
     state: dict[str, str] = field(default_factory=dict)  # the input that each of some outputs feeds in the next call
+    has_whole_operands: bool = False  # no kernel may be given an address inside a tensor, as on a GPU
 
 
 Readers = dict[Tensor, dict[Tensor, None]]  # each tensor's readers, as an ordered set

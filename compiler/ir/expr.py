@@ -306,7 +306,7 @@ class Cast(Expr):
 @dataclass(frozen=True, slots=True)
 class Unary(Expr):
     """`neg abs floor ceil round` on i32, i64, f32, f64 (the last three on floats only); `invert` on i32, i64;
-    `not` on bool; `exp expm1 log log1p sqrt rsqrt tanh erf sigmoid sin cos` on f32, f64.
+    `not` on bool; `exp expm1 log log1p sqrt rsqrt tanh erf sigmoid sin cos` on f32, f64; `tf32` on f32.
 
     Lowering adds two that return their operand. The C compiler cannot fuse a multiply and an add across `rounded`, and
     `hidden` also keeps it from folding a constant.

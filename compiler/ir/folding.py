@@ -46,12 +46,22 @@ _FLOAT_BINARY: dict[str, Callable[[Any, Any], Any]] = {
     "min": np.minimum,
     "atan2": np.arctan2,
 }
+
+
+def to_tf32(x: Any) -> Any:
+    """The nearest f32 with 11 significant bits. A tie goes away from zero, as on NVIDIA's tensor cores."""
+    step = np.ldexp(1.0, np.maximum(np.frexp(x)[1], -125) - 11)
+    nearest = np.floor(np.abs(x) / step + 0.5) * step
+    return np.copysign(np.where(nearest >= 2.0**128, np.inf, nearest), x)
+
+
 _FLOAT_UNARY: dict[str, Callable[[Any], Any]] = {
     "neg": np.negative,
     "abs": np.abs,
     "floor": np.floor,
     "ceil": np.ceil,
     "round": np.rint,
+    "tf32": to_tf32,
     "exp": np.exp,
     "expm1": np.expm1,
     "log": np.log,

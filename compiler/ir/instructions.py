@@ -8,7 +8,7 @@ spelling. So adding an instruction is adding a row. A spelling is the body of a 
 from dataclasses import dataclass
 
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Binary, Cast, Expr
+from compiler.ir.expr import Binary, Cast, Expr, Unary
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,17 +52,18 @@ class MatrixInstruction(Instruction):
 
     Each thread holds a fragment of each matrix. The threads form groups of `group_size`. Thread `t` of group `g` has
     the rows `g + r` of the result and of A, for each `r` in `row_offsets`. Of the result, it has the `t`th run of
-    `column_run` adjacent columns. Its elements of A and B are given as offsets from row `g` of A, column `g` of B and
-    term `t * term_run`. The spelling takes the totals `c0…` in row-major order, then `a0…`, then `b0…`.
+    `column_run` adjacent columns. It holds A and B in words of 32 bits, each with `term_run` adjacent terms. Those are
+    given as offsets from row `g` of A, column `g` of B and term `t * term_run`.
+
+    The spelling takes the totals `c0…` in row-major order, then the words `a0…`, then `b0…`.
     """
 
     rows: int
     columns: int
     group_size: int
     row_offsets: tuple[int, ...]
-    term_run: int
-    a_fragment: tuple[tuple[int, int], ...]  # (row, term)
-    b_fragment: tuple[int, ...]  # terms
+    a_words: tuple[tuple[int, int], ...]  # (row, term)
+    b_words: tuple[int, ...]  # terms
     cost: float  # issue slots in each thread
 
     @property
@@ -74,14 +75,23 @@ class MatrixInstruction(Instruction):
         return self.columns // self.group_size
 
     @property
+    def term_run(self) -> int:
+        return 4 // self.a.bytes
+
+    @property
     def totals(self) -> int:
         """How many results each thread holds."""
         return len(self.row_offsets) * self.column_run
 
 
 def narrow_factors(term: Expr) -> tuple[Expr, Expr] | None:
-    """The two factors, if `term` multiplies in 32 bits two narrower numbers of the same kind, integer or float."""
+    """The two factors, if `term` multiplies in 32 bits two narrower numbers of the same kind, integer or float.
+
+    Factors of type f32 count as narrow only where both are rounded to tf32.
+    """
     match term:
+        case Binary("*", Unary("tf32", a), Unary("tf32", b)):
+            return a, b
         case Binary("*", Cast(a, DType.i32 | DType.f32 as wide), Cast(b)) if all(
             side.dtype.bytes < 4 and side.dtype.is_float == wide.is_float and side.dtype is not DType.bool
             for side in (a, b)
@@ -120,22 +130,24 @@ def _vrmpy(name: str, a: DType, b: DType, has_word_form: bool) -> DotInstruction
     return DotInstruction("hvx", name, a, b, 4, vector, lanes=32, cost=2, word_spelling=word if has_word_form else "")
 
 
-def _mma(dtype: DType) -> MatrixInstruction:
-    """The layouts are those of "Matrix Fragments for mma.m16n8k16 with floating point type" in the PTX manual."""
+def _mma(a: DType, b: DType) -> MatrixInstruction:
+    """The layouts are those of "Matrix Fragments for mma.m16n8k8", "…k16" and "…k32" in the PTX manual."""
+    terms, kinds = 32 // a.bytes, [_PTX_TYPES.get(dtype, dtype.name) for dtype in (a, b)]
+    total, register = ("f32", "f") if a.is_float else ("s32", "r")
+    spelling = _TO_TF32 * (a is DType.f32) + _MMA.format(terms=terms, a=kinds[0], b=kinds[1], total=total, r=register)
     return MatrixInstruction(
         "mma",
-        f"m16n8k16_{dtype.name}",
-        dtype,
-        dtype,
-        16,
-        _MMA.format(dtype.name),
+        f"m16n8k{terms}_{'_'.join(dict.fromkeys(kinds))}",
+        a,
+        b,
+        terms,
+        spelling,
         rows=16,
         columns=8,
         group_size=4,
         row_offsets=(0, 8),
-        term_run=2,
-        a_fragment=((0, 0), (0, 1), (8, 0), (8, 1), (0, 8), (0, 9), (8, 8), (8, 9)),
-        b_fragment=(0, 1, 8, 9),
+        a_words=((0, 0), (8, 0), (0, terms // 2), (8, terms // 2)),
+        b_words=(0, terms // 2),
         cost=8,
     )
 
@@ -152,15 +164,17 @@ __asm__("smlal %0.4s, %1.4h, %2.4h" : "+w"(total) : "w"($convert(a, $i16)), "w"(
 __asm__("smlal %0.4s, %1.4h, %2.4h" : "+w"(total) : "w"($convert(a >> 16, $i16)), "w"($convert(b >> 16, $i16)));
 return total;"""
 
+_PTX_TYPES = {DType.f32: "tf32", DType.i8: "s8"}
+_TO_TF32 = "".join(
+    f'asm("cvt.rna.tf32.f32 %0, %1;" : "=r"({word}) : "f"($as_float({word})));\n'
+    for word in ("a0", "a1", "a2", "a3", "b0", "b1")
+)
 _MMA = """\
 $T d;
-$u32x1 a01 = a0 | ($u32x1)a1 << 16, a23 = a2 | ($u32x1)a3 << 16;
-$u32x1 a45 = a4 | ($u32x1)a5 << 16, a67 = a6 | ($u32x1)a7 << 16;
-$u32x1 b01 = b0 | ($u32x1)b1 << 16, b23 = b2 | ($u32x1)b3 << 16;
-asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.{0}.{0}.f32 "
+asm volatile("mma.sync.aligned.m16n8k{terms}.row.col.{total}.{a}.{b}.{total} "
              "{{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%10, %11, %12, %13}};"
-             : "=f"(d.v[0]), "=f"(d.v[1]), "=f"(d.v[2]), "=f"(d.v[3])
-             : "r"(a01), "r"(a23), "r"(a45), "r"(a67), "r"(b01), "r"(b23), "f"(c0), "f"(c1), "f"(c2), "f"(c3));
+             : "={r}"(d.v[0]), "={r}"(d.v[1]), "={r}"(d.v[2]), "={r}"(d.v[3])
+             : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1), "{r}"(c0), "{r}"(c1), "{r}"(c2), "{r}"(c3));
 return d;"""
 
 # Of the rows that fit, the first is preferred. `pmaddubsw` is absent because it saturates.
@@ -179,6 +193,6 @@ INSTRUCTIONS: list[Instruction] = [
     _vrmpy("vrmpyub", DType.u8, DType.u8, has_word_form=True),
     _vrmpy("vrmpybus", DType.u8, DType.i8, has_word_form=True),
     _vrmpy("vrmpyb", DType.i8, DType.i8, has_word_form=False),
-    _mma(DType.f16),
-    _mma(DType.bf16),
+    *(_mma(dtype, dtype) for dtype in (DType.f16, DType.bf16, DType.f32)),
+    *(_mma(a, b) for a in (DType.i8, DType.u8) for b in (DType.i8, DType.u8)),
 ]

@@ -23,6 +23,8 @@ class Buffer:
     dtype: DType
     size: int
     spare_lanes: bool = False  # a vector's lanes past the end of a tail belong to no element, and may hold junk
+    swizzled_row: int = 0  # the bytes in a row, if its pieces are permuted: see `compiler.ir.swizzles`
+    is_pipelined: bool = False  # what is stored in it may be read only after an `Await` and a `Barrier`
 
 
 @dataclass(frozen=True, slots=True)
@@ -201,7 +203,7 @@ class Exchange(Expr):
 
 @dataclass(frozen=True, slots=True)
 class WarpProduct(Expr):
-    """One thread's results of a matrix instruction. Its fragments are the totals, then those of A, then those of B."""
+    """One thread's results of a matrix instruction. Its fragments are the totals, then A's words, then B's."""
 
     instruction: MatrixInstruction
     fragments: tuple[Expr, ...]
@@ -215,6 +217,46 @@ class WarpProduct(Expr):
 
     def map(self, change: Change) -> Expr:
         return WarpProduct(self.instruction, tuple(map(change, self.fragments)))
+
+
+@dataclass(frozen=True, slots=True)
+class Word(Expr):
+    """The bits of narrow values, side by side in 32 bits. The first value has the lowest."""
+
+    values: tuple[Expr, ...]
+
+    @property
+    def dtype(self) -> DType:
+        return DType.u32
+
+    def children(self) -> tuple[Expr, ...]:
+        return self.values
+
+    def map(self, change: Change) -> Expr:
+        return Word(tuple(map(change, self.values)))
+
+
+@dataclass(frozen=True, slots=True)
+class MatrixLoad(Expr):
+    """A warp reads `count` matrices of 8 rows of 16 bytes from shared memory, and each thread gets a word of each.
+
+    Thread `8 * m + r` gives `row` r of matrix m. Thread `4 * g + t` gets word t of row g. If `transposed`, elements
+    have 16 bits, and it gets element g of rows `2 * t` and `2 * t + 1`.
+    """
+
+    row: Load
+    count: int
+    transposed: bool
+
+    @property
+    def dtype(self) -> DType:
+        return DType.u32
+
+    def children(self) -> tuple[Expr, ...]:
+        return (self.row,)
+
+    def map(self, change: Change) -> Expr:
+        return MatrixLoad(change_load(self.row, change), self.count, self.transposed)
 
 
 class LoopKind(Enum):
@@ -308,6 +350,13 @@ class Barrier:
 
 
 @dataclass(frozen=True, slots=True)
+class Await:
+    """Ends a group of this thread's stores to pipelined buffers, and waits for all but its last `pending` groups."""
+
+    pending: int
+
+
+@dataclass(frozen=True, slots=True)
 class Launch:
     """Every thread of every block runs `body`, in which the variable `THREAD` is its number within the block."""
 
@@ -318,7 +367,7 @@ class Launch:
 
 THREAD = "'thread"
 
-Stmt = For | If | Store | Let | Assign | Allocate | Prefetch | CallExtern | Barrier | Launch
+Stmt = For | If | Store | Let | Assign | Allocate | Prefetch | CallExtern | Barrier | Await | Launch
 Body = tuple[Stmt, ...]
 
 

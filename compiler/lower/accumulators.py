@@ -62,7 +62,7 @@ class Accumulation:
         self.partials = outputs if self.in_place else self._tensors("partial")
 
     def with_partials(self, body: Body) -> Body:
-        if self.machine.has_grid and not self.stage.attached and not self.stage.recurrence:
+        if self.machine.has_grid and not self.stage.attached and self.stage.batch_loop is None:
             return body  # they stay in the workspace, since a block's shared memory could not hold a whole tensor
         partials = [*self.partials] if self.pass_count > 1 and not self.in_place else []
         for partial in partials + [partial for _, held in self.pass_blocks for partial in held]:

@@ -9,10 +9,11 @@ from compiler.ir.facts import Facts
 from compiler.ir.loops import Buffer, Load
 from compiler.ir.program import Layout, Tensor
 from compiler.ir.sizes import capacities
+from compiler.ir.swizzles import BANK_BYTES, can_swizzle
 from compiler.lower.recurrence_loops import Retention, retention
 from compiler.machine import Machine
 from compiler.schedule.bounds import Nest, variable
-from compiler.schedule.state import Stage, State
+from compiler.schedule.state import Stage, State, Storage
 
 _LINE_BYTES = 64
 
@@ -49,12 +50,15 @@ class Addresses:
         for stage in state.scheduled.values():
             if stage.name not in state.program.outputs:
                 nest = nests[stage.name]
+                if stage.follows is not None:
+                    nest = replace(nest, origin=(ZERO,) * len(nest.shape), shape=stage.outputs[0].shape)
                 for tensor in stage.outputs:
-                    self.placements[tensor.name] = (
+                    placed = (
                         _place_member(state, stage, nest, tensor, retention(state, stage, machine))
                         if stage.recurrence
                         else _place_intermediate(state, stage, nest, tensor)
                     )
+                    self.placements[tensor.name] = _for_a_grid(placed, stage.storage) if machine.has_grid else placed
 
     def resolve(self, expr: Expr) -> Expr:
         """Turn every read into a load."""
@@ -74,6 +78,15 @@ def place(tensor: Tensor, shape: tuple[int, ...] | None = None, origin: tuple[In
     return Placement(
         Buffer(tensor.name, tensor.dtype, prod(block)), origin or (ZERO,) * len(shape), tensor.layout, table, block
     )
+
+
+def _for_a_grid(placed: Placement, storage: Storage) -> Placement:
+    buffer = replace(placed.buffer, is_pipelined=storage.is_ahead)
+    row_bytes = prod(capacities(placed.block_shape[-1:])) * buffer.dtype.bytes
+    if storage.is_swizzled and placed.is_local and can_swizzle(row_bytes):
+        size = buffer.size + -buffer.size % (BANK_BYTES // buffer.dtype.bytes)
+        buffer = replace(buffer, size=size, swizzled_row=row_bytes)
+    return replace(placed, buffer=buffer)
 
 
 def _place_member(state: State, stage: Stage, nest: Nest, tensor: Tensor, kept: Retention) -> Placement:

@@ -10,6 +10,7 @@ from compiler.ir.loops import Allocate, Body, Buffer, CallExtern, For, If, Launc
 from compiler.ir.program import ExternCall
 from compiler.lower.accumulators import Accumulation
 from compiler.lower.addresses import Addresses
+from compiler.lower.grid.copy_pipelines import CopyPipeline
 from compiler.lower.grid.spare_results import update_guards
 from compiler.lower.narrow_loops import Narrowing
 from compiler.lower.packing import prepared_tensors
@@ -28,8 +29,8 @@ def build_loops(state: State, machine: Machine, threads: int) -> tuple[Body, Bod
     prepare: Body = ()
     run: Body = ()
     for stage in state.stages:
-        # A recurrence runs where its last member stands, since copies that it reads may stand among the members.
-        if isinstance(stage, ExternCall) or not (stage.attached or stage in state.members(stage)[:-1]):
+        # A recurrence runs where its last stage stands, since copies that it reads may stand among those.
+        if isinstance(stage, ExternCall) or not (stage.attached or stage in state.companions(stage)[:-1]):
             early = stage.outputs[0].name in prepared
             body = _Builder(state, nests, addresses, machine, threaded=threads > 1 and not early).root(stage)
             if machine.has_grid and not isinstance(stage, ExternCall):
@@ -47,13 +48,16 @@ class _Builder:
     threaded: bool
 
     def root(self, stage: Stage | ExternCall) -> Body:
-        if isinstance(stage, ExternCall) or not stage.recurrence:
+        if isinstance(stage, ExternCall) or stage.batch_loop is None:
             return self.stage(stage)
-        members = self.state.members(stage)
+        first = self.state.companions(stage)[0]
+        members, followers = self.state.members(first), self.state.followers(first)
         places = [self.addresses.placements[tensor.name] for member in members for tensor in member.outputs]
-        step = tuple(stmt for member in members for stmt in self.stage(member))
+        step, afterwards = (
+            tuple(stmt for each in group for stmt in self.stage(each)) for group in (members, followers)
+        )
         private = [place.buffer for place in places if place.is_local]
-        return recurrence_loops(stage, step, private, self.machine, self.threaded and bool(stage.batches))
+        return recurrence_loops(first, step, afterwards, private, self.machine, self.threaded and bool(stage.batches))
 
     def stage(self, stage: Stage | ExternCall) -> Body:
         if isinstance(stage, ExternCall):
@@ -130,8 +134,11 @@ class _Builder:
             body = self._guarded(stage, [guard for guard in guards if name in variables(guard)], later, body)
             kind = LoopKind.serial if loop.kind is LoopKind.parallel and not self.threaded else loop.kind
             stop = Index.of(nest.stops[loop.name])
+            ahead = self._pipeline(stage, loop, stop) if not bare else None
+            body = ahead.before_each_iteration() + body if ahead else body
             built = For(name, ZERO, stop, body, kind, loop.partitioned and not bare, loop.stride)
             body = held.updating(loop, built, partial(self._each_element, stage, later)) if held else (built,)
+            body = ahead.around(body) if ahead else body
         return self._guarded(stage, guards, [*loops, *within], body)
 
     def _guarded(self, stage: Stage, guards: Sequence[Index], within: Sequence[Loop], body: Body) -> Body:
@@ -145,9 +152,22 @@ class _Builder:
 
     def _with_attached(self, host: Stage, loop: Loop, body: Body) -> Body:
         for inner in reversed(self.state.attached_to(host, loop.name)):
+            if self._is_ahead(inner):
+                continue
             body = self.stage(inner) + body
             for tensor in inner.outputs:
                 body = (
                     Allocate(self.addresses.placements[tensor.name].buffer, body, inner.storage.scope == "register"),
                 )
         return body
+
+    def _is_ahead(self, stage: Stage) -> bool:
+        return stage.storage.is_ahead and self.machine.has_grid
+
+    def _pipeline(self, host: Stage, loop: Loop, stop: Index) -> CopyPipeline | None:
+        if not (stages := list(filter(self._is_ahead, self.state.attached_to(host, loop.name)))):
+            return None
+        buffers = [self.addresses.placements[tensor.name].buffer for stage in stages for tensor in stage.outputs]
+        copies = tuple(stmt for stage in stages for stmt in self.stage(stage))
+        lead = min(stage.storage.buffers for stage in stages) - 1
+        return CopyPipeline(variable(host, loop.name), stop, lead, copies, buffers)

@@ -46,10 +46,10 @@ def pin_roundings(state: State) -> State:
 
 def _is_recomputed(state: State, stage: Stage, nest: Nest) -> bool:
     """Whether different iterations of the loops around it may compute some of the same elements."""
-    if stage.recurrence:
+    if stage.batch_loop is not None:
         return False
     around = [variable(host, loop.name) for host, position in state.hosts(stage) for loop in host.loops[: position + 1]]
-    around += [axis.name for axis in loops_around(root)] if (root := state.root_of(stage)).recurrence else []
+    around += [axis.name for axis in loops_around(state.root_of(stage))]
     box = Facts({name: nest.ranges.ranges[name] for name in around}, limits=nest.ranges.limits).over(
         Axis(axis.name, extent) for axis, extent in zip(stage.axes, nest.shape, strict=True)
     )

@@ -6,7 +6,7 @@ from compiler.ir.expr import ZERO, Index, nonnegative
 from compiler.ir.loops import Allocate, Body, Buffer, For, If, LoopKind
 from compiler.ir.sizes import capacity
 from compiler.machine import Machine
-from compiler.schedule.recurrences import loops_around
+from compiler.schedule.recurrences import is_enclosed, loops_around
 from compiler.schedule.state import Stage, State
 
 _GRID_BLOCK = 64
@@ -33,22 +33,34 @@ def retention(state: State, member: Stage, machine: Machine) -> Retention:
                 lag = time if member.recurrence.is_reversed else -time + (steps - 1)
             oldest = max(oldest, reader.domain.bounds(lag)[1])
     kept = 1 << oldest.bit_length()  # a power of two, so that finding a step's place takes no division
-    is_private = all(reader in members for reader in stages) and not machine.has_grid
-    return Retention(kept if kept < capacity(steps) else None, is_private and bool(member.batches))
+    is_private = has_a_block_for_each_batch(state, member) if machine.has_grid else is_enclosed(state, member)
+    return Retention(kept if kept < capacity(steps) else None, is_private)
 
 
-def recurrence_loops(member: Stage, step: Body, private: list[Buffer], machine: Machine, threaded: bool) -> Body:
-    """On a GPU each batch has one thread, so that steps need no barrier between them."""
+def has_a_block_for_each_batch(state: State, stage: Stage) -> bool:
+    """On a GPU, a block's threads share a batch if all its members can lie in shared memory. Otherwise it has one."""
+    members = [each for each in state.companions(stage) if each.recurrence]
+    return bool(members) and all(is_enclosed(state, member) for member in members)
+
+
+def recurrence_loops(
+    member: Stage, step: Body, afterwards: Body, private: list[Buffer], machine: Machine, threaded: bool
+) -> Body:
     batches, steps = loops_around(member)
-    if not batches.extent or not steps.extent:
+    if not batches.extent or not (steps.extent or afterwards):
         return ()
     # Partitioning frees the later steps from the tests with which the first ones read before the start.
-    body: Body = (For(steps.name, ZERO, Index.of(steps.extent), step, partitioned=True),)
+    each_step = For(steps.name, ZERO, Index.of(steps.extent), step, partitioned=True)
+    body: Body = (each_step, *afterwards) if steps.extent else afterwards
     for buffer in private:
         body = (Allocate(buffer, body),)
     count = Index.of(batches.extent)
     if not machine.has_grid:
         return (For(batches.name, ZERO, count, body, LoopKind.parallel if threaded else LoopKind.serial),)
+    if private:
+        extents = {axis.name: axis.extent for axis in member.axes}
+        is_ragged = any(extents[axis] % size for axis, size in member.batches)
+        return (For(batches.name, ZERO, count, body, LoopKind.block, partitioned=is_ragged),)
     block, thread = f"{batches.name}'block", f"{batches.name}'thread"
     threads = min(_GRID_BLOCK, capacity(batches.extent))
     own = Index.of(block) * threads + Index.of(thread)

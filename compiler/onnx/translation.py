@@ -29,7 +29,7 @@ from compiler.graph import Graph, Tensor, given
 from compiler.graph.folding import folded
 from compiler.graph.limits import Budget
 from compiler.graph.operators.closed_forms import SHAPE_LIKE, elements, listed
-from compiler.graph.operators.elementwise import rounded_operand
+from compiler.graph.operators.elementwise import as_tf32, rounded_operand
 from compiler.graph.state import with_state
 from compiler.ir.dtypes import DType
 from compiler.ir.sizes import NeedsFixedSize, capacity
@@ -89,7 +89,8 @@ def constant_outputs(model: ModelProto) -> list[Array]:
 class _Translation:
     def __init__(self, model: OnnxModel, precision: str | None = None) -> None:
         self.opset, self._model = opset_of(model.proto), model
-        self._rounded = cache(lambda x: rounded_operand(x, DType(precision))) if precision else None
+        rounding = as_tf32 if precision == "tf32" else lambda x: rounded_operand(x, DType(precision))
+        self._rounded = cache(rounding) if precision else None
         self._budget = Budget()
         self._function_type: int | None = None  # the element type of the node whose function is being translated
         self._refused: dict[str, list[tuple[str, str]]] = defaultdict(list)  # by operator: each node's name and cause

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from compiler.ir.dtypes import DType
+from compiler.ir.folding import to_tf32
 from compiler.reference.estimate import (
     NO_ERROR,
     Array,
@@ -30,7 +31,7 @@ def _erf(x: Array) -> Array:
     return erf(x)
 
 
-_STEPS = {"floor": np.floor, "ceil": np.ceil, "round": np.rint}
+_STEPS = {"floor": np.floor, "ceil": np.ceil, "round": np.rint, "tf32": to_tf32}
 _SMOOTH: dict[str, Callable[[Array], Array]] = {
     "exp": np.exp,
     "expm1": np.expm1,
@@ -74,7 +75,7 @@ def unary(op: str, x: Estimate, dtype: DType) -> Estimate:
         case "neg" | "abs":
             result = Estimate(np.negative(x.value) if op == "neg" else np.abs(x.value), x.error)
             return result if dtype.is_float else wrapped(result, dtype)
-        case "floor" | "ceil" | "round":
+        case "floor" | "ceil" | "round" | "tf32":
             return monotone(_STEPS[op], x)
         case "sin" | "cos":
             value = np.sin(x.value) if op == "sin" else np.cos(x.value)

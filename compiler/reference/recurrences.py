@@ -134,7 +134,7 @@ def _is_continuous(stages: Sequence[Compute]) -> bool:
 
     def jumps(node: Expr) -> bool:
         match node:
-            case Unary("floor" | "ceil" | "round") | Binary("//" | "%" | "atan2") | Compare():
+            case Unary("floor" | "ceil" | "round" | "tf32") | Binary("//" | "%" | "atan2") | Compare():
                 return True
             case Cast() | Reduce():
                 return not node.dtype.is_float or node.dtype.bits < 32

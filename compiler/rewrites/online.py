@@ -41,19 +41,25 @@ def is_long(program: Program, name: str) -> bool:
     return softmax is not None and softmax.along.extent >= LONG
 
 
-def online_softmax(program: Program, name: str) -> Program | None:
+def weighs_a_tensor(program: Program, name: str) -> bool:
+    """As in attention, where the scores are far larger than any argument."""
+    softmax = Softmax.at(program, name)
+    return softmax is not None and any(each.inside for each in softmax.sums)
+
+
+def online_softmax(program: Program, name: str, block: int | None = None) -> Program | None:
     softmax = Softmax.at(program, name)
     if not softmax or varies(length := softmax.along.extent):
         return None
     top, dtype, score = softmax.top, softmax.top.tensor.dtype, softmax.whole_score
-    size = min(next((size for size in _BLOCKS if length % size == 0), _BLOCKS[0]), -(-length // 2))
+    size = min(block or next((size for size in _BLOCKS if length % size == 0), _BLOCKS[0]), -(-length // 2))
     taken = softmax.loop_names | variables(score) | {n for s in softmax.sums for _, f in s.inside for n in variables(f)}
     step, within = Axis(fresh("block", taken), -(-length // size)), Axis(fresh("within", taken), size)
     position = Index.of(step.name) * size + Index.of(within.name)
     here = {softmax.along.name: position}
     tail = [Compare("<", position, Index.of(length))] * bool(length % size)
     masks = [*tail, *(substitute(mask, here) for mask in softmax.masks)]
-    rows, block = (step, *top.axes), (step, *top.axes, within)
+    rows, tile = (step, *top.axes), (step, *top.axes, within)
 
     def before(name: str, axes: tuple[Axis, ...], start: float) -> Expr:
         indices = (Index.of(step.name) - 1, *(Index.of(axis.name) for axis in axes[1:]))
@@ -62,7 +68,7 @@ def online_softmax(program: Program, name: str) -> Program | None:
     def last(read: Read) -> Expr:
         return substitute(read, {step.name: Index.of(step.extent - 1)})
 
-    scores = softmax.define(softmax.name("scores"), block, where(tail, substitute(score, here), -inf))
+    scores = softmax.define(softmax.name("scores"), tile, where(tail, substitute(score, here), -inf))
     old = before(own := softmax.name("running"), rows, -inf)
     running = softmax.define(own, rows, Binary("max", old, Reduce(MAX, (within,), where(masks, scores, -inf))))
     # While a row has been masked whole, its weights must be 0 and not NaN.
@@ -72,7 +78,7 @@ def online_softmax(program: Program, name: str) -> Program | None:
         rescale, weight = (Unary("exp", times(Binary("-", value, base), scale)) for value in (old, scores))
         factors[scale] = (
             softmax.define(softmax.name("rescale"), rows, rescale),
-            softmax.define(softmax.name("weights"), block, where(masks, weight, 0)),
+            softmax.define(softmax.name("weights"), tile, where(masks, weight, 0)),
         )
     totals = []
     for each in softmax.sums:

@@ -11,7 +11,7 @@ from compiler.ir.reducers import MAX, MIN, REDUCERS, SUM
 from compiler.rewrites.extremes import sparse_extreme
 from compiler.rewrites.invariants import invariant_reduction
 from compiler.rewrites.masks import spread_masks
-from compiler.rewrites.online import is_long, online_softmax
+from compiler.rewrites.online import is_long, online_softmax, weighs_a_tensor
 from compiler.rewrites.phases import split_into_phases
 from compiler.rewrites.sums import replace_sum
 from compiler.rewrites.transforms import FOUR_BY_THREE, TWO_BY_THREE, Algorithm
@@ -53,6 +53,11 @@ def _winograd(name: str, algorithm: Algorithm) -> Rewrite:
     return Rewrite(name, attempt, exact=False, extra_roundings=1024, targets=("cpu", "hexagon-sim"))
 
 
+def _online_in_shared_memory(block: int) -> Rewrite:
+    attempt, targets = partial(online_softmax, block=block), ("cuda", "rocm", "opencl")
+    return Rewrite(f"online{block}", attempt, exact=False, targets=targets, is_usual=True, may_pay=weighs_a_tensor)
+
+
 _ALL = tuple(REDUCERS.values())
 _shared_rows = partial(replace_sum, shared_rows, reducers=(SUM, MAX, MIN))
 REWRITES = {
@@ -68,6 +73,7 @@ REWRITES = {
         Rewrite("windows", _shared_rows, exact=True, targets=("cpu",), is_usual=True),
         Rewrite("masks", spread_masks, exact=False, targets=("cpu",)),
         Rewrite("online", online_softmax, exact=False, targets=("cpu",), may_pay=is_long),
+        *map(_online_in_shared_memory, (64, 32)),
     )
 }
 

@@ -47,7 +47,8 @@ def rfactor(state: State, stage: str, loop: str) -> State:
     loops = with_reduction_loops(tuple(other for other in target.loops if not other.reduces), [loop])
     merged = replace(target, reduction=final, loops=loops, relations=tuple(relations), prefetches=())
     parts = Stage.plain(name, outputs, axes, totals, partial)
-    return state.replacing(target, replace(parts, recurrence=target.recurrence, batches=target.batches), merged)
+    parts = replace(parts, recurrence=target.recurrence, batches=target.batches if target.recurrence else ())
+    return state.replacing(target, parts, merged)
 
 
 def rewrite(state: State, stage: str, rule: str) -> State:

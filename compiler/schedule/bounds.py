@@ -45,15 +45,14 @@ def infer_nests(state: State) -> dict[str, Nest]:
     nests: dict[str, Nest] = {}
     for stage in reversed(state.scheduled.values()):
         origin, shape, around = (ZERO,) * len(stage.axes), tuple(axis.extent for axis in stage.axes), Facts()
-        if stage.attached or stage.recurrence:
-            root = state.root_of(stage)
-            outer = {axis.name: axis.extent for axis in (loops_around(root) if root.recurrence else ())} | {
+        if stage.attached or stage.batch_loop is not None:
+            outer = {axis.name: axis.extent for axis in loops_around(state.root_of(stage))} | {
                 variable(host, loop.name): nests[host.name].stops[loop.name]
                 for host, position in state.hosts(stage)
                 for loop in host.loops[: position + 1]
             }
             around = Facts().over(map(Axis, outer, outer.values()))
-            origin, shape = step_box(stage) if stage.recurrence else _box_read(state, stage, nests, outer)
+            origin, shape = _box_read(state, stage, nests, outer) if stage.attached else step_box(stage)
         nests[stage.name] = _nest(stage, origin, shape, around)
     return nests
 
@@ -176,7 +175,7 @@ def _nest(stage: Stage, origin: tuple[Index, ...], shape: tuple[int, ...], aroun
             facts = facts.given(-relative[first] + (extents[first] - 1))
     for axis, start in zip(stage.axes, origin, strict=True):
         values[axis.name] += start
-        if stage.attached or stage.recurrence:
+        if stage.attached or stage.batch_loop is not None:
             guards += [g for g in (values[axis.name], -values[axis.name] + (axis.extent - 1)) if facts.bounds(g)[0] < 0]
     where = [Index.of(substitute(index, values)) for index in (stage.reduction.where if stage.reduction else ())]
     term_guards = (*(guard for reduces, guard in tails if reduces), *where)

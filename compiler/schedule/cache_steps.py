@@ -13,7 +13,7 @@ from compiler.ir.program import ExternCall, Tensor, copy_axes
 from compiler.ir.sizes import capacities, extent_of, larger
 from compiler.schedule.fusion_steps import compute_at, require_scope
 from compiler.schedule.loop_steps import require_name
-from compiler.schedule.state import Accumulators, Stage, State, Storage
+from compiler.schedule.state import Accumulators, Stage, State
 
 MAX_PADDING = 4096
 MAX_BUFFERS = 8
@@ -96,8 +96,25 @@ def set_layout(state: State, tensor: str, layout: str | None = None, padding: in
         raise ScheduleError(f"{tensor} is made by an extern stage, which writes it dense and row-major")
     outputs = tuple(new if output is old else output for output in maker.outputs)
     return state.replacing(
-        maker, replace(maker, outputs=outputs, storage=Storage(maker.storage.scope, padding, buffers))
+        maker, replace(maker, outputs=outputs, storage=replace(maker.storage, padding=padding, buffers=buffers))
     )
+
+
+def swizzle(state: State, stage: str) -> State:
+    """In a GPU's shared memory, permute the pieces of each of the stage's rows so that they spread over the banks."""
+    target = state.stage(stage)
+    return state.replacing(target, replace(target, storage=replace(target.storage, is_swizzled=True)))
+
+
+def pipeline(state: State, stage: str, buffers: int) -> State:
+    """On a GPU, compute the stage `buffers - 1` iterations of its host's loop before they read it."""
+    target = state.stage(stage)
+    if not target.attached or target.reduction:
+        choices = (name for name, other in state.scheduled.items() if other.attached and not other.reduction)
+        raise ScheduleError(f"stage {stage} has a reduction, or is not computed at another's loop", choices)
+    if not 2 <= buffers <= MAX_BUFFERS:
+        raise ScheduleError(f"buffers must be from 2 to {MAX_BUFFERS}")
+    return state.replacing(target, replace(target, storage=replace(target.storage, buffers=buffers, is_ahead=True)))
 
 
 def stream(state: State, stage: str) -> State:

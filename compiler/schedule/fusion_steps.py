@@ -44,8 +44,10 @@ def compute_at(state: State, stage: str, host: str, loop: str, scope: str | None
     """In each iteration of the host's loop, compute just the part of the stage that the iteration reads."""
     producer = state.stage(stage)
     _scheduled_readers(state, producer)
-    if producer.recurrence:
-        raise ScheduleError(f"stage {stage} is computed in the steps of its recurrence")
+    if producer.batch_loop is not None:
+        raise ScheduleError(
+            f"stage {stage} is computed in the {'steps' if producer.recurrence else 'batches'} of its recurrence"
+        )
     later = list(state.scheduled)[list(state.scheduled).index(stage) + 1 :]
     state.stage(host).position(loop)
     storage = replace(producer.storage, scope=require_scope(scope or producer.storage.scope))

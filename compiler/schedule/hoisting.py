@@ -63,6 +63,7 @@ class _Hoister:
         nodes, tensors = list(walk(expr)), self._state.tensors
         sources = [tensors[read.tensor] for read in accesses(expr)]
         operations = {node.op for node in nodes if isinstance(node, Unary | Binary) and node.dtype.is_float}
+        operations.discard("tf32")  # a matrix instruction looks for it in the term
         is_factor = size * _FEWEST_USES_IF_CHEAP <= whole and not set(axes) <= set(stage.axes)
         return (
             bool(operations if is_factor else operations - _CHEAP)

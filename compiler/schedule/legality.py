@@ -7,6 +7,7 @@ from compiler.ir.expr import accesses, walk
 from compiler.ir.loops import LoopKind
 from compiler.ir.program import ExternCall
 from compiler.schedule.bounds import infer_nests
+from compiler.schedule.recurrences import batches_read
 from compiler.schedule.state import Stage, State
 
 MAX_STAGES = 512
@@ -24,6 +25,8 @@ def check_state(state: State) -> None:
         else:
             _check_loops(stage)
             check_attachment(state, stage)
+            if stage.follows is not None:
+                _check_follower(state, stage)
             if any(loop.kind is LoopKind.parallel for loop in stage.loops) and state.root_of(stage).batches:
                 raise ScheduleError(
                     f"threads share the batches of a recurrence, so no loop of {stage.name} is parallel"
@@ -117,6 +120,19 @@ def _check_loops(stage: Stage) -> None:
                 raise ScheduleError(f"{which} is parallel, but lies inside the accumulators", choices)
             if any(other.kind is LoopKind.parallel for other in stage.loops[:position]):
                 raise ScheduleError(f"stage {stage.name} can have only one parallel loop; fuse the loops first")
+
+
+def _check_follower(state: State, follower: Stage) -> None:
+    """All of a recurrence's batches run where its last follower stands, so nothing else may need them before."""
+    companions = state.companions(follower)
+    members = [stage for stage in companions if stage.recurrence]
+    if not members or batches_read(follower, members) != follower.batches:
+        raise ScheduleError(f"{follower.name} follows a recurrence, which must keep its members and its batches")
+    earlier = state.stages[: state.stages.index(follower) + 1]
+    for source in companions:
+        for reader in state.readers(source):
+            if reader in earlier and (reader not in companions or not source.recurrence):
+                raise ScheduleError(f"{reader.outputs[0].name} needs {source.name} before all of its batches are done")
 
 
 def _check_extern(state: State, call: ExternCall) -> None:

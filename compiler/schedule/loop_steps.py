@@ -87,7 +87,9 @@ def tensorize(state: State, stage: str, loop: str, instruction: str | None = Non
     Where none fits, the loop is unrolled. But a machine that has the named `instruction` must be able to use it.
     """
     if not summed_factors(state.stage(stage)):
-        raise ScheduleError(f"stage {stage} is not a sum of products of 8-bit or 16-bit integers, or of f16 or bf16")
+        raise ScheduleError(
+            f"stage {stage} is not a sum of products of 8-bit or 16-bit integers, or of f16, bf16 or tf32"
+        )
     names = [row.full_name for row in INSTRUCTIONS]
     if instruction is not None and instruction not in names:
         raise ScheduleError(f"there is no instruction {instruction[:40]!r}", names)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from compiler.errors import ScheduleError
 from compiler.ir.expr import Index
 from compiler.ir.ordering import reachable
-from compiler.schedule.recurrences import independent_axes
+from compiler.schedule.recurrences import batches_read, independent_axes
 from compiler.schedule.state import Stage, State
 
 
@@ -27,7 +27,7 @@ def join(state: State, stage: str, host: str) -> State:
     reader, members = state.stage(stage), state.members(_member(state, host))
     recurrence = members[0].recurrence
     assert recurrence
-    if reader.recurrence or reader.attached or members[0].batches:
+    if reader.batch_loop is not None or reader.attached or members[0].batches:
         raise ScheduleError(f"{stage} has its place already, or the recurrence has been cut into batches")
     makers = {tensor.name: member for member in members for tensor in member.outputs}
     times = [read.indices[makers[read.tensor].step_position] for read in reader.reads if read.tensor in makers]
@@ -38,12 +38,25 @@ def join(state: State, stage: str, host: str) -> State:
             break
     else:
         raise ScheduleError(f"{stage} does not read the recurrence of {host} step by step")
-    later = _downstream(state, members)
-    if any(name in later and name not in makers for name in reader.inputs):
-        raise ScheduleError(f"{stage} also reads a stage that needs the whole recurrence")
-    others = [other for other in state.stages if other is not reader and other not in members]
+    return _placed_after(state, members, reader, replace(reader, recurrence=own))
+
+
+def follow(state: State, stage: str, host: str) -> State:
+    """Compute a reader of the host's recurrence batch by batch, as soon as the recurrence has finished that batch."""
+    reader, member = state.stage(stage), _member(state, host)
+    if reader.batch_loop is not None or reader.attached or not member.batches:
+        raise ScheduleError(f"{stage} has its place already, or the recurrence has not been cut into batches")
+    follower = replace(reader, batches=batches_read(reader, state.members(member)), follows=member.batch_loop)
+    return _placed_after(state, state.companions(member), reader, follower)
+
+
+def _placed_after(state: State, group: list[Stage], reader: Stage, changed: Stage) -> State:
+    later, made = _downstream(state, group), {tensor.name for stage in group for tensor in stage.outputs}
+    if any(name in later and name not in made for name in reader.inputs):
+        raise ScheduleError(f"{reader.name} also reads a stage that needs the whole recurrence")
+    others = [other for other in state.stages if other is not reader and other not in group]
     before, after = ([other for other in others if (other.outputs[0].name in later) == side] for side in (False, True))
-    return replace(state, stages=(*before, *members, replace(reader, recurrence=own), *after))
+    return replace(state, stages=(*before, *group, changed, *after))
 
 
 def _member(state: State, name: str) -> Stage:
@@ -61,7 +74,7 @@ def _downstream(state: State, members: list[Stage]) -> set[str]:
     """The tensors that cannot be computed before the members. Another recurrence waits as a whole, or not at all."""
     readers: dict[str, list[str]] = {}
     for stage in state.stages:
-        together = state.members(stage) if isinstance(stage, Stage) and stage.recurrence else [stage]
+        together = (isinstance(stage, Stage) and state.companions(stage)) or [stage]
         for name in stage.inputs:
             readers.setdefault(name, []).extend(tensor.name for each in together for tensor in each.outputs)
     return reachable((tensor.name for member in members for tensor in member.outputs), readers)

@@ -3,6 +3,7 @@
     for each batch:            a part of the axes along which no step depends on another; threads share these
         for each step:
             each member, for that batch and that step
+        each follower, for that batch
 
 A member keeps a loop for each of its axes. The one for the steps has a single iteration.
 """
@@ -10,6 +11,7 @@ A member keeps a loop for each of its axes. The one for the steps has a single i
 from collections.abc import Iterator
 from math import prod
 
+from compiler.errors import ScheduleError
 from compiler.ir.expr import ZERO, Axis, Index, Pad, Read
 from compiler.ir.facts import Facts
 from compiler.ir.ordering import matching_axes
@@ -17,20 +19,22 @@ from compiler.ir.sizes import capacity
 from compiler.schedule.state import Stage, State
 
 
-def loops_around(member: Stage) -> tuple[Axis, Axis]:
-    """The loop over batches, and the loop over steps."""
-    assert member.recurrence
-    name, steps = f"for {member.recurrence.number}", member.axes[member.step_position].extent
-    return Axis(f"{name}:batch", prod(_batch_counts(member).values())), Axis(f"{name}:step", steps)
+def loops_around(stage: Stage) -> tuple[Axis, ...]:
+    """For a member, the loop over batches and the loop over steps. A follower has only the first, and others none."""
+    if stage.batch_loop is None:
+        return ()
+    name = f"for {stage.batch_loop}"
+    batches = Axis(f"{name}:batch", prod(_batch_counts(stage).values()))
+    return (batches, Axis(f"{name}:step", stage.axes[stage.step_position].extent)) if stage.recurrence else (batches,)
 
 
 def step_box(member: Stage) -> tuple[tuple[Index, ...], tuple[int, ...]]:
     """The origin and the shape of what it computes in one step of one batch."""
-    assert member.recurrence
-    batch, step = loops_around(member)
-    now = Index.of(step.name)
+    batch, *steps = loops_around(member)
     box = {axis.name: (ZERO, axis.extent) for axis in member.axes}
-    box[member.recurrence.axis] = -now + (step.extent - 1) if member.recurrence.is_reversed else now, 1
+    if member.recurrence:
+        now = Index.of(steps[0].name)
+        box[member.recurrence.axis] = -now + (steps[0].extent - 1) if member.recurrence.is_reversed else now, 1
     facts, rest, counts = (
         Facts().over([batch]).entered(Index.of(batch.extent)),
         Index.of(batch.name),
@@ -65,6 +69,28 @@ def independent_axes(state: State, member: Stage) -> dict[str, dict[str, str]]:
         if (found := matching_axes(axes, reads, member.name, axis))
         and all(found[each.name] != each.axes[each.step_position] for each in members)
     }
+
+
+def batches_read(reader: Stage, members: list[Stage]) -> tuple[tuple[str, int], ...]:
+    """How the reader must be cut, so that each of its batches reads only the same batch of the members."""
+    makers = {tensor.name: member for member in members for tensor in member.outputs}
+    own = {(Index.of(axis.name), axis.extent): axis.name for axis in reader.axes}
+    found = set()
+    for read in (read for read in reader.reads if read.tensor in makers):
+        maker = makers[read.tensor]
+        places = {axis.name: (index, axis.extent) for axis, index in zip(maker.axes, read.indices, strict=True)}
+        found.add(tuple((own.get(places[axis], ""), size) for axis, size in maker.batches))
+    batches = found.pop() if len(found) == 1 else ()
+    if not batches or "" in dict(batches) or len(dict(batches)) < len(batches):
+        raise ScheduleError(f"{reader.name} does not read the recurrence of {members[0].name} batch by batch")
+    return batches
+
+
+def is_enclosed(state: State, member: Stage) -> bool:
+    """Whether only the members and followers of its recurrence read it, so that no batch needs another's part."""
+    companions = state.companions(member)
+    is_read_inside = all(reader in companions for reader in state.readers(member))
+    return bool(member.batches) and is_read_inside and member.name not in state.program.outputs
 
 
 def is_momentary(state: State, member: Stage) -> bool:

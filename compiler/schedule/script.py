@@ -14,7 +14,9 @@ class Script:
     steps: list[Step]
 
     def add(self, op: str, stage: str, **fields: object) -> None:
-        step = {"op": op, "stage": stage, **fields}
+        self.apply({"op": op, "stage": stage, **fields})
+
+    def apply(self, step: Step) -> None:
         self.state = apply_step(self.state, step)
         self.steps.append(step)
 

@@ -38,7 +38,7 @@ def spread(
         flat = script.fuse(stage, spatial, name="all.elements")
         rounds, mine = script.split(stage, flat, threads // (team[1] if team else 1))
         script.add("bind", stage, loop=mine, to="thread.y" if team else "thread.x")
-        if within is None and not target.attached:
+        if within is None and not target.attached and target.batch_loop is None:
             script.add("bind", stage, loop=rounds, to="block.x")
     for loop in members:
         script.add("bind", stage, loop=loop, to="thread.x")

@@ -76,6 +76,8 @@ class Storage:
     scope: str = "local"
     padding: int = 0  # unused elements after each row
     buffers: int = 1  # copies that successive iterations use in rotation
+    is_swizzled: bool = False
+    is_ahead: bool = False  # it is computed `buffers - 1` iterations before it is read
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,7 @@ class Stage:
     streaming: bool = False
     recurrence: Recurrence | None = None
     batches: tuple[tuple[str, int], ...] = ()  # the axes along which its recurrence is cut, each with a batch's extent
+    follows: int | None = None  # the number of the recurrence after whose batches it is computed
 
     @staticmethod
     def plain(
@@ -160,6 +163,11 @@ class Stage:
         """Which of its axes counts the steps of its recurrence."""
         assert self.recurrence
         return [axis.name for axis in self.axes].index(self.recurrence.axis)
+
+    @property
+    def batch_loop(self) -> int | None:
+        """The number of the recurrence in whose batches it runs, if any."""
+        return self.recurrence.number if self.recurrence else self.follows
 
     @property
     def names_in_use(self) -> set[str]:
@@ -232,6 +240,15 @@ class State:
         """The stages of its recurrence, if it is part of one."""
         own = stage.recurrence
         return [s for s in self.scheduled.values() if own and s.recurrence and s.recurrence.number == own.number]
+
+    def followers(self, member: Stage) -> list[Stage]:
+        own = member.recurrence
+        return [stage for stage in self.scheduled.values() if own and stage.follows == own.number]
+
+    def companions(self, stage: Stage) -> list[Stage]:
+        """The members and followers of the recurrence that it is part of or follows. They share a loop over batches."""
+        number = stage.batch_loop
+        return [other for other in self.scheduled.values() if number is not None and other.batch_loop == number]
 
     def root_of(self, stage: Stage) -> Stage:
         """The outermost stage around it, or itself."""

@@ -57,7 +57,7 @@ def computation_of(sha256: str, params: Params) -> str:
 
 def analyse_model(onnx: Path, data: Mapping[str, Path], request: ModelRequest, name: str) -> tuple[Analysis, OnnxFiles]:
     files, params = hashed(onnx, data, request), normalised(request.params)
-    network = import_network(files, params, name)
+    network = import_network(files, params, name, target=request.target)
     params = _with_single_steps(params, network)
     amount = work_of(network, params)({name: given.high for name, given in ranges_of(params).items()})
     columns = {

@@ -18,7 +18,7 @@ from tilewright.bundle import Bundle
 from tilewright.errors import damaged
 from tilewright.figures import cost, figure
 from tilewright.processor import for_this_machine
-from tilewright.profiling import Profiler
+from tilewright.profiling import profiler_for
 from tuner.jobs.kernel_tasks import kernel_tasks
 from tuner.model_check.graph_harness import plausible_inputs
 from tuner.records import Task
@@ -34,7 +34,7 @@ def profile(arguments: Namespace, settings: Settings) -> None:
         raise damaged("it has no weights")
     sizes = _sizes(bundle, params_of(arguments.param, ()))
     values = list(sizes.values())
-    profiler = Profiler(
+    profiler = profiler_for(
         bundle, bundle.weights.array, plausible_inputs([x.at(values) for x in bundle.manifest.inputs[:-1]])
     )
     profiler.at(values)

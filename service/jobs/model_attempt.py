@@ -42,7 +42,7 @@ def attempt_model(attempt: Attempt, bench: Bench) -> None:
         if not (onnx := _copy_model_files(attempt, folder)):  # the last attempt died just before the end
             with attempt.writing(exclusive=True) as (session, row):
                 return endings.succeed(session, row, session.get(tables.Checkpoint, row.id), False, row.stopped)
-        network = import_network(onnx, job.params, job.name, with_alternatives=job.max_trials > 0)
+        network = import_network(onnx, job.params, job.name, job.max_trials > 0, job.target)
         task = ModelTask(*stated, onnx=onnx, weights=write_file(folder / "weights", network.weight_chunks()))
         checkpoint = partial(_checkpoint, whole, work_of(network.taking(), job.params), attempt.device.machine)
         network = replace(network, weights=())

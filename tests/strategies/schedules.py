@@ -83,7 +83,7 @@ class _Writer:
         for name in list(self.state.scheduled):
             if self.chance(0.25):
                 self.attempt("inline", stage=name)
-        for op, share in (("hoist", 0.5), ("join", 0.6), ("batch", 0.5)):
+        for op, share in (("hoist", 0.5), ("join", 0.6), ("batch", 0.5), ("follow", 0.6)):
             for name in list(self.state.scheduled):
                 if self.chance(share):
                     self.step(op, name)
@@ -103,6 +103,9 @@ class _Writer:
         self.rng.choice((self.tile, self.tile, self.tile, self.scramble, self.scramble, self.plainly))(name)
         for made in [other for other in self.state.scheduled if other not in before]:
             self.rng.choice((self.scramble, self.plainly, self.plainly))(made)
+            for op in ("swizzle", "pipeline") if self.state.stage(made).attached else ():
+                if self.chance(0.4):
+                    self.step(op, made)
 
     def sparsely(self, name):
         script, rng = Script(self.state, list(self.steps)), self.rng
@@ -199,7 +202,9 @@ class _Writer:
             case "batch":
                 axis = rng.choice([axis.name for axis in stage.axes] or [""])
                 return {"stage": name, "axis": axis, "factor": rng.choice(_FACTORS)}
-            case "join":
+            case "pipeline":
+                return {"stage": name, "buffers": rng.choice((2, 3, 4))}
+            case "join" | "follow":
                 return {"stage": name, "host": tensor}
             case "parallel" | "unroll" | "partition" | "narrow":
                 return {"stage": name, "loop": loop}
@@ -224,7 +229,7 @@ class _Writer:
                 return {"tensor": tensor} | self.storage(tensor, 0.9, table=self.chance(0.15))
             case "rewrite":
                 return {"stage": name, "rule": rng.choice(list(REWRITES))}
-        assert op in ("inline", "injective", "stream", "hoist"), f"nothing proposes the step {op}"
+        assert op in ("inline", "injective", "stream", "hoist", "swizzle"), f"nothing proposes the step {op}"
         return {"stage": name}
 
     def storage(self, tensor, share, table=False):

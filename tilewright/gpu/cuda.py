@@ -1,21 +1,36 @@
 """NVIDIA's driver API, through cuda-bindings. It shares the primary context of device 0, as PyTorch does."""
 
 import weakref
+from array import array
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from ctypes import c_char_p, c_int, c_void_p
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from cuda.bindings import driver as cu
 
-from tilewright.gpu.driver import Argument, Description, DeviceError, DeviceObject, Driver, Function
+from tilewright.gpu.driver import (
+    Argument,
+    Description,
+    DeviceError,
+    DeviceObject,
+    Driver,
+    Function,
+    ReadyLaunch,
+    Starter,
+)
+from tilewright.runtime import Library
 from tilewright.tensors import Array, address
 
-_OLDEST_DRIVER = 13000
+_OLDEST_DRIVER = 12000
+_STATIC_SHARED_BYTES = 48 << 10
+_NATIVE_CALLS = b"cuCtxPushCurrent", b"cuCtxPopCurrent", b"cuLaunchKernel"  # as in cuda_launcher.c
 _LIMITS = {
     "warp": "WARP_SIZE",
     "block_threads": "MAX_THREADS_PER_BLOCK",
-    "shared_bytes": "MAX_SHARED_MEMORY_PER_BLOCK",
+    "shared_bytes": "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN",
     "resident_threads": "MAX_THREADS_PER_MULTIPROCESSOR",
     "resident_shared_bytes": "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR",
     "resident_registers": "MAX_REGISTERS_PER_MULTIPROCESSOR",
@@ -36,8 +51,10 @@ class CudaDriver(Driver):
             _call(cu.cuInit, 0)
         except RuntimeError as error:
             raise DeviceError(f"there is no NVIDIA driver with a device ({str(error).splitlines()[0]})") from None
-        if (version := _call(cu.cuDriverGetVersion)) < _OLDEST_DRIVER:
-            raise DeviceError(f"the NVIDIA driver is for CUDA {version // 1000}, and Tilewright needs one for CUDA 13")
+        found, needed = _call(cu.cuDriverGetVersion) // 1000, max(cu.CUDA_VERSION, _OLDEST_DRIVER) // 1000
+        if found < needed:
+            advice = "update the driver" if found < _OLDEST_DRIVER // 1000 else f"install the extra `cuda{found}`"
+            raise DeviceError(f"the NVIDIA driver is for CUDA {found}, and cuda-bindings for CUDA {needed}: {advice}")
         device = _call(cu.cuDeviceGet, 0)
         self._context = _call(cu.cuDevicePrimaryCtxRetain, device)
 
@@ -54,7 +71,12 @@ class CudaDriver(Driver):
         )
 
     def allocate(self, size: int) -> DeviceObject:
-        return self._held(int(self._call(cu.cuMemAlloc, max(size, 1))), cu.cuMemFree)
+        """While a graph is being captured, CUDA allows this only in its relaxed mode."""
+        mode = self._call(cu.cuThreadExchangeStreamCaptureMode, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+        try:
+            return self._held(int(self._call(cu.cuMemAlloc, max(size, 1))), cu.cuMemFree)
+        finally:
+            self._call(cu.cuThreadExchangeStreamCaptureMode, mode)
 
     def upload(self, memory: DeviceObject, offset: int, array: Array, stream: int = 0) -> None:
         if array.nbytes:
@@ -76,11 +98,48 @@ class CudaDriver(Driver):
         ]
         return [Function(h, module, *(self._call(cu.cuFuncGetAttribute, name, h) for name in wanted)) for h in handles]
 
-    def launch(self, function: Function, blocks: int, threads: int, arguments: Sequence[Argument], stream: int) -> None:
+    def launch(self, launch: ReadyLaunch, arguments: Sequence[Argument], stream: int) -> None:
         # The driver takes the address of each parameter, and has copied them all by the time that it returns.
         values = np.array([each % 2**64 if isinstance(each, int) else each.handle for each in arguments], np.uint64)
         places = np.arange(address(values), address(values) + values.nbytes, 8, dtype=np.uint64)
-        self._call(cu.cuLaunchKernel, function.handle, blocks, 1, 1, threads, 1, 1, 0, stream, address(places), 0)
+        shape = launch.blocks, 1, 1, launch.threads, 1, 1, launch.shared_bytes
+        self._call(cu.cuLaunchKernel, launch.function.handle, *shape, stream, address(places), 0)
+
+    def starter(self, launches: Sequence[ReadyLaunch], native: Library | None) -> Starter:
+        allowance = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        for each in (each for each in launches if each.shared_bytes > _STATIC_SHARED_BYTES):
+            self._call(cu.cuFuncSetAttribute, each.function.handle, allowance, each.shared_bytes)
+        if not native:
+            return super().starter(launches, native)
+        words = [*self._native_calls, int(self._context), len(launches)]
+        for each in launches:
+            words += [int(each.function.handle), each.blocks, each.threads, each.shared_bytes]
+            words += [len(each.memories), len(each.numbers), *each.memories, *each.numbers]
+        plan, start = array("q", words).tobytes(), native.function("tw_start", c_int, c_char_p, c_char_p, c_void_p)
+
+        def start_natively(memories: Sequence[DeviceObject], stream: int) -> None:
+            if status := start(plan, array("Q", [memory.handle for memory in memories]).tobytes(), stream):
+                raise DeviceError(f"cuLaunchKernel failed with {cu.CUresult(status).name}")
+
+        return start_natively
+
+    def recorded(self, work: Callable[[int], None]) -> Callable[[int], float]:
+        """A graph is replayed, since the host may take longer to make a launch than the device takes to run it."""
+        stream = self._held(self._call(cu.cuStreamCreate, cu.CUstream_flags.CU_STREAM_NON_BLOCKING), cu.cuStreamDestroy)
+        self._call(cu.cuStreamBeginCapture, stream.handle, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+        try:
+            work(int(stream.handle))
+        finally:
+            graph = self._held(self._call(cu.cuStreamEndCapture, stream.handle), cu.cuGraphDestroy)
+        ready = self._held(self._call(cu.cuGraphInstantiate, graph.handle, 0), cu.cuGraphExecDestroy)
+        self._call(cu.cuGraphUpload, ready.handle, 0)
+
+        def replay(count: int) -> None:
+            for _ in range(count):
+                self._call(cu.cuGraphLaunch, ready.handle, 0)
+
+        ready.owner = work  # which holds the memories and the functions
+        return lambda count: self.seconds(lambda: replay(count))
 
     def seconds(self, work: Callable[[], None]) -> float:
         start, stop = (self._held(self._call(cu.cuEventCreate, 0), cu.cuEventDestroy) for _ in range(2))
@@ -89,6 +148,10 @@ class CudaDriver(Driver):
         self._call(cu.cuEventRecord, stop.handle, 0)
         self._call(cu.cuEventSynchronize, stop.handle)
         return float(self._call(cu.cuEventElapsedTime, start.handle, stop.handle)) / 1e3
+
+    @cached_property
+    def _native_calls(self) -> list[int]:
+        return [int(_call(cu.cuGetProcAddress, name, _OLDEST_DRIVER, 0)) for name in _NATIVE_CALLS]
 
     def _call(self, function: Callable[..., tuple[Any, ...]], *arguments: Any) -> Any:
         """The calling thread keeps whichever context it had."""

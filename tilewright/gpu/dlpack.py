@@ -30,6 +30,9 @@ class DLTensor(ctypes.Structure):
 
 
 def is_on_cuda(value: Any) -> bool:
+    """PyTorch's own attribute is much the quicker."""
+    if isinstance(is_cuda := getattr(value, "is_cuda", None), bool):
+        return is_cuda
     return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == _CUDA
 
 

@@ -7,6 +7,7 @@ from functools import cache
 from pkgutil import resolve_name
 from typing import Any
 
+from tilewright.runtime import Library
 from tilewright.targets import TARGETS
 from tilewright.tensors import Array
 
@@ -42,6 +43,21 @@ class Function:
     thread_bytes: int  # of memory that each thread needs beyond its registers
 
 
+@dataclass(frozen=True)
+class ReadyLaunch:
+    """Its parameters are the memories at these positions, and then the numbers."""
+
+    function: Function
+    blocks: int
+    threads: int
+    shared_bytes: int
+    memories: Sequence[int]
+    numbers: Sequence[int]
+
+
+Starter = Callable[[Sequence[DeviceObject], int], None]  # given all memories, puts some launches on a stream
+
+
 class Driver(ABC):
     """Work goes onto a stream, where 0 is the device's default. Copies return once they are done."""
 
@@ -64,9 +80,25 @@ class Driver(ABC):
     def load(self, binary: bytes, names: Sequence[str]) -> list[Function]: ...
 
     @abstractmethod
-    def launch(
-        self, function: Function, blocks: int, threads: int, arguments: Sequence[Argument], stream: int
-    ) -> None: ...
+    def launch(self, launch: ReadyLaunch, arguments: Sequence[Argument], stream: int) -> None: ...
+
+    def starter(self, launches: Sequence[ReadyLaunch], native: Library | None) -> Starter:
+        """`native` is the bundle's own code for making launches, if it has any that can run here."""
+
+        def start(memories: Sequence[DeviceObject], stream: int) -> None:
+            for each in launches:
+                self.launch(each, [*(memories[position] for position in each.memories), *each.numbers], stream)
+
+        return start
+
+    def recorded(self, work: Callable[[int], None]) -> Callable[[int], float]:
+        """A function that times so many repeats of the launches that `work` puts on a given stream."""
+
+        def repeat(count: int) -> None:
+            for _ in range(count):
+                work(0)
+
+        return lambda count: self.seconds(lambda: repeat(count))
 
     @abstractmethod
     def seconds(self, work: Callable[[], None]) -> float:

@@ -1,72 +1,131 @@
 """A GPU bundle's code, loaded, for callers that manage the device's memory themselves."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from ctypes import c_void_p
+from functools import partial
+from itertools import groupby
 
 from tilewright.bundle import Bundle
 from tilewright.errors import BundleError
-from tilewright.gpu.driver import Argument, DeviceError, DeviceObject, open_driver
+from tilewright.gpu.driver import DeviceError, DeviceObject, Driver, Function, ReadyLaunch, Starter, open_driver
 from tilewright.manifest import HostCall, Launch
+from tilewright.processor import architecture
 from tilewright.runtime import Library
 from tilewright.sizes import Values, evaluate
-from tilewright.tensors import address, aligned_empty
+from tilewright.tensors import Array, address, aligned_empty
 
 
 class Launcher:
-    """`memories` are every input, every output, `packed` and the workspace, in that order. Nothing here checks them."""
+    """`memories` are every input, every output and the manifest's `buffers`, in that order. Nothing here checks them.
+
+    A model's last input stands for its weights. It is empty, since each of those has a buffer of its own.
+    """
 
     def __init__(self, bundle: Bundle) -> None:
-        manifest = bundle.manifest
-        self._manifest, self._phases = manifest, manifest.launches
+        self.manifest = manifest = bundle.manifest
         self.inputs, self.outputs = (
             [t.at_capacity(manifest.sizes) for t in s] for s in (manifest.inputs, manifest.outputs)
         )
         self._values: Values = ()
-        launches = [step for phase in ("prepare", "run") for step in self._phases[phase] if isinstance(step, Launch)]
+        self._starters: dict[tuple[str, int | None], list[Starter]] = {}
+        steps = [step for phase in ("prepare", "run") for step in manifest.launches[phase]]
+        launches = [step for step in steps if isinstance(step, Launch)]
         try:
             self.driver = open_driver(manifest.target)
             if (here := self.driver.description.instructions) and here not in manifest.features:
                 raise DeviceError(f"it was built for {manifest.features[0]}, not {here}; try `tilewright rebuild`")
-            names = [f"{manifest.symbol}_{launch.function}" for launch in launches]
-            self._functions = self.driver.load(bundle.file("binary"), names)
+            self._functions = dict(self._loaded(bundle, launches))
         except DeviceError as error:
             raise BundleError(f"cannot load this bundle for {manifest.target}: {error}") from None
-        pairs = list(zip(launches, self._functions, strict=True))
+        pairs = [(launch, self._functions[launch.kernel, launch.function]) for launch in launches]
         if any(launch.threads > function.most_threads for launch, function in pairs):
             raise BundleError("a launch has more threads in a block than this device has registers for")
         self.spilled_bytes = max((function.thread_bytes - launch.thread_bytes for launch, function in pairs), default=0)
-        self._host = Library(bundle.file("host")) if "host" in manifest.roles else None
+        calling = {step.kernel for step in steps if isinstance(step, HostCall)}
+        self._hosts = {kernel: Library(self._file(bundle, kernel, "host")) for kernel in calling}
+        is_native = manifest.fields.get("launcher", {}).get("architecture") == architecture()
+        self._native = Library(bundle.file("launcher")) if is_native else None
 
     @property
     def sizes(self) -> list[int]:
         """The bytes of each memory. If shapes vary these are the greatest, until `at` gives those of one call."""
-        scratch = self._manifest.packed_bytes, self._manifest.workspace_bytes
-        return [*(spec.block_bytes for spec in self.inputs + self.outputs), *scratch]
+        sizes = [*(spec.block_bytes for spec in self.inputs + self.outputs), *(b.size for b in self.manifest.buffers)]
+        if self.manifest.is_model:
+            sizes[len(self.inputs) - 1] = 0
+        return sizes
 
     def at(self, values: Values) -> "Launcher":
         """The same code, for calls at these values of the sizes that vary."""
-        other, sides = copy(self), (self._manifest.inputs, self._manifest.outputs)
+        other, sides = copy(self), (self.manifest.inputs, self.manifest.outputs)
         other.inputs, other.outputs = ([spec.at(values) for spec in side] for side in sides)
-        other._values = values
+        other._values, other._starters = values, {}
         return other
 
-    def start(self, phase: str, memories: Sequence[DeviceObject], stream: int = 0) -> None:
-        """Put "prepare" or "run" on the stream. It waits for the device only if an extern stage needs its data."""
-        for step in self._phases[phase]:
-            if isinstance(step, HostCall):
-                self._on_host(step, memories, stream)
-            elif (blocks := evaluate(step.blocks, self._values)) > 0:
-                taken: list[Argument] = [memories[position] for position in step.memories]
-                taken += self._values if phase == "run" else ()
-                self.driver.launch(self._functions[step.function], blocks, step.threads, taken, stream)
+    def buffers(self, holding: str, weights: Array | None = None) -> dict[int, DeviceObject]:
+        """New memory for each buffer of one kind, by its position among the memories. It gets its weights."""
+        made = {}
+        for position, buffer in enumerate(self.manifest.buffers, len(self.inputs + self.outputs)):
+            if buffer.holds == holding:
+                made[position] = self.driver.allocate(buffer.size)
+                if weights is not None:
+                    self.driver.upload(made[position], 0, weights[buffer.offset : buffer.offset + buffer.size])
+        return made
 
-    def _on_host(self, call: HostCall, memories: Sequence[DeviceObject], stream: int) -> None:
-        assert self._host
-        inputs, outputs = ([aligned_empty(size) for *_, size in side] for side in (call.inputs, call.outputs))
-        for (position, offset, _), array in zip(call.inputs, inputs, strict=True):
-            self.driver.download(memories[position], offset, array, stream)
-        buffers = [*inputs, *outputs, aligned_empty(call.scratch_bytes)]
-        self._host.function(call.host, None, c_void_p)((c_void_p * len(buffers))(*map(address, buffers)))
-        for (position, offset, _), array in zip(call.outputs, outputs, strict=True):
-            self.driver.upload(memories[position], offset, array, stream)
+    def start(self, phase: str, memories: Sequence[DeviceObject], stream: int = 0, kernel: int | None = None) -> None:
+        """Put "prepare" or "run" on the stream. It waits for the device only if an extern stage needs its data.
+
+        Given one of a model's kernels, it leaves out the others.
+        """
+        if (starters := self._starters.get((phase, kernel))) is None:
+            starters = self._starters[phase, kernel] = list(self._starters_for(phase, kernel))
+        for starter in starters:
+            starter(memories, stream)
+
+    def timer(self, calls: Sequence[Sequence[DeviceObject]], kernel: int | None = None) -> Callable[[int], float]:
+        """A function that times so many rounds of these calls, each of which is given as its memories."""
+
+        def one_round(stream: int) -> None:
+            for memories in calls:
+                self.start("run", memories, stream, kernel)
+
+        if self._hosts:  # the host's part cannot be recorded
+            return lambda rounds: sum(self.driver.seconds(partial(one_round, 0)) for _ in range(rounds))
+        return self.driver.recorded(one_round)
+
+    def _file(self, bundle: Bundle, kernel: int | None, role: str) -> bytes:
+        return bundle.file(role) if kernel is None else bundle.files[self.manifest.fields["kernels"][kernel][role]]
+
+    def _loaded(self, bundle: Bundle, launches: list[Launch]) -> Iterator[tuple[tuple[int | None, int], Function]]:
+        for kernel in dict.fromkeys(launch.kernel for launch in launches):
+            symbol = self.manifest.symbol if kernel is None else self.manifest.fields["kernels"][kernel]["symbol"]
+            numbers = sorted({launch.function for launch in launches if launch.kernel == kernel})
+            functions = self.driver.load(self._file(bundle, kernel, "binary"), [f"{symbol}_{n}" for n in numbers])
+            yield from zip(((kernel, number) for number in numbers), functions, strict=True)
+
+    def _starters_for(self, phase: str, kernel: int | None) -> Iterator[Starter]:
+        steps = (step for step in self.manifest.launches[phase] if kernel in (None, step.kernel))
+        for on_device, run in groupby(steps, key=lambda step: isinstance(step, Launch)):
+            if on_device:
+                ready = (self._ready(step, phase) for step in run if isinstance(step, Launch))
+                yield self.driver.starter([launch for launch in ready if launch.blocks > 0], self._native)
+            else:
+                yield from (
+                    partial(_on_host, self.driver, self._hosts[s.kernel], s) for s in run if isinstance(s, HostCall)
+                )
+
+    def _ready(self, launch: Launch, phase: str) -> ReadyLaunch:
+        numbers = self._values if launch.sizes is None else [evaluate(size, self._values) for size in launch.sizes]
+        function, blocks = self._functions[launch.kernel, launch.function], evaluate(launch.blocks, self._values)
+        taken = numbers if phase == "run" else ()
+        return ReadyLaunch(function, blocks, launch.threads, launch.shared_bytes, launch.memories, taken)
+
+
+def _on_host(driver: Driver, host: Library, call: HostCall, memories: Sequence[DeviceObject], stream: int) -> None:
+    inputs, outputs = ([aligned_empty(size) for *_, size in side] for side in (call.inputs, call.outputs))
+    for (position, offset, _), array in zip(call.inputs, inputs, strict=True):
+        driver.download(memories[position], offset, array, stream)
+    buffers = [*inputs, *outputs, aligned_empty(call.scratch_bytes)]
+    host.function(call.host, None, c_void_p)((c_void_p * len(buffers))(*map(address, buffers)))
+    for (position, offset, _), array in zip(call.outputs, outputs, strict=True):
+        driver.upload(memories[position], offset, array, stream)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 import pyopencl as cl
 
-from tilewright.gpu.driver import Argument, Description, DeviceError, DeviceObject, Driver, Function
+from tilewright.gpu.driver import Argument, Description, DeviceError, DeviceObject, Driver, Function, ReadyLaunch
 from tilewright.gpu.opencl_devices import build, chosen_context
 from tilewright.tensors import Array
 
@@ -61,10 +61,11 @@ class OpenclDriver(Driver):
         return [Function(k, program, k.get_work_group_info(wanted.WORK_GROUP_SIZE, self._device), 0) for k in kernels]
 
     @_checked()
-    def launch(self, function: Function, blocks: int, threads: int, arguments: Sequence[Argument], stream: int) -> None:
+    def launch(self, launch: ReadyLaunch, arguments: Sequence[Argument], stream: int) -> None:
+        kernel, threads = launch.function.handle, launch.threads
         for position, each in enumerate(arguments):
-            function.handle.set_arg(position, np.int64(each) if isinstance(each, int) else each.handle)
-        cl.enqueue_nd_range_kernel(self._queue, function.handle, (blocks * threads,), (threads,))
+            kernel.set_arg(position, np.int64(each) if isinstance(each, int) else each.handle)
+        cl.enqueue_nd_range_kernel(self._queue, kernel, (launch.blocks * threads,), (threads,))
 
     @_checked()
     def seconds(self, work: Callable[[], None]) -> float:

@@ -1,6 +1,7 @@
 """AMD's HIP runtime, through hip-python, on the current device."""
 
 import ctypes
+import os
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -8,7 +9,7 @@ from typing import Any
 
 from hip import hip
 
-from tilewright.gpu.driver import Argument, Description, DeviceError, DeviceObject, Driver, Function
+from tilewright.gpu.driver import Argument, Description, DeviceError, DeviceObject, Driver, Function, ReadyLaunch
 from tilewright.tensors import Array, address
 
 _LIMITS = {
@@ -37,11 +38,10 @@ class RocmDriver(Driver):
             _call(hip.hipGetDeviceCount)
         except RuntimeError as error:
             raise DeviceError(f"there is no HIP runtime with a device ({error})") from None
-        properties = hip.hipDeviceProp_t()
-        _call(hip.hipGetDeviceProperties, properties, _call(hip.hipGetDevice))
+        properties = _properties_of(_call(hip.hipGetDevice))
         self.description = Description(
-            properties.name.decode(),
-            properties.gcnArchName.decode(),
+            os.fsdecode(properties.name),
+            os.fsdecode(properties.gcnArchName),
             properties.multiProcessorCount,
             {ours: int(getattr(properties, theirs)) for ours, theirs in _LIMITS.items()},
         )
@@ -67,9 +67,10 @@ class RocmDriver(Driver):
         wanted = kinds.HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, kinds.HIP_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES
         return [Function(h, module, *(_call(hip.hipFuncGetAttribute, name, h) for name in wanted)) for h in handles]
 
-    def launch(self, function: Function, blocks: int, threads: int, arguments: Sequence[Argument], stream: int) -> None:
+    def launch(self, launch: ReadyLaunch, arguments: Sequence[Argument], stream: int) -> None:
         extra = tuple(ctypes.c_int64(a) if isinstance(a, int) else ctypes.c_void_p(a.handle) for a in arguments)
-        _call(hip.hipModuleLaunchKernel, function.handle, blocks, 1, 1, threads, 1, 1, 0, None, None, extra)
+        grid = launch.blocks, 1, 1, launch.threads, 1, 1
+        _call(hip.hipModuleLaunchKernel, launch.function.handle, *grid, 0, None, None, extra)
 
     def seconds(self, work: Callable[[], None]) -> float:
         start, stop = (_held(_call(hip.hipEventCreate), hip.hipEventDestroy) for _ in range(2))
@@ -78,6 +79,15 @@ class RocmDriver(Driver):
         _call(hip.hipEventRecord, stop.handle, None)
         _call(hip.hipEventSynchronize, stop.handle)
         return float(_call(hip.hipEventElapsedTime, start.handle, stop.handle)) / 1e3
+
+
+def _properties_of(device: int) -> Any:
+    """Newer releases of hip-python give the structure, and its names as text. Older ones fill it in, with bytes."""
+    try:
+        return _call(hip.hipGetDeviceProperties, device)
+    except TypeError:
+        _call(hip.hipGetDeviceProperties, properties := hip.hipDeviceProp_t(), device)
+        return properties
 
 
 def _held(handle: Any, release: Callable[..., tuple[Any, ...]]) -> DeviceObject:

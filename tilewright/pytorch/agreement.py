@@ -57,5 +57,5 @@ def _margins(wanted: torch.Tensor, tolerance: float) -> torch.Tensor:
 def _nudged(x: torch.Tensor, size: float, generator: torch.Generator) -> torch.Tensor:
     if not x.is_floating_point():
         return x
-    moved = x * (1 + size * torch.randn(x.shape, generator=generator, dtype=torch.float64)).to(x.dtype)
+    moved = x * (1 + size * torch.randn(x.shape, generator=generator, dtype=torch.float64)).to(x.device, x.dtype)
     return moved.where(moved.isfinite(), x)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -15,6 +16,7 @@ from tilewright.specialising import Built, Specialiser
 Packings = WhileUnchanged[list[Kernel]]  # the bound kernel, or nothing while the tensors have been seen only once
 
 _packings: WeakKeyDictionary[Kernel, Packings] = WeakKeyDictionary()
+_is_cuda = attrgetter("is_cuda")
 
 
 def torch_type(dtype: np.dtype[Any]) -> torch.dtype:
@@ -22,9 +24,10 @@ def torch_type(dtype: np.dtype[Any]) -> torch.dtype:
 
 
 def run(jit: Specialiser, *inputs: torch.Tensor) -> Any:
-    built = jit.built_for(inputs)
+    on_gpu = next(filter(_is_cuda, inputs), None)
+    built = (jit if on_gpu is None else jit.on_cuda).built_for(inputs)
     if built.on_tensors is None:
-        built.on_tensors = _Call(built, jit.is_model, inputs[0].device)
+        built.on_tensors = _Call(built, jit.is_model, (inputs[0] if on_gpu is None else on_gpu).device)
     return built.on_tensors(inputs)
 
 

@@ -61,7 +61,7 @@ class CompiledGraph:
             return plan
 
     def _verdict(self, box: Box) -> _Verdict:
-        describer, folded = Describer(self._symbols, box), set(self._source.folded)
+        describer, folded = Describer(self._symbols, box, self._source.device), set(self._source.folded)
         nodes, reasons = list[Node](), dict[Node, str]()
         for node in self._source.module.graph.nodes:
             if node.op == "call_function" and node not in folded and not is_part(node):

@@ -49,7 +49,8 @@ def operator_name(node: Node) -> str:
 
 
 class Describer:
-    def __init__(self, symbols: Symbols, box: Box) -> None:
+    def __init__(self, symbols: Symbols, box: Box, device: torch.device) -> None:
+        self.device = device
         self.formulas, self.varying = symbols.formulas(box), [n for n, (low, high) in enumerate(box) if low < high]
         self.sizes = [{"name": f"S{k}", "min": box[n][0], "max": box[n][1]} for k, n in enumerate(self.varying)]
 
@@ -99,7 +100,7 @@ class Describer:
     def tensor(self, value: Any) -> dict[str, Any]:
         if not isinstance(value, torch.Tensor):
             raise Undescribable("it gives a Python number")
-        if value.device.type != "cpu" or value.layout is not torch.strided or value.dtype not in _TYPES:
+        if value.device != self.device or value.layout is not torch.strided or value.dtype not in _TYPES:
             raise Undescribable(f"it has a {value.layout} tensor of {value.dtype} on {value.device}")
         return {"dtype": _TYPES[value.dtype], "shape": list(map(self._formula, value.shape))}
 

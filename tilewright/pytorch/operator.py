@@ -107,12 +107,13 @@ def _run_untracked(jit: Specialiser, *inputs: torch.Tensor) -> Any:
 def _fake(jit: Specialiser, *inputs: torch.Tensor) -> Any:
     """The outputs' types come from the kernel for the example's sizes. Their shapes stay symbolic where they can."""
     signature, hint = jit.signature, torch.fx.experimental.symbolic_shapes.optimization_hint
+    like = next((x for x in inputs if x.is_cuda), inputs[0])
     examples = [_Example(tuple(map(hint, x.shape)), x.dtype) for x in inputs]
     for spec, example in zip(signature.inputs, examples, strict=False):
         if example.dtype != torch_type(spec.dtype):
             raise TypeError(f"input {spec.name} must have dtype {spec.dtype}, got {example.dtype}")
     built, axes = (
-        jit.built_for(examples),
+        (jit.on_cuda if like.is_cuda else jit).built_for(examples),
         [zip(s.shape, x.shape, strict=True) for s, x in zip(signature.inputs, inputs, strict=False)],
     )
     symbols = {bare_size(formula): extent for pairs in axes for formula, extent in pairs}
@@ -124,9 +125,7 @@ def _fake(jit: Specialiser, *inputs: torch.Tensor) -> Any:
     else:
         values = [symbols[position] for position in range(len(signature.sizes))]
         shapes = [tuple(evaluate(extent, values) for extent in shape or ()) for shape in formulas]
-    outputs = [
-        inputs[0].new_empty(shape, dtype=torch_type(s.dtype)) for shape, s in zip(shapes, built.outputs, strict=True)
-    ]
+    outputs = [like.new_empty(shape, dtype=torch_type(s.dtype)) for shape, s in zip(shapes, built.outputs, strict=True)]
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 

@@ -30,11 +30,16 @@ class Source:
     """What all plans of a graph have in common. `fields` are those of its jobs."""
 
     def __init__(self, module: GraphModule, role: Role, fields: Mapping[str, Any], is_strict: bool) -> None:
-        self.module, self.role, self.fields, self.is_strict = module, role, fields, is_strict
+        self.module, self.role, self.is_strict = module, role, is_strict
         self.arguments: list[Node] = module.graph.find_nodes(op="placeholder")
         self.constants: list[Node] = module.graph.find_nodes(op="get_attr")
         weights = [node for position, node in enumerate(self.arguments) if position in role.weights]
-        self.fixed = {node for node in weights + self.constants if _is_dense(node) and is_static(example(node))}
+        on_gpu = any(y.is_cuda for node in module.graph.nodes for y in tensors_of(node))
+        self.device = torch.device("cuda", 0) if on_gpu else torch.device("cpu")
+        self.fields = {"target": "cuda", **fields} if on_gpu else fields
+        # Only on a CPU can a weight be watched for changes. On a GPU each is an ordinary input.
+        watchable = (node for node in weights + self.constants if _is_dense(node) and example(node).is_cpu)
+        self.fixed = {node for node in watchable if is_static(example(node)) and not on_gpu}
         self.folded = foldable(module.graph, self.fixed)
 
 
@@ -100,7 +105,7 @@ class Plan:
 
 
 def _is_dense(node: Node) -> bool:
-    """Whether it is a tensor on the CPU whose elements fill their memory, in some order."""
+    """Whether it is a tensor whose elements fill their memory, in some order."""
     value = example(node)
-    is_plain = isinstance(value, torch.Tensor) and value.device.type == "cpu" and value.layout is torch.strided
+    is_plain = isinstance(value, torch.Tensor) and value.layout is torch.strided
     return bool(is_plain and torch._prims_common.is_non_overlapping_and_dense_or_false(value))

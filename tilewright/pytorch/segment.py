@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -86,7 +87,10 @@ class Segment:
                 if y.is_floating_point()
             ]
             results = self._run(bound, sizes, inputs)
-            if not (fault := disagreement(results, partial(self._eager, sizes), inputs, min(floats, default=8))):
+            # By default cuDNN rounds a convolution's operands to tf32, which is too rough to check against.
+            with torch.backends.cudnn.flags(enabled=False) if results[0].is_cuda else nullcontext():
+                fault = disagreement(results, partial(self._eager, sizes), inputs, min(floats, default=8))
+            if not fault:
                 self._checked.add(sizes)
                 return results
             fault = f"it failed its check, so please report it: {fault}"
@@ -117,9 +121,9 @@ class Segment:
         for (formulas, dtype), order in zip(self._results, self._output_orders, strict=True):
             shape = [evaluate(formula, sizes) for formula in formulas]
             y = (
-                torch.empty_permuted(shape, order, dtype=dtype, device="cpu")
+                torch.empty_permuted(shape, order, dtype=dtype, device=self._describer.device)
                 if order
-                else torch.empty(shape, dtype=dtype, device="cpu")
+                else torch.empty(shape, dtype=dtype, device=self._describer.device)
             )
             results.append(y)
             memories[f"output{len(memories)}"] = y.permute(order) if order else y

@@ -17,7 +17,7 @@ from tilewright.processor import architecture, features
 from tilewright.runtime import Library
 from tuner.building.cache import cached_binary
 from tuner.building.cmake import Sources, cmake_lists
-from tuner.building.toolchain import library_bytes
+from tuner.building.toolchain import ZIG, library_bytes
 from tuner.records import Step, Task
 
 _RUNTIME_SOURCE, _RUNTIME_HEADER, _GLUE = "tilewright_runtime.c", "tilewright_runtime.h", "python_glue.c"
@@ -30,10 +30,11 @@ def make_bundle(code: Generated, schedule: Sequence[Step], task: Task, binary: b
     steps = ",".join(f"\n {json.dumps(step, sort_keys=True)}" for step in schedule)
     files = {
         "schedule.json": f"[{steps}\n]\n".encode(),
+        binary_name: binary,  # for OpenCL the source takes its place
         source_name: code.source.encode(),
         "kernel.h": code.header.encode(),
-        binary_name: binary,
         **{name: text.encode() for name, text in code.kernel_sources.items()},
+        **code.built,
     }
     description = {
         "kind": "operator",
@@ -57,6 +58,9 @@ def make_bundle(code: Generated, schedule: Sequence[Step], task: Task, binary: b
         description["system"] = machine.system
         roles = {"source": _RUNTIME_SOURCE, "header": _RUNTIME_HEADER, "binary": _RUNTIME_BINARY}
         description["runtime"] = {role: f"runtime/{name}" for role, name in roles.items()}
+    if target.has_native_launcher and ZIG.exists():
+        files["launcher.so"] = _launcher_binary()
+        description["launcher"] = {"binary": "launcher.so", "architecture": architecture()}
     if code.host_source:
         files |= {"host.c": code.host_source.encode(), "host.so": _host_binary(code.host_source)}
         description["host"] = {"source": "host.c", "binary": "host.so"}
@@ -66,8 +70,8 @@ def make_bundle(code: Generated, schedule: Sequence[Step], task: Task, binary: b
 def build_bundle(
     code: Generated, schedule: Sequence[Step], task: Task, machine: Machine, compiler: str | None = None
 ) -> bytes:
-    """Build a kernel and bundle it, unchecked. Raises `BuildError`."""
-    return make_bundle(code, schedule, task, library_bytes(code.units, machine, compiler))
+    """Build a kernel and bundle it, unchecked. Raises `BuildError`. A GPU's model needs no building."""
+    return make_bundle(code, schedule, task, b"" if machine.has_grid else library_bytes(code.units, machine, compiler))
 
 
 def machine_of(manifest: Mapping[str, Any]) -> Machine:
@@ -106,6 +110,12 @@ def cpu_features() -> frozenset[str]:
 def _host_binary(source: str) -> bytes:
     """It is cached, since all of a job's candidates have the same extern stages."""
     return library_bytes({"host.c": source}, replace(PLAINEST[architecture()], system=sys.platform))
+
+
+@cache
+def _launcher_binary() -> bytes:
+    source = (resources.files("tilewright") / "native" / "cuda_launcher.c").read_text("utf-8")
+    return helper_binary("launcher", {"launcher.c": source}, architecture())
 
 
 @cache

@@ -20,7 +20,7 @@ def kernel_tasks(task: Task, network: Network, device: Device | None = None) -> 
     """Given the device, each is to be timed with its weights as far away as the model leaves them."""
     pairs = ((text, _kernel_params(network, n, task.params)) for n, text in enumerate(network.definitions.values()))
     tasks = [KernelTask(text, params, task.target, task.threads, task.rewrites) for text, params in pairs]
-    if not device:
+    if not device or device.machine.has_grid:  # a GPU's calls always rotate through copies of all their arguments
         return tasks
     sizes, machine = [_weight_bytes(each.program()) for each in tasks], device.machine
     total = sum(sizes[call.kernel] for call in network.calls)

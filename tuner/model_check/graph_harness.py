@@ -11,9 +11,8 @@ import numpy as np
 
 from tilewright.bundle import Bundle
 from tilewright.tensors import Array, TensorSpec
-from tuner.measure.foreign import entry_for
 from tuner.measure.harness import JUNK, described
-from tuner.model_check.harness import ModelHarness, at
+from tuner.model_check.harness import ModelHarness, loaded
 
 _PERIOD = 10_007  # larger inputs repeat
 
@@ -23,9 +22,9 @@ class GraphHarness(ModelHarness):
         """There is nothing to expect."""
 
     def _check(self, bundle: Bundle) -> str | None:
-        whole = entry_for(bundle)
+        at = loaded(bundle)
         for sizes in self._checked_sizes[:2]:
-            entry = at(whole, sizes)
+            entry = at(sizes)
             inputs = self._example(entry.inputs[:-1])
             (one, first), (other, second) = (self._guarded_run(bundle, entry, inputs, junk) for junk in JUNK)
             changed = [

@@ -2,7 +2,7 @@
 
 import json
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -17,12 +17,16 @@ from compiler.ranges import Sizes, ranges_of
 from tilewright import BundleError
 from tilewright.bundle import Bundle
 from tilewright.entry import Entry
-from tilewright.profiling import Profiler
+from tilewright.gpu.launcher import Launcher
+from tilewright.gpu.profiling import GpuProfiler
+from tilewright.manifest import Manifest
+from tilewright.profiling import Profiler, profiler_for
 from tilewright.tensors import Array, TensorSpec
 from tilewright.weights import Weights
 from tuner.cells import over_probes, probes_of
 from tuner.measure import foreign, limits, timing
 from tuner.measure.guarded import GuardedTensor, guarded_input, guarded_run
+from tuner.measure.guarded_launch import COMPILING_SECONDS, guarded_launch
 from tuner.measure.harness import Harness
 from tuner.measure.telling_sizes import corners, drawn, ends
 from tuner.records import UNTIMED, Cost, Measurement, ModelTask, TrialState
@@ -39,7 +43,7 @@ class ModelHarness(Harness):
 
     def __init__(self, task: ModelTask, folder: Path) -> None:
         self.task, self.folder = task, folder
-        self._loaded: dict[bytes, Profiler] = {}
+        self._loaded: dict[bytes, tuple[Profiler | GpuProfiler, int]] = {}  # with the bytes that it has packed
         self._findings: dict[str, Any] = {}
         self._whole = {name: (r.low, r.high) for name, r in sorted(ranges_of(task.params).items()) if r.low < r.high}
 
@@ -47,16 +51,16 @@ class ModelHarness(Harness):
         whole = Bundle.read(bundle)
         if fault := self._check(whole):
             return Measurement(TrialState.wrong, error=fault)
-        findings = self._findings | ({} if foreign.runs_here(whole.manifest) else foreign.findings(whole.manifest))
+        findings = self._findings | ({} if _can_be_timed(whole.manifest) else foreign.findings(whole.manifest))
         return Measurement(TrialState.succeeded, self.round(bundle, _TIMING_SECONDS), findings=findings)
 
     def round(self, bundle: bytes, budget: float) -> Cost:
-        if not foreign.runs_here(Bundle.read(bundle).manifest):
+        if not _can_be_timed(manifest := Bundle.read(bundle).manifest):
             return UNTIMED
         probes, profiler, costs = probes_of(self._whole, self.task.params), self._profiler(bundle), []
         limit = _seconds_for_a_call(Bundle.read(bundle))
         for probe in probes:
-            profiler.at([probe.sizes[size.name] for size in profiler.entry.sizes])
+            profiler.at([probe.sizes[size.name] for size in manifest.sizes])
             with limits.time_limit(2 * limit + budget):
                 profiler.warm()
                 times = profiler.seconds_by_kernel(budget / len(probes))
@@ -81,10 +85,13 @@ class ModelHarness(Harness):
         """Inputs to time it on. They are cut or repeated to fit the specs."""
 
     def _guarded_run(
-        self, bundle: Bundle, entry: Entry, arrays: Sequence[Array], junk: int
+        self, bundle: Bundle, entry: Entry | Launcher, arrays: Sequence[Array], junk: int
     ) -> tuple[str | None, list[Array]]:
         """The weights need no guards: they are mapped read-only, and each kernel's own check has bounded its reads."""
         limit, weights = _seconds_for_a_call(bundle), self._weights(bundle)
+        if isinstance(entry, Launcher):
+            results = guarded_launch(entry, arrays, junk, limit, weights.array)[1]
+            return (results, []) if isinstance(results, str) else (None, results)
         pairs = zip(entry.inputs[:-1], arrays, strict=True)
         tensors = [guarded_input(spec, array, True, junk) for spec, array in pairs]
         inputs = [*(tensor.argument for tensor in tensors), weights.array]
@@ -92,16 +99,17 @@ class ModelHarness(Harness):
         _, damage = guarded_run(entry, inputs, outputs, True, junk, (limit, limit), weights.release_pages)
         return damage, [spec.to_logical(y.physical) for spec, y in zip(entry.outputs, outputs, strict=True)]
 
-    def _profiler(self, content: bytes) -> Profiler:
+    def _profiler(self, content: bytes) -> Profiler | GpuProfiler:
         """Packing takes a while, so small models stay loaded from round to round."""
-        self._loaded = {key: kept for key, kept in self._loaded.items() if kept.entry.packed_bytes <= _KEPT_BYTES}
+        self._loaded = {key: kept for key, kept in self._loaded.items() if kept[1] <= _KEPT_BYTES}
         if content not in self._loaded:
             weights = self._weights(bundle := Bundle.read(content))
             values = [self._checked_sizes[0][size.name] for size in bundle.manifest.sizes]
             example = self._example([spec.at(values) for spec in bundle.manifest.inputs[:-1]])
-            self._loaded[content] = Profiler(bundle, weights.array, example)
+            held = sum(buffer.size for buffer in bundle.manifest.buffers if buffer.holds != "workspace")
+            self._loaded[content] = profiler_for(bundle, weights.array, example), held
             weights.release_pages()
-        return self._loaded[content]
+        return self._loaded[content][0]
 
     def _weights(self, bundle: Bundle) -> Weights:
         stored = self.task.weights
@@ -111,12 +119,19 @@ class ModelHarness(Harness):
             return Weights(file.fileno(), 0, stored.size, stored.sha256)
 
 
-def at(entry: Entry, sizes: Sizes) -> Entry:
-    return entry.at([sizes[size.name] for size in entry.sizes])
+def loaded(bundle: Bundle) -> Callable[[Sizes], Entry | Launcher]:
+    """Its code, for calls at any sizes."""
+    whole = Launcher(bundle) if bundle.manifest.launches else foreign.entry_for(bundle)
+    return lambda sizes: whole.at(tuple(sizes[size.name] for size in bundle.manifest.sizes))
+
+
+def _can_be_timed(manifest: Manifest) -> bool:
+    return bool(manifest.launches) or foreign.runs_here(manifest)
 
 
 def _seconds_for_a_call(bundle: Bundle) -> float:
-    return _seconds_for_calls(json.dumps(bundle.manifest.fields))
+    compiling = COMPILING_SECONDS * len(bundle.manifest.fields["kernels"]) if bundle.manifest.launches else 0
+    return _seconds_for_calls(json.dumps(bundle.manifest.fields)) + compiling
 
 
 @lru_cache(1)

@@ -12,10 +12,9 @@ from compiler.ranges import Sizes, ranges_of
 from tilewright.bundle import Bundle
 from tilewright.files import replace_file
 from tilewright.tensors import Array, TensorSpec
-from tuner.measure.foreign import entry_for
 from tuner.measure.harness import JUNK, described
 from tuner.model_check.agreement import deviation
-from tuner.model_check.harness import ModelHarness, at
+from tuner.model_check.harness import ModelHarness, loaded
 from tuner.model_check.reference import Expectation, Reference
 from tuner.reference import UncheckableError
 
@@ -54,10 +53,10 @@ class OnnxHarness(ModelHarness):
         return expected
 
     def _check(self, bundle: Bundle) -> str | None:
-        whole = entry_for(bundle)
+        at = loaded(bundle)
         for sizes in self._checked_sizes:
             if expected := self._expected(sizes):
-                damage, results = self._guarded_run(bundle, at(whole, sizes), [*expected.inputs.values()], JUNK[0])
+                damage, results = self._guarded_run(bundle, at(sizes), [*expected.inputs.values()], JUNK[0])
                 if fault := damage or self._reference(sizes).mismatch(expected, results):
                     return described(sizes) + fault
                 if expected.original:

@@ -185,7 +185,7 @@ def _profile(state: State, stage: Stage, prepared: Container[str], lanes: int) -
     terms.tested |= guarded_axes
     counted = (stage.guarded_term.value,) if guarded_axes and stage.guarded_term else stage.terms
     step_axis = stage.recurrence.axis if stage.recurrence else None
-    carried = {tensor.name for member in state.members(stage) for tensor in member.outputs}
+    carried = {tensor.name for member in state.companions(stage) for tensor in member.outputs}
     for census, exprs in ((terms, counted), (results, stage.results)):
         for expr in exprs:
             census.visit(expr if facts.impossible else _normalised(expr, facts), 1.0)
@@ -249,11 +249,11 @@ def _profile(state: State, stage: Stage, prepared: Container[str], lanes: int) -
         keys.operations,
         factor_operations=tuple(_factor_operations(counted, extents, facts)),
     )
-    if not stage.recurrence:
+    if stage.batch_loop is None:
         return profile
-    (batches, steps), shape = loops_around(stage), step_box(stage)[1]
-    box = extents | dict(zip(profile.spatial, shape if steps.extent else [0] * len(shape), strict=True))
-    return replace(profile, extents=box, step_axis=step_axis, steps=steps.extent, batches=batches.extent)
+    (batches, steps, *_), shape = (*(axis.extent for axis in loops_around(stage)), 1), step_box(stage)[1]
+    box = extents | dict(zip(profile.spatial, shape if steps else [0] * len(shape), strict=True))
+    return replace(profile, extents=box, step_axis=step_axis, steps=steps, batches=batches)
 
 
 def _factor_operations(

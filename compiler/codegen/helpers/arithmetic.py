@@ -112,6 +112,8 @@ def _float_helper(name: str, type: Type) -> Helper | None:
             return Helper(_ONE, "$T r = $round(x);\nreturn $select(r > x, r - 1, r);", vectors_only=True)
         case "ceil":
             return Helper(_ONE, "return -$floor(-x);", vectors_only=True)
+        case "tf32":
+            return Helper(_ONE, "return $select(x == x, ($T)((($U)x + 0x1000) & 0xffffe000), x);", vectors_only=True)
         case "floordiv":
             return lane_by_lane(name, type, _TWO, _FLOAT_FLOORDIV)
         case "mod":

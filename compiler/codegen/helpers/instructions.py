@@ -36,9 +36,5 @@ def _portable_dot(dot: DotInstruction) -> str:
 
 
 def _matrix_helper(row: MatrixInstruction) -> Helper:
-    fragments = (
-        ("$S c", row.totals),
-        (f"${row.a.name}x1 a", len(row.a_fragment)),
-        (f"${row.b.name}x1 b", len(row.b_fragment)),
-    )
+    fragments = ("$S c", row.totals), ("$u32x1 a", len(row.a_words)), ("$u32x1 b", len(row.b_words))
     return Helper(", ".join(f"{prefix}{n}" for prefix, count in fragments for n in range(count)), row.spelling)

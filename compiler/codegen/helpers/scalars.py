@@ -30,6 +30,7 @@ _CONVERSIONS = {
     ("bf16", "to_f32"): Helper("$T x", "return $from_bits@f32(($u32)x << 16);", "$f32"),
     ("f32", "to_f16"): Helper("$T x", _F32_TO_F16, "$f16"),
     ("f32", "to_bf16"): Helper("$T x", _F32_TO_BF16, "$bf16"),
+    ("f32", "tf32"): Helper("$T x", "return x == x ? $from_bits(($bits(x) + 0x1000) & 0xffffe000) : x;"),
     ("f64", "to_odd"): Helper("$T x", _F64_TO_ODD_F32, "$f32"),
 }
 

@@ -76,6 +76,13 @@ def rounded_operand(x: Tensor, dtype: DType) -> Tensor:
     return stage(x.shape, value.cast(dtype), inherited_order([x], x.shape)) if x.size else x
 
 
+def as_tf32(x: Tensor) -> Tensor:
+    if x.dtype is not DType.f32 or not x.size:
+        return x
+    value = x.at(positions(x.axes))
+    return stage(x.shape, Scalar(Unary("tf32", value.expr), value.sources), inherited_order([x], x.shape))
+
+
 def divide(a: Tensor, b: Tensor) -> Tensor:
     """Integers round towards zero."""
     if not a.dtype.is_float:

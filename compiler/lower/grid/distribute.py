@@ -6,7 +6,20 @@ from itertools import groupby
 from math import prod
 
 from compiler.ir.expr import Index, nonnegative
-from compiler.ir.loops import THREAD, Allocate, Body, For, If, Launch, LoopKind, Stmt, map_bodies, statements
+from compiler.ir.loops import (
+    THREAD,
+    Allocate,
+    Await,
+    Barrier,
+    Body,
+    For,
+    If,
+    Launch,
+    LoopKind,
+    Stmt,
+    map_bodies,
+    statements,
+)
 from compiler.ir.sizes import extent_of
 from compiler.schedule.bounds import infer_nests, variable
 from compiler.schedule.state import State
@@ -45,10 +58,14 @@ def _loops(body: Body, kind: LoopKind) -> Iterator[For]:
 def _block_level(body: Body, threads: int) -> Body:
     """Statements that have no thread loop in them are run by the first thread alone."""
     result: Body = ()
-    for is_threaded, run in groupby(body, key=lambda stmt: _threads((stmt,)) > 1):
+    for is_threaded, run in groupby(body, key=_is_threaded):
         stmts = tuple(run)
         result += tuple(_threaded(stmt, threads) for stmt in stmts) if is_threaded else _by_first(1, threads, stmts)
     return result
+
+
+def _is_threaded(stmt: Stmt) -> bool:
+    return _threads((stmt,)) > 1 or any(isinstance(inner, Await | Barrier) for inner in statements((stmt,)))
 
 
 def _threaded(stmt: Stmt, threads: int) -> Stmt:

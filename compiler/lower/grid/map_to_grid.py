@@ -6,6 +6,7 @@ from dataclasses import replace
 from compiler.errors import ScheduleError
 from compiler.ir.loops import LoopKind
 from compiler.ir.program import Layout, Tensor
+from compiler.lower.recurrence_loops import has_a_block_for_each_batch
 from compiler.schedule.bounds import infer_nests
 from compiler.schedule.legality import check_attachment
 from compiler.schedule.state import GRID_KINDS, Accumulators, Loop, Stage, State
@@ -26,7 +27,10 @@ def _mapped(state: State, stage: Stage) -> Stage:
 
     blocks = bound("block") or [loop for loop in stage.loops if loop.kind is LoopKind.parallel]
     around = (loop for host, at in state.hosts(stage) for loop in host.loops[: at + 1])
-    has_its_thread = state.root_of(stage).recurrence or any(loop.kind is LoopKind.thread for loop in around)
+    root = state.root_of(stage)
+    has_its_thread = any(loop.kind is LoopKind.thread for loop in around) or (
+        root.batch_loop is not None and not has_a_block_for_each_batch(state, root)
+    )
     threads = [] if has_its_thread else bound("thread")
     team = next((loop for loop in threads if loop.reduces), None)
     gathered = team and _with_accumulators_around(state, stage, min(stage.position(loop.name) for loop in threads))
@@ -35,7 +39,7 @@ def _mapped(state: State, stage: Stage) -> Stage:
 
     changed = {loop.name: replace(loop, kind=LoopKind.serial) for loop in stage.loops if loop.kind is LoopKind.parallel}
     for kind, loops in (
-        (LoopKind.block, [] if stage.attached or stage.recurrence else blocks),
+        (LoopKind.block, [] if stage.attached or stage.batch_loop is not None else blocks),
         (LoopKind.thread, threads),
     ):
         changed |= {loop.name: replace(loop, kind=kind) for loop in loops}
@@ -43,9 +47,20 @@ def _mapped(state: State, stage: Stage) -> Stage:
         stage,
         loops=tuple(changed.get(loop.name, loop) for loop in stage.loops),
         outputs=tuple(map(_without_table, stage.outputs)),
+        storage=replace(stage.storage, is_ahead=not has_its_thread and _can_run_ahead(state, stage)),
         prefetches=(),
         streaming=False,
     )
+
+
+def _can_run_ahead(state: State, stage: Stage) -> bool:
+    """Its loop must run from start to end in one block, and all that it reads must exist before the launch."""
+    if not stage.storage.is_ahead or stage.storage.buffers < 2 or stage.reduction or state.attached_to(stage):
+        return False
+    (host, position), *_ = state.hosts(stage)
+    loop, companions = host.loops[position], state.companions(state.root_of(stage))
+    changing = {t.name for s in state.scheduled.values() if s.attached or s in companions for t in s.outputs}
+    return loop.kind is LoopKind.serial and not loop.narrowed and changing.isdisjoint(stage.inputs)
 
 
 def _with_strides(stage: Stage, stops: dict[str, int]) -> Stage:

@@ -35,7 +35,8 @@ def place_barriers(body: Body, state: State) -> Body:
     }
     result: list[Stmt] = []
     for stmt in body:
-        shared = {inner.buffer.name for inner in statements((stmt,)) if isinstance(inner, Allocate) and inner.shared}
+        buffers = (inner.buffer for inner in statements((stmt,)) if isinstance(inner, Allocate) and inner.shared)
+        shared = {buffer.name for buffer in buffers if not buffer.is_pipelined}  # a pipeline has its own barriers
         if isinstance(stmt, Launch) and shared:
             stmt = replace(stmt, body=_Placer(shared, rotations).body(stmt.body, frozenset())[0])
         result.append(stmt)
@@ -52,7 +53,9 @@ class _Placer:
         result: list[Stmt] = []
         for stmt in body:
             uses = self._uses(stmt)
-            if _depends_on_thread(stmt) or not _conflict(uses, uses):
+            if isinstance(stmt, Barrier):
+                pending = frozenset()
+            elif _depends_on_thread(stmt) or not _conflict(uses, uses):
                 if _conflict(uses, pending):
                     result, pending = [*result, Barrier()], frozenset()
                 pending |= uses

@@ -41,8 +41,28 @@ class _Widener:
         for is_straight, run in groupby(body, key=lambda stmt: isinstance(stmt, Straight)):
             stmts = list(run)
             straight = [stmt for stmt in stmts if isinstance(stmt, Straight)]
-            result += self._stores(self._loads(straight)) if is_straight else (map_bodies(s, self.body) for s in stmts)
+            result += (
+                self._stores(self._loads(self._copies(straight)))
+                if is_straight
+                else (map_bodies(s, self.body) for s in stmts)
+            )
         return tuple(result)
+
+    def _copies(self, run: list[Straight]) -> list[Straight]:
+        """A plain copy into a pipeline stays one statement, which need not pass through registers."""
+        result: list[Straight] = []
+        while run:
+            first, count = run[0], 1
+            if isinstance(first, Store) and first.place.buffer.is_pipelined and isinstance(first.value, Load):
+                copies = [stmt for stmt in run[: self._machine.vector_bytes] if isinstance(stmt, Store)]
+                places = self._group(first.place, {copy.place for copy in copies})
+                sources = self._group(first.value, {load for copy in copies for load in _always_loaded(copy.value)})
+                if len(places) == len(sources) > 1 and run[: len(places)] == list(map(Store, places, sources)):
+                    count = len(places)
+                    first = Store(replace(places[0], lanes=count), replace(sources[0], lanes=count))
+            result.append(first)
+            run = run[count:]
+        return result
 
     def _loads(self, run: list[Straight]) -> list[Stmt]:
         written = {stmt.place.buffer for stmt in run if isinstance(stmt, Store)}

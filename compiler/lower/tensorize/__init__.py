@@ -10,7 +10,7 @@ from functools import partial
 from compiler.errors import ScheduleError
 from compiler.ir.facts import Facts
 from compiler.ir.instructions import DotInstruction, MatrixInstruction
-from compiler.ir.loops import Body, For, LoopKind, Stmt
+from compiler.ir.loops import Body, For, Local, LoopKind, MatrixLoad, Stmt
 from compiler.lower.simplify_loops import NO_FACTS, descend, simplify_loops
 from compiler.lower.tensorize.dots import as_dot
 from compiler.lower.tensorize.warp_products import as_warp_product
@@ -48,25 +48,28 @@ class _Tensorizer:
     def body(self, body: Body, facts: Facts, around: Body) -> Body:
         """`around` holds the statements that enclose `body`, outermost first."""
         result: list[Stmt] = []
-        position = 0
+        position, loaded = 0, dict[MatrixLoad, Local]()
         while position < len(body):
             stmt, count = body[position], 1
             if isinstance(stmt, For) and stmt.kind is LoopKind.tensorized:
-                replacement, count = self._replace(stmt, body[position:], facts, around)
+                replacement, count = self._replace(stmt, body[position:], facts, around, loaded)
                 result += replacement
             else:
+                loaded.clear()
                 result.append(descend(stmt, facts, partial(self.body, around=(*around, stmt))))
             position += count
         return tuple(result)
 
-    def _replace(self, loop: For, run: Body, facts: Facts, around: Body) -> tuple[Body, int]:
+    def _replace(
+        self, loop: For, run: Body, facts: Facts, around: Body, loaded: dict[MatrixLoad, Local]
+    ) -> tuple[Body, int]:
         """`run` starts with `loop`. Gives the new statements, and how many of `run` they replace."""
         required = self.required.get(loop.variable)
         for instruction in [required[1]] if required else self._instructions:
             if isinstance(instruction, DotInstruction):
                 found, count = as_dot(loop, instruction, facts, self._machine), 1
             else:
-                found, count = as_warp_product(run, instruction, facts, around), instruction.totals
+                found, count = as_warp_product(run, instruction, facts, around, loaded), instruction.totals
             if found:
                 self.replaced.add(loop.variable)
                 return found, count

@@ -5,17 +5,38 @@ A depend on the thread only through `g`, and the columns that they read of B onl
 """
 
 from dataclasses import replace
+from itertools import takewhile
 
 from compiler.ir.expr import Expr, Index, substitute, variables
 from compiler.ir.facts import Facts
 from compiler.ir.instructions import MatrixInstruction
-from compiler.ir.loops import Body, For, If, Let, Load, Local, LoopKind, Shuffle, Store, WarpProduct
+from compiler.ir.loops import (
+    Allocate,
+    Body,
+    Buffer,
+    For,
+    If,
+    Let,
+    Load,
+    Local,
+    LoopKind,
+    MatrixLoad,
+    Shuffle,
+    Store,
+    WarpProduct,
+)
+from compiler.lower.tensorize.fragments import Fragments, Place
 from compiler.lower.tensorize.update import Update
-from compiler.simplify import simplify
+from compiler.simplify import simplify, simplify_index
 
 
-def as_warp_product(run: Body, instruction: MatrixInstruction, facts: Facts, around: Body) -> Body:
-    """Replaces the first `instruction.totals` statements of `run`. Gives none if the instruction does not fit."""
+def as_warp_product(
+    run: Body, instruction: MatrixInstruction, facts: Facts, around: Body, loaded: dict[MatrixLoad, Local]
+) -> Body:
+    """Replaces the first `instruction.totals` statements of `run`. Gives none if the instruction does not fit.
+
+    `loaded` has the words that the products just before this one have loaded, and gains those of this one.
+    """
     lane = _lane_variable(around, instruction.groups * instruction.group_size)
     loops = [s for s in run[: instruction.totals] if isinstance(s, For) and s.kind is LoopKind.tensorized]
     updates = [update for loop in loops if loop.stop.offset == instruction.terms and (update := Update.of(loop.body))]
@@ -40,21 +61,38 @@ def as_warp_product(run: Body, instruction: MatrixInstruction, facts: Facts, aro
     if any(depends_on(row, "'t") for row in rows) or depends_on(left, "'g"):
         return ()
 
-    g, t = facts.floordiv(Index.of(lane), instruction.group_size), facts.mod(Index.of(lane), instruction.group_size)
-    # The instruction wants column g of B, which is one of those that thread g // column_run reads.
-    column = substitute(left, {lane: facts.floordiv(g, instruction.column_run)})
-    assert isinstance(column, Load)
-    column = replace(column, offset=column.offset + facts.mod(g, instruction.column_run) * step.offset)
+    def place(load: Load, term: int, is_column: bool) -> Place:
+        def element(g: Index, more: Index) -> Load:
+            # The instruction wants column g of B, which is one of those that thread g // column_run reads.
+            reader = facts.floordiv(g, instruction.column_run) if is_column else g * instruction.group_size
+            offset = Index.of(substitute(load.offset, {lane: reader, loops[0].variable: more + term}))
+            offset += facts.mod(g, instruction.column_run) * step.offset * is_column
+            return replace(load, offset=simplify_index(offset, facts))
 
-    def element(load: Load, term: int) -> Expr:
-        return simplify(substitute(load, {loops[0].variable: t * instruction.term_run + term}), facts)
+        return element
+
+    fragments = Fragments(instruction, Index.of(lane), facts, _shared_buffers(around))
+    lets: list[Let] = []
+
+    def words(places: list[Place]) -> list[Expr]:
+        if not (load := fragments.at_once(places)):
+            return fragments.one_by_one(places)
+        if load not in loaded:
+            loaded[load] = Local(f"{load.row.buffer.name}'words{len(loaded)}", load.dtype, load.count)
+            lets.append(Let(loaded[load], load))
+        return [Shuffle(loaded[load], loaded[load], (n,)) for n in range(load.count)]
 
     totals = [update.total for update in updates]
-    a = [element(rows[instruction.row_offsets.index(row)], term) for row, term in instruction.a_fragment]
-    b = [element(column, term) for term in instruction.b_fragment]
+    a = words([place(rows[instruction.row_offsets.index(row)], term, False) for row, term in instruction.a_words])
+    b = words([place(left, term, True) for term in instruction.b_words])
     made = Local("product", instruction.total_type, len(totals))
     stores = (Store(total, Shuffle(made, made, (n,))) for n, total in enumerate(totals))
-    return (Let(made, WarpProduct(instruction, (*totals, *a, *b))), *stores)
+    return (*lets, Let(made, WarpProduct(instruction, (*totals, *a, *b))), *stores)
+
+
+def _shared_buffers(around: Body) -> set[Buffer]:
+    outside = takewhile(lambda stmt: not (isinstance(stmt, For) and stmt.kind is LoopKind.thread), around)
+    return {stmt.buffer for stmt in outside if isinstance(stmt, Allocate) and not stmt.per_thread}
 
 
 def _lane_variable(around: Body, warp: int) -> str | None:

@@ -16,7 +16,7 @@ from tuner.measure.guarded import GuardedTensor, guarded_input, guarded_run
 from tuner.measure.harness import JUNK, Harness, KernelHarness
 from tuner.measure.instance import Instance
 from tuner.measure.rotation import Rotation
-from tuner.model_check.graph_harness import GraphHarness
+from tuner.model_check.choice import model_harness
 from tuner.records import UNTIMED, Cost, KernelTask, Measurement, ModelTask, Task, TrialState
 from tuner.reference import Sample
 
@@ -35,13 +35,7 @@ class CpuHarness(KernelHarness[Entry]):
 
     @classmethod
     def for_task(cls, task: Task, folder: Path) -> Harness:
-        if not isinstance(task, ModelTask):
-            return super().for_task(task, folder)
-        if task.onnx.model.is_stored_graph:
-            return GraphHarness(task, folder)
-        from tuner.model_check.onnx_harness import OnnxHarness  # it needs the `onnx` extra
-
-        return OnnxHarness(task, folder)
+        return model_harness(task, folder) if isinstance(task, ModelTask) else super().for_task(task, folder)
 
     def load(self, bundle: Bundle) -> Entry:
         self._scratch = None

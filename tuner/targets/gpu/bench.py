@@ -4,8 +4,10 @@ from functools import cached_property
 from pathlib import Path
 
 from compiler.codegen import Generated
+from tuner.building.packaging import build_bundle
 from tuner.measure import LocalBench
-from tuner.records import Device
+from tuner.processes.stopping import Stop
+from tuner.records import Candidate, Device, Measurement, ModelTask, Task
 from tuner.targets.gpu.device import instructions_of, local_device
 from tuner.targets.gpu.harness import GpuHarness
 from tuner.targets.gpu.toolchain import build_command
@@ -21,6 +23,11 @@ class GpuBench(LocalBench):
     @cached_property
     def device(self) -> Device:
         return local_device(self._target, self._folder)
+
+    def _build(self, task: Task, candidate: Candidate, stop: Stop) -> bytes | Measurement:
+        if isinstance(task, ModelTask):
+            return build_bundle(candidate.code, candidate.schedule, task, self.device.machine)
+        return super()._build(task, candidate, stop)
 
     def _build_command(self, code: Generated, output: Path) -> list[str]:
         return build_command(self._target, instructions_of(self.device.machine), code.source, output)

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from math import ceil, log, log2, prod
 
 from tuner.cost.model import LOG_COST, CostModel, Features, combined
-from tuner.space.profile import Access
-from tuner.targets.gpu.plans import GpuDesign, LaunchPlan, Product, ThreadMapping
+from tuner.space.profile import Access, Profile
+from tuner.targets.gpu.plans import BatchPlan, GpuDesign, LaunchPlan, Product, ThreadMapping
 
 _ACCESS_SLOTS = 3  # for a load or store, with its address
 _FRAGMENT_LOADS = 4  # for a thread's fragment of one operand of a matrix instruction
+_BARRIER_SLOTS = 10
+_UNCOALESCED = 16  # times the cost, where each thread walks through memory of its own
 _IMPOSSIBLE = 100  # times the cost, for a plan that is past the device's limits
 
 
@@ -35,7 +37,9 @@ class LaunchCost:
 
 class GpuCostModel(CostModel[GpuDesign, LaunchCost]):
     def stages(self, design: GpuDesign) -> list[LaunchCost]:
-        return [self._launch(plan) for plan in design.plans if not plan.host.profile.prepared]
+        plans = (plan for plan in design.plans if not plan.host.profile.prepared)
+        unplanned = (profile for profile in design.unplanned if not profile.prepared)
+        return [*map(self._launch, plans), *map(self._batches, design.batch_plans), *map(self._unplanned, unplanned)]
 
     def cost(self, stages: list[LaunchCost]) -> float:
         return sum(stage.seconds for stage in stages) or self.calibration.launch_seconds
@@ -46,15 +50,49 @@ class GpuCostModel(CostModel[GpuDesign, LaunchCost]):
         return combined(whole, [_of_launch(stage) for stage in stages], [stage.seconds / total for stage in stages])
 
     def _launch(self, plan: LaunchPlan) -> LaunchCost:
-        device, machine, calibration, profile = self.device, self.machine, self.calibration, plan.host.profile
+        made = {mapping.profile.name for mapping in plan.producers}
+        accesses = (access for mapping in (plan.host, *plan.producers) for access in mapping.profile.accesses)
+        return self._timed(plan, *self._demand(plan), [access for access in accesses if access.tensor not in made])
+
+    def _batches(self, batch: BatchPlan) -> LaunchCost:
+        """What would be a stage's blocks are rounds of the batch's one block, in each step."""
+        total = _Demand(shared_bytes=batch.member_bytes)
+        for plan in batch.stages:
+            rounds, own = self._demand(plan)
+            runs = rounds * plan.host.profile.steps
+            total.slots += runs * (own.slots + _BARRIER_SLOTS * plan.threads)
+            total.cached_bytes += runs * own.cached_bytes
+            total.waits += runs * own.waits
+            total.shared_bytes += own.shared_bytes
+            total.registers, total.independent = (
+                max(total.registers, own.registers),
+                max(total.independent, own.independent),
+            )
+        widest = max(batch.stages, key=lambda plan: plan.threads)
+        accesses = [access for plan in batch.stages for access in plan.host.profile.accesses if not access.is_carried]
+        members = {plan.host.profile.name for plan in batch.stages if plan.host.profile.step_axis}
+        return self._timed(widest, widest.host.profile.batches, total, [a for a in accesses if a.tensor not in members])
+
+    def _unplanned(self, profile: Profile) -> LaunchCost:
+        slots = profile.terms * profile.steps * (profile.term_operations + _ACCESS_SLOTS * len(profile.accesses))
+        seconds = self.calibration.launch_seconds + _UNCOALESCED * slots / (
+            self.device.peak_flops / 2 * self.device.cores
+        )
+        return LaunchCost(LaunchPlan(ThreadMapping(profile), 1), seconds, {"issue": seconds}, 0, 1)
+
+    def _demand(self, plan: LaunchPlan) -> tuple[int, _Demand]:
+        """With the number of blocks."""
+        profile = plan.host.profile
         box = profile.extents | plan.block
         if plan.block:
             blocks = prod(-(-profile.extents[axis] // size) for axis, size in plan.block.items())
         else:
             blocks = ceil(_workers(plan.host, 1) / plan.threads)
-        tiles, sector = plan.product, calibration.sector_bytes
-        demand = _product_demand(plan, tiles, sector) if tiles else _plain_demand(plan, blocks, box, sector)
+        tiles, sector = plan.product, self.calibration.sector_bytes
+        return blocks, _product_demand(plan, tiles, sector) if tiles else _plain_demand(plan, blocks, box, sector)
 
+    def _timed(self, plan: LaunchPlan, blocks: int, demand: _Demand, in_memory: list[Access]) -> LaunchCost:
+        device, machine, calibration = self.device, self.machine, self.calibration
         resident = min(
             machine.resident_threads // plan.threads,
             int(machine.resident_shared_bytes // max(demand.shared_bytes, 1)),
@@ -65,9 +103,7 @@ class GpuCostModel(CostModel[GpuDesign, LaunchCost]):
         rounds = -(-blocks // device.cores)  # blocks on the busiest multiprocessor
         active = min(max(resident, 1), rounds) * plan.threads
         busy = min(active * demand.independent**0.5 / calibration.busy_threads, 1) * min(plan.threads / machine.warp, 1)
-        made = {mapping.profile.name for mapping in plan.producers}
-        accesses = (access for mapping in (plan.host, *plan.producers) for access in mapping.profile.accesses)
-        tensors = {access.tensor: access for access in accesses if access.tensor not in made}
+        tensors = {access.tensor: access for access in in_memory}
         limits = {
             "issue": rounds * demand.slots / (device.peak_flops / 2) / busy,
             "memory": sum(access.elements * access.dtype.bytes for access in tensors.values()) / device.bandwidth,
@@ -88,6 +124,9 @@ def _workers(mapping: ThreadMapping, blocks: int) -> float:
 def _plain_demand(plan: LaunchPlan, blocks: int, box: dict[str, int], sector: int) -> _Demand:
     demand = _Demand(independent=plan.host.vector)
     local = {mapping.profile.name for mapping in plan.producers} | {access.tensor for access in plan.staged}
+    local |= {
+        a.tensor for a in plan.host.profile.accesses if a.is_carried or (a.written and plan.host.profile.step_axis)
+    }
     for mapping in (plan.host, *plan.producers):
         profile = mapping.profile
         workers, terms = _workers(mapping, blocks), prod(profile.extents[axis] for axis in profile.reducing)
@@ -127,7 +166,8 @@ def _product_demand(plan: LaunchPlan, tiles: Product, sector: int) -> _Demand:
         loads = rows / 4 + columns / min(columns, 4)
         step, held = rows * columns * profile.term_operations + loads * _ACCESS_SLOTS, rows * columns
     slots = plan.threads * (passes * (tiles.depth * step + 20) + held * (profile.result_operations + 2))
-    demand = _Demand(slots, 0, passes * (1.2 if tiles.buffers == 1 else 1), 0, 32 + 1.6 * held, held)
+    waits = 1 + passes / tiles.buffers if tiles.is_pipelined else passes * (1.2 if tiles.buffers == 1 else 1)
+    demand = _Demand(slots, 0, waits, 0, 32 + 1.6 * held, held)
     for access in plan.staged:
         _add_copy(demand, access, box, passes, tiles.buffers, sector)
     return demand

@@ -3,7 +3,7 @@
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -17,11 +17,13 @@ from tilewright.bundle import Bundle
 from tilewright.gpu.driver import open_driver
 from tilewright.gpu.launcher import Launcher
 from tuner.building.packaging import make_bundle
+from tuner.building.toolchain import run_build
+from tuner.processes.nursery import Nursery
 from tuner.processes.rpc import Child, ChildDied
 from tuner.processes.stopping import Stopped
 from tuner.records import Device, KernelTask, MissingDevice
 from tuner.targets.devices import Measurements, device_kind, measured_device
-from tuner.targets.gpu.toolchain import PLATFORMS, compiled
+from tuner.targets.gpu.toolchain import PLATFORMS, build_command
 
 _COPY = "def copy(X: f32[N]):\n    Y[i:N] = X[i]\n    return Y"
 _MULTIPLY_ADD = "def multiply_add(X: f32[N], W: f32[K]):\n    Y[i:N] = sum[k:K](X[i] * W[k])\n    return Y"
@@ -83,9 +85,13 @@ def _seconds(source: str, params: dict[str, int | float], vector: int, machine: 
     program = parse(source, params)
     spread(script := Script(initial_state(program), []), "Y", min(machine.block_threads, 256), vector)
     code = compiler.generate(program, script.steps, machine, 1)
-    binary = compiled(machine.target, instructions_of(machine), code.source)
+    with closing(Nursery()) as nursery:
+        output = nursery.folder / "kernel.bin"
+        run_build(build_command(machine.target, instructions_of(machine), code.source, output), nursery)
+        binary = output.read_bytes()
     launcher = Launcher(Bundle.read(make_bundle(code, script.steps, KernelTask(source, params), binary)))
     memories = [launcher.driver.allocate(size) for size in launcher.sizes]
     for spec, memory in zip(launcher.inputs, memories, strict=False):
         launcher.driver.upload(memory, 0, spec.filled_with(0))
-    return min(launcher.driver.seconds(lambda: launcher.start("run", memories)) for _ in range(4))
+    timer = launcher.timer([memories])
+    return min(timer(1) for _ in range(4))

@@ -43,6 +43,8 @@ class Product:
     depth: int
     buffers: int
     instruction: MatrixInstruction | None
+    is_pipelined: bool = False  # each copy starts `buffers - 1` passes early
+    has_column_runs: bool = True  # a thread's columns are adjacent, as they are in the operand
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +58,16 @@ class LaunchPlan:
 
 
 @dataclass(frozen=True, eq=False)
+class BatchPlan:
+    """One launch for a recurrence and its followers. A block takes a batch, with the members in shared memory."""
+
+    stages: tuple[LaunchPlan, ...]
+    member_bytes: int
+
+
+@dataclass(frozen=True, eq=False)
 class GpuDesign(Design):
     structure: Structure
     plans: tuple[LaunchPlan, ...]  # readers first
+    batch_plans: tuple[BatchPlan, ...] = ()
+    unplanned: tuple[Profile, ...] = ()  # these take the default schedule

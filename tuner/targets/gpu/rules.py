@@ -1,6 +1,6 @@
 """The rules for every GPU. They look only at strides, reuse and the device's limits."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from itertools import product
 from math import prod
 from random import Random
@@ -15,8 +15,9 @@ from tuner.space.fusion import Group, dependence_on, only_group, wants_fusion
 from tuner.space.profile import Access, Profile
 from tuner.space.spaces import Space
 from tuner.space.structure import Structure
-from tuner.targets.gpu.plans import GpuDesign, LaunchPlan, Product, ThreadMapping, TileSide
-from tuner.targets.gpu.steps import write_plan
+from tuner.targets.gpu.batches import member_bytes, with_batches_in_blocks
+from tuner.targets.gpu.plans import BatchPlan, GpuDesign, LaunchPlan, Product, ThreadMapping, TileSide
+from tuner.targets.gpu.steps import write_batch_plan, write_plan
 
 _SHORTEST_PRODUCT = 4  # along each of its axes
 _LONG_REDUCTION = 8
@@ -25,31 +26,53 @@ _LONG_REDUCTION = 8
 class GpuSpace(Space[GpuDesign]):
     def design(self, given: Mapping[str, Answer], rng: Random | None = None) -> GpuDesign:
         chooser = Chooser(given, rng)
-        structure = self._choose_structure(chooser)
-        plans = tuple(_choose_plans(structure, chooser))
+        structure = with_batches_in_blocks(self._choose_structure(chooser), chooser)
+        batch_plans = tuple(_choose_batch_plans(structure, chooser))
+        batched = {plan.host.profile.name for batch in batch_plans for plan in batch.stages}
+        plans = tuple(_choose_plans(structure, batched, chooser))
+        unplanned = tuple(p for name, p in structure.profiles.items() if name not in batched and _has_no_plan(p))
         self.effort += 1 + len(structure.profiles)
-        return GpuDesign(chooser.choices, chooser.questions, structure, plans)
+        return GpuDesign(chooser.choices, chooser.questions, structure, plans, batch_plans, unplanned)
 
     def schedule(self, design: GpuDesign) -> list[Step]:
         script = Script(design.structure.state, list(design.structure.steps))
         for plan in design.plans:
             write_plan(script, plan)
-        for name in (name for name, profile in design.structure.profiles.items() if _has_no_plan(profile)):
-            across_grid(script, name)
+        for batch in design.batch_plans:
+            write_batch_plan(script, batch)
+        for profile in design.unplanned:
+            across_grid(script, profile.name)
         return script.steps
 
 
 def _has_no_plan(profile: Profile) -> bool:
-    """Recurrences, scatters and segments take the default schedule."""
+    """Scatters, segments, and recurrences with a thread for each batch take the default schedule."""
     return profile.is_sparse or profile.step_axis is not None
 
 
-def _choose_plans(structure: Structure, chooser: Chooser) -> Iterator[LaunchPlan]:
+def _choose_batch_plans(structure: Structure, chooser: Chooser) -> Iterator[BatchPlan]:
+    """The products decide how many threads a block has, and the other stages use them all."""
+    state, machine = structure.state, structure.machine
+    for last in {stage.batch_loop: stage for stage in state.scheduled.values() if stage.follows is not None}.values():
+        stages, products = state.companions(last), dict[str, LaunchPlan]()
+        asks = {structure.profiles[stage.name]: chooser.about(structure.labels[stage.name]) for stage in stages}
+        for profile, ask in asks.items():
+            if axes := _product_axes(profile):
+                products[profile.name] = _choose_product(profile, axes, machine, ask)
+        threads = max((plan.threads for plan in products.values()), default=min(128, machine.block_threads))
+        plans = (
+            products.get(profile.name) or LaunchPlan(_choose_mapping(profile, threads, machine, ask), threads)
+            for profile, ask in asks.items()
+        )
+        yield BatchPlan(tuple(plans), member_bytes(structure, [stage for stage in stages if stage.recurrence]))
+
+
+def _choose_plans(structure: Structure, batched: Container[str], chooser: Chooser) -> Iterator[LaunchPlan]:
     def asker(name: str) -> Ask:
         return chooser.about(structure.labels[name], not structure.profiles[name].prepared)
 
     machine = structure.machine
-    for group in _choose_groups(structure, chooser):
+    for group in _choose_groups(structure, batched, chooser):
         profile, ask = structure.profiles[group.host], asker(group.host)
         if not all(profile.extents.values()) or _has_no_plan(profile):
             continue
@@ -71,11 +94,13 @@ def _choose_plans(structure: Structure, chooser: Chooser) -> Iterator[LaunchPlan
             yield LaunchPlan(host, threads)
 
 
-def _choose_groups(structure: Structure, chooser: Chooser) -> list[Group]:
+def _choose_groups(structure: Structure, batched: Container[str], chooser: Chooser) -> list[Group]:
     """A producer joins its readers' launch if they can be cut into rows, one of which fits in shared memory."""
     groups: list[Group] = []
     group_of: dict[str | None, Group] = {}
     for name, profile in reversed(structure.profiles.items()):
+        if name in batched:
+            continue
         group = only_group(structure, profile, group_of)
         if group and not _product_axes(profile) and not _product_axes(structure.profiles[group.host]):
             readers = [structure.profiles[reader] for reader in structure.readers[name] if reader]
@@ -183,7 +208,11 @@ def _choose_product(profile: Profile, axes: tuple[str, str, str], machine: Machi
         sides = side("row", row, (16, 8, 4), (4, 8, 2, 1)), side("column", column, (16, 32, 8, 4), (4, 8, 2, 1))
         depths = list(dict.fromkeys(min(n, length) for n in (16, 8, 32)))
     threads = sides[0].workers * sides[1].workers * (machine.warp if mma else 1)
-    tiles = Product(*sides, terms, ask("depth", depths), ask("buffers", [2, 1]), mma)
+    buffers = ask("buffers", [3, 4, 2, 1] if machine.copies_asynchronously else [2, 1])
+    has_runs = all(access.strides.get(column, 1) == 1 or access.strides.get(terms) != 1 for access in profile.operands)
+    is_pipelined = machine.copies_asynchronously and buffers > 1
+    tiles = Product(*sides, terms, ask("depth", depths), buffers, mma, is_pipelined, has_runs)
     block = dict.fromkeys(profile.spatial, 1) | {side.axis: side.size for side in sides}
-    staged = tuple(a for a in profile.operands if terms in a.strides and (row in a.strides) != (column in a.strides))
+    copyable = (access for access in profile.operands if not access.is_carried)
+    staged = tuple(a for a in copyable if terms in a.strides and (row in a.strides) != (column in a.strides))
     return LaunchPlan(ThreadMapping(profile), threads, block, staged=staged, product=tiles)

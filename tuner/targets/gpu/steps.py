@@ -1,12 +1,22 @@
 """Write a launch's plan out as schedule steps."""
 
+from compiler.ir.swizzles import can_swizzle
 from compiler.schedule.script import Script
 from compiler.schedule.spread import spread
 from tuner.space.profile import Access
-from tuner.targets.gpu.plans import LaunchPlan, Product, TileSide
+from tuner.targets.gpu.plans import BatchPlan, LaunchPlan, Product, TileSide
 
 _WIDE_BYTES = 16
 _RUN = 4  # a thread's adjacent elements, and its unrolled terms: as many f32 as one wide load holds
+
+
+def write_batch_plan(script: Script, batch: BatchPlan) -> None:
+    for plan in batch.stages:
+        write_plan(script, plan)
+        profile, tiles = plan.host.profile, plan.product
+        if tiles and profile.step_axis:  # a warp stores to several rows at once, which must start in different banks
+            padding = _WIDE_BYTES * (2 if tiles.instruction else 1) // profile.output.dtype.bytes
+            script.apply({"op": "set_layout", "tensor": profile.output.tensor, "padding": padding})
 
 
 def write_plan(script: Script, plan: LaunchPlan) -> None:
@@ -31,7 +41,8 @@ def write_plan(script: Script, plan: LaunchPlan) -> None:
             script.add("partition", stage, loop=block)
     else:
         spread(script, stage, plan.threads, host.vector, host.team, list(inner.values()))
-    script.add("bind", stage, loop=block, to="block.x")
+    if script.state.stage(stage).batch_loop is None:
+        script.add("bind", stage, loop=block, to="block.x")
     for producer in plan.producers:
         script.add("compute_at", producer.profile.name, host=stage, loop=block, scope="shared")
         spread(script, producer.profile.name, plan.threads, producer.vector, producer.team)
@@ -40,14 +51,23 @@ def write_plan(script: Script, plan: LaunchPlan) -> None:
 
 
 def _stage_operand(script: Script, plan: LaunchPlan, access: Access, loop: str) -> None:
-    """Rows are padded so that they start in different banks: by a wide load, or for a transpose by one element."""
-    copy, run = (
-        script.state.fresh_name(f"{access.tensor}.cache"),
-        _WIDE_BYTES // access.dtype.bytes if plan.product else 1,
-    )
-    fields = {"scope": "shared", "padding": run, "buffers": plan.product.buffers if plan.product else 1}
+    copy, tiles = script.state.fresh_name(f"{access.tensor}.cache"), plan.product
+    padding = _padding_bytes(plan, tiles, access) // access.dtype.bytes if tiles else 1
+    fields = {"scope": "shared", "padding": padding, "buffers": tiles.buffers if tiles else 1}
     script.add("cache_read", plan.host.profile.name, tensor=access.tensor, loop=loop, **fields)
-    spread(script, copy, plan.threads, run)
+    spread(script, copy, plan.threads, _WIDE_BYTES // access.dtype.bytes if tiles else 1)
+    if not padding:
+        script.add("swizzle", copy)
+    if tiles and tiles.is_pipelined:
+        script.add("pipeline", copy, buffers=tiles.buffers)
+
+
+def _padding_bytes(plan: LaunchPlan, tiles: Product, access: Access) -> int:
+    """That make rows start in different banks, or 0 where a swizzle does it."""
+    if tiles.instruction and access.dtype.bytes == 4 and access.strides[tiles.axis] != 1:
+        return 2 * _WIDE_BYTES  # a warp reads 8 single words from each of 4 rows
+    box = dict.fromkeys(plan.host.profile.extents, 1) | plan.block | {tiles.axis: tiles.depth}
+    return 0 if can_swizzle(access.subscripts[-1].span(box) * access.dtype.bytes) else _WIDE_BYTES
 
 
 def _write_product(script: Script, plan: LaunchPlan, tiles: Product, inner: dict[str, str]) -> str:
@@ -73,7 +93,8 @@ def _write_product(script: Script, plan: LaunchPlan, tiles: Product, inner: dict
         threads = [script.fuse(stage, [g, t], name="all.lanes"), column_warp, row_warp]
     else:
         # Threads' runs are interleaved, so that a warp reads and writes neighbouring addresses.
-        rows, columns = (cut(s, s.workers * min(s.each, _RUN), min(s.each, _RUN)) for s in (tiles.rows, tiles.columns))
+        runs = min(tiles.rows.each, _RUN), min(tiles.columns.each, _RUN) if tiles.has_column_runs else 1
+        rows, columns = (cut(s, s.workers * n, n) for s, n in zip((tiles.rows, tiles.columns), runs, strict=True))
         threads, unrolled, vector = [columns[1], rows[1]], [run, rows[0], rows[2], columns[0]], columns[2]
         script.reorder(stage, [*outside, *threads[::-1], steps, *unrolled, vector])
     for loop, axis in zip(threads, "xyz", strict=False):

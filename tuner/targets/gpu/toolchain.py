@@ -31,13 +31,15 @@ def _cuda_features(instructions: str) -> tuple[str, ...]:
 def _nvrtc(instructions: str, source: str) -> bytes:
     from cuda.bindings import nvrtc
 
-    return _through(nvrtc, "nvrtc", "CUBIN", source, f"--gpu-architecture={instructions}")
+    # From 12.9 on NVRTC has a cache, for which it would start the driver in every build.
+    options = [f"--gpu-architecture={instructions}", *["--no-cache"] * (nvrtc.nvrtcVersion()[1:] >= (12, 9))]
+    return _through(nvrtc, "nvrtc", "CUBIN", source, options)
 
 
 def _hiprtc(instructions: str, source: str) -> bytes:
     from hip import hiprtc
 
-    return _through(hiprtc, "hiprtc", "Code", source, f"--offload-arch={instructions}")
+    return _through(hiprtc, "hiprtc", "Code", source, [f"--offload-arch={instructions}"])
 
 
 PLATFORMS = {
@@ -58,7 +60,7 @@ def build_command(target: str, instructions: str, source: str, output: Path) -> 
     return [sys.executable, "-P", "-m", __name__, target, instructions, str(path), str(output)]
 
 
-def _through(library: Any, prefix: str, product: str, source: str, option: str) -> bytes:
+def _through(library: Any, prefix: str, product: str, source: str, options: list[str]) -> bytes:
     """NVRTC and hiprtc have the same functions under different prefixes."""
 
     def call(name: str, *arguments: Any) -> Any:
@@ -75,7 +77,7 @@ def _through(library: Any, prefix: str, product: str, source: str, option: str) 
         return bytes(content)
 
     program = call("CreateProgram", source.encode(), b"kernel.cu", 0, [], [])
-    call("CompileProgram", program, 2, [option.encode(), b"-w"])
+    call("CompileProgram", program, len(options) + 1, [*map(str.encode, options), b"-w"])
     return fetch(product)
 
 

@@ -32,7 +32,7 @@ def without_what_varies(output):
     output = re.sub(r"^(job +\d+, \w+):.*", r"\1", output, flags=re.MULTILINE)
     if "\nbaseline " in output:  # a search's remarks depend on what it found
         output = re.sub(r"^remarks .*\n(?: .*\n)*", "", output, flags=re.MULTILINE)
-    return re.sub(r"^(baseline|best|kernel|device|speed)  .*", r"\1", output, flags=re.MULTILINE)
+    return re.sub(r"^(baseline|best|kernel|device|speed|roofline)  .*", r"\1", output, flags=re.MULTILINE)
 
 
 def test_every_command_prints_what_the_page_shows(tmp_path):

@@ -47,9 +47,10 @@ class Device:
     @staticmethod
     def from_json(fields: dict[str, Any]) -> "Device":
         machine = Machine(**fields["machine"] | {"features": tuple(fields["machine"]["features"])})
-        figures = fields["calibration"] | {"reload_cycles": tuple(fields["calibration"]["reload_cycles"])}
+        calibration = Calibration(**fields.get("calibration", {}))  # earlier releases stored none
+        calibration = replace(calibration, reload_cycles=tuple(calibration.reload_cycles))
         speeds = tuple(fields.get("cache_speeds", ()))
-        return replace(Device(**fields), machine=machine, calibration=Calibration(**figures), cache_speeds=speeds)
+        return replace(Device(**fields), machine=machine, calibration=calibration, cache_speeds=speeds)
 
 
 @dataclass(frozen=True)

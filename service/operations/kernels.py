@@ -94,8 +94,9 @@ class Kernels:
         if job.kernel_id is None:
             raise Refusal(404, f"job {job.id} has no kernel")
         row, bundle, weights = self._bundle(str(job.kernel_id))
-        if job.kind != "model":
-            bundle = bundle.renamed([tensor["name"] for tensor in job.inputs], size_names(job.params))
+        wanted, stored = (([tensor["name"] for tensor in each.inputs], size_names(each.params)) for each in (job, row))
+        if job.kind != "model" and wanted != stored:
+            bundle = bundle.renamed(*wanted)
         return self._download(row, bundle, weights)
 
     def _download(self, row: tables.Kernel, bundle: Bundle, weights: tables.Blob | None) -> Download:

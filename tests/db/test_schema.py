@@ -71,8 +71,12 @@ def test_migrating_makes_a_blob_of_an_upload_and_leaves_a_stored_model_whole(new
     with closing(Database(url)) as database, pytest.MonkeyPatch.context() as patch:
         patch.setattr(schema, "REVISION", "0002")
         schema.open_database(url).close()
-        uploads = [{"id": add(database, kind="model").id, "content": content} for _ in range(2)]
         with database.write() as session:
+            made = [
+                session.scalar(insert(tables.Job).values(**job_columns(kind="model")).returning(tables.Job.id))
+                for _ in range(2)
+            ]
+            uploads = [{"id": id, "content": content} for id in made]
             session.execute(text("INSERT INTO uploads VALUES (:id, :content)"), uploads)
             subject = {column: job_columns(kind="model")[column] for column in tables.SUBJECT}
             placed = {"key": "key", "device_kind": "kind", "device": {}, "threads": 1, "compiler_version": 1}

@@ -70,7 +70,7 @@ def test_a_bad_request_names_its_cause(http, body, words):
 
 def test_a_body_that_is_not_json(http):
     headers = {"content-type": "application/json"}
-    assert "not JSON" in refused(http.post("/v1/jobs", content="{", headers=headers), 422)["detail"]
+    assert "not JSON" in refused(http.post("/v1/jobs", content="{", headers=headers), 400)["detail"]
     assert "application/json" in refused(http.post("/v1/jobs", data={"operator": "matmul"}), 422)["detail"]
     refused(http.post("/v1/jobs", content="[" * 9000, headers=headers), 400)
 

@@ -59,7 +59,7 @@ def test_building_twice_gives_the_same_bytes():
         ({link(): b"elsewhere"}, {}, "link"),
         ({}, {"binary": "../other.so"}, "outside"),
         ({}, {"files": {}}, "no hash for"),
-        ({}, {"format": 3}, "format 3.*upgrade"),
+        ({}, {"format": 5}, "format 5.*upgrade"),
         ({}, {"format": "one"}, "malformed"),
         ({}, {"kind": "ensemble"}, "kind 'ensemble'"),
         ({}, {"target": "abacus"}, "target 'abacus'"),

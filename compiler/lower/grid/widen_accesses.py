@@ -7,21 +7,24 @@ from itertools import groupby
 
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Binary, Expr, Select, transform, walk
+from compiler.ir.facts import Facts
 from compiler.ir.loops import (
     Allocate,
     Assign,
     Body,
+    For,
     Lanes,
     Let,
     Load,
     Local,
+    LoopKind,
     Shuffle,
     Stmt,
     Store,
-    map_bodies,
     map_expressions,
     statements,
 )
+from compiler.lower.simplify_loops import NO_FACTS, descend
 from compiler.machine import Machine
 
 Straight = Store | Let | Assign
@@ -29,24 +32,46 @@ Straight = Store | Let | Assign
 
 def widen_accesses(body: Body, machine: Machine) -> Body:
     private = {stmt.buffer.name for stmt in statements(body) if isinstance(stmt, Allocate) and not stmt.shared}
-    return _Widener(private, machine).body(body)
+    shared = {stmt.buffer.name for stmt in statements(body) if isinstance(stmt, Allocate) and stmt.shared}
+    return _Widener(private, shared, machine).body(body, NO_FACTS)
 
 
 class _Widener:
-    def __init__(self, private: set[str], machine: Machine) -> None:
-        self._private, self._machine, self._count = private, machine, 0
+    def __init__(self, private: set[str], shared: set[str], machine: Machine) -> None:
+        self._private, self._shared, self._machine, self._count = private, shared, machine, 0
+        self._is_in_thread_loop = False
 
-    def body(self, body: Body) -> Body:
+    def body(self, body: Body, facts: Facts) -> Body:
         result: list[Stmt] = []
         for is_straight, run in groupby(body, key=lambda stmt: isinstance(stmt, Straight)):
             stmts = list(run)
             straight = [stmt for stmt in stmts if isinstance(stmt, Straight)]
-            result += (
-                self._stores(self._loads(self._copies(straight)))
-                if is_straight
-                else (map_bodies(s, self.body) for s in stmts)
-            )
+            if is_straight:
+                result += self._stores(self._loads(self._copies(straight), facts))
+            else:
+                result += (self._inside(stmt, facts) for stmt in stmts)
         return tuple(result)
+
+    def _inside(self, stmt: Stmt, facts: Facts) -> Stmt:
+        outside = self._is_in_thread_loop
+        self._is_in_thread_loop |= isinstance(stmt, For) and stmt.kind is LoopKind.thread
+        changed = descend(stmt, facts, self.body)
+        self._is_in_thread_loop = outside
+        return changed
+
+    def _may_meet(self, load: Load, place: Load) -> bool:
+        """A thread loop runs one stage, which reads its shared results only where it adds to them, or a step late."""
+        if load.buffer != place.buffer:
+            return False
+        is_one_stage = self._is_in_thread_loop and load.buffer.name in self._shared
+        return not is_one_stage or load.offset.terms == place.offset.terms
+
+    def _safe_loads(self, expr: Expr, facts: Facts) -> Iterator[Load]:
+        """A conditional load from shared memory can be made regardless, if it stays inside its buffer."""
+        yield from _always_loaded(expr)
+        for node in walk(expr):
+            if isinstance(node, Load) and node.buffer.name in self._shared and node in _always_loaded(node):
+                yield from [node] * facts.is_inside(node.offset, node.buffer.size)
 
     def _copies(self, run: list[Straight]) -> list[Straight]:
         """A plain copy into a pipeline stays one statement, which need not pass through registers."""
@@ -64,9 +89,12 @@ class _Widener:
             run = run[count:]
         return result
 
-    def _loads(self, run: list[Straight]) -> list[Stmt]:
-        written = {stmt.place.buffer for stmt in run if isinstance(stmt, Store)}
-        loads = [[load for load in _always_loaded(stmt.value) if load.buffer not in written] for stmt in run]
+    def _loads(self, run: list[Straight], facts: Facts) -> list[Stmt]:
+        written = {(s.place.buffer, s.place.offset.terms): s.place for s in run if isinstance(s, Store)}.values()
+        loads = [
+            [load for load in self._safe_loads(stmt.value, facts) if not any(self._may_meet(load, p) for p in written)]
+            for stmt in run
+        ]
         wanted = {load for found in loads for load in found}
         ready: dict[Expr, Expr] = {}
         result: list[Stmt] = []
@@ -87,7 +115,8 @@ class _Widener:
             group = self._group(run[0].place, {store.place for store in stores}) if isinstance(run[0], Store) else []
             values = tuple(store.value for store in stores[: len(group)])
             is_a_run = bool(group) and [getattr(stmt, "place", None) for stmt in run[: len(group)]] == group
-            if is_a_run and not any(getattr(n, "buffer", None) == group[0].buffer for v in values for n in walk(v)):
+            read = (node for value in values for node in walk(value) if isinstance(node, Load))
+            if is_a_run and not any(self._may_meet(load, group[0]) for load in read):
                 result.append(Store(replace(group[0], lanes=len(group)), Lanes(values)))
                 run = run[len(group) :]
             else:

@@ -168,7 +168,14 @@ def test_buffers_lie_in_their_homes(setup, threads, rows):
     assert (setup.run(staged_kernel(threads, rows), [x, w])[0] == staged_result(x, w)).all()
 
 
+@pytest.fixture
+def free_tasks(monkeypatch):
+    """So that even a tiny loop is worth every thread."""
+    monkeypatch.setattr("compiler.codegen.tasks.TASK_CYCLES", 1e-9)
+
+
 @pytest.mark.parametrize(("threads", "count"), [(4, 100_003), (8, 3)])
+@pytest.mark.usefixtures("free_tasks")
 def test_each_iteration_runs_once_whichever_tasks_run_first(threads, count):
     y = integers("y", count)
     increment = Store(Load(y, i), Binary("+", Load(y, i), Index.of(1)))
@@ -193,6 +200,7 @@ def test_each_iteration_runs_once_whichever_tasks_run_first(threads, count):
     assert seen == [(min(threads, count), 3)]  # one task took over the others' shares
 
 
+@pytest.mark.usefixtures("free_tasks")
 def test_each_task_has_its_own_buffers():
     own, y = integers("own", 1), integers("y", 3)
     body = Allocate(own, (Store(Load(y, i), Load(own, ZERO)), Store(Load(own, ZERO), i)))

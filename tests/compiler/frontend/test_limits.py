@@ -60,7 +60,7 @@ def test_past_a_limit(name):
 
 def test_more_than_two_billion_elements():
     program = parse(definition("X: f32[2**16, 2**15 + 1]", "Y[i:2**31 + 5] = X[i // 2**15 % 2**16, i % 2**15]"), {})
-    assert work(program).bytes == 4 * (2**16 * (2**15 + 1) + 2**31 + 5)
+    assert work(program).bytes == 4 * 2 * (2**31 + 5)  # it reads no more elements than it writes
 
 
 def test_real_use_is_well_inside():

@@ -1,5 +1,7 @@
 """Finding a job, a kernel or a trial, and getting back from it."""
 
+import re
+
 from playwright.sync_api import expect
 
 from tests.service.dashboard.reading import button, card, column, read_points
@@ -12,8 +14,8 @@ def test_kernels_and_history_have_a_search_and_jobs_an_address(page, staged):
     page.get_by_label("Search kernels").fill("twice f32[64] hexagon")
     expect(column(page.get_by_role("table", name="Kernels"), 1)).to_have_text([str(SIMULATED)])
     page.goto(f"{staged.url}/history")
-    page.get_by_label("Search history").fill("twi")
-    expect(column(page.get_by_role("table", name="Operators"), 1)).to_have_text(["twice"])
+    page.get_by_label("Search history").fill("onerror")
+    expect(column(page.get_by_role("table", name="Operators"), 1)).to_have_text([re.compile("^<img")])
     page.goto(f"{staged.url}/jobs")
     expect(page.get_by_role("heading", level=1)).to_have_text("Jobs")
 
@@ -49,7 +51,7 @@ def test_compare_offers_trials_and_keeps_its_options_in_order(page, staged):
     right = page.get_by_label("Right")
     expect(right).to_contain_text(f"Trial 7 of job {FIRST}")
     before = right.locator("option").all_inner_texts()
-    for reference, title in (f"kernel-{HOSTILE}", f"Kernel {HOSTILE}"), (f"trial-{FIRST}-2", f"Trial 2 of job {FIRST}"):
+    for reference, title in (f"kernel-{SECOND}", f"Kernel {SECOND}"), (f"trial-{FIRST}-2", f"Trial 2 of job {FIRST}"):
         right.select_option(reference)
         expect(page.get_by_role("link", name=title)).to_be_visible()
         assert right.locator("option").all_inner_texts()[: len(before)] == before

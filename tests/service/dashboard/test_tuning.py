@@ -82,13 +82,17 @@ def test_a_job_and_its_kernel_say_why_it_may_be_slow(page, server):
 
 def test_a_jobs_download_has_its_names_though_the_kernel_is_an_earlier_jobs(page, server):
     source = "def named({0}: f32[7], {1}: const[f32[7]]):\n    Y[i:7] = {0}[i] - {1}[i]\n    return Y"
-    first, second = (
-        server.client.wait(server.client.submit(source.format(*names), trials=0)) for names in ("ab", "XW")
-    )
+    for attempt in range(2, 10):  # by chance, the later search may win
+        first, second = (
+            server.client.wait(server.client.submit(source.format(*names).replace("-", f"- {attempt} *"), trials=1))
+            for names in ("ab", "XW")
+        )
+        if first.kernel_id == second.kernel_id:
+            break
     assert first.kernel_id == second.kernel_id
     page.goto(f"{server.url}/jobs/{second.id}")
     kernel = tilewright.load(download(page, "Download kernel").path())
-    assert (kernel.bind(W=np.ones(7, "f4"))(X=np.zeros(7, "f4")) == -1).all()
+    assert (kernel.bind(W=np.ones(7, "f4"))(X=np.zeros(7, "f4")) == -attempt).all()
 
 
 @pytest.mark.parametrize("target", ["opencl", "hexagon-sim"])

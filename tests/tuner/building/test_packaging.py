@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from compiler.machine import NEON, SSE2
@@ -22,9 +24,10 @@ def test_the_runtime_is_built_once_and_again_if_its_cache_is_corrupt(tmp_path, m
 
 
 @pytest.mark.parametrize("machine", [SSE2, NEON], ids=lambda machine: machine.architecture)
-def test_the_runtime_builds_for_macos(machine, tmp_path, monkeypatch):
+def test_the_runtime_builds_for_macos(machine, tmp_path):
     files = packaging._runtime_files(architecture())
     sources = {name: content.decode() for name, content in files.items() if not name.endswith(".so")}
-    monkeypatch.setattr(toolchain.platform, "system", lambda: "Darwin")
-    toolchain.build_library(sources, tmp_path / "runtime.so", machine, flags=["-Wall", "-Werror"])
+    toolchain.build_library(
+        sources, tmp_path / "runtime.so", replace(machine, system="darwin"), flags=["-Wall", "-Werror"]
+    )
     assert (tmp_path / "runtime.so").read_bytes()[:4] == bytes.fromhex("cffaedfe")  # Mach-O

@@ -79,6 +79,9 @@ def test_it_converges_when_nothing_gains():
     [proposal] = search.ask(1)
     for _ in range(400):
         search.tell(proposal, Cost(1.0))
+    assert not search.has_converged  # however large, one batch is too little
+    for _ in range(8):
+        search.ask(1)
     assert search.has_converged
     search.tell(proposal, Cost(0.9))
     assert not search.has_converged

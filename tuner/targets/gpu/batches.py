@@ -1,14 +1,15 @@
 """The choices that give each batch of a recurrence a block of threads, as attention needs to be one launch."""
 
+from functools import lru_cache
 from math import prod
 
 from compiler.lower.recurrence_loops import has_a_block_for_each_batch, retention
-from compiler.schedule import Stage
 from compiler.schedule.recurrences import independent_axes
 from tuner.space.choices import Chooser
 from tuner.space.structure import Structure
 
 _ROWS = 64, 32, 16, 128
+_MEMBERS_SHARE = 0.65  # of shared memory; the copies of operands need the rest
 
 
 def with_batches_in_blocks(structure: Structure, chooser: Chooser) -> Structure:
@@ -21,19 +22,27 @@ def with_batches_in_blocks(structure: Structure, chooser: Chooser) -> Structure:
         is_dense = all(all(member.extents.values()) and not member.is_sparse for member in members)
         if axes and is_dense and any(member.reducing for member in members):
             extent = structure.profiles[name].extents[axes[-1]]
-            options = list(dict.fromkeys(min(rows, extent) for rows in _ROWS))
-            rows = chooser.about(structure.labels[name])("rows", options, structural=True)
-            structure = _enclosed(structure, name, dict.fromkeys(axes, 1) | {axes[-1]: rows}) or structure
+            ways = {min(rows, extent): dict.fromkeys(axes, 1) | {axes[-1]: min(rows, extent)} for rows in _ROWS}
+            fitting = {rows: found for rows, factors in ways.items() if (found := _fitting(structure, name, factors))}
+            if fitting:
+                structure = fitting[chooser.about(structure.labels[name])("rows", [*fitting], structural=True)]
     return structure
 
 
-def member_bytes(structure: Structure, members: list[Stage]) -> int:
+@lru_cache(maxsize=1024)
+def member_bytes(structure: Structure, name: str) -> int:
+    """For one batch of the recurrence that the stage is part of."""
     total = 0
-    for member in members:
+    for member in structure.state.members(structure.state.stage(name)):
         profile, kept = structure.profiles[member.name], retention(structure.state, member, structure.machine)
         elements = prod(profile.extents[axis] for axis in profile.spatial) * (kept.steps or profile.steps)
         total += elements * sum(tensor.dtype.bytes for tensor in member.outputs)
     return total
+
+
+def _fitting(start: Structure, name: str, factors: dict[str, int]) -> Structure | None:
+    found = _enclosed(start, name, factors)
+    return found if found and member_bytes(found, name) <= _MEMBERS_SHARE * start.machine.shared_bytes else None
 
 
 def _enclosed(start: Structure, name: str, factors: dict[str, int]) -> Structure | None:

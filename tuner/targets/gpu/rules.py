@@ -64,7 +64,7 @@ def _choose_batch_plans(structure: Structure, chooser: Chooser) -> Iterator[Batc
             products.get(profile.name) or LaunchPlan(_choose_mapping(profile, threads, machine, ask), threads)
             for profile, ask in asks.items()
         )
-        yield BatchPlan(tuple(plans), member_bytes(structure, [stage for stage in stages if stage.recurrence]))
+        yield BatchPlan(tuple(plans), member_bytes(structure, stages[0].name))
 
 
 def _choose_plans(structure: Structure, batched: Container[str], chooser: Chooser) -> Iterator[LaunchPlan]:
@@ -142,7 +142,7 @@ def _choose_mapping(profile: Profile, threads: int, machine: Machine, ask: Ask) 
     if long and ask("vector", directions, structural=True) == "terms":
         axis = (contiguous or long)[-1]
         run = ask("run", list(dict.fromkeys(n for n in runs if n < profile.extents[axis]))) if contiguous else 1
-        sizes = [machine.warp, threads, 4, 8, 16, 64, 128]
+        sizes = [machine.warp, threads, *([] if profile.step_axis else [4]), 8, 16, 64, 128]  # 8 runs span all banks
         teams = [n for n in dict.fromkeys(sizes) if n <= min(threads, profile.extents[axis] // run)]
         return ThreadMapping(profile, run, (axis, ask("team", teams or [1])))
     return ThreadMapping(profile, ask("run", list(dict.fromkeys(runs))))
@@ -205,7 +205,9 @@ def _choose_product(profile: Profile, axes: tuple[str, str, str], machine: Machi
         )
         depths = [mma.terms * n for n in (2, 1, 4) if mma.terms * n <= length]
     else:
-        sides = side("row", row, (16, 8, 4), (4, 8, 2, 1)), side("column", column, (16, 32, 8, 4), (4, 8, 2, 1))
+        # A member's tile goes to shared memory, where a warp of narrower rows would meet its own banks again.
+        across = (16, 32) if profile.step_axis and profile.extents[column] >= 16 else (16, 32, 8, 4)
+        sides = side("row", row, (16, 8, 4), (4, 8, 2, 1)), side("column", column, across, (4, 8, 2, 1))
         depths = list(dict.fromkeys(min(n, length) for n in (16, 8, 32)))
     threads = sides[0].workers * sides[1].workers * (machine.warp if mma else 1)
     buffers = ask("buffers", [3, 4, 2, 1] if machine.copies_asynchronously else [2, 1])

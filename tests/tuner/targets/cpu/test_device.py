@@ -12,7 +12,8 @@ def test_the_device_is_measured_and_kept(tmp_path):
     device = local_device(tmp_path)
     assert device.peak_flops > 0 and device.bandwidth > 0
     [stored] = (tmp_path / "devices").iterdir()
-    stored.write_text(json.dumps({"peak_flops": 5, "bandwidth": 7, "figures": {"l3_bytes_per_cycle": 9}}))
+    changed = {"peak_flops": 5, "bandwidth": 7, "figures": {"l3_bytes_per_cycle": 9}}
+    stored.write_text(json.dumps(json.loads(stored.read_text()) | changed))
     slow_cache = Calibration(l3_bytes_per_cycle=10)
     assert local_device(tmp_path) == replace(device, peak_flops=5, bandwidth=7, calibration=slow_cache)
     for damaged_or_older in ("{", json.dumps({"peak_flops": 5, "bandwidth": 7})):

@@ -13,6 +13,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import httpx
+import psutil
 
 import compiler
 from db import history, tables
@@ -24,6 +25,11 @@ from tests.service.seeding import seed
 from tuner.targets.cpu.host import cpu_name
 
 LOOKUP = {"operator": "matmul", "params": {"M": 64, "K": 64, "N": 64}}
+_IN_A_ROW = 1000
+
+
+def ask(http: httpx.Client, kind: str, job: int) -> httpx.Response:
+    return http.get(f"/v1/jobs/{job}") if kind == "poll" else http.post("/v1/kernels/lookup", json=LOOKUP)
 
 
 def poll(url: str, number: int, jobs: range, start: float, options: argparse.Namespace) -> list[tuple[str, float]]:
@@ -35,14 +41,20 @@ def poll(url: str, number: int, jobs: range, start: float, options: argparse.Nam
             due = start + (tick + number / options.clients) / options.rate
             time.sleep(max(due - time.perf_counter(), 0))
             kind = chance.choice(["poll", "lookup"])
-            reply = (
-                http.get(f"/v1/jobs/{chance.choice(jobs)}")
-                if kind == "poll"
-                else http.post("/v1/kernels/lookup", json=LOOKUP)
-            )
+            reply = ask(http, kind, chance.choice(jobs))
             times.append((kind, time.perf_counter() - due))
             reply.raise_for_status()
     return times
+
+
+def time_each_request(server: Server, jobs: range) -> None:
+    """The server's own processor time, for one client that asks again as soon as it is answered."""
+    process, chance = psutil.Process(server.process.pid), random.Random(0)
+    for kind in ("poll", "lookup"):
+        before = sum(process.cpu_times()[:2])
+        for _ in range(_IN_A_ROW):
+            ask(server.http, kind, chance.choice(jobs)).raise_for_status()
+        print(f"{kind:<8} costs the server {(sum(process.cpu_times()[:2]) - before) / _IN_A_ROW * 1e3:.2f} ms")
 
 
 def time_history(database: Database, job_id: int) -> None:
@@ -78,6 +90,7 @@ def main() -> None:
             times = [seconds * 1e3 for client in results for asked, seconds in client if asked == kind]
             cuts = statistics.quantiles(times, n=100, method="inclusive")
             print(f"{kind:<8} median {cuts[49]:.1f} ms, 99th percentile {cuts[98]:.1f} ms, worst {max(times):.1f} ms")
+        time_each_request(server, jobs)
         time_history(database, jobs[-1])
 
 

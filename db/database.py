@@ -1,6 +1,7 @@
 """Connections and transactions."""
 
 import errno
+import select
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -79,13 +80,22 @@ def _engine(address: str) -> Engine:
         case "postgresql" | "postgres":
             try:
                 url = url.set(drivername="postgresql+psycopg")
-                engine = create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 5}, **_POOL)
+                engine = create_engine(url, connect_args={"connect_timeout": 5}, **_POOL)
             except ImportError:
                 raise StorageError("PostgreSQL needs psycopg: install Tilewright with its `postgres` extra") from None
             event.listen(engine, "connect", _limit_idle_transactions)
+            event.listen(engine, "checkout", _refuse_if_closed)
         case _:
             raise StorageError(f"{url} is neither a SQLite file nor a PostgreSQL database")
     return engine
+
+
+def _refuse_if_closed(connection: Any, *_: object) -> None:
+    """A server says nothing to an idle connection, unless it is closing it. A ping would cost a round trip."""
+    watcher = select.poll()
+    watcher.register(connection.fileno(), select.POLLIN)
+    if watcher.poll(0):
+        raise exc.DisconnectionError  # the pool then opens another
 
 
 def _limit_idle_transactions(connection: Any, _: object) -> None:

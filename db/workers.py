@@ -12,6 +12,7 @@ SILENCE_SECONDS = 15.0  # after which a worker counts as offline
 FORGOTTEN_SECONDS = 24 * 3600.0
 
 _online = (Worker.state != "offline") & (Worker.last_contact > Now() - SILENCE_SECONDS)
+_ALL_ONLINE = select(Worker).where(_online).order_by(Worker.id)
 
 
 def report(session: Session, present: Iterable[Worker], gone: Collection[str]) -> None:
@@ -27,7 +28,7 @@ def report(session: Session, present: Iterable[Worker], gone: Collection[str]) -
 
 
 def online(session: Session) -> Sequence[Worker]:
-    return session.scalars(select(Worker).where(_online).order_by(Worker.id)).all()
+    return session.scalars(_ALL_ONLINE).all()
 
 
 def everyone(session: Session) -> list[tuple[Worker, bool]]:

@@ -1,8 +1,10 @@
 """Middleware that decides who may make a request, and how large it may be."""
 
 import asyncio
+import time
 from contextlib import suppress
 from ipaddress import ip_address
+from math import inf
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
@@ -30,29 +32,41 @@ class Access:
     def __init__(self, app: ASGIApp, settings: Settings, database: Database) -> None:
         self._app, self._database = app, database
         self._exposed = not is_loopback(settings.host)
+        self._tokens, self._trusted_until = tokens.Snapshot(True, {}), -inf
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
         if scope["type"] == "http" and scope["path"] != "/healthz":
             try:
-                await asyncio.to_thread(self._admit, scope["method"], scope["path"], Headers(scope=scope))
+                await self._admit(scope["method"], scope["path"], Headers(scope=scope))
             except (Refusal, StorageError) as error:
                 app = problem(error)
         await app(scope, receive, send)
 
-    def _admit(self, method: str, path: str, headers: Headers) -> None:
+    async def _admit(self, method: str, path: str, headers: Headers) -> None:
+        """Reading the tokens would double the cost of a poll, so a recent reading may admit. Only a new one refuses."""
+        if (now := time.monotonic()) < self._trusted_until:
+            with suppress(Refusal):
+                return self._judge(self._tokens, method, path, headers)
+        found = await asyncio.to_thread(self._read_tokens)
+        self._tokens, self._trusted_until = found, now + tokens.TRUSTED_SECONDS
+        self._judge(found, method, path, headers)
+
+    def _read_tokens(self) -> tokens.Snapshot:
         with self._database.read() as session:
-            if not (self._exposed or tokens.in_use(session)):
-                return _refuse_foreigners(headers)
-            if not path.startswith(("/v1", "/metrics")):
-                return None
-            scheme, _, secret = headers.get("authorization", "").partition(" ")
-            if scheme.lower() != "bearer":
-                raise Refusal(401, "this server needs a token, as `Authorization: Bearer TOKEN`")
-            token = tokens.match(session, secret.strip())
-        if token is None:
+            return tokens.Snapshot.of(session)
+
+    def _judge(self, known: tokens.Snapshot, method: str, path: str, headers: Headers) -> None:
+        if not (self._exposed or known.in_use):
+            return _refuse_foreigners(headers)
+        if not path.startswith(("/v1", "/metrics")):
+            return None
+        scheme, _, secret = headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer":
+            raise Refusal(401, "this server needs a token, as `Authorization: Bearer TOKEN`")
+        if (is_read_only := known.is_read_only(secret.strip())) is None:
             raise Refusal(401, "this token is unknown or revoked")
-        if token.read_only and method not in ("GET", "HEAD") and path not in _POSTS_THAT_ONLY_READ:
+        if is_read_only and method not in ("GET", "HEAD") and path not in _POSTS_THAT_ONLY_READ:
             raise Refusal(403, "this token is read-only")
 
 

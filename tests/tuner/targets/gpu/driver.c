@@ -16,7 +16,7 @@ typedef struct launch { function *called; unsigned blocks, threads, shared; long
 static __thread int depth, thread_mode;
 static struct { void *stream; int mode; launch *first, **end; } capture;
 void *last_stream;
-int allocations, initialisations, graph_launches, version = 13000;
+int allocations, graph_launches, version = 13000;
 
 #define IN_CONTEXT(...) { if (!depth) return INVALID_CONTEXT; __VA_ARGS__; return SUCCESS; }
 #define UNLESS_CAPTURING(...) IN_CONTEXT(if (capture.stream && capture.mode != RELAXED && thread_mode != RELAXED) return CAPTURE_UNSUPPORTED; __VA_ARGS__)
@@ -32,7 +32,7 @@ int cuGetProcAddress_v2(const char *name, void **found, int version, long flags,
     if (status) *status = !*found;
     return *found ? SUCCESS : NOT_FOUND;
 }
-int cuInit(int flags) { return initialisations++, SUCCESS; }
+int cuInit(int flags) { return SUCCESS; }
 int cuDriverGetVersion(int *found) { return *found = version, SUCCESS; }
 int cuDeviceGet(int *device, int ordinal) { return *device = SUCCESS; }
 int cuDeviceGetName(char *name, int size, int device) { return strcpy(name, "Fibers (a stand-in on the CPU)"), SUCCESS; }

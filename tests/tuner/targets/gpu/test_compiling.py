@@ -9,7 +9,6 @@ import pytest
 from compiler.machine import GPUS
 from tests.tools import missing, require, require_module
 from tests.tuner.targets.gpu.designs import DESIGNS, designed
-from tests.tuner.targets.gpu.emulation import HERE
 
 SCRIPT = """
 import sys
@@ -17,17 +16,16 @@ from tuner.targets.gpu.toolchain import compiled
 for path in sys.argv[3:]:
     print(compiled(*sys.argv[1:3], open(path).read())[1:4].decode())
 """
-COUNTING_STARTS = """
-import ctypes, sys
+WITH_AND_WITHOUT_THE_CACHE = """
+import sys
 from cuda.bindings import nvrtc
 from tuner.targets.gpu.toolchain import compiled
-starts = ctypes.c_int.in_dll(ctypes.CDLL("libcuda.so.1"), "initialisations")
 compiled("cuda", "sm_90", sys.argv[1])
-print(starts.value)
+print("built", flush=True)
 program = nvrtc.nvrtcCreateProgram(sys.argv[1].encode(), b"kernel.cu", 0, [], [])[1]
 nvrtc.nvrtcCompileProgram(program, 1, [b"--gpu-architecture=sm_90"])
-print(min(starts.value, 1))
 """
+TELLTALE = '__attribute__((constructor)) static void tell(void) { write(1, "driver", 6), _exit(0); }'
 
 
 @pytest.mark.parametrize("instructions", ["sm_80", "sm_90", "gfx90a", "gfx942"])
@@ -50,11 +48,22 @@ def test_a_compilers_complaint_is_passed_on(tmp_path):
     assert done.returncode == 1 and 'identifier "nonsense" is undefined' in done.stderr
 
 
-def test_a_build_does_not_start_the_driver(tmp_path):
-    """NVRTC's cache would, as the second count shows."""
+def test_a_build_does_not_load_the_driver(tmp_path):
+    """With its cache, NVRTC does."""
     require_module("cuda")
-    link = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", tmp_path / "libcuda.so.1"]
-    subprocess.run([require("gcc"), HERE / "driver.c", *link], check=True)
-    command = [sys.executable, "-c", COUNTING_STARTS, "__global__ void f() {}"]
+    build = [
+        require("gcc"),
+        "-shared",
+        "-fPIC",
+        "-include",
+        "unistd.h",
+        "-x",
+        "c",
+        "-",
+        "-o",
+        tmp_path / "libcuda.so.1",
+    ]
+    subprocess.run(build, input=TELLTALE, text=True, check=True)
+    command = [sys.executable, "-c", WITH_AND_WITHOUT_THE_CACHE, "__global__ void f() {}"]
     printed = subprocess.check_output(command, env=os.environ | {"LD_LIBRARY_PATH": str(tmp_path)}, text=True)
-    assert printed.split() == ["0", "1"]
+    assert printed.split() == ["built", "driver"]

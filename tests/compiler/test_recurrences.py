@@ -100,6 +100,38 @@ def test_joining_the_reader_keeps_only_the_steps_still_needed():
     assert whole >= 500 * 40 * 16 * 4 > 50 * assert_right(source, params, steps).manifest["workspace_bytes"]
 
 
+def settled(*readers, returned="Y"):
+    stages = "H: f32[100, 30]", "for t in range(100):", "    H[t, c:30] = X[t, c] + 0.5 * pad(H[t - 1, c], 0)"
+    return "\n    ".join(["def settled(X: f32[100, 30]):", *stages, *readers, f"return {returned}"])
+
+
+IN_BATCHES, FOLLOW = step("batch", "H", axis="c", factor=8), step("follow", "Y", host="H")
+
+
+def test_a_follower_needs_only_the_batch_in_hand():
+    source = settled("Y[c:30] = sum[t:100](tanh(H[t, c]))")
+    whole, following = (assert_right(source, {}, steps) for steps in ([IN_BATCHES], [IN_BATCHES, FOLLOW]))
+    assert whole.manifest["workspace_bytes"] >= 100 * 30 * 4 > following.manifest["workspace_bytes"]
+
+
+@pytest.mark.parametrize(
+    ("source", "steps", "cause"),
+    [
+        (settled("Y[c:30] = H[99, c]"), [FOLLOW], "has not been cut into batches"),
+        (settled("Y[c:30] = H[99, 29 - c]"), [IN_BATCHES, FOLLOW], "batch by batch"),
+        (settled("Y[()] = sum[c:30](H[99, c])"), [IN_BATCHES, FOLLOW], "batch by batch"),
+        (
+            settled("Z[()] = max[c:30](H[99, c])", "Y[c:30] = H[99, c] / Z[()]"),
+            [IN_BATCHES, FOLLOW],
+            "whole recurrence",
+        ),
+    ],
+)
+def test_a_follower_that_needs_another_batch_is_refused(source, steps, cause):
+    with pytest.raises(ScheduleError, match=cause):
+        compiler.generate(parse(source, {}), steps, AVX2, 2)
+
+
 @pytest.mark.parametrize(
     ("wrong", "cause"),
     [

@@ -11,6 +11,7 @@ import pytest
 
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Binary, Cast, Compare, Select, Unary, constant
+from compiler.ir.folding import to_tf32
 from compiler.ir.loops import Broadcast
 from tests.compiler.codegen.harness import EMULATED, FLAGLESS, GCC, HOST, dtype_of, each, map_lanes, ulps
 
@@ -173,6 +174,17 @@ def test_unary_operators(setup):
         for op, reference in operators.items()
     ]
     check(setup, cases)
+
+
+@SETUPS
+def test_tf32_keeps_eleven_bits_and_takes_ties_away_from_zero(setup):
+    ties = [1 + 2.0**-11, -1 - 2.0**-11, 1 + 3 * 2.0**-11, 2 - 2.0**-11, 1 + 2.0**-11 - 2.0**-23, 2.0**-137, 3.4028e38]
+    given = np.concatenate([edges(DType.f32), np.resize(ties, 32)], dtype=np.float32)
+    with np.errstate(all="ignore"):
+        unit = 2.0 ** (np.maximum(np.frexp(given)[1], -125) - 11)
+        expected = np.copysign(np.floor(np.abs(given) / unit + 0.5) * unit, given).astype(np.float32)
+    np.testing.assert_array_equal(to_tf32(given), expected)
+    check(setup, [("tf32", partial(Unary, "tf32"), [given], expected)])
 
 
 @SETUPS

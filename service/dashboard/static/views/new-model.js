@@ -14,7 +14,7 @@ export function modelFields(control, changed) {
     field("ONNX file", model),
     field("External data", data, "Only if the model keeps its weights in files beside it."),
     field("Weights", control("select", "weights", {}, choices("As they are", "bf16", "int8", "int4"))),
-    field("Precision of products", control("select", "precision", {}, choices("As it is", "bf16"))),
+    field("Precision of products", control("select", "precision", {}, choices("As it is", "bf16", "tf32"))),
     h(".span", field("State", control("input.mono", "state"), "For a decoder, such as present.*=past_key_values.*")),
   );
 

@@ -33,8 +33,8 @@ class Target:
 
 def _gpu(source_file: str, binary_file: str, language: GpuLanguage, has_native_launcher: bool = False) -> Target:
     files, printing = (source_file, binary_file), (language.dialect, emit_launches)
-    abilities = {"links_models": True, "has_cases": False, "has_native_launcher": has_native_launcher}
-    return Target(*files, across_grid, GPU_PIPELINE, *printing, **abilities)
+    shared = partial(Target, *files, across_grid, GPU_PIPELINE, *printing, links_models=True, has_cases=False)
+    return shared(has_native_launcher=has_native_launcher)
 
 
 TARGETS = {

@@ -204,8 +204,8 @@ class Tensor:
         indexing = {name: t for x in gathered.values() for name, t in x.sources.items()}
         if isinstance(self.body, Unary) and self.body.op == "tf32" and not self.is_stored:
             # A matrix instruction rounds its operands itself, so the rounding belongs in the product's own formula.
-            inner = stage(self.shape, Scalar(self.body.children()[0], self.sources)).at(indices, fill, padded)
-            return Scalar(Unary("tf32", inner.expr), inner.sources)
+            whole = stage(self.shape, Scalar(self.body.children()[0], self.sources)).at(indices, fill, padded)
+            return Scalar(Unary("tf32", whole.expr), whole.sources)
         if self.is_unpacking and not padded:
             return Scalar(self.formula_at(exact), {**self.sources, **indexing})
         source = self

@@ -89,7 +89,7 @@ def constant_outputs(model: ModelProto) -> list[Array]:
 class _Translation:
     def __init__(self, model: OnnxModel, precision: str | None = None) -> None:
         self.opset, self._model = opset_of(model.proto), model
-        rounding = as_tf32 if precision == "tf32" else lambda x: rounded_operand(x, DType(precision))
+        rounding = as_tf32 if precision == "tf32" else lambda x: rounded_operand(x, DType.bf16)
         self._rounded = cache(rounding) if precision else None
         self._budget = Budget()
         self._function_type: int | None = None  # the element type of the node whose function is being translated

@@ -31,7 +31,7 @@ def _erf(x: Array) -> Array:
     return erf(x)
 
 
-_STEPS = {"floor": np.floor, "ceil": np.ceil, "round": np.rint, "tf32": to_tf32}
+_STEPS: dict[str, Callable[[Array], Array]] = {"floor": np.floor, "ceil": np.ceil, "round": np.rint, "tf32": to_tf32}
 _SMOOTH: dict[str, Callable[[Array], Array]] = {
     "exp": np.exp,
     "expm1": np.expm1,

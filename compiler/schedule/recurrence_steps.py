@@ -74,7 +74,7 @@ def _downstream(state: State, members: list[Stage]) -> set[str]:
     """The tensors that cannot be computed before the members. Another recurrence waits as a whole, or not at all."""
     readers: dict[str, list[str]] = {}
     for stage in state.stages:
-        together = (isinstance(stage, Stage) and state.companions(stage)) or [stage]
+        together = [stage, *(state.companions(stage) if isinstance(stage, Stage) else ())]
         for name in stage.inputs:
             readers.setdefault(name, []).extend(tensor.name for each in together for tensor in each.outputs)
     return reachable((tensor.name for member in members for tensor in member.outputs), readers)

@@ -74,8 +74,10 @@ class GpuKernel(Kernel):
         if tensor is None:
             return self._call_converted(inputs, out, given)
         self._check_counts(inputs, outputs)
-        shapes = (_shapes(inputs, self._unbound), _shapes(outputs or (), self._outputs)) if self._sizes else ((), ())
-        plan = self._plan(self._sizes_for(*shapes, given))
+        sizes: Values = ()
+        if self._sizes:
+            sizes = self._sizes_for(_shapes(inputs, self._unbound), _shapes(outputs or (), self._outputs), given)
+        plan = self._plan(sizes)
         if "torch" in sys.modules and isinstance(tensor, sys.modules["torch"].Tensor):
             if self._stream is None:
                 results = self._call_with_torch(plan, tensor, inputs, outputs)

@@ -86,7 +86,8 @@ def _properties_of(device: int) -> Any:
     try:
         return _call(hip.hipGetDeviceProperties, device)
     except TypeError:
-        _call(hip.hipGetDeviceProperties, properties := hip.hipDeviceProp_t(), device)
+        structure: Any = hip.hipDeviceProp_t
+        _call(hip.hipGetDeviceProperties, properties := structure(), device)
         return properties
 
 

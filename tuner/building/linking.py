@@ -17,7 +17,7 @@ def unbundled(bundle: bytes) -> Candidate:
     """A kernel's schedule, and the very source that was checked and timed."""
     kernel = Bundle.read(bundle)
     roles = [role for role in ("binary", "host") if role in kernel.manifest.roles and kernel.manifest.launches]
-    built = {role: kernel.file(role) for role in roles}
+    built: dict[str, bytes] = {role: kernel.file(role) for role in roles}
     return Candidate(
         kernel.schedule, Generated(kernel.file("source").decode(), "", kernel.manifest.fields, built=built)
     )

@@ -3,12 +3,12 @@
 import re
 import subprocess
 import sys
-from dataclasses import replace
 from functools import cache
 
 import pytest
 
-from compiler.driver import lower
+from compiler.driver import generate, lower
+from compiler.frontend import parse
 from compiler.machine import GPUS
 from compiler.schedule import apply_schedule
 from tests.scheduling import MATMUL, library
@@ -17,6 +17,7 @@ from tests.tuner.targets.gpu.banks import conflicts
 from tests.tuner.targets.gpu.designs import TF32
 from tuner.jobs.first_choices import first_choices
 from tuner.records import Device, KernelTask
+from tuner.targets.gpu.rules import GpuSpace
 
 H100 = Device("cuda", "imagined", "imagined", 132, GPUS["sm_90"], 4.5e11, 2.8e12)
 CUBE = dict.fromkeys("MKN", 4096)
@@ -64,10 +65,10 @@ def test_without_the_swizzle_the_same_kernel_has_conflicts():
     assert max(ways(program, [step for step in candidate.schedule if step["op"] != "swizzle"]).values()) == 8
 
 
-def test_a_device_with_little_shared_memory_still_gets_attention_in_one_launch():
-    task = KernelTask(*CASES["attention"], "opencl")
-    code = next(first_choices(task, replace(H100, target="opencl", machine=GPUS["opencl"]), 0, [])).candidate.code
-    assert len(code.manifest["launches"]["run"]) == 1
+def test_attention_fits_in_one_launch_on_a_device_with_little_shared_memory():
+    space = GpuSpace(program := parse(*CASES["attention"]), GPUS["opencl"], 4)
+    code = generate(program, space.schedule(space.design({"1 rewrite": "online32"})), GPUS["opencl"], 1)
+    assert len(code.manifest["launches"]["run"]) == 1 and not code.manifest["workspace_bytes"]
 
 
 def test_a_product_with_an_epilogue_keeps_its_matrix_instruction():

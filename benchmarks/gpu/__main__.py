@@ -23,8 +23,7 @@ from tuner.records import Device
 from tuner.targets.gpu.toolchain import PLATFORMS
 from tuner.targets.table import find_devices
 
-_PART_SECONDS = 120
-_OPERATORS_AT_ONCE = 12
+_RESULT_SECONDS = 120  # after which a part that has given no further result is stopped
 
 Result = dict[str, Any]
 
@@ -45,27 +44,27 @@ def parse_options() -> argparse.Namespace:
 
 def work(options: argparse.Namespace) -> Iterator[tuple[str, list[str]]]:
     """Each part's function, with the names of the results that it gives."""
-    names = [name for name in operators() if not options.only or name in options.only]
-    yield from (
-        ("check_operators", names[at : at + _OPERATORS_AT_ONCE]) for at in range(0, len(names), _OPERATORS_AT_ONCE)
-    )
-    others = {"tensors": "check_tensors", "backend": "check_backend"}
-    others |= {f"row {name}": "time_row" for name in gpu_rows(options.megabytes)}
-    yield from ((function, [name]) for name, function in others.items() if not options.only or name in options.only)
+    everything = {"check_operators": [*operators()], "check_tensors": ["tensors"], "check_backend": ["backend"]}
+    everything["time_rows"] = [f"row {name}" for name in gpu_rows(options.megabytes)]
+    for function, names in everything.items():
+        yield function, [name for name in names if not options.only or name in options.only]
 
 
-def run_part(options: argparse.Namespace, function: str, names: Sequence[str], seconds: float) -> str:
+def run_part(options: argparse.Namespace, function: str, names: Sequence[str], deadline: float) -> str:
     """Gives the reason for any result that is then missing."""
-    if seconds <= 0:
+    if time.monotonic() >= deadline:
         return "not reached in the time"
     command = [sys.executable, "-m", parts.__name__, json.dumps(vars(options), default=str), function, *names]
     environment = os.environ | {"TILEWRIGHT_HOME": str(options.out / "home")}
+    started = time.time()
     with (log := options.out / f"{names[0].replace(' ', '-')}.log").open("w") as output:
         child = subprocess.Popen(command, stdout=output, stderr=output, env=environment, process_group=0)
     try:
-        child.wait(seconds)
-    except subprocess.TimeoutExpired:
-        return f"stopped after {seconds:.0f} s"
+        while child.poll() is None:
+            latest = max(started, (options.out / "results.jsonl").stat().st_mtime)
+            if (waited := time.time() - latest) > _RESULT_SECONDS or time.monotonic() >= deadline:
+                return f"stopped after {waited:.0f} s"
+            time.sleep(0.1)
     finally:
         with suppress(ProcessLookupError):
             os.killpg(child.pid, signal.SIGKILL)
@@ -114,11 +113,9 @@ def main() -> int:
     for name in "results.jsonl", "trials.jsonl":
         (options.out / name).write_text("")
     for function, names in work(options):
-        while names:  # if an operator takes its process down, the others get a new one
-            print(", ".join(names), file=sys.stderr)
-            reason = run_part(
-                options, function, names, min(start + 60 * options.minutes - time.monotonic(), _PART_SECONDS)
-            )
+        while names:  # if one takes its process down, the others get a new one
+            print(f"{function.replace('_', ' ')}, from {names[0]}", file=sys.stderr)
+            reason = run_part(options, function, names, start + 60 * options.minutes)
             if names := [name for name in names if name not in results_in(options.out)]:
                 parts.append(options, "results.jsonl", {"name": names.pop(0), "fault": reason})
     results = results_in(options.out)

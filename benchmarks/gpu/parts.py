@@ -50,7 +50,14 @@ def check_operators(options: Namespace, *names: str) -> None:
             append(options, "results.jsonl", {"name": name, "fault": fault})
 
 
-def time_row(options: Namespace, name: str) -> None:
+def time_rows(options: Namespace, *names: str) -> None:
+    """They share a process, since PyTorch takes longer to start its compiler than a row takes to tune."""
+    for name in names:
+        torch.compiler.reset()  # or a second shape of one function would be compiled as a dynamic one
+        _time_row(options, name)
+
+
+def _time_row(options: Namespace, name: str) -> None:
     row, source = gpu_rows(options.megabytes, options.small)[name.removeprefix("row ")]
     with open_bench(options.target, folder=options.out) as bench:
         task = KernelTask(source, row.params, options.target)

@@ -90,3 +90,10 @@ def test_it_builds_into_a_c_program(bundle, tmp_path):
 @pytest.mark.skipif(architecture() != "x86_64", reason="the stored binary is for x86-64")
 def test_a_stored_model_of_format_1_still_runs():
     assert tilewright.load(STORED)(X)["y"] == Y
+
+
+def test_a_stored_fleet_of_format_4_still_streams():
+    """Each machine's own bundle is of format 3. The model adds `x * [1, 2, 3, 4]` to its cache, and sums the cache."""
+    stream = tilewright.load(STORED.with_name("bundle-4.zip")).stream()
+    sums = [stream(x=np.full((1, 4), value, "f4"))["y"].tolist() for value in (1, 10)]
+    assert sums == [[[1, 2, 3, 4]], [[11, 22, 33, 44]]]

@@ -7,7 +7,7 @@ from math import prod
 
 from compiler.errors import ScheduleError
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Binary, Compare, Expr, Index, Unary, accesses, variables
+from compiler.ir.expr import Binary, Compare, Expr, Index, Read, Unary, accesses, variables
 from compiler.ir.instructions import narrow_factors
 from compiler.ir.program import Program
 from compiler.lower.packing import prepared_tensors
@@ -97,10 +97,12 @@ def _effort(node: Expr, machine: Machine) -> float:
         gains = [row.terms / row.cost for row in machine.dots if fits(row.a)]
         gains += [_MATRIX_GAIN / width for row in machine.matrix_instructions if fits(row.a)]
         return 1 / max([1, *gains])
-    dtype = node.children()[0].dtype
+    dtype = node.a.dtype if isinstance(node, Compare) else node.dtype
     if machine.has_grid or dtype.is_float:
         return 2.0 if dtype is DType.f64 else 1.0
-    return min(dtype.bytes / 4, 1)
+    # Integers are promoted, but the compiler narrows them again where it can.
+    widths = (part.dtype.bytes for part in _parts(node) if isinstance(part, Read | Total))
+    return min(max(widths, default=4) / 4, 1)
 
 
 def bandwidth_for(size: float, device: Device, threads: int) -> tuple[float, str]:

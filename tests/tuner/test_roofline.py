@@ -38,6 +38,13 @@ def test_the_peak_is_that_of_the_kernels_types(types, term, machine, speed):
     assert (found.flops, found.flops / found.effort) == (2 * 8 * 16 * 4, speed)
 
 
+@pytest.mark.parametrize(("dtype", "speed"), [("u8", 4), ("i16", 2), ("i32", 1), ("f64", 0.5)])
+@pytest.mark.parametrize("term", ["A[i + k]", "pad(A[i - k], 0)"])
+def test_a_reduction_runs_at_the_peak_of_what_it_reads(dtype, term, speed):
+    found = arithmetic_of(parse(definition(f"A: {dtype}[16]", f"Y[i:8] = max[k:3]({term})", "Y"), {}), AVX2)
+    assert found.flops / found.effort == speed
+
+
 def test_rewrites_masks_and_work_on_weights_lower_the_count():
     program = parse(*library("conv2d", H=24, W=24, C=64, K=64))
     stage = next(stage.tensor.name for stage in program.stages)

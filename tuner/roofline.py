@@ -7,7 +7,7 @@ from math import prod
 
 from compiler.errors import ScheduleError
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Binary, Compare, Expr, Index, Read, Unary, accesses, variables
+from compiler.ir.expr import Binary, Compare, Expr, Index, Pad, Read, Unary, accesses, variables
 from compiler.ir.instructions import narrow_factors
 from compiler.ir.program import Program
 from compiler.lower.packing import prepared_tensors
@@ -101,7 +101,7 @@ def _effort(node: Expr, machine: Machine) -> float:
     if machine.has_grid or dtype.is_float:
         return 2.0 if dtype is DType.f64 else 1.0
     # Integers are promoted, but the compiler narrows them again where it can.
-    widths = (part.dtype.bytes for part in _parts(node) if isinstance(part, Read | Total))
+    widths = (part.dtype.bytes for part in _parts(node) if isinstance(part, Read | Pad | Total))
     return min(max(widths, default=4) / 4, 1)
 
 

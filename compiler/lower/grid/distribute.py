@@ -18,6 +18,7 @@ from compiler.ir.loops import (
     LoopKind,
     Stmt,
     map_bodies,
+    rewrite,
     statements,
 )
 from compiler.ir.sizes import extent_of
@@ -44,7 +45,19 @@ def _sized(launch: Launch, block_counts: dict[str, int]) -> Launch:
     outermost = next(_loops(launch.body, LoopKind.block), None)  # a recurrence's belongs to no stage
     blocks = block_counts.get(outermost.variable, extent_of(outermost.stop)) if outermost else 1
     threads = _threads(launch.body)
-    return Launch(blocks, threads, _block_level(launch.body, threads))
+    return Launch(blocks, threads, _shared_everywhere(_block_level(launch.body, threads)))
+
+
+def _shared_everywhere(body: Body) -> Body:
+    """A buffer has one home. Each piece of a cut loop allocates it, and a piece that one thread runs must agree."""
+    shared = {stmt.buffer for stmt in statements(body) if isinstance(stmt, Allocate) and stmt.shared}
+
+    def agreeing(stmt: Stmt) -> Body:
+        if isinstance(stmt, Allocate) and stmt.buffer in shared:
+            stmt = replace(stmt, shared=True, in_registers=False)
+        return (stmt,)
+
+    return rewrite(body, agreeing)
 
 
 def _threads(body: Body) -> int:

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+from collections import Counter
 from dataclasses import replace
 from pkgutil import resolve_name
 
@@ -14,7 +15,8 @@ from compiler.frontend import parse
 from compiler.library import operators
 from compiler.machine import GPUS
 from tests.edge_values import assert_edge_values_survive
-from tests.scheduling import assert_matches_reference
+from tests.scheduling import assert_matches_reference, definition, step
+from tests.strategies.harness import Pair
 from tests.tools import require, require_module
 from tests.tuner.targets.gpu import in_one_process
 from tests.tuner.targets.gpu.designs import DESIGNS, designed
@@ -56,6 +58,14 @@ def test_infinities_and_nans_survive(folder):
         return tilewright.load(emulated_bundle(code, [], KernelTask(source), folder))
 
     assert_edge_values_survive(kernel_of, "f32")
+
+
+def test_a_buffer_stays_shared_when_one_thread_runs_a_piece_of_its_loop(folder):
+    """The last piece of the loop over `i` reads nothing of S, so it has no thread loop."""
+    source = definition("X: f32[7]", "S[j:7] = 2 * X[j]; Y[i:31] = S[i - 1] if 0 <= i - 1 < 7 else 2.0")
+    steps = [step("split", "Y", "i", factor=3), step("vectorize", "Y", "i.i"), step("compute_at", "S", "i.o", host="Y")]
+    steps += [step("split", "S", "j", factor=5), step("bind", "S", "j.i", to="thread.x")]
+    assert in_one_process.check(Pair(source, {}, steps), GPUS["sm_90"], folder, Counter())
 
 
 def test_random_programs_are_right_under_fibers(folder):

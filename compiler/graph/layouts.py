@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
-from compiler.graph.tensors import Shape, Tensor, define, divisions, is_long
+from compiler.graph.tensors import Shape, Tensor, axes_of, define, divisions, is_long, stage
 from compiler.ir.expr import Index, Pad, Read, flattened, variables
 from compiler.ir.facts import Facts
 from compiler.ir.polynomials import collect
@@ -137,8 +137,10 @@ def channels_last(rank: int) -> Shape:
 
 
 def stored(tensor: Tensor, order: Shape | None = None) -> Tensor:
-    """A copy that has memory of its own, in row-major order unless another is given."""
-    return define(tensor.dtype, tensor.shape, tensor.at, order, is_stored=True)
+    """A copy that has memory of its own, in row-major order unless another is given. It keeps a 16-bit type."""
+    if not prod(tensor.shape):
+        return define(tensor.dtype, tensor.shape, tensor.at)
+    return stage(tensor.shape, tensor.at(positions(axes_of(tensor.shape))).cast(tensor.dtype), order, is_stored=True)
 
 
 def product_operand(tensor: Tensor, batch_axes: Sequence[int] = ()) -> Tensor:

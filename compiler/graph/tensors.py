@@ -296,7 +296,6 @@ def define(
     shape: Sequence[int],
     element: Callable[[list[Index]], Scalar],
     order: Shape | None = None,
-    is_stored: bool = False,
 ) -> Tensor:
     """A stage: `define(x.dtype, x.shape[::-1], lambda i: x.at(i[::-1]))` is a transpose.
 
@@ -308,7 +307,7 @@ def define(
     value = element(positions(axes_of(shape)))
     if not (isinstance(value.expr, Read | Pad | Const) and value.expr.dtype is dtype):
         value = value.cast(held_as(dtype))
-    return stage(shape, value, order, is_stored)
+    return stage(shape, value, order)
 
 
 def stage(shape: Sequence[int], value: Scalar, order: Shape | None = None, is_stored: bool = False) -> Tensor:

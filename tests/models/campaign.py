@@ -109,8 +109,10 @@ def graph_verdict(seed):
     graph = random_graph(rng, first=list(RULES)[seed % len(RULES)])
     model, ordinary = graph.finished(), graph.feeds()
     hard = {name: extreme(graph.numbers, array, graph.limits.get(name)) for name, array in ordinary.items()}
-    is_cubic = any(attribute.s == b"cubic" for node in model.graph.node for attribute in node.attribute)
-    if is_cubic:  # whether a pixel with no weight is read is left open
+    attributes = [attribute for node in model.graph.node for attribute in node.attribute]
+    if any(
+        each.s == b"cubic" or (each.name == "antialias" and each.i) for each in attributes
+    ):  # whether a pixel with no weight is read is left open
         hard = {name: np.asarray(np.nan_to_num(x, True, 0, 400, -400)) for name, x in hard.items()}
     if any(node.op_type in ("Attention", "Einsum") for node in model.graph.node):  # the order decides inf against NaN
         hard = {name: np.asarray(np.nan_to_num(x, True, np.nan, 400, -400)) for name, x in hard.items()}

@@ -112,7 +112,11 @@ def _where(g, op):
 def _cast(g, op):
     dtype = np.dtype(g.rng.choice([g.float, "f4", "f4", "f2", "f8", "i8", "i4", "i2", "i1", "u1", "?"]))
     like = [g.fresh([2], dtype)] if op == "CastLike" else []
-    g.node(op, [g.value(ANY), *like], to=helper.np_dtype_to_tensor_dtype(dtype))
+    x = g.value(ANY)
+    if g.values[x].dtype.kind == "f" and dtype.name in ("int8", "uint8", "int16") and g.opset >= 11:
+        # Further out, the last bit of a float decides where it wraps to.
+        x = g.node("Clip", [x, *(g.constant(np.array(end, g.values[x].dtype)) for end in (-1e4, 1e4))])
+    g.node(op, [x, *like], to=helper.np_dtype_to_tensor_dtype(dtype))
 
 
 @rule("ReduceSum ReduceMean ReduceProd ReduceMax ReduceMin ReduceL1 ReduceL2 ReduceSumSquare ReduceLogSum")
@@ -226,11 +230,11 @@ def _pool(g, op):
     result = g.node(op, [x], ceil_mode=flag(g), count_include_pad=flag(g), p=maybe(g, 1, 3), **fields)
     if not g.values[result].size:
         raise Unfit
-    if fields.get("auto_pad", "").startswith("SAME"):  # with dilations, ONNX Runtime may give the wrong shape
-        if list(g.shape(result)[2:]) != np.ceil(np.divide(g.shape(x)[2:], fields["strides"] or 1)).tolist():
-            raise Unfit
-        if np.less(g.shape(x)[2:], fields["dilations"] or 1).any():  # a window could miss the input
-            raise Unfit
+    same = np.ceil(np.divide(g.shape(x)[2:], fields.get("strides") or 1)).tolist()
+    if fields.get("auto_pad", "").startswith("SAME") and list(g.shape(result)[2:]) != same:
+        raise Unfit  # with dilations, ONNX Runtime may give the wrong shape
+    if fields and np.less(g.shape(x)[2:], fields.get("dilations") or 1).any():  # a window could miss the input
+        raise Unfit
 
 
 @rule("Resize Upsample")

@@ -5,7 +5,8 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from tests.compiler.onnx.building import loaded, written
+import tilewright
+from tests.compiler.onnx.building import bundled, imported, loaded, written
 from tests.tools import require_module
 
 SMALL = -np.geomspace(1e-12, 60, 64)
@@ -53,6 +54,12 @@ def test_a_group_norm_survives_a_large_mean(kind, dtype, mean):
     result = loaded(model)(x)["y"]
     assert result.dtype == dtype
     np.testing.assert_allclose(result, standard.reshape(x.shape) * gain[:, None] + bias[:, None], atol=0.02)
+
+
+def test_a_half_output_that_depends_only_on_indices_is_written_as_f16():
+    model = written("eye (float16[2, 7] x) => (float16[2, 7] y) { y = EyeLike <k: int = 2> (x) }")
+    result = tilewright.load(bundled(imported(model)))(x=np.ones((2, 7), "f2"))["y"]
+    np.testing.assert_array_equal(result, np.eye(2, 7, 2, "f2"), strict=True)
 
 
 def test_half_attention_keeps_scores_that_are_past_the_range_of_f16():

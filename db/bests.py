@@ -23,6 +23,7 @@ def by_name(session: Session, text: str = "") -> Sequence[Any]:
     jobs = select(Job.name, Job.computation, Job.created_at, literal(1).label("is_job")).where(*matching(Job, text))
     kernels = select(Kernel.name, Kernel.computation, Kernel.created_at, literal(0)).where(*matching(Kernel, text))
     used = union_all(jobs, kernels.where(Kernel.best_for.is_not(None))).subquery().c
-    latest = func.max(used.created_at).label("last_job_at")
+    last_job = func.max(used.created_at).filter(used.is_job == 1)
+    latest = func.coalesce(last_job, func.max(used.created_at)).label("last_job_at")
     counts = func.sum(used.is_job).label("jobs"), func.count(used.computation.distinct()).label("computations")
     return session.execute(select(used.name, *counts, latest).group_by(used.name).order_by(latest.desc())).all()

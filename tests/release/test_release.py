@@ -129,7 +129,10 @@ def command(old, home, *words):
 
 def assert_reads_as_it_did(old, today):
     for path, before in old.replies.items():
-        assert_keeps(today.get(path).json(), before, path)
+        now = today.get(path).json()
+        if path == "/v1/history":  # it also lists a model's kernels, which have no jobs of their own
+            now["items"] = [item for item in now["items"] if item["jobs"]]
+        assert_keeps(now, before, path)
     for kernel_id, source in old.sources.items():
         assert today.get(f"/v1/kernels/{kernel_id}/source").text == source
         assert tilewright.load(today.client.bundle(kernel_id)).source == source

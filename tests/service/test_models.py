@@ -114,7 +114,7 @@ def test_bad_uploads_are_refused_with_their_causes(server):
     assert [line.split()[0] for line in refusal(odd).unsupported] == ["Det", "RandomNormalLike"]
     assert "missing: batch" in refusal(good).detail
     assert "damaged" in refusal(good[:-9], BATCH).detail
-    assert "target" in refusal(good, BATCH, target="cuda").detail
+    assert "target" in refusal(good, BATCH, target="hexagon-sim").detail
     assert "multipart form" in server.http.post("/v1/models", content=good).json()["detail"]
 
 

@@ -155,9 +155,10 @@ def check_on_gpu(folder):
             x = np.full((length, columns), value, "f4")
             assert roundings(kernel(x), x.sum(0, "f8")) <= SUM_ROUNDINGS
 
-    # Two buffers still save a barrier in a loop that is cut.
-    task, _, schedule, _ = designed("product", GPUS["sm_90"])
+    # Several buffers still save a barrier in a loop that is cut. A pipeline has one more, after the loop.
+    task, _, pipelined, _ = designed("product", GPUS["sm_90"])
     params = task.params | {"K": 1021}
-    kernel = emulated(MATMUL, params, schedule)
-    assert "block0" in kernel.source and kernel.source.count("__syncthreads();") == 1
-    assert_matches_reference(parse(MATMUL, params), schedule, kernel)
+    for schedule, barriers in (pipelined, 2), ([each for each in pipelined if each["op"] != "pipeline"], 1):
+        kernel = emulated(MATMUL, params, schedule)
+        assert "block0" in kernel.source and kernel.source.count("__syncthreads();") == barriers
+        assert_matches_reference(parse(MATMUL, params), schedule, kernel)

@@ -63,11 +63,11 @@ def test_a_new_row_is_chosen_priced_and_printed(table):
 
 
 def test_a_new_matrix_row_has_its_own_shape_and_fragments(table):
-    shallow = {"terms": 8, "a_fragment": ((0, 0), (0, 1), (8, 0), (8, 1)), "b_fragment": (0, 1)}
+    shallow = {"terms": 8, "a_words": ((0, 0), (8, 0)), "b_words": (0,)}
     table.insert(0, replace(GPUS["sm_80"].matrix_instructions[0], name="m16n8k8", spelling="NEW;", **shallow))
     _, schedule, source = designed(MATMUL.replace("f32", "f16"), {"M": 32, "K": 8, "N": 32}, GPUS["sm_80"])
     assert named(schedule) == ["mma.m16n8k8"]
-    assert "f32 c3, f16 a0, f16 a1, f16 a2, f16 a3, f16 b0, f16 b1) {\n  NEW;" in source
+    assert "f32 c3, u32 a0, u32 a1, u32 b0) {\n  NEW;" in source
 
 
 @pytest.mark.parametrize(

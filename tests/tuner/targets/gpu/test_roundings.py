@@ -32,7 +32,7 @@ TO_PTX = """
 import sys
 from cuda.bindings import nvrtc
 from tuner.targets.gpu.toolchain import _through
-print(_through(nvrtc, "nvrtc", "PTX", sys.stdin.read(), "--gpu-architecture=compute_90").decode())
+print(_through(nvrtc, "nvrtc", "PTX", sys.stdin.read(), ["--gpu-architecture=compute_90"]).decode())
 """
 
 

@@ -32,9 +32,17 @@ class Target:
 
 
 def _gpu(source_file: str, binary_file: str, language: GpuLanguage, has_native_launcher: bool = False) -> Target:
-    files, printing = (source_file, binary_file), (language.dialect, emit_launches)
-    shared = partial(Target, *files, across_grid, GPU_PIPELINE, *printing, links_models=True, has_cases=False)
-    return shared(has_native_launcher=has_native_launcher)
+    return Target(
+        source_file,
+        binary_file,
+        across_grid,
+        GPU_PIPELINE,
+        language.dialect,
+        emit_launches,
+        links_models=True,
+        has_cases=False,
+        has_native_launcher=has_native_launcher,
+    )
 
 
 TARGETS = {

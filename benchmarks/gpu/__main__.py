@@ -116,7 +116,8 @@ def main() -> int:
         while names:  # if one takes its process down, the others get a new one
             print(f"{function.replace('_', ' ')}, from {names[0]}", file=sys.stderr)
             reason = run_part(options, function, names, start + 60 * options.minutes)
-            if names := [name for name in names if name not in results_in(options.out)]:
+            done = results_in(options.out)
+            if names := [name for name in names if name not in done]:
                 parts.append(options, "results.jsonl", {"name": names.pop(0), "fault": reason})
     results = results_in(options.out)
     (options.out / "report.md").write_text(text := report(device, results, time.monotonic() - start), encoding="utf-8")

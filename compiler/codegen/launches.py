@@ -44,11 +44,8 @@ class LaunchPrinter:
         buffers, counter = list(printer.buffers.values()), self._prelude.spell(I32)
         shared = [buffer for buffer in buffers if memory.homes[buffer.name].space is Space.shared]
         memories = sorted({self._place(buffer)[0] for buffer in buffers if buffer not in shared})
-        starts = list(
-            accumulate(
-                (_in_whole_lines(buffer, self._prelude.dialect.machine.alignment) for buffer in shared), initial=0
-            )
-        )
+        alignment = self._prelude.dialect.machine.alignment
+        starts = list(accumulate((buffer.aligned_bytes(alignment) for buffer in shared), initial=0))
         is_dynamic = starts[-1] > _STATIC_SHARED_BYTES and bool(words["dynamic"])
 
         def address(buffer: Buffer) -> str:
@@ -97,7 +94,3 @@ class LaunchPrinter:
             return [home.position, 0, size]
         arguments = len(self._kernel.inputs) + len(self._kernel.outputs)
         return [arguments + (home.space is Space.workspace), home.position, size]
-
-
-def _in_whole_lines(buffer: Buffer, line: int) -> int:
-    return -(-buffer.size * buffer.dtype.bytes // line) * line

@@ -26,6 +26,10 @@ class Buffer:
     swizzled_row: int = 0  # the bytes in a row, if its pieces are permuted: see `compiler.ir.swizzles`
     is_pipelined: bool = False  # what is stored in it may be read only after an `Await` and a `Barrier`
 
+    def aligned_bytes(self, alignment: int) -> int:
+        """The room that it takes among buffers that each start at a multiple of `alignment`."""
+        return -(-self.size * self.dtype.bytes // alignment) * alignment
+
 
 @dataclass(frozen=True, slots=True)
 class Load(Expr):

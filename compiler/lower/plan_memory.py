@@ -104,7 +104,7 @@ class _Planner:
     def _settle(self, buffer: Buffer, space: Space) -> None:
         if buffer.name not in self.homes:
             self.homes[buffer.name] = Home(space, self.used[space])
-            self.used[space] += _round_up(buffer.size * buffer.dtype.bytes, self.machine.alignment)
+            self.used[space] += buffer.aligned_bytes(self.machine.alignment)
 
 
 def _round_up(size: int, multiple: int) -> int:

@@ -82,7 +82,8 @@ def _parts(row: tables.Job) -> list[dict[str, Any]] | None:
     if row.parts is None:
         return None
     times = [part.get("in_model") or part["uses"] * (part["cost"] or 0) for part in row.parts]
-    parts = [part | {"share": time / sum(times) if time else None} for part, time in zip(row.parts, times, strict=True)]
+    total = sum(times)
+    parts = [part | {"share": time / total if time else None} for part, time in zip(row.parts, times, strict=True)]
     if row.state == "running":
         return parts
     return [p | {"state": "ready" if p["kernel_id"] else "waiting"} if p["state"] == "tuning" else p for p in parts]

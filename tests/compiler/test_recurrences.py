@@ -100,9 +100,9 @@ def test_joining_the_reader_keeps_only_the_steps_still_needed():
     assert whole >= 500 * 40 * 16 * 4 > 50 * assert_right(source, params, steps).manifest["workspace_bytes"]
 
 
-def settled(*readers, returned="Y"):
+def settled(*readers):
     stages = "H: f32[100, 30]", "for t in range(100):", "    H[t, c:30] = X[t, c] + 0.5 * pad(H[t - 1, c], 0)"
-    return "\n    ".join(["def settled(X: f32[100, 30]):", *stages, *readers, f"return {returned}"])
+    return "\n    ".join(["def settled(X: f32[100, 30]):", *stages, *readers, "return Y"])
 
 
 IN_BATCHES, FOLLOW = step("batch", "H", axis="c", factor=8), step("follow", "Y", host="H")

@@ -25,7 +25,6 @@ from tilewright.runtime import Library
 from tilewright.tensors import Array, address
 
 _OLDEST_DRIVER = 12000
-_STATIC_SHARED_BYTES = 48 << 10
 _NATIVE_CALLS = b"cuCtxPushCurrent", b"cuCtxPopCurrent", b"cuLaunchKernel"  # as in cuda_launcher.c
 _LIMITS = {
     "warp": "WARP_SIZE",
@@ -107,7 +106,7 @@ class CudaDriver(Driver):
 
     def starter(self, launches: Sequence[ReadyLaunch], native: Library | None) -> Starter:
         allowance = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        for each in (each for each in launches if each.shared_bytes > _STATIC_SHARED_BYTES):
+        for each in (each for each in launches if each.shared_bytes):
             self._call(cu.cuFuncSetAttribute, each.function.handle, allowance, each.shared_bytes)
         if not native:
             return super().starter(launches, native)

@@ -55,12 +55,13 @@ class ModelHarness(Harness):
         return Measurement(TrialState.succeeded, self.round(bundle, _TIMING_SECONDS), findings=findings)
 
     def round(self, bundle: bytes, budget: float) -> Cost:
-        if not _can_be_timed(manifest := Bundle.read(bundle).manifest):
+        opened = Bundle.read(bundle)
+        if not _can_be_timed(opened.manifest):
             return UNTIMED
         probes, profiler, costs = probes_of(self._whole, self.task.params), self._profiler(bundle), []
-        limit = _seconds_for_a_call(Bundle.read(bundle))
+        limit = _seconds_for_a_call(opened)
         for probe in probes:
-            profiler.at([probe.sizes[size.name] for size in manifest.sizes])
+            profiler.at([probe.sizes[size.name] for size in opened.manifest.sizes])
             with limits.time_limit(2 * limit + budget):
                 profiler.warm()
                 times = profiler.seconds_by_kernel(budget / len(probes))

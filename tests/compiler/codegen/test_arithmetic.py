@@ -183,6 +183,8 @@ def test_tf32_keeps_eleven_bits_and_takes_ties_away_from_zero(setup):
     with np.errstate(all="ignore"):
         unit = 2.0 ** (np.maximum(np.frexp(given)[1], -125) - 11)
         expected = np.copysign(np.floor(np.abs(given) / unit + 0.5) * unit, given).astype(np.float32)
+    by_hand = [1 + 2.0**-10, -1 - 2.0**-10, 1 + 2.0**-9, 2, 1, 2.0**-136, np.inf]
+    assert expected[32:39].tolist() == by_hand
     np.testing.assert_array_equal(to_tf32(given), expected)
     check(setup, [("tf32", partial(Unary, "tf32"), [given], expected)])
 

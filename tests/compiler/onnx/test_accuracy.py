@@ -5,8 +5,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-import tilewright
-from tests.compiler.onnx.building import bundled, imported, loaded, written
+from tests.compiler.onnx.building import loaded, written
 from tests.tools import require_module
 
 SMALL = -np.geomspace(1e-12, 60, 64)
@@ -58,7 +57,7 @@ def test_a_group_norm_survives_a_large_mean(kind, dtype, mean):
 
 def test_a_half_output_that_depends_only_on_indices_is_written_as_f16():
     model = written("eye (float16[2, 7] x) => (float16[2, 7] y) { y = EyeLike <k: int = 2> (x) }")
-    result = tilewright.load(bundled(imported(model)))(x=np.ones((2, 7), "f2"))["y"]
+    result = loaded(model)(x=np.ones((2, 7), "f2"))["y"]
     np.testing.assert_array_equal(result, np.eye(2, 7, 2, "f2"), strict=True)
 
 
